@@ -1,0 +1,283 @@
+//! Descriptors: what a guest tells the JIT about its objects, tags and functions.
+//!
+//! Invariant: accesses through two different field or array descriptors never touch the same
+//! memory, even when their offsets are equal. The guest upholds this; alias analysis relies on it.
+//!
+//! Every object starts with an 8-byte header: its class number (16 bits), a byte that is non-zero
+//! when a store of a reference must tell the collector, a spare byte, and 32 bits that hold an
+//! array's length and are free for a field otherwise.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Kind, Tag, index_type};
+
+/// Where the header keeps the byte that the write barrier tests.
+pub const BARRIER_OFFSET: u32 = 2;
+/// Where the header keeps an array's length.
+pub const LENGTH_OFFSET: u32 = 4;
+/// The size of an object's header.
+pub const HEADER_SIZE: u32 = 8;
+
+index_type! {
+    /// Names a [`TypeDescr`].
+    TypeId
+}
+index_type! {
+    /// Names a [`FieldDescr`].
+    FieldId
+}
+index_type! {
+    /// Names a [`FunctionDescr`].
+    FunctionId
+}
+
+/// The descriptor that an operation carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Descr {
+    /// The operation needs none.
+    None,
+    /// A class, struct or array type.
+    Type(TypeId),
+    /// A field.
+    Field(FieldId),
+    /// A function of the guest's runtime.
+    Function(FunctionId),
+    /// A tag of dynamic values.
+    Tag(Tag),
+}
+
+/// How a field or an item lies in memory. Narrow integers are truncated by stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Storage {
+    /// An unsigned byte.
+    U8,
+    /// An unsigned 32-bit integer.
+    U32,
+    /// A 64-bit integer.
+    Int,
+    /// A double.
+    Float,
+    /// A reference.
+    Ref,
+    /// A [`Slot`](crate::Slot).
+    Dyn,
+}
+
+impl Storage {
+    /// The kind of a loaded value.
+    pub fn kind(self) -> Kind {
+        match self {
+            Storage::U8 | Storage::U32 | Storage::Int => Kind::Int,
+            Storage::Float => Kind::Float,
+            Storage::Ref => Kind::Ref,
+            Storage::Dyn => Kind::Dyn,
+        }
+    }
+
+    /// The size in bytes.
+    pub fn size(self) -> u32 {
+        match self {
+            Storage::U8 => 1,
+            Storage::U32 => 4,
+            Storage::Int | Storage::Float | Storage::Ref => 8,
+            Storage::Dyn => 16,
+        }
+    }
+}
+
+/// A set of up to 64 parts of the heap. Fields and arrays lie in areas, and calls touch areas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Areas(pub u64);
+
+impl Areas {
+    /// No part of the heap.
+    pub const NONE: Areas = Areas(0);
+    /// The whole heap.
+    pub const ALL: Areas = Areas(u64::MAX);
+
+    /// Whether the two sets share an area.
+    pub fn overlaps(self, other: Areas) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// A place that loads and stores name: a field, or all the items of an array type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The distance in bytes from the object's address to the field, or to the first item.
+    pub offset: u32,
+    /// How the content lies in memory.
+    pub storage: Storage,
+    /// Written at most once, before it is first read, by the code that allocated the object.
+    pub immutable: bool,
+    /// The area that a call must declare in order to touch it.
+    pub area: Areas,
+}
+
+/// The form of a type's objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Made by `new_with_vtable`.
+    Class {
+        /// The class that it extends, whose fields it has too.
+        parent: Option<TypeId>,
+        /// The size in bytes, header included.
+        size: u32,
+    },
+    /// Made by `new`.
+    Struct {
+        /// The size in bytes, header included.
+        size: u32,
+    },
+    /// Made by `new_array`. The length never changes.
+    Array(Place),
+}
+
+/// A class, struct or array type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TypeDescr {
+    /// An identifier, unique among the types.
+    pub name: String,
+    /// The number in its objects' headers. Types that `guard_class` names do not share theirs.
+    pub class: u16,
+    /// The form of its objects.
+    pub layout: Layout,
+}
+
+/// A field of a class or a struct.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldDescr {
+    /// The type that declares it. The field may lie in the larger size of a subclass.
+    pub owner: TypeId,
+    /// An identifier, unique among the owner's fields.
+    pub name: String,
+    /// Where and how it is stored.
+    pub place: Place,
+}
+
+/// What a call may do. Any call may allocate, and may read immutable places.
+///
+/// A call that writes nothing, does nothing outside and cannot raise is dropped when its result
+/// is unused, and shared with an equal call until something that it reads is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Effects {
+    /// The mutable places that it may read.
+    pub reads: Areas,
+    /// The places that it may write.
+    pub writes: Areas,
+    /// It has an effect beyond the heap, or its result depends on something there.
+    pub external: bool,
+    /// It may set the exception that `guard_no_exception` tests.
+    pub raises: bool,
+}
+
+impl Effects {
+    /// The result depends on the arguments alone.
+    pub const PURE: Effects =
+        Effects { reads: Areas::NONE, writes: Areas::NONE, external: false, raises: false };
+    /// It may do anything.
+    pub const ANY: Effects =
+        Effects { reads: Areas::ALL, writes: Areas::ALL, external: true, raises: true };
+}
+
+/// A meaning that the optimizer knows. Strings are immutable arrays of bytes, of the given type.
+///
+/// The guest may intern them, so only `ptr_eq` on real strings tells whether two are one object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `(strings…) -> string`: joins any number of strings.
+    Concat(TypeId),
+    /// `(string, start, length) -> string`: the caller has checked the zero-based range.
+    Slice(TypeId),
+    /// `(string, string) -> 0 or 1`: compares contents.
+    Equal(TypeId),
+}
+
+/// A function of the guest's runtime.
+#[derive(Clone, Debug)]
+pub struct FunctionDescr {
+    /// Unique among the functions: identifiers, joined by dots.
+    pub name: String,
+    /// The address of an `extern "C" fn(context, arguments: *const Slot, count: usize) -> Slot`.
+    pub address: usize,
+    /// What a call may do.
+    pub effects: Effects,
+    /// What it means, if the optimizer knows.
+    pub role: Option<Role>,
+    /// Computes a pure call of constant arguments on any thread, without the guest's heap.
+    pub fold: Option<fn(&[crate::Const]) -> crate::Const>,
+}
+
+/// A tag of dynamic values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TagDescr {
+    /// An identifier, unique among tags and types.
+    pub name: String,
+    /// The payload's kind, never [`Kind::Dyn`]. A reference under a tag is never null.
+    pub payload: Option<Kind>,
+}
+
+/// Every descriptor that a graph uses, and the names by which it is printed.
+#[derive(Clone, Debug, Default)]
+pub struct Descrs {
+    /// Indexed by [`TypeId`].
+    pub types: Vec<TypeDescr>,
+    /// Indexed by [`FieldId`].
+    pub fields: Vec<FieldDescr>,
+    /// Indexed by [`FunctionId`].
+    pub functions: Vec<FunctionDescr>,
+    /// Indexed by [`Tag`].
+    pub tags: Vec<TagDescr>,
+    /// The names of the areas, by bit.
+    pub areas: Vec<String>,
+    /// What to call constant references, by address. Any text; need not be unique or complete.
+    pub ref_names: FxHashMap<u64, String>,
+}
+
+macro_rules! descr_table {
+    ($id:ident, $descr:ident, $table:ident, $add:ident, $index:ty) => {
+        impl Descrs {
+            /// Appends a descriptor and names it.
+            pub fn $add(&mut self, descr: $descr) -> $id {
+                self.$table.push(descr);
+                $id((self.$table.len() - 1) as $index)
+            }
+        }
+
+        impl std::ops::Index<$id> for Descrs {
+            type Output = $descr;
+
+            fn index(&self, id: $id) -> &$descr {
+                &self.$table[id.0 as usize]
+            }
+        }
+    };
+}
+
+descr_table!(TypeId, TypeDescr, types, add_type, u32);
+descr_table!(FieldId, FieldDescr, fields, add_field, u32);
+descr_table!(FunctionId, FunctionDescr, functions, add_function, u32);
+descr_table!(Tag, TagDescr, tags, add_tag, u8);
+
+impl Descrs {
+    /// The field, or the items of the array type, that `descr` names.
+    pub fn place(&self, descr: Descr) -> Option<Place> {
+        match descr {
+            Descr::Field(field) => Some(self[field].place),
+            Descr::Type(id) => match self[id].layout {
+                Layout::Array(items) => Some(items),
+                Layout::Class { .. } | Layout::Struct { .. } => None,
+            },
+            Descr::None | Descr::Function(_) | Descr::Tag(_) => None,
+        }
+    }
+
+    /// Whether `class` is `ancestor` or extends it.
+    pub fn is_subclass(&self, class: TypeId, ancestor: TypeId) -> bool {
+        let parent = |id: &TypeId| match self[*id].layout {
+            Layout::Class { parent, .. } => parent,
+            Layout::Struct { .. } | Layout::Array(_) => None,
+        };
+        std::iter::successors(Some(class), parent).any(|id| id == ancestor)
+    }
+}

@@ -1,0 +1,35 @@
+//! The intermediate representation: resops in blocks with parameters.
+//!
+//! A linear trace is a [`Graph`] of one block. Every variable is defined once, and its definition
+//! dominates its uses. This crate knows no guest language and generates no code.
+
+#![forbid(unsafe_code)]
+
+mod descr;
+mod graph;
+mod opcode;
+mod snapshot;
+mod value;
+
+pub use descr::*;
+pub use graph::*;
+pub use opcode::*;
+pub use snapshot::*;
+pub use value::*;
+
+/// Declares a typed 32-bit index into one of a graph's tables.
+macro_rules! index_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            /// The position in its table.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+pub(crate) use index_type;
