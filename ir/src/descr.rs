@@ -17,6 +17,8 @@ pub const BARRIER_OFFSET: u32 = 2;
 pub const LENGTH_OFFSET: u32 = 4;
 /// The size of an object's header.
 pub const HEADER_SIZE: u32 = 8;
+/// The largest size of a class or a struct, and the largest offset of a place.
+pub const MAX_OFFSET: u32 = 1 << 30;
 
 index_type! {
     /// Names a [`TypeDescr`].
@@ -193,6 +195,15 @@ pub enum Role {
     Equal(TypeId),
 }
 
+impl Role {
+    /// The type of the strings.
+    pub fn string_type(self) -> TypeId {
+        match self {
+            Role::Concat(id) | Role::Slice(id) | Role::Equal(id) => id,
+        }
+    }
+}
+
 /// A function of the guest's runtime.
 #[derive(Clone, Debug)]
 pub struct FunctionDescr {
@@ -270,6 +281,11 @@ impl Descrs {
             },
             Descr::None | Descr::Function(_) | Descr::Tag(_) => None,
         }
+    }
+
+    /// Whether the type is an immutable array of bytes.
+    pub fn is_string(&self, id: TypeId) -> bool {
+        self.place(Descr::Type(id)).is_some_and(|p| p.immutable && p.storage == Storage::U8)
     }
 
     /// Whether `class` is `ancestor` or extends it.

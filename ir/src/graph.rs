@@ -10,6 +10,9 @@ use crate::{
     VirtualId, index_type,
 };
 
+/// The most values that `finish`, or any call, can give.
+pub const MAX_RESULTS: usize = 256;
+
 index_type! {
     /// Names a [`Block`].
     BlockId
@@ -139,6 +142,11 @@ impl Graph {
             Operand::Var(var) => self[var],
             Operand::Const(constant) => constant.kind(),
         }
+    }
+
+    /// The frames that `frame` was inlined into, innermost first.
+    pub fn callers(&self, frame: FrameId) -> impl Iterator<Item = FrameId> {
+        std::iter::successors(self[frame].parent, |&caller| self[caller].parent)
     }
 
     /// Every operation, block by block.

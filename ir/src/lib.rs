@@ -9,13 +9,17 @@ mod descr;
 mod graph;
 mod opcode;
 mod snapshot;
+mod text;
 mod value;
+mod verify;
 
 pub use descr::*;
 pub use graph::*;
 pub use opcode::*;
 pub use snapshot::*;
+pub use text::{ParseError, parse};
 pub use value::*;
+pub use verify::{VerifyError, verify};
 
 /// Declares a typed 32-bit index into one of a graph's tables.
 macro_rules! index_type {

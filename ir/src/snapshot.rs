@@ -77,3 +77,32 @@ pub struct Snapshot {
     /// Stores to perform, in order.
     pub pending: Vec<PendingStore>,
 }
+
+impl Saved {
+    /// The operand that it is or boxes, unless it is virtual.
+    pub fn as_operand(self) -> Option<Operand> {
+        match self {
+            Saved::Value(operand) | Saved::Boxed(_, operand) => Some(operand),
+            Saved::Virtual(_) | Saved::BoxedVirtual(..) => None,
+        }
+    }
+
+    /// The virtual that it is or boxes.
+    pub fn as_virtual(self) -> Option<VirtualId> {
+        match self {
+            Saved::Virtual(id) | Saved::BoxedVirtual(_, id) => Some(id),
+            Saved::Value(_) | Saved::Boxed(..) => None,
+        }
+    }
+}
+
+impl Virtual {
+    /// The values of its fields, items or arguments.
+    pub fn parts(&self) -> impl Iterator<Item = Saved> {
+        let (fields, values): (&[_], &[_]) = match self {
+            Virtual::Object(_, fields) => (fields, &[]),
+            Virtual::Array(_, values) | Virtual::Call(_, values) => (&[], values),
+        };
+        fields.iter().map(|&(_, value)| value).chain(values.iter().copied())
+    }
+}

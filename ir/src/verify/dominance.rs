@@ -1,0 +1,120 @@
+//! Which operations every path to another must pass.
+//!
+//! A guard with a bridge leaves its block in the middle, so blocks are cut after each edge.
+//! Invariant: control enters such a *segment* only at its start, and leaves only at its end.
+
+use crate::{BlockId, Graph};
+
+const UNSEEN: usize = usize::MAX;
+
+/// A place between operations: before the one at `op` in its block.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    pub segment: usize,
+    pub op: usize,
+}
+
+pub(super) struct Dominance {
+    /// The first segment of each block. Its others follow in order.
+    first: Vec<usize>,
+    /// When a walk of the dominator tree enters and leaves each segment.
+    spans: Vec<(usize, usize)>,
+}
+
+impl Dominance {
+    /// Every block of `graph` ends with its only terminator, and every edge leads to a block.
+    pub fn new(graph: &Graph) -> Self {
+        let mut first = Vec::new();
+        let mut count = 0;
+        for block in &graph.blocks {
+            first.push(count);
+            count += 1 + block.ops.iter().rev().skip(1).filter(|op| op.edge().is_some()).count();
+        }
+        let mut successors = vec![Vec::new(); count];
+        for (block, &start) in graph.blocks.iter().zip(&first) {
+            let mut segment = start;
+            for (index, op) in block.ops.iter().enumerate() {
+                let Some(edge) = op.edge() else { continue };
+                successors[segment].push(first[edge.target.index()]);
+                if index + 1 < block.ops.len() {
+                    successors[segment].push(segment + 1);
+                    segment += 1;
+                }
+            }
+        }
+        let mut children = vec![Vec::new(); count];
+        for (segment, parent) in immediate_dominators(&successors).into_iter().enumerate().skip(1) {
+            if parent != UNSEEN {
+                children[parent].push(segment);
+            }
+        }
+        Dominance { first, spans: walk(&children) }
+    }
+
+    pub fn start(&self, block: BlockId) -> Point {
+        Point { segment: self.first[block.index()], op: 0 }
+    }
+
+    pub fn is_reachable(&self, block: BlockId) -> bool {
+        self.spans[self.first[block.index()]].0 != UNSEEN
+    }
+
+    /// Whether control has always been at `earlier` when it is at `later`.
+    pub fn dominates(&self, earlier: Point, later: Point) -> bool {
+        let (outer, inner) = (self.spans[earlier.segment], self.spans[later.segment]);
+        match earlier.segment == later.segment {
+            true => earlier.op <= later.op,
+            false => outer.0 < inner.0 && inner.1 < outer.1,
+        }
+    }
+}
+
+/// Walks depth first from node 0, and counts the nodes entered and left before each.
+fn walk(successors: &[Vec<usize>]) -> Vec<(usize, usize)> {
+    let mut spans = vec![(UNSEEN, UNSEEN); successors.len()];
+    spans[0].0 = 0;
+    let (mut entered, mut left) = (1, 0);
+    let mut stack = vec![(0, successors[0].iter())];
+    while let Some((node, rest)) = stack.last_mut() {
+        if let Some(&next) = rest.find(|&&next| spans[next].0 == UNSEEN) {
+            spans[next].0 = entered;
+            entered += 1;
+            stack.push((next, successors[next].iter()));
+        } else {
+            spans[*node].1 = left;
+            left += 1;
+            stack.pop();
+        }
+    }
+    spans
+}
+
+/// The iteration of Cooper, Harvey and Kennedy.
+fn immediate_dominators(successors: &[Vec<usize>]) -> Vec<usize> {
+    let rank: Vec<_> = walk(successors).into_iter().map(|span| span.1).collect();
+    let mut order: Vec<_> = (0..rank.len()).filter(|&node| rank[node] != UNSEEN).collect();
+    order.sort_by_key(|&node| std::cmp::Reverse(rank[node]));
+    let mut predecessors = vec![Vec::new(); rank.len()];
+    // Latest first, so that each search for a common dominator starts where the last one ended.
+    for &node in order.iter().rev() {
+        successors[node].iter().for_each(|&next| predecessors[next].push(node));
+    }
+    let mut parents = vec![UNSEEN; rank.len()];
+    parents[0] = 0;
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        for &node in &order[1..] {
+            let known = predecessors[node].iter().copied().filter(|&from| parents[from] != UNSEEN);
+            let common = known.reduce(|mut a, mut b| {
+                while a != b {
+                    let deeper = if rank[a] < rank[b] { &mut a } else { &mut b };
+                    *deeper = parents[*deeper];
+                }
+                a
+            });
+            let parent = common.unwrap_or(UNSEEN);
+            changed |= std::mem::replace(&mut parents[node], parent) != parent;
+        }
+    }
+    parents
+}
