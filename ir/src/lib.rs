@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod descr;
+pub mod eval;
 mod graph;
 mod opcode;
 mod snapshot;

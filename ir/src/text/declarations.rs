@@ -141,7 +141,12 @@ impl<'a> Declarations<'a> {
             STORAGES.into_iter().find(|storage| storage.to_string() == word)
         })?;
         let area = if tokens.eat_word("in") { self.areas(tokens)? } else { Areas::ALL };
-        Ok(Place { offset: start.next_multiple_of(storage.size().min(8)), storage, immutable, area })
+        Ok(Place {
+            offset: start.next_multiple_of(storage.size().min(8)),
+            storage,
+            immutable,
+            area,
+        })
     }
 
     /// Reads `all`, `none`, `a|b`, or `!a|b` for every area but those. Naming an area declares it.

@@ -200,9 +200,8 @@ impl<'a> Names<'a> {
                 format!("class {name} : {}", self.short(Descr::Type(parent)))
             }
         };
-        let declare = |id| {
-            format!("{}: {}", self.short(Descr::Field(id)), self.place(self.descrs[id].place))
-        };
+        let declare =
+            |id| format!("{}: {}", self.short(Descr::Field(id)), self.place(self.descrs[id].place));
         match fields.map(declare).collect::<Vec<_>>().join(", ") {
             fields if fields.is_empty() => format!("{head} {{}}"),
             fields => format!("{head} {{ {fields} }}"),

@@ -190,7 +190,9 @@ impl<'a> Parser<'a> {
             Opcode::Call => self.tokens.word_as("a declared function", |name| {
                 declared.functions.get(name).map(|&id| Descr::Function(id))
             })?,
-            _ => self.tokens.word_as("a declared type, field or tag", |name| declared.descr(name))?,
+            _ => {
+                self.tokens.word_as("a declared type, field or tag", |name| declared.descr(name))?
+            }
         };
         Ok(())
     }
@@ -243,7 +245,8 @@ impl<'a> Parser<'a> {
                 self.tokens.symbol('(')?;
                 let payload = self.untagged_operand()?.as_const().filter(|c| c.kind() == kind);
                 self.tokens.symbol(')')?;
-                let wrong = || self.tokens.error_at(at, format!("this tag takes a constant {kind}"));
+                let wrong =
+                    || self.tokens.error_at(at, format!("this tag takes a constant {kind}"));
                 Ok(Const::Dyn(tag, payload.ok_or_else(wrong)?.to_slot().bits).into())
             }
         }

@@ -176,7 +176,8 @@ impl Parser<'_> {
                 .word_as("a declared function", |name| declared.functions.get(name).copied())?;
             return Ok(Virtual::Call(function, self.list('(', ')', Self::saved)?));
         }
-        let id = self.tokens.word_as("a declared type", |name| declared.types.get(name).copied())?;
+        let id =
+            self.tokens.word_as("a declared type", |name| declared.types.get(name).copied())?;
         if self.tokens.peek() == Token::Symbol('[') {
             return Ok(Virtual::Array(id, self.list('[', ']', Self::saved)?));
         }

@@ -194,7 +194,9 @@ impl Verifier<'_> {
             Operand::Var(var) => match self.definitions.get(var.index()) {
                 None => return Err(fault("a variable has no kind")),
                 Some(&Some(from)) if self.dominance.dominates(from, self.here) => {}
-                Some(_) => return Err(Fault(Some(var), "is not defined on every path here".into())),
+                Some(_) => {
+                    return Err(Fault(Some(var), "is not defined on every path here".into()));
+                }
             },
             Operand::Const(Const::Dyn(tag, bits)) => match self.payload(tag)? {
                 None => ensure(bits == 0, "a tag without a payload must have zero bits")?,

@@ -82,7 +82,9 @@ impl Verifier<'_> {
         let (tag, kind) = match saved {
             Saved::Value(operand) => return self.operand(operand),
             Saved::Virtual(id) => return self.enqueue(id),
-            Saved::Boxed(_, Operand::NULL) => return Err(fault("a null reference cannot be boxed")),
+            Saved::Boxed(_, Operand::NULL) => {
+                return Err(fault("a null reference cannot be boxed"));
+            }
             Saved::Boxed(tag, operand) => (tag, self.operand(operand)?),
             Saved::BoxedVirtual(tag, id) => (tag, self.enqueue(id)?),
         };

@@ -1,0 +1,297 @@
+//! Runs a graph one operation at a time.
+//!
+//! Invariant: every variable in scope holds a constant of its kind, so only the heap, tags and
+//! lengths can make an operation undefined.
+
+use rustc_hash::FxHashMap;
+
+use super::{End, Outcome, Undefined, World, undefined};
+use crate::{
+    BlockId, Const, Descr, Descrs, Exit, Graph, Kind, MAX_RESULTS, Op, OpClass, Opcode, Operand,
+    Saved, SnapshotId, Virtual, VirtualId,
+};
+
+/// Runs `graph` in a copy of `world`.
+pub fn evaluate(graph: &Graph, world: &World) -> Result<Outcome, Undefined> {
+    let params = graph.blocks[0].params.iter().map(|&param| graph[param]);
+    if !params.eq(world.inputs.iter().map(|input| input.kind())) {
+        return undefined("the inputs do not fit the graph");
+    }
+    let mut machine = Machine {
+        graph,
+        descrs: &graph.descrs,
+        world: world.clone(),
+        values: graph.kinds.iter().map(|&kind| Const::zero(kind)).collect(),
+        overflowed: false,
+        guards_passed: 0,
+    };
+    let end = machine.run()?;
+    Ok(Outcome { end, world: machine.world, guards_passed: machine.guards_passed })
+}
+
+struct Machine<'a> {
+    graph: &'a Graph,
+    descrs: &'a Descrs,
+    world: World,
+    values: Vec<Const>,
+    overflowed: bool,
+    guards_passed: usize,
+}
+
+/// Where control goes after an operation.
+enum Flow {
+    Next,
+    Enter(BlockId, Vec<Const>),
+    Stop(End),
+}
+
+fn bits(value: Const) -> u64 {
+    value.to_slot().bits
+}
+
+impl Machine<'_> {
+    fn run(&mut self) -> Result<End, Undefined> {
+        let (mut block, mut args) = (BlockId(0), self.world.inputs.clone());
+        loop {
+            for (param, &arg) in self.graph[block].params.iter().zip(&args) {
+                self.values[param.index()] = arg;
+            }
+            for (index, op) in self.graph[block].ops.iter().enumerate() {
+                let locate = |Undefined(cause)| {
+                    let name = op.opcode.name().trim_end_matches('_');
+                    Undefined(format!("block L{}, operation {index} ({name}): {cause}", block.0))
+                };
+                match self.step(op).map_err(locate)? {
+                    Flow::Next => {}
+                    Flow::Enter(target, values) => {
+                        (block, args) = (target, values);
+                        break;
+                    }
+                    Flow::Stop(end) => return Ok(end),
+                }
+            }
+        }
+    }
+
+    fn value(&self, operand: Operand) -> Const {
+        match operand {
+            Operand::Var(var) => self.values[var.index()],
+            Operand::Const(constant) => constant,
+        }
+    }
+
+    fn step(&mut self, op: &Op) -> Result<Flow, Undefined> {
+        let args: smallvec::SmallVec<[Const; 5]> = op.args.iter().map(|&a| self.value(a)).collect();
+        let cost = match op.opcode {
+            Opcode::NewArray => match u32::try_from(bits(args[0])) {
+                Ok(length) => (length as usize).saturating_add(1),
+                Err(_) => return undefined("the length does not fit in 32 bits"),
+            },
+            _ => 1,
+        };
+        let Some(steps) = self.world.steps.checked_sub(cost) else {
+            return Ok(Flow::Stop(End::OutOfSteps));
+        };
+        self.world.steps = steps;
+        match op.opcode.class() {
+            OpClass::Terminator => {}
+            OpClass::Guard => {
+                let counts = matches!(op.exit, Exit::Resume(_));
+                let is_forced = counts && self.world.failing_guard == Some(self.guards_passed);
+                if self.holds(op, &args)? && !is_forced {
+                    self.guards_passed += usize::from(counts);
+                    return Ok(Flow::Next);
+                }
+            }
+            _ => {
+                let value = self.compute(op, &args)?;
+                op.result.inspect(|var| self.values[var.index()] = value);
+                return Ok(Flow::Next);
+            }
+        }
+        Ok(match &op.exit {
+            Exit::Edge(edge) => {
+                Flow::Enter(edge.target, edge.args.iter().map(|&arg| self.value(arg)).collect())
+            }
+            Exit::Resume(snapshot) => Flow::Stop(self.resume(*snapshot)?),
+            Exit::None if op.opcode == Opcode::Finish => Flow::Stop(End::Finished(args.to_vec())),
+            Exit::None => Flow::Stop(self.finish_call(bits(args[0]) as i64)?),
+        })
+    }
+
+    fn finish_call(&self, count: i64) -> Result<End, Undefined> {
+        let result = |index| match self.descrs.tags.is_empty() {
+            true => self.world.call_result(self.descrs, index, Kind::Int),
+            false => self.world.call_result(self.descrs, index, Kind::Dyn),
+        };
+        match usize::try_from(count) {
+            Ok(count @ ..=MAX_RESULTS) => Ok(End::Finished((0..count).map(result).collect())),
+            _ if count == -1 => Ok(End::Unwound),
+            _ => undefined("no call gives this count"),
+        }
+    }
+
+    fn holds(&self, op: &Op, args: &[Const]) -> Result<bool, Undefined> {
+        Ok(match op.opcode {
+            Opcode::GuardTrue | Opcode::GuardNonnull => bits(args[0]) != 0,
+            Opcode::GuardFalse | Opcode::GuardIsnull => bits(args[0]) == 0,
+            Opcode::GuardValue => args[0] == args[1],
+            Opcode::GuardNonnullClass if bits(args[0]) == 0 => false,
+            Opcode::GuardClass | Opcode::GuardNonnullClass => {
+                Descr::Type(self.world.heap.object(args[0])?.type_id) == op.descr
+            }
+            Opcode::GuardTag => {
+                matches!(args[0], Const::Dyn(tag, _) if Descr::Tag(tag) == op.descr)
+            }
+            Opcode::GuardNoOverflow => !self.overflowed,
+            Opcode::GuardOverflow => self.overflowed,
+            Opcode::GuardNoException => !self.world.exception,
+            Opcode::GuardNoInterrupt => !self.world.is_interrupted(),
+            _ => return undefined("this is not a guard"),
+        })
+    }
+
+    /// Performs an operation that does not transfer control. One without a result gives 0.
+    fn compute(&mut self, op: &Op, args: &[Const]) -> Result<Const, Undefined> {
+        let descrs = self.descrs;
+        let heap = &mut self.world.heap;
+        let kind = op.result.map_or(Kind::Int, |var| self.graph[var]);
+        let index = |position: usize| bits(args[position]) as usize;
+        let done = |()| Const::Int(0);
+        Ok(match (op.opcode, op.descr) {
+            (Opcode::Box, Descr::Tag(tag)) => boxed(tag, args[0])?,
+            (Opcode::Unbox, Descr::Tag(tag)) => match args[0].to_slot() {
+                slot if slot.tag == tag.0 => Const::from_slot(kind, slot),
+                _ => return undefined("the value has another tag"),
+            },
+            (Opcode::TagOf, _) => Const::Int(args[0].to_slot().tag.into()),
+            (Opcode::GetField, field) => heap.load(descrs, (args[0], field, 0))?,
+            (Opcode::GetItem, array) => heap.load(descrs, (args[0], array, index(1)))?,
+            (Opcode::ArrayLen, array) => Const::Int(heap.items(args[0], array)?.len() as i64),
+            (Opcode::InstanceOf, Descr::Type(class)) => {
+                Const::Int(descrs.is_subclass(heap.object(args[0])?.type_id, class).into())
+            }
+            (Opcode::SetField, field) => done(heap.store(descrs, (args[0], field, 0), args[1])?),
+            (Opcode::SetItem, array) => {
+                done(heap.store(descrs, (args[0], array, index(1)), args[2])?)
+            }
+            (Opcode::CopyItems, array) => done(self.copy_items(array, args)?),
+            (Opcode::New | Opcode::NewWithVtable, Descr::Type(id)) => {
+                Const::Ref(heap.allocate(descrs, id, 0))
+            }
+            (Opcode::NewArray, Descr::Type(id)) => Const::Ref(heap.allocate(descrs, id, index(0))),
+            (Opcode::Call, Descr::Function(id)) => self.world.call(descrs, id, args, kind)?,
+            (Opcode::CallUnit, _) => Const::Int(self.world.call_unit(descrs, args[0], &args[1..])),
+            (Opcode::CallResult, _) => match (bits(args[1]) as i64) < bits(args[0]) as i64 {
+                true => self.world.call_result(descrs, index(1), kind),
+                false => Const::zero(kind),
+            },
+            (opcode, _) => {
+                if let &[Const::Int(a), Const::Int(b)] = args {
+                    self.overflowed = match opcode {
+                        Opcode::IntAddOvf => a.checked_add(b).is_none(),
+                        Opcode::IntSubOvf => a.checked_sub(b).is_none(),
+                        _ => a.checked_mul(b).is_none(),
+                    };
+                }
+                return opcode.apply(args).map_or_else(|| undefined("ill-typed arguments"), Ok);
+            }
+        })
+    }
+
+    fn copy_items(&mut self, array: Descr, args: &[Const]) -> Result<(), Undefined> {
+        let heap = &mut self.world.heap;
+        let [from, to, count] = [2, 3, 4].map(|position| bits(args[position]) as usize);
+        for (object, start) in [(args[0], from), (args[1], to)] {
+            if heap.items(object, array)?.get(start..).is_none_or(|rest| rest.len() < count) {
+                return undefined("the range is out of bounds");
+            }
+        }
+        let items = (0..count).map(|n| heap.load(self.descrs, (args[0], array, from + n)));
+        let mut items = items.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate();
+        items.try_for_each(|(n, item)| heap.store(self.descrs, (args[1], array, to + n), item))
+    }
+
+    fn resume(&mut self, id: SnapshotId) -> Result<End, Undefined> {
+        let graph = self.graph;
+        let snapshot = &graph[id];
+        let mut built = FxHashMap::default();
+        let mut frames = Vec::new();
+        for frame in std::iter::once(snapshot.frame).chain(graph.callers(snapshot.frame)) {
+            let values = graph[frame].values.iter().map(|&saved| self.build(saved, &mut built));
+            frames.push((graph[frame].position, values.collect::<Result<_, _>>()?));
+        }
+        frames.reverse();
+        for store in &snapshot.pending {
+            let value = self.build(store.value, &mut built)?;
+            let index = store.index.map_or(0, |index| bits(self.value(index)) as usize);
+            let place = (self.value(store.object), store.descr, index);
+            self.world.heap.store(self.descrs, place, value)?;
+        }
+        Ok(End::Resumed { exit: snapshot.exit, frames })
+    }
+
+    /// The value of `saved`, whose virtual is in `built`.
+    fn saved(&self, saved: Saved, built: &FxHashMap<VirtualId, Const>) -> Result<Const, Undefined> {
+        match saved {
+            Saved::Value(operand) => Ok(self.value(operand)),
+            Saved::Boxed(tag, operand) => boxed(tag, self.value(operand)),
+            Saved::Virtual(id) => Ok(built[&id]),
+            Saved::BoxedVirtual(tag, id) => boxed(tag, built[&id]),
+        }
+    }
+
+    /// Allocates each virtual on the way down, and fills or calls it on the way back.
+    fn build(
+        &mut self,
+        root: Saved,
+        built: &mut FxHashMap<VirtualId, Const>,
+    ) -> Result<Const, Undefined> {
+        let (graph, descrs) = (self.graph, self.descrs);
+        let mut work = Vec::from_iter(root.as_virtual().map(|id| (id, false)));
+        while let Some((id, has_parts)) = work.pop() {
+            if has_parts {
+                let parts = graph[id].parts().map(|part| self.saved(part, built));
+                let parts = parts.collect::<Result<Vec<_>, _>>()?;
+                let finished = self.complete(&graph[id], built[&id], &parts)?;
+                built.insert(id, finished);
+            } else if let std::collections::hash_map::Entry::Vacant(entry) = built.entry(id) {
+                entry.insert(Const::Ref(match &graph[id] {
+                    Virtual::Object(class, _) => self.world.heap.allocate(descrs, *class, 0),
+                    Virtual::Array(id, items) => self.world.heap.allocate(descrs, *id, items.len()),
+                    Virtual::Call(..) => 0,
+                }));
+                work.push((id, true));
+                work.extend(graph[id].parts().filter_map(Saved::as_virtual).map(|id| (id, false)));
+            }
+        }
+        self.saved(root, built)
+    }
+
+    fn complete(
+        &mut self,
+        plan: &Virtual,
+        object: Const,
+        parts: &[Const],
+    ) -> Result<Const, Undefined> {
+        for (n, &part) in parts.iter().enumerate() {
+            let place = match plan {
+                Virtual::Object(_, fields) => (object, Descr::Field(fields[n].0), 0),
+                Virtual::Array(id, _) => (object, Descr::Type(*id), n),
+                Virtual::Call(..) => break,
+            };
+            self.world.heap.store(self.descrs, place, part)?;
+        }
+        match plan {
+            Virtual::Call(function, _) => self.world.call(self.descrs, *function, parts, Kind::Ref),
+            Virtual::Object(..) | Virtual::Array(..) => Ok(object),
+        }
+    }
+}
+
+fn boxed(tag: crate::Tag, payload: Const) -> Result<Const, Undefined> {
+    match payload {
+        Const::Ref(0) => undefined("a null reference is boxed"),
+        _ => Ok(Const::Dyn(tag, bits(payload))),
+    }
+}
