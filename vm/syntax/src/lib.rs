@@ -1,9 +1,67 @@
 //! Compiles Lua 5.4 source to register bytecode.
 //!
 //! This crate knows nothing of the heap or the JIT: a [`Function`] is plain data.
+//!
+//! A whole chunk is parsed before any code is generated, because a declaration's code depends on
+//! whether the variable is captured later.
 
 #![forbid(unsafe_code)]
 
+mod ast;
 mod bytecode;
+mod codegen;
+mod describe;
+mod flow;
+mod lexer;
+mod listing;
+mod number;
+mod parser;
+mod token;
 
 pub use bytecode::*;
+pub use flow::RegSet;
+pub use number::{
+    ArithError, Number, arith, float_mod, float_pow, float_to_int, int_floor_div, int_mod,
+    number_eq, number_le, number_lt, parse_number, shift_left,
+};
+
+/// No byte of source makes more than three nodes or instructions, so their indexes fit 32 bits.
+const MAX_SOURCE_BYTES: usize = 1 << 30;
+
+/// Why a chunk does not compile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    /// The line that the error was noticed on.
+    pub line: u32,
+    /// The reference's wording, without the chunk's name and line. It may quote any bytes.
+    pub message: Vec<u8>,
+}
+
+impl std::fmt::Display for SyntaxError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}: {}", self.line, String::from_utf8_lossy(&self.message))
+    }
+}
+
+impl std::error::Error for SyntaxError {}
+
+/// Compiles a chunk of at most 1 GiB to its main function.
+///
+/// The caller removes any byte-order mark or `#` line.
+///
+/// ```
+/// let main = moonwake_syntax::compile(b"return 6 * 7").unwrap();
+/// assert_eq!(main.constants, [moonwake_syntax::Constant::Int(42)]);
+///
+/// let error = moonwake_syntax::compile(b"x = = 1").unwrap_err();
+/// assert_eq!(error.to_string(), "1: unexpected symbol near '='");
+/// ```
+pub fn compile(source: &[u8]) -> Result<Function, SyntaxError> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(SyntaxError { line: 1, message: b"chunk is larger than 1 GiB".to_vec() });
+    }
+    let chunk = parser::parse(source).map_err(|error| *error)?;
+    codegen::generate(&chunk).map_err(|codegen::OutOfRegisters(offset)| {
+        *lexer::error_at_offset(source, offset, "function or expression needs too many registers")
+    })
+}

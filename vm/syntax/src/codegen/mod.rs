@@ -1,0 +1,285 @@
+//! Turns the syntax tree into bytecode.
+//!
+//! Invariant: registers form a stack. Variables hold those below `level`, temporaries those from
+//! there to `free`, and between statements there are no temporaries.
+
+mod assignment;
+mod condition;
+mod expression;
+mod statement;
+
+use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::ast::{Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
+use crate::token::{Symbol, Symbols};
+use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Pc, Reg, Upvalue};
+
+const MAX_REGISTERS: usize = 254;
+
+/// An expression needs too many registers. This is the offset of the token to blame.
+pub struct OutOfRegisters(pub u32);
+
+type Result<T> = std::result::Result<T, OutOfRegisters>;
+
+/// A place to jump to. Instructions hold its index until the function is finished.
+#[derive(Clone, Copy)]
+struct Target(u32);
+
+/// What the functions of a chunk share while they are generated.
+struct Shared {
+    /// The register of each variable that has been declared.
+    registers: Vec<Reg>,
+    /// Where each target is bound, and whether anything jumps to it. The labels come first.
+    targets: Vec<(Pc, bool)>,
+    /// The expressions that wait for their left operands.
+    waiting: Vec<ExprId>,
+}
+
+/// A register that is held until a scope ends.
+struct Held {
+    /// The variable whose scope that is.
+    owner: VarId,
+    local: Option<usize>,
+    closable: Option<usize>,
+}
+
+struct Generator<'a> {
+    tree: &'a Tree,
+    symbols: &'a Symbols<'a>,
+    shared: &'a mut Shared,
+    function: Function,
+    strings: FxHashMap<Symbol, u32>,
+    // The source chooses these keys, so they need the seeded hash.
+    scalars: HashMap<Literal, u32>,
+    /// Indexed by register.
+    held: Vec<Held>,
+    free: Reg,
+    /// For each enclosing loop, its exit and the level there.
+    loops: Vec<(Target, Reg)>,
+    /// False only where control cannot arrive.
+    reachable: bool,
+    blame: u32,
+}
+
+pub fn generate(chunk: &Chunk) -> Result<Function> {
+    let mut shared = Shared {
+        registers: vec![0; chunk.tree.vars.len()],
+        targets: vec![(0, true); chunk.tree.labels.len()],
+        waiting: Vec::new(),
+    };
+    let main = Generator::new(&chunk.tree, &chunk.symbols, &mut shared).run(chunk.main)?;
+    Ok(Function { last_line: 0, ..main })
+}
+
+impl<'a> Generator<'a> {
+    fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared) -> Self {
+        Generator {
+            tree,
+            symbols,
+            shared,
+            function: Function { frame_size: 2, ..Function::default() },
+            strings: FxHashMap::default(),
+            scalars: HashMap::new(),
+            held: Vec::new(),
+            free: 0,
+            loops: Vec::new(),
+            reachable: true,
+            blame: 0,
+        }
+    }
+
+    fn run(mut self, body: BodyId) -> Result<Function> {
+        let body = &self.tree[body];
+        self.reserve(body.params.len())?;
+        self.hold_vars(body.params.clone());
+        self.emit(Instr::Enter, body.first_line);
+        self.make_cells(body.params.clone(), 0);
+        self.statements(&body.stats)?;
+        self.close_down_to(0, false, body.last_line);
+        self.emit(Instr::Return { first: 0, count: Count::Fixed(0) }, body.last_line);
+        self.release_down_to(0);
+        self.link();
+        Ok(Function {
+            upvalues: self.upvalues(body),
+            params: body.params.len() as u8,
+            is_vararg: body.is_vararg,
+            first_line: body.first_line,
+            last_line: body.last_line,
+            ..self.function
+        })
+    }
+
+    /// Generates a nested function, and gives its index.
+    #[inline(never)]
+    fn child(&mut self, body: BodyId) -> Result<u32> {
+        let child = Generator::new(self.tree, self.symbols, self.shared).run(body)?;
+        self.function.children.push(child);
+        Ok(self.function.children.len() as u32 - 1)
+    }
+
+    fn upvalues(&self, body: &Body) -> Vec<Upvalue> {
+        let describe = |&(var, through): &(VarId, Option<u8>)| Upvalue {
+            name: self.symbols.name(self.tree[var].name).into(),
+            capture: through.map_or(Capture::Register(self.register_of(var)), Capture::Upvalue),
+            constant: !self.tree[var].assigned,
+        };
+        body.upvalues.iter().map(describe).collect()
+    }
+
+    /// Resolves the jumps, past any jumps that they land on, and fills in the missing lines.
+    fn link(&mut self) {
+        let Function { code, lines, .. } = &mut self.function;
+        for pc in (0..code.len()).rev() {
+            let mut instr = code[pc];
+            if matches!(instr, Instr::Loop { .. } | Instr::NewCell { .. }) {
+                lines[pc] = lines[pc + 1];
+            }
+            let is_loop_exit = matches!(instr, Instr::ForPrep { .. } | Instr::IterNext { .. });
+            let Some(target) = instr.target_mut() else { continue };
+            *target = self.shared.targets[*target as usize].0;
+            // A jump further on is linked already, so one step reaches the end of a chain.
+            if let Instr::Jump { target: last } = code[*target as usize]
+                && !(is_loop_exit && last as usize <= pc)
+            {
+                *target = last;
+            }
+            code[pc] = instr;
+        }
+    }
+
+    fn pc(&self) -> Pc {
+        self.function.code.len() as Pc
+    }
+
+    fn emit(&mut self, mut instr: Instr, line: u32) {
+        if let Some(&mut target) = instr.target_mut() {
+            self.shared.targets[target as usize].1 = true;
+        }
+        self.reachable &= instr.falls_through();
+        self.function.code.push(instr);
+        self.function.lines.push(line);
+    }
+
+    fn new_target(&mut self) -> Target {
+        self.shared.targets.push((0, false));
+        Target(self.shared.targets.len() as u32 - 1)
+    }
+
+    fn bind(&mut self, target: Target) {
+        let here = self.pc();
+        let (pc, used) = &mut self.shared.targets[target.0 as usize];
+        *pc = here;
+        self.reachable |= *used;
+    }
+
+    fn jump(&mut self, target: Target, line: u32) {
+        if self.reachable {
+            self.emit(Instr::Jump { target: target.0 }, line);
+        }
+    }
+
+    fn constant(&mut self, literal: Literal) -> u32 {
+        let constants = &mut self.function.constants;
+        let add = || {
+            constants.push(match literal {
+                Literal::Nil => Constant::Nil,
+                Literal::Bool(value) => Constant::Bool(value),
+                Literal::Int(value) => Constant::Int(value),
+                Literal::Float(bits) => Constant::Float(f64::from_bits(bits)),
+                Literal::Str(text) => Constant::Str(self.symbols.text(text).into()),
+            });
+            constants.len() as u32 - 1
+        };
+        match literal {
+            Literal::Str(text) => *self.strings.entry(text).or_insert_with(add),
+            _ => *self.scalars.entry(literal).or_insert_with(add),
+        }
+    }
+
+    /// Takes `count` more registers, and gives the first.
+    fn reserve(&mut self, count: usize) -> Result<Reg> {
+        let (first, end) = (self.free, usize::from(self.free) + count);
+        if end > MAX_REGISTERS {
+            return Err(OutOfRegisters(self.blame));
+        }
+        self.free = end as Reg;
+        self.function.frame_size = self.function.frame_size.max(self.free);
+        Ok(first)
+    }
+
+    /// The first register that no variable holds.
+    fn level(&self) -> Reg {
+        self.held.len() as Reg
+    }
+
+    fn register_of(&self, var: VarId) -> Reg {
+        self.shared.registers[var.0 as usize]
+    }
+
+    /// Gives the lowest temporaries to variables, whose scopes start here.
+    fn hold_vars(&mut self, vars: std::ops::Range<u32>) {
+        for var in vars.map(VarId) {
+            self.shared.registers[var.0 as usize] = self.level();
+            self.hold(var, Some(self.symbols.name(self.tree[var].name).into()));
+        }
+    }
+
+    /// Holds the lowest temporary for as long as `owner` is in scope.
+    fn hold(&mut self, owner: VarId, name: Option<Box<str>>) {
+        let (reg, scope) = (self.level(), self.pc()..self.pc());
+        let local = name.map(|name| {
+            self.function.locals.push(Local { name, reg, scope });
+            self.function.locals.len() - 1
+        });
+        self.held.push(Held { owner, local, closable: None });
+    }
+
+    /// Moves those of `vars` that are captured into cells. The first is in register `first`.
+    fn make_cells(&mut self, vars: std::ops::Range<u32>, first: Reg) {
+        for (var, reg) in vars.zip(first..) {
+            if self.tree[VarId(var)].captured {
+                self.emit(Instr::NewCell { reg }, 0);
+            }
+        }
+    }
+
+    fn make_closable(&mut self, reg: Reg, line: u32) {
+        self.emit(Instr::CheckClosable { reg }, line);
+        self.held[usize::from(reg)].closable = Some(self.function.closables.len());
+        self.function.closables.push(Closable { reg, scope: self.pc()..self.pc() });
+    }
+
+    fn must_close_down_to(&self, level: Reg) -> bool {
+        self.held[level.into()..].iter().any(|held| held.closable.is_some())
+    }
+
+    /// Closes the to-be-closed variables from `level` up, for a way out of their scopes.
+    fn close_down_to(&mut self, level: Reg, open: bool, line: u32) {
+        for reg in (level..self.level()).rev() {
+            if self.reachable && self.held[usize::from(reg)].closable.is_some() {
+                self.emit(Instr::Close { reg, open }, line);
+            }
+        }
+    }
+
+    /// Ends the scopes of the variables from `level` up.
+    fn release_down_to(&mut self, level: Reg) {
+        let end = self.pc();
+        for held in self.held.drain(usize::from(level)..) {
+            if let Some(index) = held.local {
+                self.function.locals[index].scope.end = end;
+            }
+            if let Some(index) = held.closable {
+                self.function.closables[index].scope.end = end;
+            }
+        }
+        self.free = level;
+    }
+
+    fn leave_scope(&mut self, level: Reg, line: u32) {
+        self.close_down_to(level, false, line);
+        self.release_down_to(level);
+    }
+}

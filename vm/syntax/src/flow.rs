@@ -1,0 +1,265 @@
+//! Control and data flow of bytecode: what instructions read and write, and what is live.
+//!
+//! Invariant: no temporary lives across an [`Instr::Loop`], so liveness takes one backward pass.
+
+use std::ops::{BitOr, Range};
+
+use crate::{Capture, Count, Function, Instr, Pc, Reg, Src};
+
+/// A set of registers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RegSet([u64; 4]);
+
+impl RegSet {
+    /// Whether `reg` is in the set.
+    #[inline]
+    pub fn contains(&self, reg: Reg) -> bool {
+        self.0[usize::from(reg / 64)] >> (reg % 64) & 1 != 0
+    }
+
+    /// The registers, in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = Reg> + use<> {
+        let mut words = self.0;
+        std::iter::from_fn(move || {
+            let index = words.iter().position(|&word| word != 0)?;
+            let bit = words[index].trailing_zeros();
+            words[index] &= words[index] - 1;
+            Some(index as u8 * 64 + bit as u8)
+        })
+    }
+
+    pub(crate) fn one(reg: Reg) -> Self {
+        let mut set = Self::default();
+        set.0[usize::from(reg / 64)] = 1 << (reg % 64);
+        set
+    }
+
+    /// `count` registers from `first` on.
+    pub(crate) fn span(first: Reg, count: usize) -> Self {
+        let below = |end: usize| {
+            Self(std::array::from_fn(|word| match end.saturating_sub(word * 64) {
+                bits @ 0..64 => (1 << bits) - 1,
+                _ => u64::MAX,
+            }))
+        };
+        below(usize::from(first) + count).without(below(first.into()))
+    }
+
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] & !other.0[word]))
+    }
+}
+
+impl BitOr for RegSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+}
+
+impl std::fmt::Debug for RegSet {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_set().entries(self.iter()).finish()
+    }
+}
+
+impl Instr {
+    /// Where it may jump to.
+    pub fn target(mut self) -> Option<Pc> {
+        self.target_mut().copied()
+    }
+
+    pub(crate) fn target_mut(&mut self) -> Option<&mut Pc> {
+        match self {
+            Instr::Jump { target }
+            | Instr::Compare { target, .. }
+            | Instr::Test { target, .. }
+            | Instr::ForPrep { exit: target, .. }
+            | Instr::ForLoop { header: target, .. }
+            | Instr::IterNext { exit: target, .. } => Some(target),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn falls_through(self) -> bool {
+        !matches!(self, Instr::Jump { .. } | Instr::Return { .. })
+    }
+
+    /// The instructions that can run next, if this one is at `pc`.
+    pub(crate) fn successors(self, pc: usize) -> impl Iterator<Item = usize> {
+        let next = self.falls_through().then_some(pc + 1);
+        next.into_iter().chain(self.target().map(|target| target as usize))
+    }
+
+    /// The first register of the open values that it produces.
+    pub(crate) fn open_results(self) -> Option<Reg> {
+        match self {
+            Instr::Call { func, results: Count::Open, .. } | Instr::TailCall { func, .. } => {
+                Some(func)
+            }
+            Instr::Vararg { dst, count: Count::Open } => Some(dst),
+            _ => None,
+        }
+    }
+
+    /// The registers that it sets or may spoil.
+    pub(crate) fn overwrites(self) -> RegSet {
+        let from = |first| RegSet::span(first, 256);
+        match self {
+            Instr::Move { dst, .. }
+            | Instr::NewCell { reg: dst }
+            | Instr::GetCell { dst, .. }
+            | Instr::GetUpvalue { dst, .. }
+            | Instr::GetGlobal { dst, .. }
+            | Instr::Get { dst, .. }
+            | Instr::NewTable { dst, .. }
+            | Instr::Arith { dst, .. }
+            | Instr::Unary { dst, .. }
+            | Instr::Closure { dst, .. } => RegSet::one(dst),
+            Instr::Method { dst, .. } => RegSet::span(dst, 2),
+            Instr::LoadNil { first, count }
+            | Instr::Concat { first, count }
+            | Instr::Vararg { dst: first, count: Count::Fixed(count) } => {
+                RegSet::span(first, count.into())
+            }
+            Instr::ForPrep { base, .. } | Instr::ForLoop { base, .. } => RegSet::span(base, 4),
+            Instr::IterCall { base, .. } => from(base + 4),
+            Instr::IterNext { base, .. } => RegSet::one(base + 2),
+            Instr::Call { func: first, .. }
+            | Instr::TailCall { func: first, .. }
+            | Instr::Vararg { dst: first, count: Count::Open } => from(first),
+            Instr::Enter
+            | Instr::Loop { .. }
+            | Instr::SetCell { .. }
+            | Instr::SetUpvalue { .. }
+            | Instr::SetGlobal { .. }
+            | Instr::Set { .. }
+            | Instr::SetList { .. }
+            | Instr::Jump { .. }
+            | Instr::Compare { .. }
+            | Instr::Test { .. }
+            | Instr::Return { .. }
+            | Instr::CheckClosable { .. }
+            | Instr::Close { .. } => RegSet::default(),
+        }
+    }
+}
+
+impl Function {
+    /// For each instruction, the registers that are live before it: those whose value may still be
+    /// read, and those of the locals and closables in scope. Each has been written on every path.
+    ///
+    /// Open values are left out, since only the frame's top tells where they end.
+    pub fn liveness(&self) -> Vec<RegSet> {
+        let mut live = self.registers_in_scope();
+        for (pc, instr) in self.code.iter().enumerate().rev() {
+            let after = instr.successors(pc).fold(RegSet::default(), |set, next| set | live[next]);
+            live[pc] = live[pc] | self.reads(pc) | after.without(instr.overwrites());
+        }
+        live
+    }
+
+    /// For each instruction, whether paths meet there. Every [`Instr::Loop`] counts as a join.
+    pub fn joins(&self) -> Vec<bool> {
+        let mut joins: Vec<_> =
+            self.code.iter().map(|instr| matches!(instr, Instr::Loop { .. })).collect();
+        let mut reached = vec![false; self.code.len()];
+        let mut pending = vec![0];
+        while let Some(pc) = pending.pop() {
+            if std::mem::replace(&mut reached[pc], true) {
+                joins[pc] = true;
+            } else {
+                pending.extend(self.code[pc].successors(pc));
+            }
+        }
+        joins
+    }
+
+    pub(crate) fn registers_in_scope(&self) -> Vec<RegSet> {
+        // The scopes of one register never overlap, so it is enough to mark where they change.
+        fn toggle_at_ends(sets: &mut [RegSet], reg: Reg, scope: &Range<Pc>) {
+            for pc in [scope.start, scope.end] {
+                if let Some(set) = sets.get_mut(pc as usize) {
+                    set.0[usize::from(reg / 64)] ^= 1 << (reg % 64);
+                }
+            }
+        }
+        let mut sets = vec![RegSet::default(); self.code.len()];
+        for local in &self.locals {
+            toggle_at_ends(&mut sets, local.reg, &local.scope);
+        }
+        for pc in 1..sets.len() {
+            sets[pc] = RegSet(std::array::from_fn(|word| sets[pc - 1].0[word] ^ sets[pc].0[word]));
+        }
+        for closable in &self.closables {
+            for pc in closable.scope.clone() {
+                sets[pc as usize] = sets[pc as usize] | RegSet::one(closable.reg);
+            }
+        }
+        sets
+    }
+
+    /// The first register of the open values that wait at `pc`.
+    pub(crate) fn open_values_at(&self, pc: usize) -> Option<Reg> {
+        self.code[..pc].iter().rfind(|instr| !matches!(instr, Instr::Close { .. }))?.open_results()
+    }
+
+    /// The registers that the instruction at `pc` reads, bar open values.
+    pub(crate) fn reads(&self, pc: usize) -> RegSet {
+        let one = RegSet::one;
+        let operand = |src| match src {
+            Src::Reg(reg) => one(reg),
+            Src::Const(_) => RegSet::default(),
+        };
+        let values = |first: Reg, leading: usize, count| match count {
+            Count::Fixed(count) => RegSet::span(first, leading + usize::from(count)),
+            Count::Open => {
+                let end = self.open_values_at(pc).unwrap_or(first);
+                RegSet::span(first, end.saturating_sub(first).into())
+            }
+        };
+        match self.code[pc] {
+            Instr::Move { src, .. }
+            | Instr::SetUpvalue { src, .. }
+            | Instr::SetGlobal { src, .. } => operand(src),
+            Instr::NewCell { reg }
+            | Instr::GetCell { cell: reg, .. }
+            | Instr::Method { object: reg, .. }
+            | Instr::Unary { src: reg, .. }
+            | Instr::Test { src: reg, .. }
+            | Instr::CheckClosable { reg }
+            | Instr::Close { reg, .. } => one(reg),
+            Instr::SetCell { cell: reg, src, .. } | Instr::Get { table: reg, key: src, .. } => {
+                one(reg) | operand(src)
+            }
+            Instr::Set { table, key, src } => one(table) | operand(key) | operand(src),
+            Instr::Arith { lhs, rhs, .. } | Instr::Compare { lhs, rhs, .. } => {
+                operand(lhs) | operand(rhs)
+            }
+            Instr::Concat { first, count } => RegSet::span(first, count.into()),
+            Instr::ForPrep { base, .. } | Instr::ForLoop { base, .. } => RegSet::span(base, 3),
+            Instr::IterCall { base, .. } => RegSet::span(base, 5),
+            Instr::IterNext { base, .. } => one(base + 5),
+            Instr::SetList { table: first, count, .. }
+            | Instr::Call { func: first, args: count, .. }
+            | Instr::TailCall { func: first, args: count } => values(first, 1, count),
+            Instr::Return { first, count } => values(first, 0, count),
+            Instr::Closure { child, .. } => {
+                let upvalues = self.children[child as usize].upvalues.iter();
+                upvalues.fold(RegSet::default(), |set, upvalue| match upvalue.capture {
+                    Capture::Register(reg) => set | one(reg),
+                    Capture::Upvalue(_) => set,
+                })
+            }
+            Instr::Enter
+            | Instr::Loop { .. }
+            | Instr::LoadNil { .. }
+            | Instr::GetUpvalue { .. }
+            | Instr::GetGlobal { .. }
+            | Instr::NewTable { .. }
+            | Instr::Jump { .. }
+            | Instr::Vararg { .. } => RegSet::default(),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Parses a chunk by recursive descent, resolving names and jumps on the way.
+//!
+//! Invariant: every recursion passes through [`Parser::descend`], which bounds it. Errors are found
+//! in the reference's order, so a chunk with several gets the same message.
+
+mod expression;
+mod scope;
+mod statement;
+
+use rustc_hash::FxHashSet;
+
+use crate::SyntaxError;
+use crate::ast::{Chunk, Expr, ExprId, ExprKind, List, Literal, TableId, Tree};
+use crate::lexer::{Lexeme, Lexer, Result};
+use crate::token::{Symbol, Token};
+use scope::Scopes;
+
+const MAX_DEPTH: u32 = 200;
+
+struct Parser<'a> {
+    lexer: Lexer<'a>,
+    current: Lexeme,
+    lookahead: Option<Lexeme>,
+    /// The line of the token before `current`.
+    last_line: u32,
+    depth: u32,
+    tree: Tree,
+    scopes: Scopes,
+    /// The items of the lists that are being parsed.
+    open_lists: Vec<ExprId>,
+    /// The string keys that each constructor's table is known to get.
+    table_keys: FxHashSet<(TableId, Symbol)>,
+    env: Symbol,
+}
+
+pub fn parse(source: &[u8]) -> Result<Chunk<'_>> {
+    let mut lexer = Lexer::new(source);
+    let mut parser = Parser {
+        current: lexer.scan()?,
+        env: lexer.symbols.intern(b"_ENV"),
+        lexer,
+        lookahead: None,
+        last_line: 1,
+        depth: 0,
+        tree: Tree::default(),
+        scopes: Scopes::default(),
+        open_lists: Vec::new(),
+        table_keys: FxHashSet::default(),
+    };
+    parser.open_main();
+    let stats = parser.statements()?;
+    if parser.token() != Token::Eof {
+        return Err(parser.expected(Token::Eof));
+    }
+    let main = parser.close_function(stats, parser.last_line)?;
+    Ok(Chunk { tree: parser.tree, symbols: parser.lexer.symbols, main })
+}
+
+impl Parser<'_> {
+    fn token(&self) -> Token {
+        self.current.token
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.last_line = self.lexer.line;
+        self.current = match self.lookahead.take() {
+            Some(lexeme) => lexeme,
+            None => self.lexer.scan()?,
+        };
+        Ok(())
+    }
+
+    fn peek(&mut self) -> Result<Token> {
+        Ok(self.lookahead.insert(self.lexer.scan()?).token)
+    }
+
+    fn eat(&mut self, token: Token) -> Result<bool> {
+        let found = self.token() == token;
+        if found {
+            self.advance()?;
+        }
+        Ok(found)
+    }
+
+    fn expect(&mut self, token: Token) -> Result<()> {
+        if self.eat(token)? { Ok(()) } else { Err(self.expected(token)) }
+    }
+
+    /// Expects the token that closes an `opener` on `line`.
+    fn expect_closing(&mut self, token: Token, opener: Token, line: u32) -> Result<()> {
+        if self.token() == token || line == self.lexer.line {
+            return self.expect(token);
+        }
+        let (token, opener) = (token.quoted(), opener.quoted());
+        Err(self.error(&format!("{token} expected (to close {opener} at line {line})")))
+    }
+
+    fn name(&mut self) -> Result<Symbol> {
+        let (Token::Name, Literal::Str(name)) = (self.token(), self.current.value) else {
+            return Err(self.expected(Token::Name));
+        };
+        self.advance()?;
+        Ok(name)
+    }
+
+    fn error(&self, message: &str) -> Box<SyntaxError> {
+        self.lexer.error_near(message, self.current)
+    }
+
+    #[cold]
+    fn expected(&self, token: Token) -> Box<SyntaxError> {
+        self.error(&format!("{} expected", token.quoted()))
+    }
+
+    /// Enters a level of nesting. The caller restores `depth`.
+    fn descend(&mut self) -> Result<()> {
+        self.depth += 1;
+        if self.depth < MAX_DEPTH { Ok(()) } else { Err(self.lexer.error("C stack overflow")) }
+    }
+
+    fn node_at(&mut self, kind: ExprKind, line: u32) -> ExprId {
+        self.tree.exprs.push(Expr { kind, line, blame: self.current.start });
+        ExprId(self.tree.exprs.len() as u32 - 1)
+    }
+
+    fn node(&mut self, kind: ExprKind) -> ExprId {
+        self.node_at(kind, self.last_line)
+    }
+
+    /// Notes that the value of `expr` is needed here. The reference loads a variable or a field
+    /// only at this point, and line hooks and error messages show it.
+    fn settle(&mut self, expr: ExprId) {
+        use ExprKind::{Const, Index, Local, Upvalue};
+        let expr = &mut self.tree[expr];
+        expr.blame = self.current.start;
+        if matches!(expr.kind, Const(_) | Local(_) | Upvalue(_) | Index { .. }) {
+            expr.line = self.last_line;
+        }
+    }
+
+    /// Makes a list of the items of `open_lists` from `mark` on.
+    fn close_list(&mut self, mark: usize) -> List {
+        let start = self.tree.lists.len() as u32;
+        self.tree.lists.extend(self.open_lists.drain(mark..));
+        List { start, len: self.tree.lists.len() as u32 - start }
+    }
+
+    fn list_of(&mut self, expr: ExprId) -> List {
+        self.tree.lists.push(expr);
+        List { start: self.tree.lists.len() as u32 - 1, len: 1 }
+    }
+}

@@ -1,0 +1,85 @@
+//! Tokens, and the table of the names and strings that they carry.
+//!
+//! Invariant: two symbols of one table are equal exactly when their texts are.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+/// An interned name or string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol(pub u32);
+
+#[derive(Default)]
+pub struct Symbols<'a> {
+    // The source chooses these keys, so they need the seeded hash.
+    by_text: HashMap<Cow<'a, [u8]>, Symbol>,
+    texts: Vec<Cow<'a, [u8]>>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn intern(&mut self, text: impl Into<Cow<'a, [u8]>>) -> Symbol {
+        *self.by_text.entry(text.into()).or_insert_with_key(|text| {
+            self.texts.push(text.clone());
+            Symbol(self.texts.len() as u32 - 1)
+        })
+    }
+
+    pub fn text(&self, symbol: Symbol) -> &[u8] {
+        &self.texts[symbol.0 as usize]
+    }
+
+    /// The text of a symbol that came from a name, and so is ASCII.
+    pub fn name(&self, symbol: Symbol) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.text(symbol))
+    }
+}
+
+macro_rules! tokens {
+    (keywords: $($keyword:ident $word:literal)*; signs: $($sign:ident $spelling:literal)*;) => {
+        /// The kind of a token.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Token {
+            $($keyword,)*
+            $($sign,)*
+            Name,
+            Number,
+            String,
+            /// A byte that starts no token.
+            Stray,
+            Eof,
+        }
+
+        impl Token {
+            pub fn of_word(word: &[u8]) -> Token {
+                match word {
+                    $($word => Token::$keyword,)*
+                    _ => Token::Name,
+                }
+            }
+
+            /// How messages refer to this kind of token.
+            pub fn quoted(self) -> String {
+                let spelling: &[u8] = match self {
+                    $(Token::$keyword => $word,)*
+                    $(Token::$sign => $spelling,)*
+                    _ => return format!("<{self:?}>").to_lowercase(),
+                };
+                format!("'{}'", String::from_utf8_lossy(spelling))
+            }
+        }
+    };
+}
+
+tokens! {
+    keywords:
+    And b"and" Break b"break" Do b"do" Else b"else" Elseif b"elseif" End b"end" False b"false"
+    For b"for" Function b"function" Goto b"goto" If b"if" In b"in" Local b"local" Nil b"nil"
+    Not b"not" Or b"or" Repeat b"repeat" Return b"return" Then b"then" True b"true"
+    Until b"until" While b"while";
+    signs:
+    Plus b"+" Minus b"-" Star b"*" Slash b"/" DoubleSlash b"//" Percent b"%" Caret b"^" Hash b"#"
+    Ampersand b"&" Tilde b"~" Bar b"|" ShiftLeft b"<<" ShiftRight b">>" Equal b"==" NotEqual b"~="
+    Less b"<" LessEqual b"<=" Greater b">" GreaterEqual b">=" Assign b"=" OpenParen b"("
+    CloseParen b")" OpenBrace b"{" CloseBrace b"}" OpenBracket b"[" CloseBracket b"]"
+    Semicolon b";" Colon b":" DoubleColon b"::" Comma b"," Dot b"." DoubleDot b".." Ellipsis b"...";
+}
