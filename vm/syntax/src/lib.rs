@@ -16,6 +16,8 @@ mod lexer;
 mod listing;
 mod number;
 mod parser;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use bytecode::*;
