@@ -8,8 +8,6 @@ mod condition;
 mod expression;
 mod statement;
 
-use std::collections::HashMap;
-
 use rustc_hash::FxHashMap;
 
 use crate::ast::{Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
@@ -17,6 +15,9 @@ use crate::token::{Symbol, Symbols};
 use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Pc, Reg, Upvalue};
 
 const MAX_REGISTERS: usize = 254;
+/// Further numbers get an entry for each use. That keeps data files fast, and bounds what a source
+/// can gain by making hashes collide.
+const MAX_SHARED_SCALARS: usize = 512;
 
 /// An expression needs too many registers. This is the offset of the token to blame.
 pub struct OutOfRegisters(pub u32);
@@ -51,8 +52,7 @@ struct Generator<'a> {
     shared: &'a mut Shared,
     function: Function,
     strings: FxHashMap<Symbol, u32>,
-    // The source chooses these keys, so they need the seeded hash.
-    scalars: HashMap<Literal, u32>,
+    scalars: FxHashMap<Literal, u32>,
     /// Indexed by register.
     held: Vec<Held>,
     free: Reg,
@@ -81,7 +81,7 @@ impl<'a> Generator<'a> {
             shared,
             function: Function { frame_size: 2, ..Function::default() },
             strings: FxHashMap::default(),
-            scalars: HashMap::new(),
+            scalars: FxHashMap::default(),
             held: Vec::new(),
             free: 0,
             loops: Vec::new(),
@@ -194,7 +194,10 @@ impl<'a> Generator<'a> {
         };
         match literal {
             Literal::Str(text) => *self.strings.entry(text).or_insert_with(add),
-            _ => *self.scalars.entry(literal).or_insert_with(add),
+            _ if self.scalars.len() < MAX_SHARED_SCALARS => {
+                *self.scalars.entry(literal).or_insert_with(add)
+            }
+            _ => self.scalars.get(&literal).copied().unwrap_or_else(add),
         }
     }
 

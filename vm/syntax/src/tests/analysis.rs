@@ -10,24 +10,24 @@ fn liveness_keeps_locals_and_leaves_out_open_values() {
     let function = compile("local unused = 1 for i = 1, 2 do f(i or 0, ...) end");
     let (listing, live, joins) = (function.listing(), function.liveness(), function.joins());
     let rows = listing.lines().skip(1).zip(live).zip(joins).map(|((row, live), is_join)| {
-        format!("{row:<44}{live:?}{}\n", if is_join { " join" } else { "" })
+        format!("{:<40}{live:?}{}\n", row.trim_start(), if is_join { " join" } else { "" })
     });
     expect![[r#"
-            0 [0]    enter                          {}
-            1 [1]    r0:unused = 1                  {}
-            2 [1]    r1 = 1                         {0}
-            3 [1]    r2 = 2                         {0, 1}
-            4 [1]    r3 = 1                         {0, 1, 2}
-            5 [1]    for r1 else goto 14            {0, 1, 2, 3}
-            6 [1]    loop until 14, live 5          {0, 1, 2, 3, 4} join
-            7 [1]    r5 = ^_ENV["f"]                {0, 1, 2, 3, 4}
-            8 [1]    r6 = r4:i                      {0, 1, 2, 3, 4, 5}
-            9 [1]    if r6 goto 11                  {0, 1, 2, 3, 4, 5, 6}
-           10 [1]    r6 = 0                         {0, 1, 2, 3, 4, 5}
-           11 [1]    r7..top = ...                  {0, 1, 2, 3, 4, 5, 6} join
-           12 [1]    call r5(r6..top)               {0, 1, 2, 3, 4, 5, 6}
-           13 [1]    step r1 goto 6                 {0, 1, 2, 3}
-           14 [1]    return                         {0} join
+        0 [0]    enter                          {}
+        1 [1]    r0:unused = 1                  {}
+        2 [1]    r1 = 1                         {0}
+        3 [1]    r2 = 2                         {0, 1}
+        4 [1]    r3 = 1                         {0, 1, 2}
+        5 [1]    for r1 else goto 14            {0, 1, 2, 3}
+        6 [1]    loop until 14, live 5          {0, 1, 2, 3, 4} join
+        7 [1]    r5 = ^_ENV["f"]                {0, 1, 2, 3, 4}
+        8 [1]    r6 = r4:i                      {0, 1, 2, 3, 4, 5}
+        9 [1]    if r6 goto 11                  {0, 1, 2, 3, 4, 5, 6}
+        10 [1]    r6 = 0                        {0, 1, 2, 3, 4, 5}
+        11 [1]    r7..top = ...                 {0, 1, 2, 3, 4, 5, 6} join
+        12 [1]    call r5(r6..top)              {0, 1, 2, 3, 4, 5, 6}
+        13 [1]    step r1 goto 6                {0, 1, 2, 3}
+        14 [1]    return                        {0} join
     "#]]
     .assert_eq(&rows.collect::<String>());
 }
