@@ -7,6 +7,7 @@
 
 mod descr;
 pub mod eval;
+mod flow;
 mod graph;
 mod opcode;
 mod snapshot;
@@ -15,6 +16,7 @@ mod value;
 mod verify;
 
 pub use descr::*;
+pub use flow::{Dominance, Point};
 pub use graph::*;
 pub use opcode::*;
 pub use snapshot::*;

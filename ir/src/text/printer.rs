@@ -31,6 +31,17 @@ impl Graph {
         Printer::new(self).blocks()
     }
 
+    /// The text of each operation that leaves through a snapshot, with that snapshot.
+    pub fn exit_texts(&self) -> Vec<(SnapshotId, String)> {
+        let mut printer = Printer::new(self);
+        let texts = self.ops().map(|op| (op, printer.op(op)));
+        let with_snapshot = |(op, text): (&Op, String)| match op.exit {
+            Exit::Resume(id) => Some((id, text)),
+            Exit::None | Exit::Edge(_) => None,
+        };
+        texts.filter_map(with_snapshot).collect()
+    }
+
     /// The name of each variable in the graph's text, indexed by [`Var`].
     pub fn variable_names(&self) -> Vec<String> {
         let printer = Printer::new(self);

@@ -9,16 +9,14 @@
 //! Invariant: the verifier itself neither panics nor recurses, whatever the graph holds. Entries
 //! of the snapshot, frame and virtual tables that no operation leads to are not examined.
 
-mod dominance;
 mod signature;
 mod snapshots;
 
 use std::fmt;
 
-use self::dominance::{Dominance, Point};
 use crate::{
-    BlockId, Const, Descrs, Exit, Graph, Kind, Layout, MAX_OFFSET, Op, OpClass, Opcode, Operand,
-    Tag, Var,
+    BlockId, Const, Descrs, Dominance, Exit, Graph, Kind, Layout, MAX_OFFSET, Op, OpClass, Opcode,
+    Operand, Point, Tag, Var,
 };
 
 /// Why a graph is not well formed.
@@ -53,6 +51,7 @@ impl std::error::Error for VerifyError {}
 /// A [`VerifyError`] without its place.
 struct Fault(Option<Var>, String);
 type Checked<T = ()> = Result<T, Fault>;
+type Kinds = smallvec::SmallVec<[Kind; 16]>;
 
 impl Fault {
     fn at(self, block: usize, op: Option<usize>) -> VerifyError {
@@ -72,11 +71,12 @@ fn ensure(holds: bool, cause: &str) -> Checked {
 pub fn verify(graph: &Graph) -> Result<(), VerifyError> {
     check_descrs(&graph.descrs).map_err(|fault| fault.at(0, None))?;
     check_flow(graph)?;
+    let dominance = Dominance::new(graph);
     let mut verifier = Verifier {
         graph,
-        dominance: Dominance::new(graph),
+        here: dominance.start(BlockId(0)),
+        dominance,
         definitions: vec![None; graph.kinds.len()],
-        here: Point { segment: 0, op: 0 },
         checked: snapshots::LastChecked::new(graph),
     };
     verifier.visit(|this, var| this.define(var), |_, _, _| Ok(()))?;
@@ -163,8 +163,7 @@ impl Verifier<'_> {
             for (position, op) in block.ops.iter().enumerate() {
                 let at = |fault: Fault| fault.at(index, Some(position));
                 on_op(self, op, block.ops[..position].last()).map_err(at)?;
-                self.here.op += 1;
-                self.here.segment += usize::from(op.edge().is_some());
+                self.here = self.here.after(op);
                 // An operation with both an edge and a result is refused by its signature.
                 if let (Some(var), None) = (op.result, op.edge()) {
                     on_definition(self, var).map_err(at)?;
@@ -208,7 +207,7 @@ impl Verifier<'_> {
         Ok(self.graph.kind(operand))
     }
 
-    fn kinds(&self, operands: &[Operand]) -> Checked<Vec<Kind>> {
+    fn kinds(&self, operands: &[Operand]) -> Checked<Kinds> {
         operands.iter().map(|&operand| self.operand(operand)).collect()
     }
 
@@ -233,7 +232,7 @@ impl Verifier<'_> {
             Exit::None => Ok(()),
             Exit::Resume(id) => self.snapshot(*id),
             Exit::Edge(edge) => {
-                let params: Vec<_> = graph[edge.target].params.iter().map(|&v| graph[v]).collect();
+                let params: Kinds = graph[edge.target].params.iter().map(|&v| graph[v]).collect();
                 signature::expect("the target", &params, &self.kinds(&edge.args)?)
             }
         }

@@ -2,7 +2,9 @@
 //!
 //! Invariant: a descriptor is known to be in range before anything is looked up through it.
 
-use super::{Checked, Verifier, ensure, fault};
+use smallvec::smallvec;
+
+use super::{Checked, Kinds, Verifier, ensure, fault};
 use crate::Kind::{Dyn, Int, Ref};
 use crate::{Descr, Kind, Layout, MAX_RESULTS, Op, Opcode, Operand, Role};
 
@@ -15,11 +17,11 @@ pub(super) fn expect(who: &str, wanted: &[Kind], given: &[Kind]) -> Checked {
 }
 
 /// The kinds of the arguments and of the result, for a call with `count` arguments.
-pub(super) fn role_signature(role: Role, count: usize) -> (Vec<Kind>, Kind) {
+pub(super) fn role_signature(role: Role, count: usize) -> (Kinds, Kind) {
     match role {
-        Role::Concat(_) => (vec![Ref; count], Ref),
-        Role::Slice(_) => (vec![Ref, Int, Int], Ref),
-        Role::Equal(_) => (vec![Ref, Ref], Int),
+        Role::Concat(_) => (smallvec![Ref; count], Ref),
+        Role::Slice(_) => (smallvec![Ref, Int, Int], Ref),
+        Role::Equal(_) => (smallvec![Ref, Ref], Int),
     }
 }
 
@@ -40,11 +42,11 @@ impl Verifier<'_> {
         self.descr(op.descr)?;
         let given = self.kinds(&op.args)?;
         let result = op.result.map(|var| self.graph[var]);
-        let name = format!("`{}`", op.opcode.name().trim_end_matches('_'));
+        let name = op.opcode.name().trim_end_matches('_');
         let (wanted, wanted_result) = self.wanted(op, &given, result).ok_or_else(|| {
             fault(format!("{name} takes {} as its descriptor", wanted_descr(op.opcode)))
         })?;
-        expect(&name, &wanted, &given)?;
+        expect(name, &wanted, &given)?;
         match wanted_result {
             _ if result == wanted_result => {}
             Some(kind) => return Err(fault(format!("{name} gives a result of kind {kind} here"))),
@@ -67,45 +69,51 @@ impl Verifier<'_> {
         op: &Op,
         given: &[Kind],
         result: Option<Kind>,
-    ) -> Option<(Vec<Kind>, Option<Kind>)> {
+    ) -> Option<(Kinds, Option<Kind>)> {
         use Opcode::*;
         let descrs = &self.graph.descrs;
         Some(match (op.opcode, op.descr) {
-            (Box, Descr::Tag(tag)) => (vec![descrs[tag].payload?], Some(Dyn)),
-            (Unbox, Descr::Tag(tag)) => (vec![Dyn], Some(descrs[tag].payload?)),
-            (GuardTag, Descr::Tag(_)) => (vec![Dyn], None),
-            (GetField, Descr::Field(id)) => (vec![Ref], Some(descrs[id].place.storage.kind())),
-            (SetField, Descr::Field(id)) => (vec![Ref, descrs[id].place.storage.kind()], None),
+            (Box, Descr::Tag(tag)) => (smallvec![descrs[tag].payload?], Some(Dyn)),
+            (Unbox, Descr::Tag(tag)) => (smallvec![Dyn], Some(descrs[tag].payload?)),
+            (GuardTag, Descr::Tag(_)) => (smallvec![Dyn], None),
+            (GetField, Descr::Field(id)) => (smallvec![Ref], Some(descrs[id].place.storage.kind())),
+            (SetField, Descr::Field(id)) => (smallvec![Ref, descrs[id].place.storage.kind()], None),
             (opcode, Descr::Type(id)) => match (opcode, descrs[id].layout) {
-                (GuardClass | GuardNonnullClass, _) => (vec![Ref], None),
-                (InstanceOf, _) => (vec![Ref], Some(Int)),
-                (New, Layout::Struct { .. }) => (vec![], Some(Ref)),
-                (NewWithVtable, Layout::Class { .. }) => (vec![], Some(Ref)),
-                (NewArray, Layout::Array(_)) => (vec![Int], Some(Ref)),
-                (ArrayLen, Layout::Array(_)) => (vec![Ref], Some(Int)),
-                (GetItem, Layout::Array(items)) => (vec![Ref, Int], Some(items.storage.kind())),
-                (SetItem, Layout::Array(items)) => (vec![Ref, Int, items.storage.kind()], None),
-                (CopyItems, Layout::Array(_)) => (vec![Ref, Ref, Int, Int, Int], None),
+                (GuardClass | GuardNonnullClass, _) => (smallvec![Ref], None),
+                (InstanceOf, _) => (smallvec![Ref], Some(Int)),
+                (New, Layout::Struct { .. }) => (smallvec![], Some(Ref)),
+                (NewWithVtable, Layout::Class { .. }) => (smallvec![], Some(Ref)),
+                (NewArray, Layout::Array(_)) => (smallvec![Int], Some(Ref)),
+                (ArrayLen, Layout::Array(_)) => (smallvec![Ref], Some(Int)),
+                (GetItem, Layout::Array(items)) => {
+                    (smallvec![Ref, Int], Some(items.storage.kind()))
+                }
+                (SetItem, Layout::Array(items)) => {
+                    (smallvec![Ref, Int, items.storage.kind()], None)
+                }
+                (CopyItems, Layout::Array(_)) => (smallvec![Ref, Ref, Int, Int, Int], None),
                 _ => return None,
             },
             (Call, Descr::Function(id)) => match descrs[id].role {
-                None => (given.to_vec(), result),
+                None => (given.into(), result),
                 Some(role) => {
                     let (args, result) = role_signature(role, given.len());
                     (args, Some(result))
                 }
             },
             (opcode, Descr::None) => match opcode {
-                TagOf => (vec![Dyn], Some(Int)),
-                CallUnit => ([&[Int], given.get(1..).unwrap_or_default()].concat(), Some(Int)),
-                CallResult => (vec![Int, Int], result.or(Some(Dyn))),
-                GuardTrue | GuardFalse | FinishCall => (vec![Int], None),
-                GuardNonnull | GuardIsnull => (vec![Ref], None),
-                GuardValue => (vec![given.first().copied().unwrap_or(Int); 2], None),
+                TagOf => (smallvec![Dyn], Some(Int)),
+                CallUnit => {
+                    ([&[Int], given.get(1..).unwrap_or_default()].concat().into(), Some(Int))
+                }
+                CallResult => (smallvec![Int, Int], result.or(Some(Dyn))),
+                GuardTrue | GuardFalse | FinishCall => (smallvec![Int], None),
+                GuardNonnull | GuardIsnull => (smallvec![Ref], None),
+                GuardValue => (smallvec![given.first().copied().unwrap_or(Int); 2], None),
                 GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt | Jump
-                | Leave => (vec![], None),
-                Finish => (given.to_vec(), None),
-                _ => opcode.signature().map(|(args, result)| (args.to_vec(), Some(result)))?,
+                | Leave => (smallvec![], None),
+                Finish => (given.into(), None),
+                _ => opcode.signature().map(|(args, result)| (args.into(), Some(result)))?,
             },
             _ => return None,
         })

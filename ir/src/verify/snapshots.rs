@@ -5,10 +5,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::dominance::Point;
 use super::signature::{expect, role_signature};
-use super::{Checked, Verifier, ensure, fault};
-use crate::{Descr, Graph, Kind, Layout, Operand, Saved, SnapshotId, Virtual, VirtualId};
+use super::{Checked, Kinds, Verifier, ensure, fault};
+use crate::{Descr, Graph, Kind, Layout, Operand, Point, Saved, SnapshotId, Virtual, VirtualId};
 
 /// Where each frame and virtual was last found valid.
 pub(super) struct LastChecked {
@@ -92,7 +91,7 @@ impl Verifier<'_> {
         Ok(Kind::Dyn)
     }
 
-    fn saved_kinds(&mut self, values: &[Saved]) -> Checked<Vec<Kind>> {
+    fn saved_kinds(&mut self, values: &[Saved]) -> Checked<Kinds> {
         values.iter().map(|&saved| self.saved(saved)).collect()
     }
 

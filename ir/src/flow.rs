@@ -1,28 +1,50 @@
-//! Which operations every path to another must pass.
+//! The order of a graph's blocks, and which operations every path to another must pass.
 //!
 //! A guard with a bridge leaves its block in the middle, so blocks are cut after each edge.
 //! Invariant: control enters such a *segment* only at its start, and leaves only at its end.
 
-use crate::{BlockId, Graph};
+use crate::{BlockId, Graph, Op};
 
 const UNSEEN: usize = usize::MAX;
 
-/// A place between operations: before the one at `op` in its block.
-#[derive(Clone, Copy)]
-pub(super) struct Point {
-    pub segment: usize,
-    pub op: usize,
+/// A place between two operations of a block.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    segment: u32,
+    op: u32,
 }
 
-pub(super) struct Dominance {
+impl Point {
+    /// The place that control falls through to from here, where `op` comes next.
+    pub fn after(self, op: &Op) -> Point {
+        Point { segment: self.segment + u32::from(op.edge().is_some()), op: self.op + 1 }
+    }
+}
+
+/// Answers in constant time whether one [`Point`] dominates another.
+#[derive(Clone, Debug)]
+pub struct Dominance {
     /// The first segment of each block. Its others follow in order.
     first: Vec<usize>,
     /// When a walk of the dominator tree enters and leaves each segment.
     spans: Vec<(usize, usize)>,
 }
 
+impl Graph {
+    /// The blocks in reverse postorder: only an edge that closes a cycle leads to an earlier one.
+    /// The target of a block's `jump` comes before those of its guards.
+    pub fn block_order(&self) -> Vec<BlockId> {
+        let targets = |block: &crate::Block| {
+            block.ops.iter().filter_map(Op::edge).map(|edge| edge.target.index()).collect()
+        };
+        let spans = walk(&self.blocks.iter().map(targets).collect::<Vec<_>>());
+        reverse_postorder(&spans).into_iter().map(|block| BlockId(block as u32)).collect()
+    }
+}
+
 impl Dominance {
-    /// Every block of `graph` ends with its only terminator, and every edge leads to a block.
+    /// Analyzes a graph whose blocks end with their only terminator, and whose edges lead to
+    /// blocks, as those of a verified graph do.
     pub fn new(graph: &Graph) -> Self {
         let mut first = Vec::new();
         let mut count = 0;
@@ -51,17 +73,19 @@ impl Dominance {
         Dominance { first, spans: walk(&children) }
     }
 
+    /// The place before the first operation of `block`.
     pub fn start(&self, block: BlockId) -> Point {
-        Point { segment: self.first[block.index()], op: 0 }
+        Point { segment: self.first[block.index()] as u32, op: 0 }
     }
 
-    pub fn is_reachable(&self, block: BlockId) -> bool {
+    pub(crate) fn is_reachable(&self, block: BlockId) -> bool {
         self.spans[self.first[block.index()]].0 != UNSEEN
     }
 
     /// Whether control has always been at `earlier` when it is at `later`.
     pub fn dominates(&self, earlier: Point, later: Point) -> bool {
-        let (outer, inner) = (self.spans[earlier.segment], self.spans[later.segment]);
+        let (outer, inner) =
+            (self.spans[earlier.segment as usize], self.spans[later.segment as usize]);
         match earlier.segment == later.segment {
             true => earlier.op <= later.op,
             false => outer.0 < inner.0 && inner.1 < outer.1,
@@ -89,11 +113,17 @@ fn walk(successors: &[Vec<usize>]) -> Vec<(usize, usize)> {
     spans
 }
 
+fn reverse_postorder(spans: &[(usize, usize)]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..spans.len()).filter(|&node| spans[node].0 != UNSEEN).collect();
+    order.sort_unstable_by_key(|&node| std::cmp::Reverse(spans[node].1));
+    order
+}
+
 /// The iteration of Cooper, Harvey and Kennedy.
 fn immediate_dominators(successors: &[Vec<usize>]) -> Vec<usize> {
-    let rank: Vec<_> = walk(successors).into_iter().map(|span| span.1).collect();
-    let mut order: Vec<_> = (0..rank.len()).filter(|&node| rank[node] != UNSEEN).collect();
-    order.sort_by_key(|&node| std::cmp::Reverse(rank[node]));
+    let spans = walk(successors);
+    let rank: Vec<_> = spans.iter().map(|span| span.1).collect();
+    let order = reverse_postorder(&spans);
     let mut predecessors = vec![Vec::new(); rank.len()];
     // Latest first, so that each search for a common dominator starts where the last one ended.
     for &node in order.iter().rev() {

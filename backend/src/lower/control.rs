@@ -1,0 +1,191 @@
+//! Lowers blocks, edges, guards and terminators.
+//!
+//! Invariant: a block with one way in has no parameters in Cranelift. Its variables are bound to
+//! that edge's arguments instead, and so stay constant or symbolic if those are.
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{F64, I8};
+use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder};
+use moonwake_ir::{BlockId, Const, Descr, Edge, Exit, Graph, Kind, Op, Opcode, Operand};
+use smallvec::SmallVec;
+
+use super::Lowering;
+use super::values::{Held, Part, Test};
+use crate::{Context, PAYLOAD, SLOT_SIZE};
+
+/// The ways into a block.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Entrance<'a> {
+    count: usize,
+    /// One of the edges.
+    edge: Option<&'a Edge>,
+    block: Option<clif::Block>,
+}
+
+impl<'a> Entrance<'a> {
+    pub fn of_blocks(graph: &'a Graph) -> Vec<Self> {
+        let mut entrances = vec![Entrance::default(); graph.blocks.len()];
+        entrances[0].count = 1;
+        for edge in graph.ops().filter_map(Op::edge) {
+            entrances[edge.target.index()].count += 1;
+            entrances[edge.target.index()].edge = Some(edge);
+        }
+        entrances
+    }
+}
+
+type Tests = SmallVec<[Test; 2]>;
+
+impl Lowering<'_> {
+    /// Binds the inputs, and goes to the first block.
+    pub(super) fn enter(&mut self) {
+        let params = &self.graph.blocks[0].params;
+        for (&param, offset) in params.iter().zip((0..).step_by(SLOT_SIZE as usize)) {
+            let payload = Part::Input(offset + PAYLOAD, self.register_type(param));
+            self.held[param.index()] = match self.graph[param] {
+                Kind::Dyn => Held::Dyn { tag: Part::Input(offset, I8), payload },
+                Kind::Int | Kind::Float | Kind::Ref => Held::Scalar(payload),
+            };
+        }
+        self.jump(&Edge { target: BlockId(0), args: params.iter().map(|&p| p.into()).collect() });
+    }
+
+    fn block(&mut self, id: BlockId) -> clif::Block {
+        let dfg = &mut self.cursor.func.dfg;
+        *self.entrances[id.index()].block.get_or_insert_with(|| dfg.make_block())
+    }
+
+    fn is_join(&self, id: BlockId) -> bool {
+        self.entrances[id.index()].count > 1
+    }
+
+    pub(super) fn start_block(&mut self, id: BlockId) {
+        let block = self.block(id);
+        self.switch_to(block);
+        for (index, &param) in self.graph[id].params.iter().enumerate() {
+            let held = match self.entrances[id.index()].edge {
+                None => continue,
+                Some(edge) if !self.is_join(id) => self.held(edge.args[index]),
+                Some(_) => {
+                    let wanted = self.register_type(param);
+                    let mut add = |wanted| self.cursor.func.dfg.append_block_param(block, wanted);
+                    let payload = add(wanted).into();
+                    match self.graph[param] {
+                        Kind::Dyn => Held::Dyn { tag: add(I8).into(), payload },
+                        Kind::Int | Kind::Float | Kind::Ref => Held::Scalar(payload),
+                    }
+                }
+            };
+            self.define(param, held);
+        }
+    }
+
+    fn jump(&mut self, edge: &Edge) {
+        let mut args = SmallVec::<[BlockArg; 16]>::new();
+        let params =
+            if self.is_join(edge.target) { &self.graph[edge.target].params[..] } else { &[] };
+        for (&param, &arg) in params.iter().zip(&edge.args) {
+            args.push(match self.register_type(param) {
+                F64 => self.float(arg).into(),
+                _ => self.int(arg).into(),
+            });
+            if self.graph[param] == Kind::Dyn {
+                args.push(self.value(self.tag(arg), I8).into());
+            }
+        }
+        let block = self.block(edge.target);
+        self.ins().jump(block, &args);
+    }
+
+    pub(super) fn guard(&mut self, op: &Op) {
+        let target = match &op.exit {
+            Exit::Resume(snapshot) => self.exit_block(*snapshot),
+            Exit::Edge(edge) if !self.is_join(edge.target) => self.block(edge.target),
+            Exit::Edge(edge) => {
+                let block = self.new_block();
+                self.aside(block, false, |this| this.jump(edge));
+                block
+            }
+            Exit::None => return,
+        };
+        if op.opcode == Opcode::GuardNonnullClass {
+            let is_null = self.truth(op.args[0]).inverse();
+            self.branch_if(is_null, target);
+        }
+        // What a second test loads is not available at the target of the first.
+        for (index, test) in self.requirements(op).into_iter().enumerate() {
+            self.is_aside = index > 0;
+            self.branch_if(test.inverse(), target);
+        }
+        self.is_aside = false;
+        let tag = match (op.descr, &op.args[..]) {
+            (Descr::Tag(tag), _) | (_, &[_, Operand::Const(Const::Dyn(tag, _))]) => tag,
+            _ => return,
+        };
+        if let Operand::Var(var) = op.args[0] {
+            self.known_tags.insert(var, (self.here.after(op), tag));
+        }
+    }
+
+    /// What must hold for a guard to pass, in order.
+    fn requirements(&mut self, op: &Op) -> Tests {
+        let equal = |a, b| Test::Int(IntCC::Equal, a, b);
+        let flag_is_clear = |this: &mut Self, offset: usize| {
+            equal(this.read(I8, (this.context, offset as i32)).into(), Part::Const(0))
+        };
+        let test = match (op.opcode, op.descr) {
+            (Opcode::GuardTrue | Opcode::GuardNonnull, _) => self.truth(op.args[0]),
+            (Opcode::GuardFalse | Opcode::GuardIsnull, _) => self.truth(op.args[0]).inverse(),
+            (Opcode::GuardValue, _) => return self.same_value(op.args[0], op.args[1]),
+            (Opcode::GuardOverflow, _) => Test::nonzero(self.overflow),
+            (Opcode::GuardNoOverflow, _) => Test::nonzero(self.overflow).inverse(),
+            (Opcode::GuardNoException, _) => flag_is_clear(self, offset_of!(Context, exception)),
+            (Opcode::GuardNoInterrupt, _) => flag_is_clear(self, offset_of!(Context, interrupt)),
+            (_, Descr::Tag(tag)) => equal(self.tag(op.args[0]), Part::Const(tag.0.into())),
+            (_, Descr::Type(id)) => {
+                let object = self.int(op.args[0]);
+                let class = self.class_of(object);
+                equal(class.into(), Part::Const(self.graph.descrs[id].class.into()))
+            }
+            (opcode, _) => unreachable!("the tests lower every opcode, and {opcode:?} is no guard"),
+        };
+        Tests::from_slice(&[test])
+    }
+
+    fn same_value(&mut self, a: Operand, b: Operand) -> Tests {
+        let tags = [a, b].map(|operand| self.tag(operand));
+        let mut tests = Tests::new();
+        if !matches!(tags, [Part::Const(a), Part::Const(b)] if a == b) {
+            tests.push(Test::Int(IntCC::Equal, tags[0], tags[1]));
+        }
+        let has_no_payload = |tag: &Part| match *tag {
+            Part::Const(tag) => self.graph.descrs.tags[tag as usize].payload.is_none(),
+            _ => false,
+        };
+        if self.graph.kind(a) != Kind::Dyn || tests.is_empty() || !tags.iter().any(has_no_payload) {
+            tests.push(Test::Int(IntCC::Equal, self.part(a), self.part(b)));
+        }
+        tests
+    }
+
+    pub(super) fn terminator(&mut self, op: &Op) {
+        let result = match &op.exit {
+            Exit::Edge(edge) => return self.jump(edge),
+            Exit::Resume(snapshot) => {
+                let exit = self.exit_block(*snapshot);
+                self.ins().jump(exit, &[]);
+                return;
+            }
+            Exit::None if op.opcode == Opcode::FinishCall => self.int(op.args[0]),
+            Exit::None => {
+                let nothing = [Const::zero(Kind::Dyn).into()];
+                let values = if op.args.is_empty() { &nothing } else { &op.args[..] };
+                self.store_slots(values, (self.context, offset_of!(Context, results) as i32));
+                self.constant(op.args.len() as i64)
+            }
+        };
+        self.ins().return_(&[result]);
+    }
+}

@@ -1,0 +1,107 @@
+//! Lowers the ways out through snapshots.
+//!
+//! Each saved variable has a slot in the frame. An exit's block fills the slots, and jumps with its
+//! number to one shared block, which has the slots copied to the context and returns -1.
+//!
+//! Stores in every exit make compile time grow with guards times live values, and hold registers
+//! for values that only exits need. So a variable that many exits save, or that a loop leaves
+//! alone, is stored once where it is defined, and exits leave its slot as it is.
+//!
+//! Invariant: at the shared block, every slot that the exit's resume data reads is filled.
+
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{
+    self as clif, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
+};
+use moonwake_ir::{Point, SnapshotId, Storage, Var};
+use moonwake_resume::{Plan, Save};
+use rustc_hash::FxHashMap;
+
+use super::calls::Callee;
+use super::{Lowering, TRUSTED};
+use crate::SLOT_SIZE;
+use crate::context::{SaveArea, Unit, leave};
+
+/// A variable that more exits than this save is stored where it is defined.
+const MAX_LATE_SAVES: u32 = 4;
+
+fn is_saved_early(save: Save) -> bool {
+    save.outlives_loop || save.exits > MAX_LATE_SAVES
+}
+
+pub(super) struct Exits {
+    area: StackSlot,
+    /// Cranelift folds this address into each store.
+    area_address: Value,
+    /// The block that all exits end in, once there is one.
+    shared: Option<(clif::Block, Value)>,
+    blocks: FxHashMap<SnapshotId, (Point, clif::Block)>,
+}
+
+impl Exits {
+    pub fn new(cursor: &mut FuncCursor, plan: &Plan, unit: &Unit, inputs: Value) -> Exits {
+        let size = size_of::<SaveArea>() + plan.slot_count() * SLOT_SIZE as usize;
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
+        let area = cursor.func.create_sized_stack_slot(data);
+        let area_address = cursor.ins().stack_addr(I64, area, 0);
+        if unit.resume.input_count() > 0 {
+            cursor.ins().store(TRUSTED, inputs, area_address, 0);
+        }
+        Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
+    }
+}
+
+impl Lowering<'_> {
+    /// Stores a variable that has just been defined, if exits rely on that.
+    pub(super) fn save_early(&mut self, var: Var) {
+        if let Some(save) = self.plan.save(var).filter(|&save| is_saved_early(save)) {
+            self.save(var, save);
+        }
+    }
+
+    fn save(&mut self, var: Var, save: Save) {
+        let offset = size_of::<SaveArea>() as i32 + save.slot as i32 * SLOT_SIZE;
+        self.store(self.held(var.into()), Storage::Dyn, (self.exits.area_address, offset));
+    }
+
+    /// The block that leaves through `snapshot` from here.
+    pub(super) fn exit_block(&mut self, snapshot: SnapshotId) -> clif::Block {
+        if let Some(block) = self.recall(self.exits.blocks.get(&snapshot)) {
+            return block;
+        }
+        let (shared, _) = match self.exits.shared {
+            Some(shared) => shared,
+            None => {
+                let shared = self.new_join();
+                *self.exits.shared.insert(shared)
+            }
+        };
+        let (plan, block) = (self.plan, self.new_block());
+        let index = plan.exit_index(snapshot).unwrap_or_default();
+        self.aside(block, true, |this| {
+            for &var in plan.variables(index) {
+                if let Some(save) = plan.save(var).filter(|&save| !is_saved_early(save)) {
+                    this.save(var, save);
+                }
+            }
+            let index = this.constant(index as i64);
+            this.jump_with(shared, index);
+        });
+        self.exits.blocks.insert(snapshot, (self.here, block));
+        block
+    }
+
+    pub(super) fn finish_exits(&mut self) {
+        let Some((shared, index)) = self.exits.shared else { return };
+        let area = self.exits.area;
+        self.aside(shared, true, |this| {
+            let area = this.ins().stack_addr(I64, area, 0);
+            let unit = std::ptr::from_ref(this.linkage.unit).expose_provenance();
+            let unit = this.constant(unit as i64);
+            let function = this.constant(leave as *const () as i64);
+            let results = this.call(Callee::Leave, function, &[this.context, index, area, unit]);
+            this.ins().return_(&results);
+        });
+    }
+}

@@ -1,0 +1,229 @@
+//! Translates a graph into Cranelift's IR.
+//!
+//! Cranelift is told not to optimize, so what is emitted here is what runs. Constants, comparisons
+//! and inputs stay symbolic until they are used, and a dynamic value is two separate parts.
+//!
+//! Invariant: blocks are lowered in reverse postorder, so a variable is bound before it is used.
+//! Whatever is learned at one point is only relied on at the points that it dominates.
+
+mod arithmetic;
+mod calls;
+mod control;
+mod exits;
+mod objects;
+mod usage;
+mod values;
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{
+    self as clif, AbiParam, InstBuilder, InstBuilderBase, MemFlagsData, Signature, Type, Value,
+};
+use cranelift_codegen::isa::CallConv;
+use moonwake_ir::{
+    BlockId, Descr, Dominance, Graph, Op, OpClass, Opcode, Operand, Point, Tag, Var,
+};
+use moonwake_resume::Plan;
+use rustc_hash::FxHashMap;
+
+use self::calls::Callees;
+use self::control::Entrance;
+use self::exits::Exits;
+use self::usage::Usage;
+use self::values::{Held, Part, Test};
+use crate::context::Unit;
+
+/// No access of compiled code can trap.
+const TRUSTED: MemFlagsData = MemFlagsData::new().with_notrap();
+
+/// What the code refers to outside itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Linkage<'a> {
+    pub unit: &'a Unit,
+    /// That of `extern "C"`.
+    pub convention: CallConv,
+    /// The addresses of the trampolines.
+    pub allocate: usize,
+    pub remember: usize,
+}
+
+/// The signature of a function whose parameters are all words.
+pub(crate) fn signature(convention: CallConv, params: usize, results: &[Type]) -> Signature {
+    Signature {
+        params: vec![AbiParam::new(I64); params],
+        returns: results.iter().map(|&result| AbiParam::new(result)).collect(),
+        call_conv: convention,
+    }
+}
+
+/// Fills the empty `function` with the translation of a verified graph.
+pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut clif::Function) {
+    function.signature = signature(linkage.convention, 2, &[I64]);
+    let entry = function.dfg.make_block();
+    let [context, inputs] = [(); 2].map(|()| function.dfg.append_block_param(entry, I64));
+    let mut cursor = FuncCursor::new(function);
+    cursor.insert_block(entry);
+
+    let order = graph.block_order();
+    let dominance = Dominance::new(graph);
+    let mut lowering = Lowering {
+        graph,
+        plan,
+        linkage,
+        exits: Exits::new(&mut cursor, plan, linkage.unit, inputs),
+        cursor,
+        context,
+        inputs,
+        usage: usage::analyze(graph, plan, &order),
+        held: vec![Held::Scalar(Part::Const(0)); graph.kinds.len()],
+        definitions: vec![None; graph.kinds.len()],
+        entrances: Entrance::of_blocks(graph),
+        callees: Callees::default(),
+        overflow: Part::Const(0),
+        here: dominance.start(BlockId(0)),
+        dominance,
+        is_aside: false,
+        loaded_inputs: FxHashMap::default(),
+        known_tags: FxHashMap::default(),
+        remembered: FxHashMap::default(),
+    };
+    lowering.enter();
+    for block in order {
+        lowering.here = lowering.dominance.start(block);
+        lowering.start_block(block);
+        for op in &graph[block].ops {
+            lowering.op(op);
+            lowering.here = lowering.here.after(op);
+        }
+    }
+    lowering.finish_exits();
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    plan: &'a Plan,
+    linkage: Linkage<'a>,
+    cursor: FuncCursor<'a>,
+    context: Value,
+    inputs: Value,
+
+    /// These three are indexed by [`Var`].
+    usage: Vec<Usage>,
+    held: Vec<Held>,
+    definitions: Vec<Option<&'a Op>>,
+    /// Indexed by [`BlockId`].
+    entrances: Vec<Entrance<'a>>,
+    exits: Exits,
+    callees: Callees,
+    /// Whether the latest operation that can overflow did.
+    overflow: Part,
+
+    dominance: Dominance,
+    here: Point,
+    /// The cursor is in a block off the path through `here`, so nothing is learned.
+    is_aside: bool,
+    /// What has been learned, each with the point from which it holds.
+    loaded_inputs: FxHashMap<(i32, Type), (Point, Value)>,
+    known_tags: FxHashMap<Var, (Point, Tag)>,
+    remembered: FxHashMap<Operand, (Point, ())>,
+}
+
+impl<'a> Lowering<'a> {
+    fn ins(&mut self) -> impl InstBuilderBase<'_> {
+        self.cursor.ins()
+    }
+
+    /// What was learned, if it holds here.
+    fn recall<T: Copy>(&self, learned: Option<&(Point, T)>) -> Option<T> {
+        learned.filter(|(from, _)| self.dominance.dominates(*from, self.here)).map(|fact| fact.1)
+    }
+
+    fn new_block(&mut self) -> clif::Block {
+        self.cursor.func.dfg.make_block()
+    }
+
+    /// A new block with one parameter, where two paths meet again.
+    fn new_join(&mut self) -> (clif::Block, Value) {
+        let block = self.new_block();
+        (block, self.cursor.func.dfg.append_block_param(block, I64))
+    }
+
+    fn jump_with(&mut self, block: clif::Block, value: Value) {
+        self.ins().jump(block, &[value.into()]);
+    }
+
+    fn switch_to(&mut self, block: clif::Block) {
+        self.cursor.func.layout.append_block(block);
+        self.cursor.goto_bottom(block);
+    }
+
+    /// Fills `block` with `fill`, and then goes on where the cursor was.
+    fn aside(&mut self, block: clif::Block, is_cold: bool, fill: impl FnOnce(&mut Self)) {
+        let (position, was_aside) = (self.cursor.position(), self.is_aside);
+        self.switch_to(block);
+        if is_cold {
+            self.cursor.func.layout.set_cold(block);
+        }
+        self.is_aside = true;
+        fill(self);
+        self.is_aside = was_aside;
+        self.cursor.set_position(position);
+    }
+
+    /// Goes to `block` if `test` holds, and otherwise on in a new block.
+    fn branch_if(&mut self, test: Test, block: clif::Block) {
+        let (condition, next) = (self.condition(test), self.new_block());
+        // Cranelift lays the second target out first.
+        self.ins().brif(condition, block, &[], next, &[]);
+        self.switch_to(next);
+    }
+
+    /// Leaves the hot path if `test` holds, for a cold block that `fill` ends with a jump.
+    fn slow_path_if(&mut self, test: Test, fill: impl FnOnce(&mut Self)) {
+        let slow = self.new_block();
+        self.branch_if(test, slow);
+        self.aside(slow, true, fill);
+    }
+
+    fn op(&mut self, op: &'a Op) {
+        let is_unused = op.result.is_none_or(|var| self.usage[var.index()].is_unused());
+        let held = match op.opcode.class() {
+            OpClass::Pure | OpClass::Load if is_unused => return,
+            OpClass::Pure | OpClass::Overflow => self.pure(op),
+            OpClass::Load => self.load_op(op),
+            OpClass::Allocate => self.allocate_op(op),
+            OpClass::Call => self.call_op(op),
+            OpClass::Store => return self.store_op(op),
+            OpClass::Guard => return self.guard(op),
+            OpClass::Terminator => return self.terminator(op),
+        };
+        if let Some(var) = op.result {
+            self.definitions[var.index()] = Some(op);
+            self.define(var, held);
+        }
+    }
+
+    fn pure(&mut self, op: &Op) -> Held {
+        match (op.opcode, op.descr) {
+            (Opcode::Box, Descr::Tag(tag)) => {
+                Held::Dyn { tag: Part::Const(tag.0.into()), payload: self.part(op.args[0]) }
+            }
+            (Opcode::Unbox, _) => {
+                let payload = self.part(op.args[0]);
+                let is_float = op.result.is_some_and(|v| self.graph[v] == moonwake_ir::Kind::Float);
+                Held::Scalar(self.settle(payload, is_float))
+            }
+            (Opcode::TagOf, _) => Held::Scalar(self.tag(op.args[0])),
+            _ => self.arithmetic(op),
+        }
+    }
+
+    fn define(&mut self, var: Var, held: Held) {
+        self.held[var.index()] = held;
+        self.save_early(var);
+    }
+
+    fn constant(&mut self, value: i64) -> Value {
+        self.ins().iconst(I64, value)
+    }
+}
