@@ -1,1 +1,112 @@
+//! An optimizer for traces and graphs of traces, which removes allocations, loads and guards.
+//!
+//! It is one abstract interpreter. It runs the raw graph on symbolic values and emits only the
+//! operations whose outcome it cannot tell. A linear trace is the case of one block.
+//!
+//! Invariant: for any inputs, the optimized graph has the same effects and results as the raw one,
+//! and resumes the guest in the same state. Its inputs are the same, and it never reads the heap.
+//!
+//! ```
+//! use moonwake_optimizer::{Options, optimize};
+//!
+//! let raw = moonwake_ir::parse(
+//!     "class Node { value: int }
+//!      [i0]
+//!      p1 = new_with_vtable(descr=Node)
+//!      setfield_gc(p1, i0, descr=Node.value)
+//!      i2 = getfield_gc_i(p1, descr=Node.value)
+//!      finish(i2)",
+//! )?;
+//! let optimized = optimize(&raw, &Options::default())?;
+//! assert!(optimized.to_string().ends_with("[i0]\nfinish(i0)\n"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+#![forbid(unsafe_code)]
+
+mod calls;
+mod compact;
+mod engine;
+mod flow;
+mod header;
+mod journal;
+mod loops;
+mod options;
+mod passes;
+mod range;
+mod snapshots;
+mod state;
+mod trie;
+mod values;
+
+use std::fmt;
+
+use moonwake_ir::{BlockId, Graph, VerifyError};
+
+use crate::engine::{Optimizer, Stop};
+use crate::flow::Flow;
+pub use crate::journal::{Escape, Forcing, Journal, OpRef, Rewrite};
+pub use crate::options::{Options, Pass, UnknownPass};
+
+/// Why a graph was not optimized.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The graph is not well formed.
+    Malformed(VerifyError),
+    /// The graph is a linear trace that contradicts itself: this guard can never pass.
+    Invalid(OpRef),
+    /// The graph nests more than 64 loops, or would take far longer than its size suggests.
+    TooLarge,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::Malformed(error) => write!(f, "malformed trace: {error}"),
+            Error::Invalid(guard) => {
+                write!(
+                    f,
+                    "invalid trace: operation {} is a guard that always fails",
+                    guard.index + 1
+                )
+            }
+            Error::TooLarge => f.write_str("the trace is too large or its loops nest too deeply"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Optimizes a graph with the given passes. With none, it comes back as it is.
+pub fn optimize(graph: &Graph, options: &Options) -> Result<Graph, Error> {
+    run(graph, options, false).map(|(graph, _)| graph)
+}
+
+/// Like [`optimize`], and also tells what became of each operation.
+pub fn optimize_with_journal(graph: &Graph, options: &Options) -> Result<(Graph, Journal), Error> {
+    run(graph, options, true)
+}
+
+fn run(raw: &Graph, options: &Options, journal: bool) -> Result<(Graph, Journal), Error> {
+    moonwake_ir::verify(raw).map_err(Error::Malformed)?;
+    if *options == Options::none() {
+        let sources = (0..).map(BlockId).zip(&raw.blocks).map(|(block, content)| {
+            (0..content.ops.len()).map(|index| OpRef { block, index }).collect()
+        });
+        return Ok((raw.clone(), Journal { sources: sources.collect(), ..Journal::default() }));
+    }
+    let flow = Flow::new(raw)?;
+    let mut options = options.clone();
+    loop {
+        let mut optimizer = Optimizer::new(raw, &flow, options.clone(), journal);
+        match optimizer.run() {
+            Ok(()) => {
+                return Ok(compact::compact(raw, &flow, &optimizer.out, &options, optimizer.notes));
+            }
+            Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
+            Err(Stop::TooLarge) => return Err(Error::TooLarge),
+            Err(Stop::LostResults) => options = options.without(Pass::Strings),
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Turns the abstract interpreter's output into the final graph: drops what is dead, removes
+//! blocks that only pass control on, and numbers everything densely.
+//!
+//! Invariant: the inputs stay as they are, and blocks keep an order in which a definition comes
+//! before its uses. Equal frames and snapshots become one.
+
+use std::hash::BuildHasher;
+
+use moonwake_ir::{
+    Block, BlockId, Edge, Exit, Frame, FrameId, Graph, Op, Opcode, Operand, PendingStore, Saved,
+    Snapshot, SnapshotId, Var, VirtualId,
+};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::engine::Notes;
+use crate::flow::{Flow, Site};
+use crate::passes::dce;
+use crate::passes::families::Families;
+use crate::snapshots::map_parts;
+use crate::{Journal, OpRef, Options, Pass, Rewrite};
+
+struct Compactor<'a> {
+    raw: &'a Graph,
+    flow: &'a Flow,
+    old: &'a Graph,
+    new: Graph,
+    families: Families,
+    /// By old variable, unless all stay.
+    live: Option<Vec<bool>>,
+    vars: Vec<Option<Var>>,
+    frames: Vec<Option<FrameId>>,
+    frames_by_hash: FxHashMap<u64, FrameId>,
+    snapshots: FxHashMap<Snapshot, SnapshotId>,
+    virtuals: Vec<Option<VirtualId>>,
+}
+
+pub fn compact(
+    raw: &Graph,
+    flow: &Flow,
+    old: &Graph,
+    options: &Options,
+    notes: Option<Notes>,
+) -> (Graph, Journal) {
+    let mut incoming = vec![Vec::new(); old.blocks.len()];
+    for edge in old.ops().filter_map(Op::edge) {
+        incoming[edge.target.index()].push(edge);
+    }
+    let families = match options.has(Pass::Families) {
+        true => Families::find(old, &incoming),
+        false => Families::singletons(old),
+    };
+    let live =
+        options.has(Pass::Dce).then(|| dce::find_live(old, &raw.descrs, &incoming, &families));
+    let mut compactor = Compactor {
+        raw,
+        flow,
+        old,
+        new: Graph { descrs: raw.descrs.clone(), origins: raw.origins.clone(), ..Graph::default() },
+        families,
+        live,
+        vars: vec![None; old.kinds.len()],
+        frames: vec![None; old.frames.len()],
+        frames_by_hash: FxHashMap::default(),
+        snapshots: FxHashMap::default(),
+        virtuals: vec![None; old.virtuals.len()],
+    };
+    let layout = compactor.lay_out(&incoming);
+    let mut journal = notes.map(|notes| compactor.close_journal(notes));
+    compactor.copy(&layout, journal.as_mut());
+    if !flow.predecessors[0].is_empty() {
+        loop_to_entry(&mut compactor.new, journal.as_mut());
+    }
+    (compactor.new, journal.unwrap_or_default())
+}
+
+/// The final blocks.
+struct Layout<'a> {
+    /// For each, the old block that starts it, and its operations with the exit that each takes.
+    blocks: Vec<(BlockId, Vec<(&'a Op, &'a Exit)>)>,
+    /// By old block.
+    numbers: Vec<BlockId>,
+}
+
+impl<'a> Compactor<'a> {
+    fn is_live(&self, var: Var) -> bool {
+        !self.families.is_replaced(var) && self.live.as_ref().is_none_or(|live| live[var.index()])
+    }
+
+    fn stays(&self, op: &Op) -> bool {
+        self.live.is_none()
+            || op.result.is_some_and(|result| self.is_live(result))
+            || dce::is_essential(op, &self.raw.descrs)
+    }
+
+    fn op_ref(&self, op: &Op) -> OpRef {
+        self.flow.op_ref(Site(op.origin.map_or(0, |origin| origin.0)))
+    }
+
+    fn lay_out(&self, incoming: &[Vec<&Edge>]) -> Layout<'a> {
+        let old = self.old;
+        let takes_nothing = |id: BlockId| !old[id].params.iter().any(|&param| self.is_live(param));
+        // By block: the exit that it takes at once. Later blocks come first, so chains collapse.
+        let mut shortcuts: Vec<Option<&Op>> = vec![None; old.blocks.len()];
+        for id in (1..old.blocks.len()).rev() {
+            let first = old.blocks[id].ops.iter().find(|op| self.stays(op));
+            shortcuts[id] =
+                first.filter(|_| takes_nothing(BlockId(id as u32))).and_then(|op| {
+                    match (op.opcode, op.edge().map(|edge| edge.target.index())) {
+                        (Opcode::Jump, Some(target)) if target > id => {
+                            shortcuts[target].or(Some(op))
+                        }
+                        (Opcode::Jump, _) if incoming[id].len() == 1 => Some(op),
+                        (Opcode::Leave, _) => Some(op),
+                        _ => None,
+                    }
+                });
+        }
+        let last_hop =
+            |op: &'a Op| op.edge().and_then(|e| shortcuts[e.target.index()]).unwrap_or(op);
+        let mut entries = vec![0; old.blocks.len()];
+        for (block, shortcut) in old.blocks.iter().zip(&shortcuts) {
+            if shortcut.is_none() {
+                let edges = block.ops.iter().filter_map(|op| last_hop(op).edge());
+                edges.for_each(|edge| entries[edge.target.index()] += 1);
+            }
+        }
+        let mut layout = Layout { blocks: Vec::new(), numbers: vec![BlockId(0); old.blocks.len()] };
+        let mut placed = vec![false; old.blocks.len()];
+        for start in 0..old.blocks.len() {
+            if placed[start] || shortcuts[start].is_some() {
+                continue;
+            }
+            layout.numbers[start] = BlockId(layout.blocks.len() as u32);
+            let (mut ops, mut next) = (Vec::new(), Some(start));
+            while let Some(id) = next.take() {
+                placed[id] = true;
+                for op in old.blocks[id].ops.iter().filter(|op| self.stays(op)) {
+                    let hop = last_hop(op);
+                    match (op.opcode, hop.edge().map(|edge| edge.target)) {
+                        (Opcode::Jump, Some(to))
+                            if entries[to.index()] == 1 && takes_nothing(to) =>
+                        {
+                            next = Some(to.index());
+                        }
+                        (Opcode::Jump, _) => ops.push((hop, &hop.exit)),
+                        _ => ops.push((op, &hop.exit)),
+                    }
+                }
+            }
+            layout.blocks.push((BlockId(start as u32), ops));
+        }
+        layout
+    }
+
+    fn close_journal(&self, notes: Notes) -> Journal {
+        let mut rewrites = notes.rewrites;
+        rewrites.extend(self.old.ops().filter(|op| !self.stays(op)).map(|op| Rewrite {
+            op: self.op_ref(op),
+            pass: Pass::Dce,
+            rule: "unused result",
+            peeled: false,
+        }));
+        let forcings = notes.forcings.into_iter().filter(|&(object, _)| self.is_live(object));
+        Journal { rewrites, forcings: forcings.map(|entry| entry.1).collect(), sources: Vec::new() }
+    }
+
+    fn copy(&mut self, layout: &Layout<'a>, mut journal: Option<&mut Journal>) {
+        let old = self.old;
+        for (start, ops) in &layout.blocks {
+            let mut block = Block { params: Vec::new(), ops: Vec::with_capacity(ops.len()) };
+            for &param in &old[*start].params {
+                if start.0 == 0 || self.is_live(param) {
+                    block.params.push(self.var(param));
+                }
+            }
+            for &(op, exit) in ops {
+                let source = self.op_ref(op);
+                block.ops.push(Op {
+                    opcode: op.opcode,
+                    args: op.args.iter().map(|&arg| self.operand(arg)).collect(),
+                    result: op.result.map(|result| self.var(result)),
+                    descr: op.descr,
+                    exit: self.exit(exit, layout),
+                    origin: self.raw[source.block].ops[source.index].origin,
+                });
+            }
+            self.new.add_block(block);
+            if let Some(journal) = &mut journal {
+                journal.sources.push(ops.iter().map(|(op, _)| self.op_ref(op)).collect());
+            }
+        }
+        // Translating one description may number further ones.
+        let mut next = 0;
+        while let Some(description) = self.new.virtuals.get(next) {
+            let mut description = description.clone();
+            map_parts(&mut description, |saved| self.saved(saved));
+            self.new.virtuals[next] = description;
+            next += 1;
+        }
+    }
+
+    fn var(&mut self, old: Var) -> Var {
+        *self.vars[old.index()].get_or_insert_with(|| self.new.add_var(self.old[old]))
+    }
+
+    fn operand(&mut self, old: Operand) -> Operand {
+        match self.families.leader(old) {
+            Operand::Var(var) => self.var(var).into(),
+            constant => constant,
+        }
+    }
+
+    fn exit(&mut self, exit: &Exit, layout: &Layout) -> Exit {
+        match exit {
+            Exit::None => Exit::None,
+            Exit::Resume(snapshot) => Exit::Resume(self.snapshot(*snapshot)),
+            Exit::Edge(edge) => {
+                let mut args = Vec::new();
+                for (&param, &arg) in self.old[edge.target].params.iter().zip(&edge.args) {
+                    if self.is_live(param) {
+                        args.push(self.operand(arg));
+                    }
+                }
+                Exit::Edge(Box::new(Edge { target: layout.numbers[edge.target.index()], args }))
+            }
+        }
+    }
+
+    fn snapshot(&mut self, id: SnapshotId) -> SnapshotId {
+        let old = &self.old[id];
+        let pending = old.pending.iter().map(|store| PendingStore {
+            object: self.operand(store.object),
+            descr: store.descr,
+            index: store.index.map(|index| self.operand(index)),
+            value: self.saved(store.value),
+        });
+        let snapshot =
+            Snapshot { exit: old.exit, pending: pending.collect(), frame: self.frame(old.frame) };
+        *self.snapshots.entry(snapshot).or_insert_with_key(|new| self.new.add_snapshot(new.clone()))
+    }
+
+    fn frame(&mut self, innermost: FrameId) -> FrameId {
+        let old = self.old;
+        let chain = || std::iter::once(innermost).chain(old.callers(innermost));
+        let missing: Vec<_> = chain().take_while(|id| self.frames[id.index()].is_none()).collect();
+        let mut parent = chain().nth(missing.len()).and_then(|id| self.frames[id.index()]);
+        for &id in missing.iter().rev() {
+            let values = old[id].values.iter().map(|&saved| self.saved(saved)).collect();
+            let frame = Frame { parent, position: old[id].position, values };
+            let hash = FxBuildHasher.hash_one(&frame);
+            let equal = self.frames_by_hash.get(&hash).copied().filter(|&id| self.new[id] == frame);
+            let new = equal.unwrap_or_else(|| self.new.add_frame(frame));
+            self.frames_by_hash.insert(hash, new);
+            parent = Some(new);
+            self.frames[id.index()] = parent;
+        }
+        parent.expect("a snapshot has a frame")
+    }
+
+    fn saved(&mut self, saved: Saved) -> Saved {
+        let mut number = |id: VirtualId| {
+            *self.virtuals[id.index()]
+                .get_or_insert_with(|| self.new.add_virtual(self.old[id].clone()))
+        };
+        match saved {
+            Saved::Virtual(id) => Saved::Virtual(number(id)),
+            Saved::BoxedVirtual(tag, id) => Saved::BoxedVirtual(tag, number(id)),
+            Saved::Value(operand) => Saved::Value(self.operand(operand)),
+            Saved::Boxed(tag, operand) => Saved::Boxed(tag, self.operand(operand)),
+        }
+    }
+}
+
+/// A trace that jumped to its own top does so again, if its loop needs no preamble.
+fn loop_to_entry(graph: &mut Graph, journal: Option<&mut Journal>) {
+    let [entry, header] = &graph.blocks[..] else { return };
+    let Some(edge) = entry.ops[0].edge().filter(|_| entry.ops.len() == 1) else { return };
+    let mut inputs = entry.params.clone();
+    let mut positions = Vec::new();
+    for (arg, &param) in edge.args.iter().zip(&header.params) {
+        let position = inputs.iter().position(|&input| *arg == input.into());
+        let Some(position) = position else { return };
+        inputs[position] = param;
+        positions.push(position);
+    }
+    // An input that a parameter replaces must have no use of its own in the loop.
+    let is_replaced = |var: Var| entry.params.contains(&var) && !inputs.contains(&var);
+    let mut is_used = false;
+    let mut uses = crate::flow::Uses::new(graph);
+    for op in &header.ops {
+        let args = op.args.iter().chain(op.edge().into_iter().flat_map(|edge| &edge.args));
+        is_used |= args.filter_map(|arg| arg.as_var()).any(is_replaced);
+        if let Exit::Resume(snapshot) = op.exit {
+            uses.visit(graph, snapshot, |var| is_used |= is_replaced(var));
+        }
+    }
+    if is_used {
+        return;
+    }
+    graph.blocks.remove(0);
+    for op in &mut graph.blocks[0].ops {
+        if let Exit::Edge(edge) = &mut op.exit {
+            let mut args: Vec<Operand> = inputs.iter().map(|&input| input.into()).collect();
+            positions.iter().zip(&edge.args).for_each(|(&position, &arg)| args[position] = arg);
+            **edge = Edge { target: BlockId(0), args };
+        }
+    }
+    graph.blocks[0].params = inputs;
+    if let Some(journal) = journal {
+        journal.sources.remove(0);
+    }
+}

@@ -1,0 +1,273 @@
+//! What is known of the raw graph before it is run: its order, its loops and its live variables.
+//!
+//! Invariant: in `order` a loop is contiguous and starts with its head, and only an edge to the
+//! head of an enclosing loop goes backwards. An irreducible loop is also entered in its middle.
+
+use moonwake_ir::{
+    Areas, BlockId, Descr, Exit, Graph, Op, OpClass, Opcode, Operand, Saved, SnapshotId, Var,
+};
+use rustc_hash::FxHashSet;
+
+use crate::{Error, OpRef};
+
+/// The deepest nest of loops. It bounds the optimizer's recursion.
+const MAX_LOOP_DEPTH: usize = 64;
+/// The most variables that may be live into blocks, summed over the blocks, per raw operation.
+const MAX_LIVE_PER_OP: usize = 256;
+
+/// The number of a raw operation, counted through all blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Site(pub u32);
+
+pub struct Loop {
+    /// The position in the order just past its last block.
+    pub end: usize,
+    /// The number of its operations.
+    pub size: usize,
+    pub innermost: bool,
+    /// The fields and array types that it stores to.
+    pub stored: FxHashSet<Descr>,
+    /// The areas that its calls may write.
+    pub clobbered: Areas,
+}
+
+pub struct Flow {
+    /// The reachable blocks.
+    pub order: Vec<BlockId>,
+    /// By block: the loop that it is the head of.
+    pub loops: Vec<Option<Loop>>,
+    /// By block: the variables of other blocks that it or its successors use. Edges carry them
+    /// like arguments, so that copies of a block need no repair of dominance.
+    pub live_in: Vec<Vec<Var>>,
+    pub predecessors: Vec<Vec<BlockId>>,
+    /// By block: the site of its first operation.
+    first_site: Vec<u32>,
+    /// The number of operations.
+    pub size: usize,
+}
+
+fn successors(graph: &Graph, block: BlockId) -> impl DoubleEndedIterator<Item = BlockId> {
+    graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target)
+}
+
+impl Flow {
+    pub fn new(graph: &Graph) -> Result<Flow, Error> {
+        let count = graph.blocks.len();
+        let blocks = || (0..count as u32).map(BlockId);
+        let mut flow = Flow {
+            order: Vec::with_capacity(count),
+            loops: blocks().map(|_| None).collect(),
+            live_in: vec![Vec::new(); count],
+            predecessors: vec![Vec::new(); count],
+            first_site: Vec::with_capacity(count),
+            size: 0,
+        };
+        for block in &graph.blocks {
+            flow.first_site.push(flow.size as u32);
+            flow.size += block.ops.len();
+        }
+        let mut walk = Walk {
+            successors: blocks().map(|block| successors(graph, block).collect()).collect(),
+            mark: vec![0; count],
+            last_mark: 0,
+        };
+        let reachable = walk.reverse_postorder(&[BlockId(0)], 0);
+        for &block in &reachable {
+            for target in &walk.successors[block.index()] {
+                flow.predecessors[target.index()].push(block);
+            }
+        }
+        flow.place_components(graph, &mut walk, &reachable, 0)?;
+        if count > 1 {
+            flow.find_live_variables(graph)?;
+        }
+        Ok(flow)
+    }
+
+    pub fn site(&self, block: BlockId, index: usize) -> Site {
+        Site(self.first_site[block.index()] + index as u32)
+    }
+
+    pub fn op_ref(&self, site: Site) -> OpRef {
+        let block = self.first_site.partition_point(|&first| first <= site.0) - 1;
+        OpRef { block: BlockId(block as u32), index: (site.0 - self.first_site[block]) as usize }
+    }
+
+    /// Appends the strongly connected components of `blocks` to the order. The blocks are in
+    /// reverse postorder, and they alone bear the walk's last mark.
+    fn place_components(
+        &mut self,
+        graph: &Graph,
+        walk: &mut Walk,
+        blocks: &[BlockId],
+        depth: usize,
+    ) -> Result<(), Error> {
+        let unplaced = walk.last_mark;
+        for &head in blocks {
+            if walk.mark[head.index()] != unplaced {
+                continue;
+            }
+            let member = walk.new_mark();
+            walk.mark[head.index()] = member;
+            let (mut stack, mut cyclic) = (vec![head], false);
+            while let Some(block) = stack.pop() {
+                for &source in &self.predecessors[block.index()] {
+                    if walk.mark[source.index()] == unplaced {
+                        walk.mark[source.index()] = member;
+                        stack.push(source);
+                    }
+                    cyclic |= walk.mark[source.index()] == member;
+                }
+            }
+            let start = self.order.len();
+            self.order.push(head);
+            if cyclic {
+                if depth == MAX_LOOP_DEPTH {
+                    return Err(Error::TooLarge);
+                }
+                walk.mark[head.index()] = walk.new_mark();
+                let body = walk.reverse_postorder(&walk.successors[head.index()].clone(), member);
+                self.place_components(graph, walk, &body, depth + 1)?;
+                self.loops[head.index()] = Some(self.describe_loop(graph, start));
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_loop(&self, graph: &Graph, start: usize) -> Loop {
+        let blocks = &self.order[start..];
+        let innermost = blocks.iter().all(|block| self.loops[block.index()].is_none());
+        let mut found = Loop {
+            end: self.order.len(),
+            size: 0,
+            innermost,
+            stored: FxHashSet::default(),
+            clobbered: Areas::NONE,
+        };
+        for op in blocks.iter().flat_map(|&block| &graph[block].ops) {
+            found.size += 1;
+            match (op.opcode, op.descr) {
+                (Opcode::CallUnit, _) => found.clobbered = Areas::ALL,
+                (Opcode::Call, Descr::Function(function)) => {
+                    found.clobbered.0 |= graph.descrs[function].effects.writes.0;
+                }
+                _ if op.opcode.class() == OpClass::Store => _ = found.stored.insert(op.descr),
+                _ => {}
+            }
+        }
+        found
+    }
+
+    fn find_live_variables(&mut self, graph: &Graph) -> Result<(), Error> {
+        let mut home = vec![BlockId(0); graph.kinds.len()];
+        for &block in &self.order {
+            let results = graph[block].ops.iter().filter_map(|op| op.result);
+            for var in graph[block].params.iter().copied().chain(results) {
+                home[var.index()] = block;
+            }
+        }
+        let mut wanted = Vec::new();
+        let mut uses = Uses::new(graph);
+        for &block in &self.order {
+            uses.forget();
+            for op in &graph[block].ops {
+                let mut note = |var: Var| {
+                    if home[var.index()] != block {
+                        wanted.push((block, var));
+                    }
+                };
+                let edge_args = op.edge().map_or(&[][..], |edge| &edge.args);
+                op.args.iter().chain(edge_args).filter_map(|arg| arg.as_var()).for_each(&mut note);
+                if let Exit::Resume(snapshot) = op.exit {
+                    uses.visit(graph, snapshot, note);
+                }
+            }
+        }
+        let mut live = FxHashSet::default();
+        while let Some((block, var)) = wanted.pop() {
+            if home[var.index()] != block && live.insert((block, var)) {
+                self.live_in[block.index()].push(var);
+                wanted.extend(self.predecessors[block.index()].iter().map(|&source| (source, var)));
+            }
+            if live.len() > MAX_LIVE_PER_OP * (self.size + 1000) {
+                return Err(Error::TooLarge);
+            }
+        }
+        self.live_in.iter_mut().for_each(|vars| vars.sort_unstable());
+        Ok(())
+    }
+}
+
+/// Depth-first search within the blocks that bear one mark.
+struct Walk {
+    successors: Vec<Vec<BlockId>>,
+    mark: Vec<u32>,
+    last_mark: u32,
+}
+
+impl Walk {
+    fn new_mark(&mut self) -> u32 {
+        self.last_mark += 1;
+        self.last_mark
+    }
+
+    /// Gives the blocks that it finds a new mark. A block's `jump` comes before its bridges.
+    fn reverse_postorder(&mut self, roots: &[BlockId], within: u32) -> Vec<BlockId> {
+        let seen = self.new_mark();
+        let mut finished = Vec::new();
+        let mut stack: Vec<_> = roots.iter().rev().map(|&root| (root, false)).collect();
+        while let Some((block, expanded)) = stack.pop() {
+            if expanded {
+                finished.push(block);
+            } else if self.mark[block.index()] == within {
+                self.mark[block.index()] = seen;
+                stack.push((block, true));
+                stack.extend(self.successors[block.index()].iter().rev().map(|&to| (to, false)));
+            }
+        }
+        finished.reverse();
+        finished
+    }
+}
+
+/// Finds the variables in snapshots, looking at each shared frame and virtual only once.
+pub struct Uses {
+    frames: Vec<u32>,
+    virtuals: Vec<u32>,
+    stamp: u32,
+    stack: Vec<Saved>,
+}
+
+impl Uses {
+    pub fn new(graph: &Graph) -> Uses {
+        let (frames, virtuals) = (vec![0; graph.frames.len()], vec![0; graph.virtuals.len()]);
+        Uses { frames, virtuals, stamp: 1, stack: Vec::new() }
+    }
+
+    fn forget(&mut self) {
+        self.stamp += 1;
+    }
+
+    pub fn visit(&mut self, graph: &Graph, snapshot: SnapshotId, mut found: impl FnMut(Var)) {
+        let snapshot = &graph[snapshot];
+        for store in &snapshot.pending {
+            self.stack.extend([Saved::Value(store.object), store.value]);
+            self.stack.extend(store.index.map(Saved::Value));
+        }
+        let mut next = Some(snapshot.frame);
+        while let Some(frame) = next.filter(|frame| self.frames[frame.index()] != self.stamp) {
+            self.frames[frame.index()] = self.stamp;
+            self.stack.extend_from_slice(&graph[frame].values);
+            next = graph[frame].parent;
+        }
+        while let Some(saved) = self.stack.pop() {
+            if let Some(Operand::Var(var)) = saved.as_operand() {
+                found(var);
+            } else if let Some(id) = saved.as_virtual()
+                && std::mem::replace(&mut self.virtuals[id.index()], self.stamp) != self.stamp
+            {
+                self.stack.extend(graph[id].parts());
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! `families`: finds the block parameters that only ever hold one value, by union-find.
+//!
+//! Invariant: a parameter joins a family when every edge passes it a member of that family or the
+//! parameter itself. The family's first value then dominates it, and can take its place.
+
+use moonwake_ir::{Edge, Graph, Operand, Var};
+
+/// How often the blocks are gone through. Each round sees through one more level of loops.
+const ROUNDS: usize = 4;
+
+/// By variable: the value that replaces it.
+pub struct Families(Vec<Option<Operand>>);
+
+impl Families {
+    /// Every variable on its own.
+    pub fn singletons(graph: &Graph) -> Families {
+        Families(vec![None; graph.kinds.len()])
+    }
+
+    pub fn find(graph: &Graph, incoming: &[Vec<&Edge>]) -> Families {
+        let mut families = Families::singletons(graph);
+        for _ in 0..ROUNDS {
+            let mut changed = false;
+            for (block, edges) in graph.blocks.iter().zip(incoming).skip(1) {
+                for (position, &param) in block.params.iter().enumerate() {
+                    changed |= families.unite(param, edges.iter().map(|edge| edge.args[position]));
+                }
+            }
+            if !changed {
+                break;
+            }
+        }
+        families
+    }
+
+    fn unite(&mut self, param: Var, passed: impl Iterator<Item = Operand>) -> bool {
+        if self.is_replaced(param) {
+            return false;
+        }
+        let mut others = passed.map(|arg| self.leader(arg)).filter(|&arg| arg != param.into());
+        // Null stays a variable, since a path that is never taken may box it.
+        let first = others.next().filter(|&first| first != Operand::NULL);
+        let only = first.filter(|&first| others.all(|other| other == first));
+        self.0[param.index()] = only;
+        only.is_some()
+    }
+
+    pub fn is_replaced(&self, var: Var) -> bool {
+        self.0[var.index()].is_some()
+    }
+
+    pub fn leader(&self, mut operand: Operand) -> Operand {
+        while let Some(next) = operand.as_var().and_then(|var| self.0[var.index()]) {
+            operand = next;
+        }
+        operand
+    }
+}

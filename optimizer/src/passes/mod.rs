@@ -1,0 +1,21 @@
+//! The passes. Most are a part of the abstract interpreter's treatment of one kind of operation,
+//! so each sees what the others have found. `families` and `dce` run on its output.
+
+pub mod algebra;
+pub mod boxes;
+pub mod cse;
+pub mod dce;
+pub mod division;
+pub mod families;
+pub mod fold;
+pub mod guards;
+pub mod heap;
+pub mod joins;
+pub mod peel;
+pub mod ranges;
+pub mod stores;
+pub mod strengthen;
+pub mod strings;
+pub mod thread;
+pub mod versions;
+pub mod virtuals;
