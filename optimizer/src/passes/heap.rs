@@ -237,7 +237,11 @@ impl Optimizer<'_> {
     }
 
     pub fn is_clobbered(&self, descr: Descr, areas: Areas) -> bool {
-        areas == Areas::ALL || self.areas_of(descr).overlaps(areas)
+        match descr {
+            // A place may lie in several areas, so two calls can meet there with no area in common.
+            Descr::Function(_) => areas != Areas::NONE,
+            _ => areas == Areas::ALL || self.place(descr).area.overlaps(areas),
+        }
     }
 
     fn forget(&mut self, is_stale: impl Fn(&Self, &Cached) -> bool) {
