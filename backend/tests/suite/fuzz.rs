@@ -1,0 +1,280 @@
+//! The differential fuzzer. The evaluator on a raw trace, the evaluator on the optimized one, and
+//! the machine code of both must agree on results, calls, heap and the state at every guard.
+//!
+//! `MOONWAKE_FUZZ=COUNT` or `MOONWAKE_FUZZ=COUNT@FIRST_SEED` sets the cases to run.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use moonwake_ir::eval::{End, Outcome, Random, World, compare_in, evaluate};
+use moonwake_ir::{BlockId, Const, Exit, Graph, Opcode, Operand, parse, verify};
+
+use crate::edit::{map_operands, prune};
+use crate::generate::{Theme, generate};
+use crate::native::Native;
+
+const WORLDS: u64 = 6;
+
+pub fn seeds(usual_count: u64) -> Range<u64> {
+    let Ok(setting) = std::env::var("MOONWAKE_FUZZ") else { return 0..usual_count };
+    let (count, first) = setting.split_once('@').unwrap_or((&setting, "0"));
+    let [count, first] =
+        [count, first].map(|n| n.parse::<u64>().expect("COUNT or COUNT@FIRST_SEED"));
+    first..first + count
+}
+
+struct Case {
+    seed: u64,
+    graph: Graph,
+    worlds: Vec<World>,
+}
+
+impl Case {
+    fn new(seed: u64) -> Case {
+        let text = generate(seed, Theme::Everything);
+        let mut graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let mut random = Random(seed);
+        let world = |random: &mut Random| {
+            let mut world = World::random(&graph, random.bits());
+            (world.steps, world.inputs[0]) = (1500, Const::Int(random.below(3) as i64));
+            *world.inputs.last_mut().unwrap() = Const::Int(0);
+            world
+        };
+        let mut worlds: Vec<_> = (0..WORLDS).map(|_| world(&mut random)).collect();
+        // As a recorder would, let the trace follow what happens in one world.
+        worlds.sort_by_cached_key(|world| !progress(&graph, world));
+        follow(&mut graph, &worlds[0]);
+        for fuse in [1 + random.below(3), 2 + random.below(10)] {
+            worlds.push(worlds[0].clone());
+            *worlds.last_mut().unwrap().inputs.last_mut().unwrap() = Const::Int(fuse as i64);
+        }
+        Case { seed, graph, worlds }
+    }
+
+    fn check(&self, raw: &Graph) -> Result<(), String> {
+        check_text(raw)?;
+        if self.seed.is_multiple_of(4) {
+            self.check_native(raw)
+                .map_err(|fault| format!("the raw trace's code is wrong: {fault}"))?;
+        }
+        let optimized = raw.clone();
+        let check_optimized = || {
+            verify(&optimized).map_err(|error| format!("it is malformed: {error}"))?;
+            for world in &self.worlds {
+                compare_in(world, raw, &optimized)?;
+            }
+            check_every_guard(&self.worlds[0], raw, &optimized)?;
+            check_text(&optimized)?;
+            self.check_native(&optimized).map_err(|fault| format!("its code is wrong: {fault}"))
+        };
+        check_optimized().map_err(|fault| {
+            format!("it is optimized to\n{}{fault}", optimized.to_string_without_declarations())
+        })
+    }
+
+    fn check_native(&self, graph: &Graph) -> Result<(), String> {
+        let mut native = Native::new(graph)?;
+        self.worlds.iter().try_for_each(|world| native.check(world).map(drop))
+    }
+
+    fn fault(&self, graph: &Graph) -> Option<String> {
+        catch_unwind(AssertUnwindSafe(|| self.check(graph).err())).unwrap_or(Some("a panic".into()))
+    }
+
+    /// The smallest variant that simple edits find, and that still fails.
+    fn shrink(&self) -> Graph {
+        let mut smallest = self.graph.clone();
+        let mut has_shrunk = true;
+        while std::mem::take(&mut has_shrunk) {
+            let mut index = 0;
+            while let Some(edit) = edits(&smallest).get(index) {
+                let mut smaller = smallest.clone();
+                edit(&mut smaller);
+                prune(&mut smaller);
+                if verify(&smaller).is_ok() && self.fault(&smaller).is_some() {
+                    (smallest, has_shrunk) = (smaller, true);
+                } else {
+                    index += 1;
+                }
+            }
+        }
+        smallest
+    }
+}
+
+/// How many steps a run takes, or 0 if it is undefined.
+fn progress(graph: &Graph, world: &World) -> usize {
+    evaluate(graph, world).map_or(0, |outcome| world.steps - outcome.world.steps)
+}
+
+/// Turns round the guards at which a run leaves early.
+fn follow(graph: &mut Graph, world: &World) {
+    let turn = |graph: &mut Graph, position| {
+        for op in graph.blocks.iter_mut().flat_map(|block| &mut block.ops) {
+            if let Exit::Resume(id) = op.exit
+                && graph.frames[graph.snapshots[id.index()].frame.index()].position == position
+            {
+                op.opcode = match op.opcode {
+                    Opcode::GuardTrue => Opcode::GuardFalse,
+                    Opcode::GuardFalse => Opcode::GuardTrue,
+                    Opcode::GuardNoOverflow => Opcode::GuardOverflow,
+                    Opcode::GuardOverflow => Opcode::GuardNoOverflow,
+                    other => other,
+                };
+            }
+        }
+    };
+    // After a refused `call_unit` a trace must leave, so such guards stay as they are.
+    let follows_call = |graph: &Graph, position| {
+        graph.blocks.iter().flat_map(|block| block.ops.windows(3)).any(|ops| {
+            let is_there = matches!(ops[2].exit, Exit::Resume(id) if graph[graph[id].frame].position == position);
+            is_there && ops[0].opcode == Opcode::CallUnit
+        })
+    };
+    while let Ok(Outcome { end: End::Resumed { frames, .. }, world: end, .. }) =
+        evaluate(graph, world)
+    {
+        let position = frames.last().unwrap().0;
+        turn(graph, position);
+        if follows_call(graph, position) || progress(graph, world) <= world.steps - end.steps {
+            return turn(graph, position);
+        }
+    }
+}
+
+fn check_text(graph: &Graph) -> Result<(), String> {
+    let text = graph.to_string();
+    match parse(&text).map_err(|error| format!("its text does not read back: {error}"))? {
+        // The parser shares equal frames, so only a second printing need be the same.
+        read if read.ops().map(|op| op.opcode).eq(graph.ops().map(|op| op.opcode)) => Ok(()),
+        read => Err(format!("its text reads back as\n{read}")),
+    }
+}
+
+/// Makes each guard of `optimized` fail in turn. It must resume as a guard of `raw` would.
+fn check_every_guard(world: &World, raw: &Graph, optimized: &Graph) -> Result<(), String> {
+    const MOST: usize = 12;
+    let failing = |graph, guard| {
+        let mut world = world.clone();
+        world.failing_guard = Some(guard);
+        evaluate(graph, &world)
+    };
+    let (Ok(before), Ok(after)) = (evaluate(raw, world), evaluate(optimized, world)) else {
+        return Ok(());
+    };
+    if before.end == End::OutOfSteps {
+        return Ok(());
+    }
+    let mut states =
+        (0..=before.guards_passed).filter_map(|guard| failing(raw, guard).ok()).peekable();
+    for guard in 0..after.guards_passed.min(MOST) {
+        let state = failing(optimized, guard).map_err(|error| format!("guard {guard}: {error}"))?;
+        while states.next_if(|other| !other.agrees_with(&state, &optimized.descrs)).is_some() {}
+        if states.peek().is_none() {
+            let state = state.describe(&optimized.descrs);
+            return Err(format!(
+                "on {:?}, failing guard {guard} of its run does\n{state}",
+                world.inputs
+            ));
+        }
+    }
+    Ok(())
+}
+
+type Edit = Box<dyn Fn(&mut Graph)>;
+
+/// Each makes the graph smaller, and may make it malformed.
+fn edits(graph: &Graph) -> Vec<Edit> {
+    let mut edits = Vec::<Edit>::new();
+    for (id, block) in (0..).map(BlockId).zip(&graph.blocks) {
+        for (index, op) in block.ops.iter().enumerate().rev() {
+            let is_last = index + 1 == block.ops.len();
+            if !is_last || op.opcode != Opcode::Finish {
+                edits.push(Box::new(move |graph| {
+                    graph[id].ops.truncate(index);
+                    graph[id].ops.push(moonwake_ir::Op::new(Opcode::Finish, &[]));
+                }));
+            }
+            if !is_last {
+                let result = op.result.map(|var| (Operand::Var(var), Const::zero(graph[var])));
+                edits.push(Box::new(move |graph| {
+                    graph[id].ops.remove(index);
+                    let replace = |old| result.filter(|r| r.0 == old).map_or(old, |r| r.1.into());
+                    map_operands(graph, replace);
+                }));
+            }
+            for arg in (0..op.args.len()).filter(|_| op.opcode == Opcode::Finish) {
+                edits.push(Box::new(move |graph| _ = graph[id].ops[index].args.remove(arg)));
+            }
+            if let Exit::Resume(snapshot) = op.exit {
+                let frame = graph[snapshot].frame;
+                if graph[frame].parent.is_some() {
+                    edits.push(Box::new(move |graph| graph[frame].parent = None));
+                }
+                for value in 0..graph[frame].values.len() {
+                    edits.push(Box::new(move |graph| _ = graph[frame].values.remove(value)));
+                }
+            }
+        }
+        for param in (0..block.params.len()).filter(|_| id != BlockId(0)) {
+            edits.push(Box::new(move |graph| {
+                graph[id].params.remove(param);
+                for op in graph.blocks.iter_mut().flat_map(|block| &mut block.ops) {
+                    match &mut op.exit {
+                        Exit::Edge(edge) if edge.target == id => _ = edge.args.remove(param),
+                        _ => {}
+                    }
+                }
+            }));
+        }
+    }
+    edits
+}
+
+#[test]
+fn random_traces_mean_the_same_raw_optimized_and_native() {
+    let (mut cases, mut steps) = (0, 0);
+    for seed in seeds(400) {
+        let case = Case::new(seed);
+        if case.fault(&case.graph).is_some() {
+            let graph = case.shrink();
+            panic!("seed {seed}:\n{graph}{}", case.fault(&graph).unwrap());
+        }
+        (cases, steps) = (cases + 1, steps + progress(&case.graph, &case.worlds[0]));
+    }
+    println!("{cases} cases, whose longest runs took {steps} steps");
+    assert!(cases < 100 || steps > 30 * cases, "the runs are too short to test much");
+}
+
+#[test]
+fn damaged_text_is_refused_or_understood() {
+    let pieces =
+        ["\n", "(", ")", "[", "]", ",", ";", "-", "@", "\"", "é", "0", "NULL", "v0", "F0", "="];
+    let mut understood = 0;
+    for seed in seeds(1500) {
+        let mut random = Random(seed);
+        let text = generate(seed, Theme::Everything);
+        let mut words: Vec<_> = text.split_inclusive([' ', '(', ',', '\n', '[', '=']).collect();
+        for _ in 0..1 + random.below(2) {
+            let (at, other) = (random.below(words.len()), random.below(words.len()));
+            match random.below(5) {
+                0 => words[at] = random.pick(&pieces).unwrap(),
+                1 => _ = words.remove(at),
+                2 => words.insert(at, words[other]),
+                _ => {
+                    let like = |word: &&&str| word.get(..1) == words[at].get(..1);
+                    words[at] = words[other..].iter().find(like).unwrap_or(&words[other]);
+                }
+            }
+        }
+        let Ok(graph) = parse(&words.concat()) else { continue };
+        understood += 1;
+        let text = parse(&graph.to_string()).unwrap().to_string();
+        assert_eq!(parse(&text).unwrap().to_string(), text, "seed {seed}");
+        _ = evaluate(&graph, &World::random(&graph, seed));
+        if graph.ops().all(|op| op.opcode != Opcode::CallUnit || op.args[0].as_int().is_some()) {
+            Native::new(&graph).unwrap();
+        }
+    }
+    assert!(understood > 0 || seeds(1500).count() < 100);
+}

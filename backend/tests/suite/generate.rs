@@ -1,0 +1,717 @@
+//! Writes random text traces: linear ones, and graphs with diamonds, bridges and nested loops.
+//!
+//! Values are tracked by type, so that most traces are defined in most worlds. The last input is a
+//! fuse: it counts down at some guards, so that a run can be made to leave at any of those.
+
+use moonwake_ir::eval::Random;
+use moonwake_ir::{Kind, OpClass, Opcode};
+
+const DECLARATIONS: &str = "\
+tag nil
+tag yes
+tag integer of int
+tag number of float
+tag node of ref
+tag string of ref
+class Node { value: int in a, next: ref in a, weight: float in b, any: dyn in b, id: const int, small: u8 in a, wide: u32 in b }
+class Leaf : Node { items: ref in b }
+struct Pair { left: ref in a, right: ref in b, text: ref in a, count: int in b }
+array Ints of int in a
+array Floats of float in b
+array Nodes of ref in a
+array Dyns of dyn in b
+array Bytes of u8 in a
+array Str of const u8
+function escape
+function hash pure
+function peek reads(a)
+function poke reads(b) writes(a)
+function clock external
+function check reads(all) raises
+function join concat(Str)
+function cut slice(Str)
+function same equal(Str)
+";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Type {
+    Int,
+    Float,
+    Dyn,
+    /// An object of the named type, or of one that extends it.
+    Object(&'static str),
+    /// The same, or null.
+    Maybe(&'static str),
+}
+use Type::*;
+
+const FIELDS: [(&str, &str, Type); 12] = [
+    ("Node", "value", Int),
+    ("Node", "next", Maybe("Node")),
+    ("Node", "weight", Float),
+    ("Node", "any", Dyn),
+    ("Node", "id", Int),
+    ("Node", "small", Int),
+    ("Node", "wide", Int),
+    ("Leaf", "items", Maybe("Ints")),
+    ("Pair", "left", Maybe("Node")),
+    ("Pair", "right", Maybe("Dyns")),
+    ("Pair", "text", Maybe("Str")),
+    ("Pair", "count", Int),
+];
+const ARRAYS: [(&str, Type); 6] = [
+    ("Ints", Int),
+    ("Floats", Float),
+    ("Nodes", Maybe("Node")),
+    ("Dyns", Dyn),
+    ("Bytes", Int),
+    ("Str", Int),
+];
+const TAGS: [(&str, Type); 4] =
+    [("integer", Int), ("number", Float), ("node", Object("Node")), ("string", Object("Str"))];
+const INTS: [i64; 18] =
+    [0, 1, -1, 2, 3, 4, 7, 8, -8, 10, 63, 64, 255, 256, 0xFFFF_FFFF, 1 << 62, i64::MAX, i64::MIN];
+const FLOATS: [&str; 9] = ["0.0", "-0.0", "1.0", "-1.0", "2.0", "0.5", "3.25", "1.0e19", "Inf"];
+
+impl Type {
+    fn prefix(self) -> char {
+        match self {
+            Int => 'i',
+            Float => 'f',
+            Dyn => 'd',
+            Object(_) | Maybe(_) => 'p',
+        }
+    }
+
+    fn suffix(self) -> char {
+        if self.prefix() == 'p' { 'r' } else { self.prefix() }
+    }
+
+    fn fits(self, wanted: Type) -> bool {
+        match (self, wanted) {
+            (Object(own), Object(name) | Maybe(name)) | (Maybe(own), Maybe(name)) => {
+                own == name || (own, name) == ("Leaf", "Node")
+            }
+            _ => self == wanted,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Theme {
+    /// One block of integer arithmetic and guards, without a fuse.
+    Integers,
+    Everything,
+}
+
+/// A loop that the code being written is inside.
+#[derive(Clone)]
+struct Loop {
+    label: usize,
+    types: Vec<Type>,
+    counter: String,
+}
+
+struct Generator {
+    random: Random,
+    /// How likely each sort of statement is in this trace.
+    weights: Vec<usize>,
+    has_blocks: bool,
+    names_exits: bool,
+    blocks: Vec<String>,
+    current: usize,
+    scope: Vec<(String, Type)>,
+    loops: Vec<Loop>,
+    fuse: String,
+    caller: String,
+    count: usize,
+    depth: usize,
+}
+
+pub fn generate(seed: u64, theme: Theme) -> String {
+    let mut random = Random(seed);
+    let mut weights = Vec::new();
+    for (statement, &(weight, _)) in STATEMENTS.iter().enumerate() {
+        let emphasis = [0, 1, 1, 1, 4][random.below(5)].max(usize::from(statement == 0));
+        let is_allowed = theme == Theme::Everything || statement < 3;
+        weights.extend(vec![statement; if is_allowed { weight * emphasis } else { 0 }]);
+    }
+    let mut this = Generator {
+        has_blocks: theme == Theme::Everything && !random.one_in(3),
+        names_exits: theme == Theme::Integers || !random.one_in(5),
+        random,
+        weights,
+        blocks: Vec::new(),
+        current: 0,
+        scope: Vec::new(),
+        loops: Vec::new(),
+        fuse: "-1".into(),
+        caller: String::new(),
+        count: 0,
+        depth: 0,
+    };
+    let label = this.label();
+    let length = 3 + this.random.below(24);
+    if theme == Theme::Integers {
+        this.blocks[label] = "L0: [i_a, i_b, i_c]\n".into();
+        this.scope = ["i_a", "i_b", "i_c"].map(|name| (name.into(), Int)).into();
+        this.statements(length / 2);
+        let results = [(); 3].map(|()| this.pick(Int)).join(", ");
+        return format!("{}finish({results})\n", this.blocks[0]);
+    }
+    let types = [vec![Int], this.types(6)].concat();
+    let counter = this.start(label, &types).remove(0);
+    if this.random.one_in(2) {
+        let more = this.define(Int, format!("uint_lt({counter}, 6)"));
+        this.guard(format!("guard_true({more})"));
+        this.loops.push(Loop { label, types, counter });
+    }
+    this.statements(length);
+    this.end();
+    format!("{DECLARATIONS}{}", this.blocks.concat())
+}
+
+type Statement = fn(&mut Generator);
+
+/// Each with its usual weight. The first three only use integers.
+const STATEMENTS: [(usize, Statement); 19] = [
+    (8, Generator::integer),
+    (4, Generator::integer_guard),
+    (1, Generator::overflow),
+    (3, Generator::float),
+    (4, Generator::probe),
+    (5, |this| _ = this.any_value(Generator::make)),
+    (6, Generator::get_field),
+    (6, Generator::set_field),
+    (4, Generator::get_item),
+    (4, Generator::set_item),
+    (1, Generator::copy_items),
+    (3, Generator::dynamic),
+    (2, Generator::reference_test),
+    (2, Generator::call),
+    (1, Generator::call_with_results),
+    (2, Generator::string),
+    (2, Generator::diamond),
+    (1, Generator::inner_loop),
+    (1, |this| this.guard("guard_no_interrupt()".into())),
+];
+
+/// Choosing and defining values.
+impl Generator {
+    fn choose<T: Copy>(&mut self, choices: &[T]) -> T {
+        self.random.pick(choices).unwrap()
+    }
+
+    fn emit(&mut self, line: String) {
+        self.blocks[self.current] += &(line + "\n");
+    }
+
+    fn name(&mut self, of: Type) -> String {
+        self.count += 1;
+        format!("{}{}", of.prefix(), self.count)
+    }
+
+    fn define(&mut self, of: Type, operation: String) -> String {
+        let name = self.name(of);
+        self.emit(format!("{name} = {operation}"));
+        self.scope.push((name.clone(), of));
+        name
+    }
+
+    fn any_type(&mut self) -> Type {
+        let object = self.choose(&["Node", "Node", "Leaf", "Pair", "Pair"]);
+        let array = self.choose(&ARRAYS).0;
+        let usual = [Int, Int, Float, Dyn, Object(object), Object(object), Object(array)];
+        if self.random.one_in(12) { Maybe("Node") } else { self.choose(&usual) }
+    }
+
+    fn types(&mut self, most: usize) -> Vec<Type> {
+        (0..self.random.below(most + 1)).map(|_| self.any_type()).collect()
+    }
+
+    fn any_value(&mut self, obtain: fn(&mut Self, Type) -> String) -> String {
+        let of = self.any_type();
+        obtain(self, of)
+    }
+
+    fn existing(&mut self, wanted: Type) -> Option<String> {
+        let found: Vec<_> = self.scope.iter().filter(|value| value.1.fits(wanted)).collect();
+        let recent = if self.random.one_in(2) { found.len().min(3) } else { found.len() };
+        Some(found.iter().rev().nth(self.random.below(recent))?.0.clone())
+    }
+
+    fn pick(&mut self, wanted: Type) -> String {
+        match self.existing(wanted) {
+            Some(name) if !self.random.one_in(8) => name,
+            _ if self.random.one_in(2) => self.constant(wanted),
+            _ => self.make(wanted),
+        }
+    }
+
+    fn pick_all(&mut self, types: &[Type]) -> Vec<String> {
+        types.iter().map(|&of| self.pick(of)).collect()
+    }
+
+    /// Some of the values in scope.
+    fn live(&mut self, most: usize) -> String {
+        let count = self.random.below(most + 1);
+        let names = (0..count).map(|_| self.scope[self.random.below(self.scope.len())].0.clone());
+        names.collect::<Vec<_>>().join(", ")
+    }
+
+    fn constant(&mut self, of: Type) -> String {
+        match of {
+            Int if self.random.one_in(3) => (self.random.below(24) as i64 - 8).to_string(),
+            Int => self.choose(&INTS).to_string(),
+            Float => self.choose(&FLOATS).into(),
+            Dyn => self.choose(&["nil", "yes", "integer(1)", "number(0.0)", "node(@Node0)"]).into(),
+            Maybe(_) => "NULL".into(),
+            Object(name) => {
+                // Worlds learn a constant's type from its uses.
+                let constant = format!("@{name}{}", self.random.below(2));
+                self.define(Int, format!("instanceof({constant}, descr={name})"));
+                constant
+            }
+        }
+    }
+
+    fn make(&mut self, of: Type) -> String {
+        let name = match of {
+            Int | Float => return self.constant(of),
+            Dyn => {
+                let (tag, payload) = self.choose(&TAGS);
+                let payload = self.pick(payload);
+                return self.define(Dyn, format!("box({payload}, descr={tag})"));
+            }
+            Object("Str") | Maybe("Str") => {
+                let part = |this: &mut Self| {
+                    this.existing(Object("Str")).unwrap_or_else(|| this.constant(Object("Str")))
+                };
+                let parts: Vec<_> = (0..2 + self.random.below(2)).map(|_| part(self)).collect();
+                return self
+                    .define(Object("Str"), format!("call_r({}, descr=join)", parts.join(", ")));
+            }
+            Object(name) | Maybe(name) => name,
+        };
+        if ARRAYS.iter().any(|array| array.0 == name) {
+            let length = match self.random.below(8) {
+                0 => self.small(63),
+                1 => self.choose(&["0", "1", "40"]).into(),
+                _ => (4 + self.random.below(3)).to_string(),
+            };
+            return self.define(Object(name), format!("new_array({length}, descr={name})"));
+        }
+        let operation = if name == "Pair" { "new" } else { "new_with_vtable" };
+        let object = self.define(Object(name), format!("{operation}(descr={name})"));
+        for (owner, field, content) in FIELDS {
+            let content = if let Maybe(name) = content { Object(name) } else { content };
+            if Object(name).fits(Object(owner))
+                && self.random.one_in(2)
+                && let Some(value) = self.existing(content)
+            {
+                self.emit(format!("setfield_gc({object}, {value}, descr={owner}.{field})"));
+            }
+        }
+        object
+    }
+
+    fn small(&mut self, mask: usize) -> String {
+        let value = self.pick(Int);
+        self.define(Int, format!("int_and({value}, {mask})"))
+    }
+
+    fn object(&mut self, name: &'static str) -> String {
+        let is_unproved = |value: &&(String, Type)| value.1 == Maybe(name);
+        let Some((value, _)) = self.scope.iter().rev().take(4).find(is_unproved).cloned() else {
+            return self.pick(Object(name));
+        };
+        let test = match self.random.one_in(3) {
+            true => format!("guard_nonnull_class({value}, {name})"),
+            false => format!("guard_nonnull({value})"),
+        };
+        self.guard(test);
+        self.scope.iter_mut().filter(|other| other.0 == value).for_each(|v| v.1 = Object(name));
+        value
+    }
+}
+
+/// Guards and the flow of control.
+impl Generator {
+    fn label(&mut self) -> usize {
+        self.blocks.push(String::new());
+        self.blocks.len() - 1
+    }
+
+    /// Goes on in the block `label`, whose last parameter is the fuse.
+    fn start(&mut self, label: usize, types: &[Type]) -> Vec<String> {
+        let params: Vec<_> = types.iter().map(|&of| self.name(of)).collect();
+        self.scope.extend(params.iter().cloned().zip(types.iter().copied()));
+        (self.current, self.fuse) = (label, self.name(Int));
+        self.emit(format!("L{label}: [{}]", self.with_fuse(params.clone())));
+        params
+    }
+
+    fn with_fuse(&self, mut values: Vec<String>) -> String {
+        values.push(self.fuse.clone());
+        values.join(", ")
+    }
+
+    fn snapshot(&mut self) -> String {
+        self.count += 1;
+        let exit = if self.names_exits { format!("exit {}; ", self.count) } else { String::new() };
+        if self.random.one_in(6) {
+            let values = self.live(4);
+            self.caller = format!("at {}: {values}; ", self.count);
+        }
+        let values = self.live(7);
+        format!("[{exit}{}at {}: {values}]", self.caller, self.count)
+    }
+
+    /// Writes code that nothing after it can see.
+    fn nested(&mut self, write: impl FnOnce(&mut Self)) {
+        let saved = (self.current, self.scope.clone(), self.fuse.clone(), self.caller.clone());
+        self.depth += 1;
+        write(self);
+        self.depth -= 1;
+        (self.current, self.scope, self.fuse, self.caller) = saved;
+    }
+
+    fn may_branch(&self) -> bool {
+        self.has_blocks && self.depth < 3 && self.blocks.len() < 14
+    }
+
+    /// Emits a guard whose bridge `write` continues.
+    fn bridge(&mut self, test: String, write: impl FnOnce(&mut Self)) {
+        let label = self.label();
+        let count = self.random.below(3);
+        let passed = (0..count).map(|_| self.scope[self.random.below(self.scope.len())].clone());
+        let (args, types): (Vec<_>, Vec<_>) = passed.unzip();
+        self.emit(format!("{test} -> L{label}({})", self.with_fuse(args)));
+        self.nested(|this| {
+            this.start(label, &types);
+            this.few_statements();
+            write(this);
+        });
+    }
+
+    fn guard(&mut self, test: String) {
+        if self.may_branch() && self.random.one_in(3) {
+            return self.bridge(test, Self::end);
+        }
+        let snapshot = self.snapshot();
+        self.emit(format!("{test} {snapshot}"));
+    }
+
+    fn probe(&mut self) {
+        let (fuse, is_lit) = (self.name(Int), self.name(Int));
+        self.emit(format!("{fuse} = int_sub({}, 1)", self.fuse));
+        self.emit(format!("{is_lit} = int_ne({fuse}, 0)"));
+        self.fuse = fuse;
+        let snapshot = self.snapshot();
+        self.emit(format!("guard_true({is_lit}) {snapshot}"));
+    }
+
+    fn statements(&mut self, count: usize) {
+        for _ in 0..count {
+            STATEMENTS[self.random.pick(&self.weights).unwrap()].1(self);
+        }
+    }
+
+    fn few_statements(&mut self) {
+        let count = self.random.below(6);
+        self.statements(count);
+    }
+
+    fn jump(&mut self, label: usize, args: Vec<String>) {
+        self.emit(format!("jump({}) -> L{label}", self.with_fuse(args)));
+    }
+
+    fn repeat(&mut self, Loop { label, types, counter }: Loop) {
+        let next = self.define(Int, format!("int_add({counter}, 1)"));
+        let args = [vec![next], self.pick_all(&types[1..])].concat();
+        self.jump(label, args);
+    }
+
+    fn end(&mut self) {
+        let enclosing = self.loops.get(self.random.below(self.loops.len())).cloned();
+        let line = match enclosing {
+            Some(enclosing) if !self.random.one_in(6) => return self.repeat(enclosing),
+            _ if self.random.one_in(3) => format!("leave() {}", self.snapshot()),
+            _ if self.random.one_in(12) => {
+                let count = self.call_unit();
+                format!("finish_call({count})")
+            }
+            _ => format!("finish({})", self.live(8)),
+        };
+        self.emit(line);
+    }
+
+    fn diamond(&mut self) {
+        if !self.may_branch() {
+            return;
+        }
+        let (join, types) = (self.label(), self.types(3));
+        let arrive = |this: &mut Self| {
+            let args = this.pick_all(&types);
+            this.jump(join, args);
+        };
+        let test = match self.random.below(4) {
+            0 => format!("guard_tag({}, {})", self.pick(Dyn), self.choose(&TAGS).0),
+            1 => format!("guard_class({}, Node)", self.pick(Object("Node"))),
+            _ => format!("guard_true({})", self.comparison()),
+        };
+        self.bridge(test, arrive);
+        self.nested(|this| {
+            this.few_statements();
+            arrive(this);
+        });
+        self.start(join, &types);
+    }
+
+    fn inner_loop(&mut self) {
+        if !self.may_branch() {
+            return;
+        }
+        let (label, after) = (self.label(), self.label());
+        let types = [vec![Int], self.types(4)].concat();
+        let args = [vec![self.choose(&["0", "1"]).into()], self.pick_all(&types[1..])].concat();
+        let limit = if self.random.one_in(2) { self.small(3) } else { "3".into() };
+        self.jump(label, args);
+        let counter = self.start(label, &types).remove(0);
+        let comparison = self.choose(&["int_lt", "int_le", "uint_lt"]);
+        let more = self.define(Int, format!("{comparison}({counter}, {limit})"));
+        self.emit(format!("guard_true({more}) -> L{after}({})", self.fuse));
+        self.nested(|this| {
+            let this_loop = Loop { label, types, counter };
+            this.loops.push(this_loop.clone());
+            (0..2).for_each(|_| this.few_statements());
+            this.loops.pop();
+            this.repeat(this_loop);
+        });
+        self.start(after, &[]);
+    }
+}
+
+/// The other statements.
+impl Generator {
+    fn computed(&mut self, is_wanted: impl Fn(Opcode, &[Kind], Kind) -> bool) -> String {
+        let fits = |op: &Opcode| op.signature().is_some_and(|(args, to)| is_wanted(*op, args, to));
+        let opcode = self.choose(&Opcode::ALL.iter().copied().filter(fits).collect::<Vec<_>>());
+        let (kinds, result) = opcode.signature().unwrap();
+        let type_of = |kind| if kind == Kind::Int { Int } else { Float };
+        let mut args = self.pick_all(&kinds.iter().map(|&kind| type_of(kind)).collect::<Vec<_>>());
+        if args.len() == 2 && self.random.one_in(2) {
+            args[usize::from(!self.random.one_in(5))] = self.constant(type_of(kinds[0]));
+        }
+        self.define(type_of(result), format!("{}({})", opcode.name(), args.join(", ")))
+    }
+
+    fn integer(&mut self) {
+        if self.random.one_in(3) {
+            let common = [Opcode::IntAdd, Opcode::IntSub, Opcode::IntAnd];
+            self.computed(|opcode, _, _| common.contains(&opcode));
+        } else {
+            self.computed(|_, args, result| args[0] == Kind::Int && result == Kind::Int);
+        }
+    }
+
+    fn float(&mut self) {
+        let value =
+            self.computed(|_, args, result| args[0] == Kind::Float || result == Kind::Float);
+        if value.starts_with('i') && self.random.one_in(2) {
+            self.guard(format!("guard_true({value})"));
+        }
+    }
+
+    fn comparison(&mut self) -> String {
+        let endings = ["lt", "le", "gt", "ge", "eq", "ne", "true", "zero"];
+        self.computed(|opcode, args, _| {
+            args[0] == Kind::Int && endings.iter().any(|ending| opcode.name().ends_with(ending))
+        })
+    }
+
+    fn integer_guard(&mut self) {
+        let test = match self.random.below(12) {
+            0 => format!("guard_value({}, {})", self.pick(Int), self.constant(Int)),
+            1 => format!("guard_true({})", self.pick(Int)),
+            2..6 => format!("guard_false({})", self.comparison()),
+            _ => format!("guard_true({})", self.comparison()),
+        };
+        self.guard(test);
+    }
+
+    fn overflow(&mut self) {
+        self.computed(|opcode, _, _| opcode.class() == OpClass::Overflow);
+        let test = if self.random.one_in(10) { "guard_overflow()" } else { "guard_no_overflow()" };
+        self.guard(test.into());
+    }
+
+    fn get_field(&mut self) {
+        let (owner, field, content) = self.field();
+        let (object, suffix) = (self.object(owner), content.suffix());
+        self.define(content, format!("getfield_gc_{suffix}({object}, descr={owner}.{field})"));
+    }
+
+    /// Favours the first few, so that accesses meet.
+    fn field(&mut self) -> (&'static str, &'static str, Type) {
+        let count = self.choose(&[2, 4, FIELDS.len()]);
+        self.choose(&FIELDS[..count])
+    }
+
+    fn set_field(&mut self) {
+        let (owner, field, content) = self.field();
+        if field != "id" {
+            let (object, value) = (self.object(owner), self.pick(content));
+            self.emit(format!("setfield_gc({object}, {value}, descr={owner}.{field})"));
+        }
+    }
+
+    /// Guards that `count` items from `start` on are in `array`.
+    fn check_range(&mut self, (array, name): (&str, &str), start: &str, count: &str) {
+        let length = self.define(Int, format!("arraylen_gc({array}, descr={name})"));
+        let is_inside = match count {
+            "1" => self.define(Int, format!("uint_lt({start}, {length})")),
+            _ => {
+                let end = self.define(Int, format!("int_add({start}, {count})"));
+                self.define(Int, format!("int_le({end}, {length})"))
+            }
+        };
+        self.guard(format!("guard_true({is_inside})"));
+    }
+
+    fn index(&mut self) -> String {
+        match (self.random.below(6), self.loops.last()) {
+            (0, Some(enclosing)) => enclosing.counter.clone(),
+            (1, _) => self.small(3),
+            (2, _) => {
+                let (base, step) =
+                    (self.small(1), self.choose(&["int_add(_, 1)", "int_sub(_, -2)"]));
+                self.define(Int, step.replace("(_", &format!("({base}")))
+            }
+            _ => self.random.below(3).to_string(),
+        }
+    }
+
+    /// An array of one of the first `types`, and an index into it.
+    fn item(&mut self, types: usize) -> (String, &'static str, Type) {
+        let types = self.choose(&[1, types, types]);
+        let (name, content) = self.choose(&ARRAYS[..types]);
+        let (array, index) = (self.object(name), self.index());
+        if self.random.one_in(2) {
+            self.check_range((&array, name), &index, "1");
+        }
+        (format!("{array}, {index}"), name, content)
+    }
+
+    fn get_item(&mut self) {
+        let (place, name, content) = self.item(ARRAYS.len());
+        self.define(
+            content,
+            format!("getarrayitem_gc_{}({place}, descr={name})", content.suffix()),
+        );
+    }
+
+    fn set_item(&mut self) {
+        let (place, name, content) = self.item(ARRAYS.len() - 1);
+        let value = self.pick(content);
+        self.emit(format!("setarrayitem_gc({place}, {value}, descr={name})"));
+    }
+
+    fn copy_items(&mut self) {
+        let name = self.choose(&ARRAYS[..ARRAYS.len() - 1]).0;
+        let (source, target) = (self.object(name), self.object(name));
+        let (from, to, count) = (self.index(), self.index(), self.index());
+        self.check_range((&source, name), &from, &count);
+        self.check_range((&target, name), &to, &count);
+        self.emit(format!("copyarray_gc({source}, {target}, {from}, {to}, {count}, descr={name})"));
+    }
+
+    fn dynamic(&mut self) {
+        let (value, (tag, payload)) = (self.pick(Dyn), self.choose(&TAGS));
+        match self.random.below(8) {
+            0 => {
+                let constant = self.constant(Dyn);
+                self.guard(format!("guard_value({value}, {constant})"));
+            }
+            1 => self.guard(format!("guard_tag({value}, nil)")),
+            2 | 3 => {
+                let number = self.define(Int, format!("tag_of({value})"));
+                let (test, limit) =
+                    (self.choose(&["int_ne", "int_gt", "uint_le"]), self.random.below(6));
+                let holds = self.define(Int, format!("{test}({number}, {limit})"));
+                self.guard(format!("guard_true({holds})"));
+            }
+            _ => {
+                self.guard(format!("guard_tag({value}, {tag})"));
+                self.define(payload, format!("unbox_{}({value}, descr={tag})", payload.suffix()));
+            }
+        }
+    }
+
+    fn reference_test(&mut self) {
+        let name = self.choose(&["Node", "Node", "Node", "Pair", "Ints", "Str"]);
+        let (a, b) = (self.pick(Object(name)), self.pick(Maybe(name)));
+        let class = self.choose(&["Node", "Leaf"]);
+        let test = match self.random.below(10) {
+            0 => format!("guard_class({a}, {class})"),
+            1 => format!("guard_isnull({b})"),
+            2 => format!("guard_value({b}, {})", self.constant(Object(name))),
+            3 | 4 => format!(
+                "guard_true({})",
+                self.define(Int, format!("instanceof({a}, descr={class})"))
+            ),
+            5 | 6 => format!("guard_false({})", self.define(Int, format!("ptr_eq({a}, {b})"))),
+            _ => format!("guard_true({})", self.define(Int, format!("ptr_ne({b}, {a})"))),
+        };
+        if !self.random.one_in(3) {
+            self.guard(test);
+        }
+    }
+
+    fn arguments(&mut self, last: &str) -> String {
+        let values = self.live(2);
+        if values.is_empty() { last.into() } else { format!("{values}, {last}") }
+    }
+
+    fn call(&mut self) {
+        let function = self.choose(&["escape", "hash", "peek", "poke", "clock", "check"]);
+        let args = self.arguments(&format!("descr={function}"));
+        for _ in 0..1 + self.random.below(2) {
+            match self.choose(&[None, Some(Int), Some(Float), Some(Dyn), Some(Maybe("Node"))]) {
+                None => self.emit(format!("call_n({args})")),
+                Some(of) => _ = self.define(of, format!("call_{}({args})", of.suffix())),
+            }
+            if self.random.one_in(2) {
+                self.guard("guard_no_exception()".into());
+            }
+            self.statements(usize::from(self.count.is_multiple_of(3)));
+        }
+    }
+
+    fn call_unit(&mut self) -> String {
+        let args = self.arguments("0");
+        self.define(Int, format!("call_unit(&1, {args})"))
+    }
+
+    fn call_with_results(&mut self) {
+        let count = self.call_unit();
+        let has_returned = self.define(Int, format!("int_ge({count}, 0)"));
+        let snapshot = self.snapshot();
+        self.emit(format!("guard_true({has_returned}) {snapshot}"));
+        for index in 0..self.random.below(4) {
+            self.define(Dyn, format!("call_result_d({count}, {index})"));
+        }
+    }
+
+    fn string(&mut self) {
+        let string = self.object("Str");
+        if self.random.one_in(2) {
+            let other = self.pick(Object("Str"));
+            self.define(Int, format!("call_i({string}, {other}, descr=same)"));
+        } else {
+            let (start, length) = (self.index(), self.index());
+            self.check_range((&string, "Str"), &start, &length);
+            self.define(Object("Str"), format!("call_r({string}, {start}, {length}, descr=cut)"));
+        }
+    }
+}

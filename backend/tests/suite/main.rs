@@ -1,0 +1,9 @@
+//! Tests of the backend against the reference evaluator, and the trace fuzzer.
+
+mod edit;
+mod fuzz;
+mod generate;
+mod guest;
+mod native;
+mod resops;
+mod runtime;

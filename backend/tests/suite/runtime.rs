@@ -1,0 +1,140 @@
+//! Compiled graphs that call each other, unwind, and are stopped; and what cannot be compiled.
+
+use std::sync::atomic::Ordering;
+
+use moonwake_backend::{Code, Compiler, Context, Error, Listings, Resumed, run, take_exit};
+use moonwake_ir::{Graph, Slot, parse};
+
+use crate::guest::RUNTIME;
+
+/// For traces that do not allocate or store, and so need no guest.
+fn compile(text: &str) -> Code {
+    Compiler::new(RUNTIME).unwrap().compile(&parse(text).unwrap(), Listings::default()).unwrap()
+}
+
+fn ints(values: &[usize]) -> Vec<Slot> {
+    values.iter().map(|&value| Slot { tag: 0, bits: value as u64 }).collect()
+}
+
+/// Gives the results, or else the token, exit and first value of each activation.
+fn call(code: &Code, inputs: &[usize], budget: usize) -> Result<Vec<u64>, Vec<(u64, u32, u64)>> {
+    let (mut context, mut resumed) = (Context::new(), Resumed::default());
+    let mut inputs = ints(inputs);
+    // SAFETY: the traces of this module take integers, and call only live code.
+    let count = unsafe { run(&raw mut context, code.entry(), inputs.as_ptr(), budget) };
+    if let Ok(count) = usize::try_from(count) {
+        return Ok(context.results[..count].iter().map(|slot| slot.bits).collect());
+    }
+    inputs.fill(Slot::default());
+    let activations = std::iter::from_fn(|| {
+        // SAFETY: all the code is still alive, and there is no collector.
+        let token = unsafe { take_exit(&raw mut context, &mut resumed) }?;
+        Some((token, resumed.exit()?, resumed.frames().next()?.values[0].bits))
+    });
+    Err(activations.collect())
+}
+
+/// Sums 1 to `i1` by calling itself through `i0`, and leaves when it reaches `i2`.
+const SUM: &str = "
+    [i0, i1, i2]
+    i3 = int_ne(i1, i2)
+    guard_true(i3) [exit 1; i1]
+    guard_true(i1) -> L1()
+    i4 = int_sub(i1, 1)
+    i5 = call_unit(i0, i0, i4, i2)
+    i6 = int_ge(i5, 0)
+    guard_true(i6) [exit 2; i4]
+    i7 = call_result_i(i5, 0)
+    i8 = int_add(i7, i1)
+    finish(i8)
+    L1: []
+    finish()";
+
+#[test]
+fn a_graph_calls_itself_and_no_results_read_as_zero() {
+    let sum = compile(SUM);
+    assert_eq!(call(&sum, &[sum.entry(), 100, 1000], 1 << 16), Ok(vec![5050]));
+}
+
+#[test]
+fn nested_activations_unwind_outermost_first() {
+    let (mut sum, mut outer) =
+        (compile(SUM), compile("[i0]\ni1 = call_unit(i0, i0, 5, 3)\nleave() [exit 9; i1]"));
+    assert_ne!(sum.token(), outer.token());
+    sum.set_token(10);
+    outer.set_token(20);
+    let expected = vec![(20, 9, u64::MAX), (10, 2, 4), (10, 2, 3), (10, 1, 3)];
+    assert_eq!(call(&outer, &[sum.entry()], 1 << 16), Err(expected));
+
+    let tail = compile("[i0]\ni1 = call_unit(i0, i0, 4, 3)\nfinish_call(i1)");
+    assert_eq!(call(&tail, &[sum.entry()], 1 << 16), Err(vec![(10, 2, 3), (10, 1, 3)]));
+}
+
+#[test]
+fn deep_recursion_stops_at_the_stack_budget() {
+    let sum = compile(SUM);
+    let activations = call(&sum, &[sum.entry(), 1 << 40, 0], 1 << 16).unwrap_err();
+    assert!((100..4096).contains(&activations.len()), "{}", activations.len());
+    assert!(activations.iter().all(|activation| activation.1 == 2));
+}
+
+#[test]
+fn another_thread_stops_an_endless_loop() {
+    let code =
+        std::thread::spawn(|| compile("[]\nguard_no_interrupt() []\njump()")).join().unwrap();
+    let mut context = Context::new();
+    let context = &raw mut context;
+    // SAFETY: the context outlives both threads, and only its flag is shared.
+    let flag = unsafe { &(*context).interrupt };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            flag.store(1, Ordering::Relaxed);
+        });
+        // SAFETY: the trace has no inputs, and touches nothing but the context.
+        assert_eq!(unsafe { run(context, code.entry(), std::ptr::null(), 0) }, -1);
+    });
+}
+
+#[test]
+fn a_guard_may_save_up_to_the_limit() {
+    let saving = |count: usize| {
+        let sums: String = (1..=count).map(|n| format!("i{n} = int_add(i0, {n})\n")).collect();
+        let names: Vec<_> = (1..=count).rev().map(|n| format!("i{n}")).collect();
+        let graph = parse(&format!("[i0]\n{sums}leave() [exit 0; {}]", names.join(", "))).unwrap();
+        Compiler::new(RUNTIME).unwrap().compile(&graph, Listings::default())
+    };
+    let code = saving(1024).unwrap();
+    assert_eq!(call(&code, &[1], 0), Err(vec![(code.token(), 0, 1025)]));
+    assert_eq!(saving(1025).unwrap_err().to_string(), "a guard saves more than 1024 values");
+}
+
+#[test]
+fn a_malformed_graph_is_an_error() {
+    let compiled = Compiler::new(RUNTIME).unwrap().compile(&Graph::default(), Listings::default());
+    assert!(matches!(compiled, Err(Error::Malformed(_))));
+}
+
+#[test]
+fn listings_are_kept_only_on_request() {
+    let graph = parse("[i0]\ni1 = int_mul(i0, i0)\nfinish(i1)").unwrap();
+    let mut compiler = Compiler::new(RUNTIME).unwrap();
+    let listed = compiler.compile(&graph, Listings { clif: true, asm: true }).unwrap();
+    assert!(listed.clif().unwrap().contains("imul") && listed.asm().unwrap().contains("ret"));
+    let plain = compiler.compile(&graph, Listings::default()).unwrap();
+    assert_eq!((plain.clif(), plain.asm(), plain.size()), (None, None, listed.size()));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn code_is_executable_and_not_writable() {
+    let code = compile("[]\nfinish()");
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let permissions = maps.lines().find_map(|line| {
+        let (start, rest) = line.split_once('-')?;
+        let (end, rest) = rest.split_once(' ')?;
+        let [start, end] = [start, end].map(|text| usize::from_str_radix(text, 16).unwrap());
+        (start..end).contains(&code.entry()).then(|| &rest[..3])
+    });
+    assert_eq!(permissions, Some("r-x"));
+}
