@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use moonwake_ir::eval::{End, Outcome, Random, World, compare_in, evaluate};
 use moonwake_ir::{BlockId, Const, Exit, Graph, Opcode, Operand, parse, verify};
+use moonwake_optimizer::{Error, Options, Pass, optimize};
 
 use crate::edit::{map_operands, prune};
 use crate::generate::{Theme, generate};
@@ -51,13 +52,27 @@ impl Case {
         Case { seed, graph, worlds }
     }
 
+    /// Every pass must also be right when others are off.
+    fn options(&self) -> Options {
+        let mut random = Random(!self.seed);
+        let has_all = !random.one_in(4);
+        let off = Pass::ALL.iter().filter(|_| !has_all && random.one_in(4));
+        off.fold(Options::default(), |options, &pass| options.without(pass))
+    }
+
     fn check(&self, raw: &Graph) -> Result<(), String> {
         check_text(raw)?;
         if self.seed.is_multiple_of(4) {
             self.check_native(raw)
                 .map_err(|fault| format!("the raw trace's code is wrong: {fault}"))?;
         }
-        let optimized = raw.clone();
+        let optimized = match optimize(raw, &self.options()) {
+            Ok(optimized) => optimized,
+            Err(Error::Invalid(_)) if !self.worlds.iter().any(|world| finishes(raw, world)) => {
+                return Ok(());
+            }
+            Err(error) => return Err(format!("the optimizer says: {error}")),
+        };
         let check_optimized = || {
             verify(&optimized).map_err(|error| format!("it is malformed: {error}"))?;
             for world in &self.worlds {
@@ -102,6 +117,10 @@ impl Case {
     }
 }
 
+fn finishes(graph: &Graph, world: &World) -> bool {
+    matches!(evaluate(graph, world), Ok(Outcome { end: End::Finished(_), .. }))
+}
+
 /// How many steps a run takes, or 0 if it is undefined.
 fn progress(graph: &Graph, world: &World) -> usize {
     evaluate(graph, world).map_or(0, |outcome| world.steps - outcome.world.steps)
@@ -142,11 +161,18 @@ fn follow(graph: &mut Graph, world: &World) {
     }
 }
 
+fn without_snapshots(graph: &Graph) -> String {
+    let mut graph = graph.clone();
+    let ops = graph.blocks.iter_mut().flat_map(|block| &mut block.ops);
+    ops.filter(|op| op.edge().is_none()).for_each(|op| op.exit = Exit::None);
+    graph.to_string_without_declarations()
+}
+
 fn check_text(graph: &Graph) -> Result<(), String> {
     let text = graph.to_string();
     match parse(&text).map_err(|error| format!("its text does not read back: {error}"))? {
-        // The parser shares equal frames, so only a second printing need be the same.
-        read if read.ops().map(|op| op.opcode).eq(graph.ops().map(|op| op.opcode)) => Ok(()),
+        // The parser shares equal frames, which changes how snapshots are printed.
+        read if without_snapshots(&read) == without_snapshots(graph) => Ok(()),
         read => Err(format!("its text reads back as\n{read}")),
     }
 }
@@ -162,7 +188,9 @@ fn check_every_guard(world: &World, raw: &Graph, optimized: &Graph) -> Result<()
     let (Ok(before), Ok(after)) = (evaluate(raw, world), evaluate(optimized, world)) else {
         return Ok(());
     };
-    if before.end == End::OutOfSteps {
+    // A bridge that only leaves may become a snapshot, which is true only if its guard really fails.
+    let has_bridge = raw.ops().any(|op| op.edge().is_some() && op.opcode != Opcode::Jump);
+    if before.end == End::OutOfSteps || has_bridge {
         return Ok(());
     }
     let mut states =
@@ -233,16 +261,20 @@ fn edits(graph: &Graph) -> Vec<Edit> {
 
 #[test]
 fn random_traces_mean_the_same_raw_optimized_and_native() {
-    let (mut cases, mut steps) = (0, 0);
+    let (mut cases, mut steps, mut failures) = (0, 0, 0);
     for seed in seeds(400) {
         let case = Case::new(seed);
         if case.fault(&case.graph).is_some() {
             let graph = case.shrink();
-            panic!("seed {seed}:\n{graph}{}", case.fault(&graph).unwrap());
+            let off: Vec<_> = Pass::ALL.iter().filter(|&&pass| !case.options().has(pass)).collect();
+            println!("seed {seed}, without {off:?}:\n{graph}{}\n", case.fault(&graph).unwrap());
+            failures += 1;
+            assert!(failures < 8, "too many cases fail to go on");
         }
         (cases, steps) = (cases + 1, steps + progress(&case.graph, &case.worlds[0]));
     }
     println!("{cases} cases, whose longest runs took {steps} steps");
+    assert_eq!(failures, 0);
     assert!(cases < 100 || steps > 30 * cases, "the runs are too short to test much");
 }
 
@@ -271,6 +303,9 @@ fn damaged_text_is_refused_or_understood() {
         understood += 1;
         let text = parse(&graph.to_string()).unwrap().to_string();
         assert_eq!(parse(&text).unwrap().to_string(), text, "seed {seed}");
+        if let Ok(optimized) = optimize(&graph, &Options::default()) {
+            verify(&optimized).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{graph}"));
+        }
         _ = evaluate(&graph, &World::random(&graph, seed));
         if graph.ops().all(|op| op.opcode != Opcode::CallUnit || op.args[0].as_int().is_some()) {
             Native::new(&graph).unwrap();

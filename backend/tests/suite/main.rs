@@ -5,5 +5,6 @@ mod fuzz;
 mod generate;
 mod guest;
 mod native;
+mod proofs;
 mod resops;
 mod runtime;
