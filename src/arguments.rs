@@ -1,0 +1,183 @@
+//! The command line. As with `lua`, options end at the script, and some act in the order given.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use moonwake_optimizer::Pass;
+use moonwake_vm::{JitMode, Options};
+
+pub fn usage(program: &str) -> String {
+    let passes: Vec<_> = Pass::ALL.iter().map(|pass| pass.name()).collect();
+    let passes = passes.join(", ");
+    format!(
+        "usage: {program} [options] [script [args]]
+Options of Lua:
+  -e CODE           run CODE
+  -i                start the interactive prompt after the script
+  -l MODULE         require MODULE into the global of that name
+  -l NAME=MODULE    require MODULE into the global NAME
+  -v                show the version
+  -E                ignore LUA_INIT, LUA_PATH and LUA_CPATH
+  -W                turn warnings on
+  --                take the next word for the script, whatever it is
+  -                 run the standard input
+Options of the JIT:
+  --jit=MODE        on (the default), off, or eager to compile early and reproducibly
+  --opt=PASSES      none, or a list such as -virtuals,-heap to switch those off
+  --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error
+  --stats[=FILE]    sum up what the JIT did, on standard error or as JSON in FILE
+  --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll)
+  --optimize FILE   optimize the text trace in FILE, or - for the standard input
+  --each-pass       with --optimize, print the trace after each pass
+  --help            show this text
+Passes: {passes}"
+    )
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Task<'a> {
+    #[default]
+    Run,
+    Optimize(&'a Path),
+    Help,
+}
+
+/// What is done before the script runs.
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    Execute(&'a [u8]),
+    Require { global: &'a [u8], module: &'a [u8] },
+    ShowWarnings,
+}
+
+#[derive(Clone, Copy)]
+pub enum StatsOutput<'a> {
+    Summary,
+    Json(&'a Path),
+}
+
+#[derive(Default)]
+pub struct Arguments<'a> {
+    pub task: Task<'a>,
+    pub options: Options,
+    pub steps: Vec<Step<'a>>,
+    /// Which word names the script.
+    pub script: Option<usize>,
+    pub script_is_input: bool,
+    pub is_interactive: bool,
+    pub shows_version: bool,
+    pub shows_each_pass: bool,
+    pub stats: Option<StatsOutput<'a>>,
+}
+
+fn path(word: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(word))
+}
+
+fn split(word: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    let mut parts = word.splitn(2, |&byte| byte == separator);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+fn requirement(word: &[u8]) -> Step<'_> {
+    match split(word, b'=') {
+        (global, Some(module)) => Step::Require { global, module },
+        (module, None) => Step::Require { global: split(module, b'-').0, module },
+    }
+}
+
+fn choose<T>(option: &str, word: &str, choices: Vec<(&str, T)>) -> Result<T, String> {
+    let names = choices.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
+    let chosen = choices.into_iter().find(|&(name, _)| name == word).map(|(_, meaning)| meaning);
+    chosen.ok_or_else(|| format!("'{option}' takes one of {names}, not '{word}'"))
+}
+
+impl<'a> Arguments<'a> {
+    /// Reads the words of a command line, the first of which names the program.
+    pub fn parse(words: &[&'a [u8]]) -> Result<Arguments<'a>, String> {
+        let mut arguments = Arguments::default();
+        let mut rest = words.iter().copied().enumerate().skip(1);
+        while let Some((index, word)) = rest.next() {
+            let mut operand = |attached: Option<&'a [u8]>| {
+                let is_operand = |next: &&[u8]| *next == b"-" || !next.starts_with(b"-");
+                let operand = attached.filter(|text| !text.is_empty());
+                let operand =
+                    operand.or_else(|| rest.next().map(|(_, next)| next).filter(is_operand));
+                operand.ok_or_else(|| format!("'{}' needs argument", path(word).display()))
+            };
+            match word {
+                b"-i" => (arguments.is_interactive, arguments.shows_version) = (true, true),
+                b"-v" | b"--version" => arguments.shows_version = true,
+                b"-E" => arguments.options.ignores_environment = true,
+                b"-W" => arguments.steps.push(Step::ShowWarnings),
+                b"-h" | b"--help" => arguments.task = Task::Help,
+                b"--each-pass" => arguments.shows_each_pass = true,
+                [b'-', b'e', code @ ..] => {
+                    arguments.steps.push(Step::Execute(operand(Some(code))?))
+                }
+                [b'-', b'l', name @ ..] => arguments.steps.push(requirement(operand(Some(name))?)),
+                b"--" => {
+                    arguments.script = rest.next().map(|(index, _)| index);
+                    break;
+                }
+                [b'-', _, ..] => match split(word, b'=') {
+                    (b"--optimize", file) => arguments.task = Task::Optimize(path(operand(file)?)),
+                    (b"--stats", None) => arguments.stats = Some(StatsOutput::Summary),
+                    (b"--stats", Some(file)) => {
+                        arguments.stats = Some(StatsOutput::Json(path(file)))
+                    }
+                    _ => arguments.set_jit_option(&String::from_utf8_lossy(word))?,
+                },
+                _ => {
+                    (arguments.script, arguments.script_is_input) = (Some(index), word == b"-");
+                    break;
+                }
+            }
+        }
+        let runs_lua = arguments.script.is_some() || !arguments.steps.is_empty();
+        match arguments.task {
+            Task::Run if arguments.shows_each_pass => {
+                Err("'--each-pass' needs '--optimize'".into())
+            }
+            Task::Optimize(_) if runs_lua => Err("'--optimize' takes one trace and no Lua".into()),
+            _ => Ok(arguments),
+        }
+    }
+
+    fn set_jit_option(&mut self, word: &str) -> Result<(), String> {
+        let jit = &mut self.options.jit;
+        match word.split_once('=') {
+            Some((option @ "--jit", mode)) => {
+                let modes = [("on", JitMode::On), ("off", JitMode::Off), ("eager", JitMode::Eager)];
+                jit.mode = choose(option, mode, modes.into())?;
+            }
+            Some(("--opt", passes)) => jit.passes = passes.parse().map_err(|e| format!("{e}"))?,
+            Some((option @ "--dump", stages)) => {
+                for stage in stages.split(',') {
+                    let dumps = vec![
+                        ("bytecode", &mut jit.dumps.bytecode),
+                        ("raw", &mut jit.dumps.raw),
+                        ("opt", &mut jit.dumps.opt),
+                        ("resume", &mut jit.dumps.resume),
+                        ("clif", &mut jit.dumps.clif),
+                        ("asm", &mut jit.dumps.asm),
+                    ];
+                    *choose(option, stage, dumps)? = true;
+                }
+            }
+            Some((option @ "--stress", checks)) => {
+                for check in checks.split(',') {
+                    let (guards, collector) = (&mut jit.stress_guards, &mut jit.stress_collector);
+                    *choose(option, check, vec![("guards", guards), ("collector", collector)])? =
+                        true;
+                }
+            }
+            None if matches!(word, "--jit" | "--opt" | "--dump" | "--stress") => {
+                return Err(format!("'{word}' needs a value after '='"));
+            }
+            _ => return Err(format!("unrecognized option '{word}'")),
+        }
+        Ok(())
+    }
+}

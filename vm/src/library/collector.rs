@@ -1,0 +1,98 @@
+//! `collectgarbage`.
+
+use super::{Part, private};
+use crate::error::Result;
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::object::Frame;
+use crate::value::Value;
+use crate::vm::Vm;
+
+pub(super) const PART: Part = Part {
+    module: "_G",
+    natives: &[&NativeDef::new("collectgarbage", Access::Frames, collectgarbage)],
+    code: "",
+    finish: |_, _| {},
+};
+
+/// What the program has asked of the collector, which paces itself regardless.
+pub(super) struct Settings {
+    is_generational: bool,
+    pause: i64,
+    step_multiplier: i64,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings { is_generational: false, pause: 200, step_multiplier: 100 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Request {
+    Collect,
+    Count,
+    Step,
+    Stop,
+    Restart,
+    IsRunning,
+    SetPause,
+    SetStepMultiplier,
+    Incremental,
+    Generational,
+}
+
+const REQUESTS: &[(&str, Request)] = &[
+    ("collect", Request::Collect),
+    ("count", Request::Count),
+    ("step", Request::Step),
+    ("stop", Request::Stop),
+    ("restart", Request::Restart),
+    ("isrunning", Request::IsRunning),
+    ("setpause", Request::SetPause),
+    ("setstepmul", Request::SetStepMultiplier),
+    ("incremental", Request::Incremental),
+    ("generational", Request::Generational),
+];
+
+fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let request = args.choice(vm, 1, Some("collect"), REQUESTS)?;
+    if vm.stack.frames.last().is_some_and(|frame| frame.flags & Frame::FINALIZING != 0) {
+        return Ret::one(Value::NIL);
+    }
+    let settings = &mut vm.library.collector;
+    match request {
+        Request::Collect => collect(vm, 0.into()),
+        Request::Count => Ret::one(vm.heap.bytes_in_use() as f64 / 1024.0),
+        Request::Step => {
+            let bytes = (args.int_or(2, 0)?.max(0) as usize).saturating_mul(1024);
+            let completes = settings.is_generational || vm.heap.step_completes_cycle(bytes);
+            if completes { collect(vm, Value::TRUE) } else { Ret::one(false) }
+        }
+        Request::Stop | Request::Restart => {
+            vm.heap.pace.stopped = request == Request::Stop;
+            Ret::one(0)
+        }
+        Request::IsRunning => Ret::one(!vm.heap.pace.stopped),
+        Request::SetPause => Ret::one(std::mem::replace(&mut settings.pause, args.int_or(2, 0)?)),
+        Request::SetStepMultiplier => {
+            Ret::one(std::mem::replace(&mut settings.step_multiplier, args.int_or(2, 0)?))
+        }
+        Request::Incremental | Request::Generational => {
+            let is_generational = request == Request::Generational;
+            for (n, setting) in [(2, &mut settings.pause), (3, &mut settings.step_multiplier)] {
+                let wanted = args.int_or(n, 0)?;
+                if wanted != 0 && !is_generational {
+                    *setting = wanted;
+                }
+            }
+            let was = std::mem::replace(&mut settings.is_generational, is_generational);
+            Ret::one(vm.string(if was { "generational" } else { "incremental" }))
+        }
+    }
+}
+
+fn collect(vm: &mut Vm, result: Value) -> Result<Ret> {
+    vm.collect(true, vm.stack.frame_end());
+    let run_finalizers = private(vm, "run_finalizers");
+    vm.call_instead(run_finalizers, [result])
+}

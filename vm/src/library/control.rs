@@ -1,0 +1,69 @@
+//! Raising and catching errors, and the VM's own routines in Lua.
+
+use super::{Part, private};
+use crate::error::{Error, Fault, Result};
+use crate::heap::{Gc, Header};
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::object::{Builtin, Catch, Event, Frame, Table};
+use crate::vm::Vm;
+
+pub(super) const PART: Part = Part {
+    module: "_G",
+    natives: &[
+        &NativeDef::new("error", Access::Frames, error),
+        &NativeDef::new("pcall", Access::NoTables, |_, args| args.any(1).and(Ok(Ret::None)))
+            .with_yielding_body(|_, args| args.len() > 0, Catch::Plain),
+        &NativeDef::new("xpcall", Access::NoTables, |_, args| args.function(2).and(Ok(Ret::None)))
+            .with_yielding_body(|_, args| args.get(2).is_function(), Catch::WithHandler),
+        &NativeDef::helper("throw", Access::NoTables, |_, args| {
+            Err(Fault::Handled(args.get(1)).into())
+        }),
+        &NativeDef::helper("close_method", Access::ReadsTables, |vm, args| {
+            Ret::one(vm.close_method(args.get(1))?)
+        }),
+        &NativeDef::helper("next_finalizer", Access::ReadsTables, next_finalizer),
+        &NativeDef::helper("warn_of_finalizer", Access::NoTables, warn_of_finalizer),
+    ],
+    code: include_str!("control.lua"),
+    finish,
+};
+
+fn finish(vm: &mut Vm, _: Gc<Table>) {
+    let finalizing = Frame::NO_YIELD | Frame::UNHOOKED | Frame::FINALIZING;
+    for (name, catch, frame_flags, nests) in [
+        ("protect", Catch::WithHandler, 0, false),
+        ("handle", Catch::No, Frame::NO_YIELD | Frame::HANDLING, true),
+        ("run_finalizers", Catch::No, finalizing, false),
+    ] {
+        let closure = private(vm, name).as_closure().expect("the library defines it");
+        closure.proto.make_builtin(Builtin { stands_for: None, catch, frame_flags, nests });
+    }
+}
+
+fn error(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let level = args.int_or(2, 1)?;
+    Err(match args.get(1).as_str().filter(|_| level > 0) {
+        Some(message) => {
+            let position = vm.stack.position_of_level(level as usize);
+            Error::value(vm.string([&position, message.bytes()].concat()))
+        }
+        None => Error::value(args.get(1)),
+    })
+}
+
+fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
+    while let Some(value) = vm.heap.to_finalize.pop() {
+        value.as_object().inspect(|object| object.set_flag(Header::FINALIZABLE, false));
+        let finalizer = vm.metamethod(value, Event::Gc);
+        if !finalizer.is_nil() {
+            return vm.return_all([finalizer, value]);
+        }
+    }
+    Ok(Ret::None)
+}
+
+fn warn_of_finalizer(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let message = args.get(1).as_str().map_or(&b"error object is not a string"[..], Gc::bytes);
+    vm.library.warn(&[b"error in __gc (", message, b")"].concat());
+    Ok(Ret::None)
+}

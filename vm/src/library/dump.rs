@@ -1,0 +1,123 @@
+//! Binary chunks: Lua 5.4's header, then the source of a chunk and which function of it is meant.
+//!
+//! Invariant: loading trusts nothing. It checks every field and compiles the source anew, so no
+//! chunk can break memory safety, and none depends on today's bytecode.
+//!
+//! After the header come a version byte, a byte that says whether the chunk is stripped, and four
+//! fields, each after its length in eight little-endian bytes: the chunk's name, its source, the
+//! function's number in the order of the text, and the function's [`outline`]. A checksum of all
+//! the bytes before it ends the chunk.
+
+use moonwake_syntax::Function;
+
+use super::buffer::Buffer;
+use super::load::Loaded;
+use crate::error::{Error, Result};
+use crate::native::{Args, Ret};
+use crate::object::Chunk;
+use crate::value::Value;
+use crate::vm::Vm;
+
+/// The first byte of a binary chunk, which cannot start a program.
+pub(super) const ESCAPE: u8 = 0x1b;
+
+/// Each part of the header, and what is wrong with a chunk that differs there.
+const HEADER: &[(&[u8], &str)] = &[
+    (b"\x1bLua", "not a binary chunk"),
+    (&[0x54], "version mismatch"),
+    (&[0], "format mismatch"),
+    (b"\x19\x93\r\n\x1a\n", "corrupted chunk"),
+    (&[4], "Instruction size mismatch"),
+    (&[8], "lua_Integer size mismatch"),
+    (&[8], "lua_Number size mismatch"),
+    (&0x5678_i64.to_ne_bytes(), "integer format mismatch"),
+    (&370.5_f64.to_ne_bytes(), "float format mismatch"),
+    (b"Moonwake", "made by another implementation of Lua"),
+    (&[1], "made by another version of Moonwake"),
+];
+
+/// FNV-1a.
+fn checksum(bytes: &[u8]) -> [u8; 8] {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
+}
+
+/// What a program can tell of a function without calling it. A compiler that numbers functions or
+/// upvalues differently from the one that made a chunk thus refuses it.
+fn outline(function: &Function) -> Vec<u8> {
+    let Function { first_line, last_line, params, .. } = function;
+    let upvalues: Vec<&str> = function.upvalues.iter().map(|upvalue| &*upvalue.name).collect();
+    format!("{first_line} {last_line} {params} {}", upvalues.join(" ")).into_bytes()
+}
+
+pub(super) fn dump(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let closure = args.function(1)?.as_closure();
+    let proto = closure.ok_or_else(|| Error::library("unable to dump given function"))?.proto;
+    let is_stripped = args.get(2).is_truthy() || proto.chunk.is_stripped;
+    let name: &[u8] = if is_stripped { b"=?" } else { &proto.chunk.name };
+    let mut out = Buffer::take(vm);
+    HEADER.iter().for_each(|(part, _)| out.add(part));
+    out.push(is_stripped.into());
+    let (ordinal, outline) = (proto.ordinal.to_le_bytes(), outline(&proto.function));
+    for field in [name, &proto.chunk.source, &ordinal, &outline] {
+        out.add(&(field.len() as u64).to_le_bytes());
+        out.add(field);
+    }
+    out.add(&checksum(out.bytes()));
+    Ret::one(out.finish(vm))
+}
+
+type Decoded<T> = std::result::Result<T, &'static str>;
+
+const CORRUPTED: &str = "corrupted chunk";
+
+fn take<'a>(rest: &mut &'a [u8], count: usize) -> Decoded<&'a [u8]> {
+    rest.split_off(..count).ok_or("truncated chunk")
+}
+
+fn take_field<'a>(rest: &mut &'a [u8]) -> Decoded<&'a [u8]> {
+    let len = u64::from_le_bytes(take(rest, 8)?.try_into().or(Err(CORRUPTED))?);
+    take(rest, len as usize)
+}
+
+fn nth_function(main: Function, ordinal: u32) -> Option<Function> {
+    let mut ahead = vec![main];
+    for _ in 0..ordinal {
+        let passed = ahead.pop()?;
+        ahead.extend(passed.children.into_iter().rev());
+    }
+    ahead.pop()
+}
+
+fn decode(bytes: &[u8]) -> Decoded<(Function, Chunk, u32)> {
+    let rest = &mut &*bytes;
+    for &(part, problem) in HEADER {
+        if take(rest, part.len())? != part {
+            return Err(problem);
+        }
+    }
+    let is_stripped = take(rest, 1)? != [0];
+    let (name, source) = (take_field(rest)?, take_field(rest)?);
+    let (ordinal, expected_outline) = (take_field(rest)?, take_field(rest)?);
+    let covered = &bytes[..bytes.len() - rest.len()];
+    if take(rest, 8)? != checksum(covered) {
+        return Err(CORRUPTED);
+    }
+    let ordinal = u32::from_le_bytes(ordinal.try_into().or(Err(CORRUPTED))?);
+    let main = moonwake_syntax::compile(source).or(Err(CORRUPTED))?;
+    let function = nth_function(main, ordinal).filter(|found| outline(found) == expected_outline);
+    let chunk = Chunk { name: name.into(), source: source.into(), is_stripped, is_library: false };
+    Ok((function.ok_or(CORRUPTED)?, chunk, ordinal))
+}
+
+pub(super) fn load(vm: &mut Vm, bytes: &[u8], name: &[u8], environment: Value) -> Loaded {
+    let (function, chunk, ordinal) = decode(bytes).map_err(|problem| {
+        let name = match name {
+            [b'@' | b'=', name @ ..] => name,
+            [ESCAPE, ..] => b"binary string",
+            _ => name,
+        };
+        [name, b": bad binary format (", problem.as_bytes(), b")"].concat()
+    })?;
+    Ok(vm.instantiate(function, chunk, ordinal, environment))
+}

@@ -1,0 +1,303 @@
+//! The `io` module. A file is a userdata that holds a stream until it is closed or collected.
+
+mod read;
+mod stream;
+
+use std::cell::RefMut;
+
+use self::read::read;
+use self::stream::Origin;
+pub use self::stream::{Stream, flush_all};
+pub(super) use self::stream::{c_string, checked, describe_error};
+use super::arguments::ensure;
+use super::{Part, table_of};
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
+use crate::object::Table;
+use crate::text::Digits;
+use crate::value::Value;
+use crate::vm::Vm;
+
+const fn def(name: &'static str, call: NativeFn) -> NativeDef {
+    NativeDef::new(name, Access::NoTables, call)
+}
+
+pub(super) const PART: Part = Part {
+    module: "io",
+    natives: &[
+        &def("io.open", open),
+        &def("io.popen", popen),
+        &def("io.tmpfile", |vm, _| opened(vm, Stream::temporary(), None)),
+        &def("io.input", |vm, args| choose_default(vm, args, Direction::Input)),
+        &def("io.output", |vm, args| choose_default(vm, args, Direction::Output)),
+        &def("io.close", |vm, args| match args.len() {
+            0 => close(vm, Direction::Output.file(vm)),
+            _ => close(vm, open_file(args)?),
+        }),
+        &def("io.read", |vm, args| read_arguments(vm, Direction::Input.open_file(vm)?, args, 1)),
+        &def("io.write", |vm, args| write(vm, Direction::Output.open_file(vm)?, args, 1)),
+        &def("io.flush", |vm, _| flush(vm, Direction::Output.open_file(vm)?)),
+        &def("io.lines", lines_of_path),
+        &def("io.type", |vm, args| {
+            let is_open = file(args.any(1)?).map(|file| file.0.is_some());
+            Ret::one(is_open.map(|is_open| vm.string(if is_open { "file" } else { "closed file" })))
+        }),
+        &def("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
+        &def("file.write", |vm, args| write(vm, open_file(args)?, args, 2)),
+        &def("file.lines", |vm, args| Ret::one(lines(vm, open_file(args)?, false, args)?)),
+        &def("file.flush", |vm, args| flush(vm, open_file(args)?)),
+        &def("file.close", |vm, args| close(vm, open_file(args)?)),
+        &def("file.seek", seek),
+        &def("file.setvbuf", setvbuf),
+        &def("files.__gc", release),
+        &def("files.__close", release),
+        &def("files.__tostring", |vm, args| {
+            let address = any_file(args)?.0.as_ref().map(Stream::address);
+            Ret::one(
+                vm.string(address.map_or("file (closed)".into(), |at| format!("file ({at:#x})"))),
+            )
+        }),
+    ],
+    code: "",
+    finish,
+};
+
+fn finish(vm: &mut Vm, io: Gc<Table>) {
+    let (methods, metatable) = (table_of(vm, &PART, "file"), table_of(vm, &PART, "files"));
+    let name = vm.string("FILE*");
+    metatable.set_field(&mut vm.heap, "__index", methods);
+    metatable.set_field(&mut vm.heap, "__name", name);
+    vm.registry.set_field(&mut vm.heap, "FILE*", metatable);
+    vm.library.roots.file_metatable = metatable.into();
+    let files = [Stream::input(), Stream::output(), Stream::errors()].map(|s| new_file(vm, s));
+    vm.library.roots.default_files = [files[0], files[1]];
+    for (name, file) in ["stdin", "stdout", "stderr"].into_iter().zip(files) {
+        io.set_field(&mut vm.heap, name, file);
+    }
+}
+
+struct File(Option<Stream>);
+
+fn new_file(vm: &mut Vm, stream: Stream) -> Value {
+    /// What a file counts for in pacing the collector, so that forgotten ones are closed long
+    /// before the process runs out of descriptors.
+    const WEIGHT: usize = 8 << 10;
+    let (origin, metatable) = (stream.origin(), vm.library.roots.file_metatable.as_table());
+    let file = vm.heap.new_userdata(File(Some(stream)), metatable).into();
+    if origin != Origin::Standard {
+        vm.heap.charge(WEIGHT);
+    }
+    // Dropping closes any file, but a process that exits without that must wait for its commands.
+    if origin == Origin::Pipe {
+        vm.heap.add_finalizer(file);
+    }
+    file
+}
+
+#[inline]
+fn file<'a>(value: Value) -> Option<RefMut<'a, File>> {
+    value.as_userdata()?.get().borrow_mut()
+}
+
+#[inline]
+fn stream<'a>(value: Value) -> Result<RefMut<'a, Stream>> {
+    let stream = file(value).and_then(|file| RefMut::filter_map(file, |file| file.0.as_mut()).ok());
+    stream.ok_or_else(|| Error::library("attempt to use a closed file"))
+}
+
+#[inline]
+fn any_file<'a>(args: Args) -> Result<RefMut<'a, File>> {
+    file(args.get(1)).ok_or_else(|| args.type_error(1, "FILE*"))
+}
+
+/// Argument 1, if it is a file that is open.
+#[inline]
+fn open_file(args: Args) -> Result<Value> {
+    any_file(args)?;
+    stream(args.get(1)).map(|_| args.get(1))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Input,
+    Output,
+}
+
+impl Direction {
+    fn file(self, vm: &Vm) -> Value {
+        vm.library.roots.default_files[self as usize]
+    }
+
+    #[inline]
+    fn open_file(self, vm: &Vm) -> Result<Value> {
+        stream(self.file(vm)).map(|_| self.file(vm)).map_err(|_| match self {
+            Direction::Input => Error::library("default input file is closed"),
+            Direction::Output => Error::library("default output file is closed"),
+        })
+    }
+}
+
+/// Returns the value, or else nil, a message and the error's number.
+pub(super) fn report(
+    vm: &mut Vm,
+    outcome: std::io::Result<impl Into<Value>>,
+    path: Option<&[u8]>,
+) -> Result<Ret> {
+    outcome.map(Ret::one).unwrap_or_else(|error| {
+        let subject = path.map_or(Vec::new(), |path| [path, b": "].concat());
+        let message = vm.string([subject, describe_error(&error).into()].concat());
+        vm.return_all([Value::NIL, message, error.raw_os_error().map(i64::from).into()])
+    })
+}
+
+/// Returns how a command ended, given its wait status.
+pub(super) fn report_status(vm: &mut Vm, status: std::io::Result<i32>) -> Result<Ret> {
+    let (how, code) = match status {
+        Ok(status) if libc::WIFSIGNALED(status) => ("signal", libc::WTERMSIG(status)),
+        Ok(status) => ("exit", libc::WEXITSTATUS(status)),
+        Err(_) => return report(vm, status.and(Ok(true)), None),
+    };
+    let results = [(code == 0).then_some(true).into(), vm.string(how), i64::from(code).into()];
+    vm.return_all(results)
+}
+
+fn opened(vm: &mut Vm, stream: std::io::Result<Stream>, path: Option<&[u8]>) -> Result<Ret> {
+    let file = stream.map(|stream| new_file(vm, stream));
+    report(vm, file, path)
+}
+
+fn open(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (path, mode) = (args.string(vm, 1)?.bytes(), args.bytes_or(vm, 2, b"r")?);
+    let is_valid = match mode {
+        [b'r' | b'w' | b'a', b'+', rest @ ..] | [b'r' | b'w' | b'a', rest @ ..] => {
+            rest.iter().all(|&letter| letter == b'b')
+        }
+        _ => false,
+    };
+    ensure(is_valid, 2, "invalid mode")?;
+    opened(vm, Stream::open(path, mode), Some(path))
+}
+
+fn popen(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (command, mode) = (args.string(vm, 1)?.bytes(), args.bytes_or(vm, 2, b"r")?);
+    ensure(matches!(mode, b"r" | b"w"), 2, "invalid mode")?;
+    opened(vm, Stream::pipe(command, mode), Some(command))
+}
+
+fn open_or_raise(vm: &mut Vm, path: &[u8], mode: &[u8]) -> Result<Value> {
+    Stream::open(path, mode).map(|stream| new_file(vm, stream)).map_err(|error| {
+        let reason = describe_error(&error);
+        Error::library([b"cannot open file '", path, b"' (", reason.as_bytes(), b")"].concat())
+    })
+}
+
+fn choose_default(vm: &mut Vm, args: Args, which: Direction) -> Result<Ret> {
+    let mode = if which == Direction::Input { b"r" } else { b"w" };
+    if !args.get(1).is_nil() {
+        vm.library.roots.default_files[which as usize] = match args.string(vm, 1) {
+            Ok(path) => open_or_raise(vm, path.bytes(), mode)?,
+            Err(_) => open_file(args)?,
+        };
+    }
+    Ret::one(which.file(vm))
+}
+
+fn close(vm: &mut Vm, value: Value) -> Result<Ret> {
+    let origin = stream(value)?.origin();
+    if origin == Origin::Standard {
+        let refusal = vm.string("cannot close standard file");
+        return vm.return_all([Value::NIL, refusal]);
+    }
+    let status = file(value).and_then(|mut file| file.0.take()).map_or(Ok(0), Stream::close);
+    match origin {
+        Origin::Pipe => report_status(vm, status),
+        _ => report(vm, status.and(Ok(true)), None),
+    }
+}
+
+fn release(_: &mut Vm, args: Args) -> Result<Ret> {
+    any_file(args)?.0.take_if(|stream| stream.origin() != Origin::Standard);
+    Ok(Ret::None)
+}
+
+fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
+    let mut stream = stream(file)?;
+    let mut outcome = Ok(());
+    for n in first..=args.len() {
+        let value = args.get(n);
+        outcome = outcome.and(match (value.as_str(), Digits::of(value)) {
+            (Some(string), _) => stream.write(string.bytes()),
+            // Unlike `tostring`, the reference's `write` does not mark whole floats.
+            (_, Some(digits)) => {
+                stream.write(digits.bytes().strip_suffix(b".0").unwrap_or(digits.bytes()))
+            }
+            _ => return Err(args.type_error(n, "string")),
+        });
+    }
+    report(vm, outcome.and(Ok(file)), None)
+}
+
+fn flush(vm: &mut Vm, file: Value) -> Result<Ret> {
+    let outcome = stream(file)?.flush();
+    report(vm, outcome.and(Ok(true)), None)
+}
+
+fn seek(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let mut stream = stream(open_file(args)?)?;
+    let places = [("set", libc::SEEK_SET), ("cur", libc::SEEK_CUR), ("end", libc::SEEK_END)];
+    let whence = args.choice(vm, 2, Some("cur"), &places)?;
+    report(vm, stream.seek(args.int_or(3, 0)?, whence), None)
+}
+
+fn setvbuf(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let mut stream = stream(open_file(args)?)?;
+    let modes = [("no", libc::_IONBF), ("full", libc::_IOFBF), ("line", libc::_IOLBF)];
+    let (mode, size) = (args.choice(vm, 2, None, &modes)?, args.int_or(3, 1024)?);
+    report(vm, stream.set_buffering(mode, size as usize).and(Ok(true)), None)
+}
+
+fn read_arguments(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
+    match read(vm, &mut *stream(file)?, args.from(first), first)? {
+        Ok(()) => Ok(Ret::Many),
+        failure => report(vm, failure.and(Ok(true)), None),
+    }
+}
+
+/// Its upvalues are the file, whether to close that at its end, and the formats.
+static NEXT_LINE: NativeDef = def("?", next_line);
+
+/// An iterator that reads by the formats from argument 2 on.
+fn lines(vm: &mut Vm, file: Value, closes: bool, args: Args) -> Result<Value> {
+    const MOST_FORMATS: usize = 250;
+    ensure(args.len() <= MOST_FORMATS + 1, MOST_FORMATS + 2, "too many arguments")?;
+    let upvalues: Vec<_> = [file, closes.into()].into_iter().chain(args.from(2)).collect();
+    Ok(vm.heap.new_native(&NEXT_LINE, &upvalues).into())
+}
+
+fn lines_of_path(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let Some(path) = args.optional_string(vm, 1)? else {
+        let file = Direction::Input.file(vm);
+        stream(file)?;
+        return Ret::one(lines(vm, file, false, args)?);
+    };
+    let file = open_or_raise(vm, path.bytes(), b"r")?;
+    let iterator = lines(vm, file, true, args)?;
+    vm.return_all([iterator, Value::NIL, Value::NIL, file])
+}
+
+fn next_line(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let iterator = args.callee();
+    let formats = iterator.upvalues()[2..].iter().map(std::cell::Cell::get);
+    let file = iterator.upvalue(0);
+    let mut stream = stream(file).map_err(|_| Error::library("file is already closed"))?;
+    read(vm, &mut stream, formats, 2)?.map_err(|error| Error::library(describe_error(&error)))?;
+    drop(stream);
+    if !vm.returns[0].is_nil() {
+        return Ok(Ret::Many);
+    }
+    if iterator.upvalue(1).is_truthy() {
+        close(vm, file)?;
+    }
+    Ok(Ret::None)
+}

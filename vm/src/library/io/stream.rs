@@ -1,0 +1,233 @@
+//! C's buffered streams, whose behaviour Lua's files are defined by.
+//!
+//! Invariant: a [`Stream`] holds an open `FILE`, which only its own `close` or `drop` closes.
+
+use std::ffi::{CString, c_int};
+use std::io::{Error, Result};
+use std::ptr::{NonNull, null_mut};
+
+use libc::FILE;
+
+use crate::library::arguments::before_zero;
+use crate::library::buffer::Buffer;
+
+unsafe extern "C" {
+    #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stdinp")]
+    static stdin: NonNull<FILE>;
+    #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stdoutp")]
+    static stdout: NonNull<FILE>;
+    #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stderrp")]
+    static stderr: NonNull<FILE>;
+    fn flockfile(file: *mut FILE);
+    fn funlockfile(file: *mut FILE);
+    fn getc_unlocked(file: *mut FILE) -> c_int;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// One of the three that the process starts with, which stay open.
+    Standard,
+    File,
+    Pipe,
+}
+
+pub struct Stream {
+    file: NonNull<FILE>,
+    origin: Origin,
+}
+
+/// The name that C sees in a Lua string.
+pub fn c_string(bytes: &[u8]) -> CString {
+    CString::new(before_zero(bytes)).unwrap_or_default()
+}
+
+/// The system's words for an error, without its number.
+pub fn describe_error(error: &Error) -> String {
+    let mut text = error.to_string();
+    text.truncate(text.find(" (os error").unwrap_or(text.len()));
+    text
+}
+
+/// The outcome of a C function that returns -1 on failure.
+pub fn checked(status: c_int) -> Result<c_int> {
+    if status == -1 { Err(Error::last_os_error()) } else { Ok(status) }
+}
+
+/// Writes out what every stream of the process has buffered.
+pub fn flush_all() {
+    // SAFETY: a null stream stands for all of them.
+    unsafe { libc::fflush(null_mut()) };
+}
+
+impl Stream {
+    pub fn input() -> Stream {
+        // SAFETY: C sets it before the program starts, and nothing changes it.
+        Stream { file: unsafe { stdin }, origin: Origin::Standard }
+    }
+
+    pub fn output() -> Stream {
+        // SAFETY: as in `input`.
+        Stream { file: unsafe { stdout }, origin: Origin::Standard }
+    }
+
+    pub fn errors() -> Stream {
+        // SAFETY: as in `input`.
+        Stream { file: unsafe { stderr }, origin: Origin::Standard }
+    }
+
+    fn adopt(file: *mut FILE, origin: Origin) -> Result<Stream> {
+        Ok(Stream { file: NonNull::new(file).ok_or_else(Error::last_os_error)?, origin })
+    }
+
+    pub fn open(path: &[u8], mode: &[u8]) -> Result<Stream> {
+        let (path, mode) = (c_string(path), c_string(mode));
+        // SAFETY: both are C strings.
+        Stream::adopt(unsafe { libc::fopen(path.as_ptr(), mode.as_ptr()) }, Origin::File)
+    }
+
+    pub fn temporary() -> Result<Stream> {
+        // SAFETY: it has no preconditions.
+        Stream::adopt(unsafe { libc::tmpfile() }, Origin::File)
+    }
+
+    pub fn pipe(command: &[u8], mode: &[u8]) -> Result<Stream> {
+        let (command, mode) = (c_string(command), c_string(mode));
+        flush_all();
+        // SAFETY: both are C strings.
+        Stream::adopt(unsafe { libc::popen(command.as_ptr(), mode.as_ptr()) }, Origin::Pipe)
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn address(&self) -> usize {
+        self.file.as_ptr() as usize
+    }
+
+    /// Closes it. For a pipe, the result is the command's wait status.
+    pub fn close(self) -> Result<c_int> {
+        // SAFETY: the stream is never dropped.
+        checked(unsafe { std::mem::ManuallyDrop::new(self).release() })
+    }
+
+    /// # Safety
+    /// The stream must not be used again.
+    unsafe fn release(&mut self) -> c_int {
+        // SAFETY: the module's invariant, and the caller's promise.
+        unsafe {
+            match self.origin {
+                Origin::Standard => 0,
+                Origin::File => libc::fclose(self.file.as_ptr()),
+                Origin::Pipe => libc::pclose(self.file.as_ptr()),
+            }
+        }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the module's invariant. The slice has this many bytes.
+        let count =
+            unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), self.file.as_ptr()) };
+        if count == bytes.len() { Ok(()) } else { Err(Error::last_os_error()) }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        // SAFETY: the module's invariant.
+        checked(unsafe { libc::fflush(self.file.as_ptr()) }).map(drop)
+    }
+
+    /// Writes at once, for those who have nowhere to report a failure.
+    pub fn show(&mut self, bytes: &[u8]) {
+        self.write(bytes).and_then(|()| self.flush()).ok();
+    }
+
+    /// Moves as `fseek` does, and gives the new offset.
+    pub fn seek(&mut self, offset: i64, whence: c_int) -> Result<i64> {
+        // SAFETY: the module's invariant.
+        unsafe {
+            checked(libc::fseeko(self.file.as_ptr(), offset, whence))?;
+            Ok(libc::ftello(self.file.as_ptr()))
+        }
+    }
+
+    pub fn set_buffering(&mut self, mode: c_int, size: usize) -> Result<()> {
+        // SAFETY: the module's invariant. Without a buffer of ours, C provides one.
+        checked(unsafe { libc::setvbuf(self.file.as_ptr(), null_mut(), mode, size) }).map(drop)
+    }
+
+    /// Reports whether a read has just failed, and forgets that and the end of the file.
+    pub fn take_error(&mut self) -> Result<()> {
+        // SAFETY: the module's invariant.
+        unsafe {
+            let error = (libc::ferror(self.file.as_ptr()) != 0).then(Error::last_os_error);
+            libc::clearerr(self.file.as_ptr());
+            error.map_or(Ok(()), Err)
+        }
+    }
+
+    /// Reads the next byte if there is one and it passes `test`.
+    pub fn read_if(&mut self, test: impl FnOnce(u8) -> bool) -> Option<u8> {
+        // SAFETY: the module's invariant.
+        let byte = u8::try_from(unsafe { libc::fgetc(self.file.as_ptr()) }).ok()?;
+        if test(byte) {
+            return Some(byte);
+        }
+        // SAFETY: the module's invariant.
+        unsafe { libc::ungetc(byte.into(), self.file.as_ptr()) };
+        None
+    }
+
+    /// Reads `count` bytes, or as many as are left.
+    pub(in crate::library) fn read_up_to(&mut self, mut count: usize, out: &mut Buffer) {
+        while count > 0 {
+            let start = out.len();
+            let wanted = count.min(start.clamp(1 << 12, 1 << 20));
+            let space = out.pad(0, wanted).as_mut_ptr();
+            // SAFETY: the module's invariant. The space has this many bytes.
+            let read = unsafe { libc::fread(space.cast(), 1, wanted, self.file.as_ptr()) };
+            out.truncate(start + read);
+            count = if read < wanted { 0 } else { count - read };
+        }
+    }
+
+    /// Reads a line without its newline, unless the stream has ended.
+    pub fn next_line(&mut self) -> Option<Vec<u8>> {
+        let mut line = Buffer::default();
+        self.read_line(&mut line);
+        self.take_error().ok()?;
+        (line.len() > 0).then(|| line.bytes().strip_suffix(b"\n").unwrap_or(line.bytes()).to_vec())
+    }
+
+    /// Reads a line with its newline, if it has one.
+    pub(in crate::library) fn read_line(&mut self, out: &mut Buffer) {
+        let (file, mut piece) = (self.file.as_ptr(), [0; 256]);
+        loop {
+            let mut len = 0;
+            // SAFETY: the module's invariant. Nothing unwinds while the lock is held.
+            unsafe {
+                flockfile(file);
+                while len < piece.len()
+                    && let Ok(byte) = u8::try_from(getc_unlocked(file))
+                {
+                    piece[len] = byte;
+                    len += 1;
+                    if byte == b'\n' {
+                        break;
+                    }
+                }
+                funlockfile(file);
+            }
+            out.add(&piece[..len]);
+            if len < piece.len() || piece[len - 1] == b'\n' {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        unsafe { self.release() };
+    }
+}

@@ -1,0 +1,181 @@
+//! `require` and the `package` module.
+
+use std::os::unix::ffi::OsStringExt;
+
+use super::buffer::Buffer;
+use super::io::Stream;
+use super::{Part, private};
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::object::Table;
+use crate::value::Value;
+use crate::vm::Vm;
+
+/// Where Lua's own installation puts libraries, and where Debian does.
+const DEFAULT_PATH: &str = "/usr/local/share/lua/5.4/?.lua;/usr/local/share/lua/5.4/?/init.lua;\
+    /usr/local/lib/lua/5.4/?.lua;/usr/local/lib/lua/5.4/?/init.lua;\
+    /usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua;./?.lua;./?/init.lua";
+const DEFAULT_C_PATH: &str = "/usr/local/lib/lua/5.4/?.so;/usr/lib/lua/5.4/?.so;\
+    /usr/local/lib/lua/5.4/loadall.so;./?.so";
+const NO_C_MODULES: &str = "C modules are not supported by Moonwake";
+
+pub(super) const PART: Part = Part {
+    module: "package",
+    natives: &[
+        &NativeDef::new("require", Access::NoTables, check_name).with_body(|_, _| true),
+        &NativeDef::new("package.searchpath", Access::NoTables, searchpath),
+        &NativeDef::new("package.loadlib", Access::NoTables, |vm, args| {
+            args.string(vm, 1).and(args.string(vm, 2))?;
+            let results = [Value::NIL, vm.string(NO_C_MODULES), vm.string("absent")];
+            vm.return_all(results)
+        }),
+        &NativeDef::new("search.preload", Access::NoTables, check_name).with_body(|_, _| true),
+        &NativeDef::new("search.lua", Access::ReadsTables, search_lua),
+        &NativeDef::new("search.c", Access::ReadsTables, |vm, args| {
+            let name = args.string(vm, 1)?.bytes();
+            search_c(vm, name, name)
+        }),
+        &NativeDef::new("search.c_root", Access::ReadsTables, |vm, args| {
+            let name = args.string(vm, 1)?.bytes();
+            memchr::memchr(b'.', name).map_or(Ok(Ret::None), |dot| search_c(vm, name, &name[..dot]))
+        }),
+        &NativeDef::helper("check_name", Access::NoTables, check_name),
+    ],
+    code: r#"
+        body["require"] = function(...)
+          local name, loaded, notes = check_name(...), registry._LOADED, ""
+          local module = loaded[name]
+          if module then return module end
+          local searchers = package.searchers
+          if type(searchers) ~= "table" then fail("'package.searchers' must be a table") end
+          for n = 1, 1 << 62 do
+            local searcher = rawget(searchers, n)
+            if searcher == nil then fail("module '" .. name .. "' not found:" .. notes) end
+            local loader, origin = searcher(name)
+            local kind = type(loader)
+            if kind == "function" then
+              module = loader(name, origin)
+              if module ~= nil then loaded[name] = module end
+              if loaded[name] == nil then loaded[name] = true end
+              return loaded[name], origin
+            elseif kind == "string" or kind == "number" then
+              notes = notes .. "\n\t" .. loader
+            end
+          end
+        end
+
+        body["search.preload"] = function(...)
+          local name = check_name(...)
+          local loader = registry._PRELOAD[name]
+          if loader == nil then return "no field package.preload['" .. name .. "']" end
+          return loader, ":preload:"
+        end"#,
+    finish,
+};
+
+fn finish(vm: &mut Vm, package: Gc<Table>) {
+    let searchers = ["search_preload", "search_lua", "search_c", "search_c_root"];
+    let searchers = searchers.map(|name| private(vm, name));
+    let preload = vm.heap.new_table();
+    let fields = [
+        ("searchers", vm.heap.new_list(&searchers).into()),
+        ("preload", preload.into()),
+        ("loaded", vm.field(vm.registry, "_LOADED")),
+        ("config", vm.string("/\n;\n?\n!\n-\n")),
+        ("path", initial_path(vm, "LUA_PATH", DEFAULT_PATH)),
+        ("cpath", initial_path(vm, "LUA_CPATH", DEFAULT_C_PATH)),
+    ];
+    fields.into_iter().for_each(|(name, value)| package.set_field(&mut vm.heap, name, value));
+    vm.registry.set_field(&mut vm.heap, "_PRELOAD", preload);
+    vm.private.set_field(&mut vm.heap, "registry", vm.registry);
+    vm.private.set_field(&mut vm.heap, "package", package);
+    let require = private(vm, "require");
+    vm.globals.set_field(&mut vm.heap, "require", require);
+}
+
+/// The value of an environment variable, in which `;;` stands for the default.
+fn initial_path(vm: &mut Vm, variable: &str, default: &str) -> Value {
+    let set = std::env::var_os(format!("{variable}_5_4")).or_else(|| std::env::var_os(variable));
+    let Some(path) = set.filter(|_| !vm.library.ignores_environment).map(OsStringExt::into_vec)
+    else {
+        return vm.string(default);
+    };
+    let Some(gap) = memchr::memmem::find(&path, b";;") else { return vm.string(path) };
+    let parts = [&path[..gap], default.as_bytes(), &path[gap + 2..]];
+    vm.string(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&b';'))
+}
+
+fn check_name(vm: &mut Vm, args: Args) -> Result<Ret> {
+    Ret::one(args.string(vm, 1)?)
+}
+
+fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Buffer {
+    let (mut result, mut copied) = (Buffer::default(), 0);
+    for at in memchr::memmem::find_iter(text, old).take_while(|_| !old.is_empty()) {
+        result.add(&text[copied..at]);
+        result.add(new);
+        copied = at + old.len();
+    }
+    result.add(&text[copied..]);
+    result
+}
+
+/// The first readable file that `path` gives for `name`, or the list of those that are not.
+fn search(name: &[u8], path: &[u8]) -> std::result::Result<Vec<u8>, Vec<u8>> {
+    let files = replace(path, b"?", name);
+    let mut candidates = files.bytes().split(|&byte| byte == b';');
+    let found = candidates.find(|file| Stream::open(file, b"r").is_ok());
+    let tried = || replace(files.bytes(), b";", b"'\n\tno file '");
+    found.map(<[u8]>::to_vec).ok_or_else(|| [b"no file '", tried().bytes(), b"'"].concat())
+}
+
+fn searchpath(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (name, path) = (args.string(vm, 1)?.bytes(), args.string(vm, 2)?.bytes());
+    let name = replace(name, args.bytes_or(vm, 3, b".")?, args.bytes_or(vm, 4, b"/")?);
+    match search(name.bytes(), path) {
+        Ok(file) => Ret::one(vm.string(file)),
+        Err(tried) => {
+            let tried = vm.string(tried);
+            vm.return_all([Value::NIL, tried])
+        }
+    }
+}
+
+/// Gives `load` the file for `name` on one of `package`'s paths, or returns what was tried.
+fn search_field(
+    vm: &mut Vm,
+    name: &[u8],
+    field: &str,
+    load: impl FnOnce(&mut Vm, &[u8]) -> Result<Ret>,
+) -> Result<Ret> {
+    let package = private(vm, "package").as_table().expect("`finish` put it there");
+    let path = vm.field(package, field);
+    let path = vm.heap.coerce_to_string(path);
+    let path = path.ok_or_else(|| Error::library(format!("'package.{field}' must be a string")))?;
+    match search(replace(name, b".", b"/").bytes(), path.bytes()) {
+        Ok(file) => load(vm, &file),
+        Err(tried) => Ret::one(vm.string(tried)),
+    }
+}
+
+fn unloadable(name: &[u8], file: &[u8], reason: &[u8]) -> Error {
+    let parts = [b"error loading module '", name, b"' from file '", file, b"':\n\t", reason];
+    Error::library(parts.concat())
+}
+
+fn search_lua(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let name = args.string(vm, 1)?.bytes();
+    search_field(vm, name, "path", |vm, file| {
+        let loaded = vm.load_file(Some(file), b"bt", vm.globals.into());
+        let loader = loaded.map_err(|reason| unloadable(name, file, &reason))?;
+        let file = vm.string(file);
+        vm.return_all([loader.into(), file])
+    })
+}
+
+fn search_c(vm: &mut Vm, name: &[u8], library: &[u8]) -> Result<Ret> {
+    search_field(vm, library, "cpath", |_, file| {
+        Err(unloadable(name, file, NO_C_MODULES.as_bytes()))
+    })
+}

@@ -1,0 +1,285 @@
+//! `string.format`.
+//!
+//! Invariant: C's `snprintf` sees only a checked conversion of one float, whose text is bounded.
+
+use crate::error::{Error, Result};
+use crate::library::arguments::ensure;
+use crate::library::base::{address_of, with_plain_text};
+use crate::library::buffer::Buffer;
+use crate::native::{Args, Ret};
+use crate::text::Digits;
+use crate::value::{Tag, Value};
+use crate::vm::Vm;
+
+/// What follows a `%`.
+#[derive(Clone, Copy)]
+struct Conversion<'a> {
+    /// The flags, width and precision as they are written.
+    modifiers: &'a [u8],
+    letter: Option<u8>,
+}
+
+/// Modifiers that suit their conversion.
+#[derive(Clone, Copy, Default)]
+struct Layout<'a> {
+    flags: &'a [u8],
+    width: usize,
+    precision: Option<usize>,
+}
+
+/// Splits off the literal text at the start of `rest`, and the conversion after it.
+#[inline]
+fn next_piece<'a>(rest: &mut &'a [u8]) -> (&'a [u8], Option<Conversion<'a>>) {
+    let text = std::mem::take(rest);
+    let Some(percent) = text.iter().position(|&byte| byte == b'%') else { return (text, None) };
+    let after = &text[percent + 1..];
+    if after.starts_with(b"%") {
+        *rest = &after[1..];
+        return (&text[..=percent], None);
+    }
+    let is_modifier = |byte: &&u8| matches!(byte, b'-' | b'+' | b' ' | b'#' | b'.' | b'0'..=b'9');
+    let len = after.iter().take_while(is_modifier).count();
+    *rest = after.get(len + 1..).unwrap_or_default();
+    let letter = after.get(len).copied();
+    (&text[..percent], Some(Conversion { modifiers: &after[..len], letter }))
+}
+
+fn take_number(rest: &mut &[u8]) -> usize {
+    let len = rest.iter().take(2).take_while(|byte| byte.is_ascii_digit()).count();
+    let digits = rest.split_off(..len).unwrap_or_default();
+    digits.iter().fold(0, |number, digit| number * 10 + usize::from(digit - b'0'))
+}
+
+impl<'a> Conversion<'a> {
+    const MOST_MODIFIERS: usize = 20;
+
+    fn error(self, before: &str, after: &str) -> Error {
+        let parts = [before.as_bytes(), b"'%", self.modifiers, self.letter.as_slice(), b"'"];
+        Error::library([&parts.concat(), after.as_bytes()].concat())
+    }
+
+    #[inline]
+    fn layout(self, allowed_flags: &[u8], has_precision: bool) -> Result<Layout<'a>> {
+        if self.modifiers.is_empty() {
+            return Ok(Layout::default());
+        }
+        let flag_count = self.modifiers.iter().take_while(|f| allowed_flags.contains(f)).count();
+        let (flags, mut rest) = self.modifiers.split_at(flag_count);
+        let mut layout = Layout { flags, width: 0, precision: None };
+        if !rest.starts_with(b"0") {
+            layout.width = take_number(&mut rest);
+            if has_precision && rest.starts_with(b".") {
+                rest = &rest[1..];
+                layout.precision = Some(take_number(&mut rest));
+            }
+        }
+        match rest {
+            [] => Ok(layout),
+            _ => Err(self.error("invalid conversion specification: ", "")),
+        }
+    }
+}
+
+impl Layout<'_> {
+    #[inline]
+    fn has(self, flag: u8) -> bool {
+        self.flags.iter().any(|&given| given == flag)
+    }
+
+    /// Writes a prefix, some zeros and a text, padded with spaces.
+    #[inline]
+    fn write(self, out: &mut Buffer, prefix: &[u8], zeros: usize, text: &[u8]) {
+        let spaces = self.width.saturating_sub(prefix.len() + zeros + text.len());
+        if spaces > 0 && !self.has(b'-') {
+            out.pad(b' ', spaces);
+        }
+        out.add(prefix);
+        if zeros > 0 {
+            out.pad(b'0', zeros);
+        }
+        out.add(text);
+        if spaces > 0 && self.has(b'-') {
+            out.pad(b' ', spaces);
+        }
+    }
+
+    fn sign(self, is_negative: bool) -> &'static [u8] {
+        match (is_negative, self.has(b'+'), self.has(b' ')) {
+            (true, ..) => b"-",
+            (_, true, _) => b"+",
+            (.., true) => b" ",
+            _ => b"",
+        }
+    }
+
+    /// How many zeros the `0` flag puts before `len` bytes.
+    fn filling_zeros(self, len: usize) -> usize {
+        if self.has(b'0') && !self.has(b'-') { self.width.saturating_sub(len) } else { 0 }
+    }
+
+    fn write_integer(self, out: &mut Buffer, letter: u8, int: i64) {
+        let mut space = [0; 24];
+        let (prefix, digits) = match letter {
+            b'd' | b'i' => (self.sign(int < 0), digits::<10>(&mut space, int.unsigned_abs())),
+            b'u' => (&b""[..], digits::<10>(&mut space, int as u64)),
+            b'o' => (&b""[..], digits::<8>(&mut space, int as u64)),
+            _ if int == 0 || !self.has(b'#') => (&b""[..], digits::<16>(&mut space, int as u64)),
+            b'x' => (&b"0x"[..], digits::<16>(&mut space, int as u64)),
+            _ => (&b"0X"[..], digits::<16>(&mut space, int as u64)),
+        };
+        if letter == b'X' {
+            digits.make_ascii_uppercase();
+        }
+        let wanted = self.precision.unwrap_or(self.filling_zeros(prefix.len()).max(1));
+        let is_marked_octal = letter == b'o' && self.has(b'#');
+        let zeros = wanted.saturating_sub(digits.len()).max(is_marked_octal.into());
+        self.write(out, prefix, zeros, digits);
+    }
+
+    /// Writes `%f` if 128 bits suffice to round exactly, and tells whether they do.
+    fn write_fixed(self, out: &mut Buffer, float: f64) -> bool {
+        let decimals = self.precision.unwrap_or(6);
+        let shift = 1075 - (float.to_bits() >> 52 & 0x7ff) as i32;
+        if !(1..128).contains(&shift) || !(1..=19).contains(&decimals) {
+            return false;
+        }
+        let mantissa = u128::from(float.to_bits() & ((1 << 52) - 1) | 1 << 52);
+        let scaled = mantissa * u128::from(10_u64.pow(decimals as u32));
+        let to_even = (1 << (shift - 1)) - 1 + (scaled >> shift & 1);
+        let Ok(units) = u64::try_from((scaled + to_even) >> shift) else { return false };
+        let mut space = [b'0'; 24];
+        let len = digits::<10>(&mut space, units).len().max(decimals + 1);
+        let (start, point) = (space.len() - len - 1, space.len() - decimals - 1);
+        space.copy_within(start + 1..=point, start);
+        space[point] = b'.';
+        let (sign, text) = (self.sign(float < 0.0), &space[start..]);
+        self.write(out, sign, self.filling_zeros(sign.len() + text.len()), text);
+        true
+    }
+}
+
+/// The digits of `number` at the end of `space`. Zero has none.
+#[inline]
+fn digits<const BASE: u64>(space: &mut [u8; 24], mut number: u64) -> &mut [u8] {
+    let mut start = space.len();
+    while number > 0 {
+        start -= 1;
+        space[start] = b"0123456789abcdef"[(number % BASE) as usize];
+        number /= BASE;
+    }
+    &mut space[start..]
+}
+
+/// `modifiers` have passed [`Conversion::layout`], and `letter` converts a float.
+fn write_float(out: &mut Buffer, modifiers: &[u8], letter: u8, float: f64) {
+    let mut format = [0; Conversion::MOST_MODIFIERS + 3];
+    format[0] = b'%';
+    format[1..][..modifiers.len()].copy_from_slice(modifiers);
+    format[modifiers.len() + 1] = letter;
+    // The longest text is a sign, 309 digits, a point and 99 decimals.
+    let mut text = [0_u8; 416];
+    // SAFETY: the format ends in a zero and takes one double. No more than the size is written.
+    let len = unsafe {
+        libc::snprintf(text.as_mut_ptr().cast(), text.len(), format.as_ptr().cast(), float)
+    };
+    out.add(&text[..len.max(0) as usize]);
+}
+
+fn write_quoted(out: &mut Buffer, text: &[u8]) {
+    out.push(b'"');
+    for (index, &byte) in text.iter().enumerate() {
+        if matches!(byte, b'"' | b'\\' | b'\n') {
+            out.add(&[b'\\', byte]);
+        } else if byte.is_ascii_control() {
+            let precision = text.get(index + 1).is_some_and(u8::is_ascii_digit).then_some(3);
+            out.push(b'\\');
+            Layout { precision, ..Layout::default() }.write_integer(out, b'd', byte.into());
+        } else {
+            out.push(byte);
+        }
+    }
+    out.push(b'"');
+}
+
+fn write_literal(vm: &Vm, out: &mut Buffer, value: Value, n: usize) -> Result<()> {
+    match (value.as_str(), value.as_float()) {
+        (Some(string), _) => write_quoted(out, string.bytes()),
+        (_, Some(f64::INFINITY)) => out.add(b"1e9999"),
+        (_, Some(f64::NEG_INFINITY)) => out.add(b"-1e9999"),
+        (_, Some(float)) if float.is_nan() => out.add(b"(0/0)"),
+        (_, Some(float)) => write_float(out, b"", b'a', float),
+        _ if value.as_int() == Some(i64::MIN) => out.add(b"0x8000000000000000"),
+        _ if value.tag() <= Tag::Int => with_plain_text(vm, value, |text| out.add(text)),
+        _ => return Err(Error::argument(n, "value has no literal form")),
+    }
+    Ok(())
+}
+
+#[inline]
+fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usize) -> Result<()> {
+    let (Conversion { modifiers, letter }, value) = (conversion, args.get(n));
+    ensure(n <= args.len(), n, "no value")?;
+    if modifiers.len() > Conversion::MOST_MODIFIERS {
+        return Err(Error::library("invalid format (too long)"));
+    }
+    match letter.unwrap_or(0) {
+        b'd' if modifiers.is_empty() => out.add(Digits::of_int(args.int(n)?).bytes()),
+        b's' if modifiers.is_empty() => with_plain_text(vm, value, |text| out.add(text)),
+        b's' => with_plain_text(vm, value, |text| {
+            ensure(!text.contains(&0), n, "string contains zeros")?;
+            let layout = conversion.layout(b"-", true)?;
+            let shown = layout.precision.and_then(|len| text.get(..len)).unwrap_or(text);
+            layout.write(out, b"", 0, shown);
+            Ok::<(), Error>(())
+        })?,
+        letter @ (b'd' | b'i' | b'u' | b'o' | b'x' | b'X') => {
+            let int = args.int(n)?;
+            let flags: &[u8] = match letter {
+                b'd' | b'i' => b"-+0 ",
+                b'u' => b"-0",
+                _ => b"-#0",
+            };
+            conversion.layout(flags, true)?.write_integer(out, letter, int);
+        }
+        letter @ (b'a' | b'A' | b'e' | b'E' | b'f' | b'g' | b'G') => {
+            let (float, layout) = (args.float(n)?, conversion.layout(b"-+ #0", true)?);
+            if letter != b'f' || !layout.write_fixed(out, float) {
+                write_float(out, modifiers, letter, float);
+            }
+        }
+        b'c' => conversion.layout(b"-", false)?.write(out, b"", 0, &[args.int(n)? as u8]),
+        b'p' => {
+            let address = address_of(value).filter(|&address| address != 0);
+            let text = address.map_or("(null)".into(), |address| format!("{address:#x}"));
+            conversion.layout(b"-", false)?.write(out, b"", 0, text.as_bytes());
+        }
+        b'q' if modifiers.is_empty() => write_literal(vm, out, value, n)?,
+        b'q' => return Err(Error::library("specifier '%q' cannot have modifiers")),
+        _ => return Err(conversion.error("invalid conversion ", " to 'format'")),
+    }
+    Ok(())
+}
+
+/// Formats without regard to `__tostring`.
+pub fn format(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (mut rest, mut n) = (args.string(vm, 1)?.bytes(), 1);
+    let mut out = Buffer::take(vm);
+    while !rest.is_empty() {
+        let (literal, conversion) = next_piece(&mut rest);
+        out.add(literal);
+        if let Some(conversion) = conversion {
+            n += 1;
+            convert(vm, &mut out, conversion, args, n)?;
+        }
+    }
+    Ret::one(out.finish(vm))
+}
+
+/// Takes `format`'s arguments, and lists the numbers of those that `%s` converts.
+pub fn text_arguments(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let mut rest = args.string(vm, 1)?.bytes();
+    let pieces = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_piece(&mut rest).1));
+    let numbered = pieces.flatten().zip(2..=args.len() as i64);
+    let wanted = numbered.filter(|(conversion, _)| conversion.letter == Some(b's'));
+    Ret::one(vm.heap.new_list(&wanted.map(|(_, n)| n.into()).collect::<Vec<_>>()))
+}

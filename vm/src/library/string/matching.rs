@@ -1,0 +1,302 @@
+//! Matches compiled patterns by backtracking, for `find`, `match` and `gmatch`.
+//!
+//! Invariant: the matcher recurses only where it may have to come back, and only so deep.
+
+use std::ops::Range;
+
+use super::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, PatternCache, Start};
+use super::{start_offset, substring};
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::object::Str;
+use crate::value::Value;
+use crate::vm::Vm;
+
+const DEEPEST: u32 = 200;
+
+/// Where a match and its captures lie. Offsets fit 32 bits, as the lengths of strings do.
+#[derive(Default)]
+pub struct Match {
+    pub whole: Range<usize>,
+    captures: [(u32, u32); MOST_CAPTURES],
+}
+
+/// What a capture holds.
+pub enum Capture<'a> {
+    Text(&'a [u8]),
+    Position(i64),
+}
+
+/// The end of the match, if there is one.
+type Outcome = std::result::Result<Option<usize>, Flaw>;
+
+#[inline(always)]
+fn run_end(subject: &[u8], at: usize, set: &ByteSet) -> usize {
+    if *set == ByteSet::ALL {
+        return subject.len();
+    }
+    at + subject[at..].iter().take_while(|&&byte| set.has(byte)).count()
+}
+
+fn balanced_end(subject: &[u8], at: usize, open: u8, close: u8) -> Option<usize> {
+    let inside = subject[at..].strip_prefix(&[open])?;
+    let mut depth = 1;
+    let closes = |&byte: &u8| {
+        depth = if byte == close { depth - 1 } else { depth + usize::from(byte == open) };
+        depth == 0
+    };
+    Some(at + inside.iter().position(closes)? + 2)
+}
+
+/// A quick test that spares most hopeless attempts at `items` their call.
+#[inline(always)]
+fn may_start(items: &[Item], byte: Option<&u8>) -> bool {
+    match items {
+        [Item::One(set), ..] | [Item::Open(_) | Item::Close(_), Item::One(set), ..] => {
+            byte.is_some_and(|&byte| set.has(byte))
+        }
+        _ => true,
+    }
+}
+
+impl Match {
+    fn attempt(&mut self, subject: &[u8], mut at: usize, items: &[Item], depth: u32) -> Outcome {
+        if depth == DEEPEST {
+            return Err(Flaw::Malformed("pattern too complex"));
+        }
+        let has = |set: &ByteSet, at: usize| subject.get(at).is_some_and(|&byte| set.has(byte));
+        let mut items = items.iter();
+        while let Some(item) = items.next() {
+            let rest = items.as_slice();
+            let mut attempt_rest = |at: usize| match may_start(rest, subject.get(at)) {
+                true => self.attempt(subject, at, rest, depth + 1),
+                false => Ok(None),
+            };
+            match item {
+                Item::One(set) if has(set, at) => at += 1,
+                Item::One(_) => return Ok(None),
+                Item::Possessive(set) => at = run_end(subject, at, set),
+                Item::Until(byte) => {
+                    at = memchr::memchr(*byte, &subject[at..]).map_or(subject.len(), |n| at + n);
+                }
+                Item::Optional(set) => {
+                    if has(set, at)
+                        && let Some(end) = attempt_rest(at + 1)?
+                    {
+                        return Ok(Some(end));
+                    }
+                }
+                Item::Greedy(set) => {
+                    for after in (at + 1..run_end(subject, at, set) + 1).rev() {
+                        if let Some(end) = attempt_rest(after)? {
+                            return Ok(Some(end));
+                        }
+                    }
+                }
+                Item::Lazy(set) => {
+                    while has(set, at) {
+                        if let Some(end) = attempt_rest(at)? {
+                            return Ok(Some(end));
+                        }
+                        at += 1;
+                    }
+                }
+                Item::Open(index) => self.captures[usize::from(*index)].0 = at as u32,
+                Item::Close(index) => self.captures[usize::from(*index)].1 = at as u32,
+                Item::Balanced(open, close) => match balanced_end(subject, at, *open, *close) {
+                    Some(end) => at = end,
+                    None => return Ok(None),
+                },
+                Item::Frontier(set) => {
+                    let byte = |at: usize| subject.get(at).copied().unwrap_or(0);
+                    if set.has(byte(at.wrapping_sub(1))) || !set.has(byte(at)) {
+                        return Ok(None);
+                    }
+                }
+                Item::Again(index) => {
+                    let (start, end) = self.captures[usize::from(*index)];
+                    if !subject[at..].starts_with(&subject[start as usize..end as usize]) {
+                        return Ok(None);
+                    }
+                    at += (end - start) as usize;
+                }
+                Item::End => return Ok((at == subject.len()).then_some(at)),
+                Item::Flaw(flaw) => return Err(*flaw),
+            }
+        }
+        Ok(Some(at))
+    }
+
+    /// Finds the first match from the offset `at` on that does not end at `previous_end`.
+    #[inline]
+    pub fn search(
+        &mut self,
+        pattern: &Pattern,
+        subject: &[u8],
+        mut at: usize,
+        previous_end: Option<usize>,
+    ) -> Result<bool> {
+        while let Some(ahead) = subject.get(at..) {
+            let skipped = match &pattern.start {
+                _ if pattern.is_anchored => Some(0),
+                Start::Anything => Some(0),
+                Start::Byte(byte) => memchr::memchr(*byte, ahead),
+                Start::Set(set) => ahead.iter().position(|&byte| set.has(byte)),
+            };
+            let Some(skipped) = skipped else { break };
+            at += skipped;
+            match self.attempt(subject, at, &pattern.items, 0).map_err(error_for)? {
+                Some(end) if Some(end) != previous_end => {
+                    self.whole = at..end;
+                    return Ok(true);
+                }
+                _ if pattern.is_anchored => break,
+                _ => at += 1,
+            }
+        }
+        Ok(false)
+    }
+
+    /// Capture `index`, counting from 0. The whole match stands in for a missing first one.
+    #[inline]
+    pub fn capture<'a>(
+        &self,
+        pattern: &Pattern,
+        subject: &'a [u8],
+        index: usize,
+    ) -> Result<Capture<'a>> {
+        let (start, end) = self.captures[index];
+        if pattern.captures == 0 {
+            Ok(Capture::Text(&subject[self.whole.clone()]))
+        } else if pattern.unfinished >> index & 1 != 0 {
+            Err(Error::library("unfinished capture"))
+        } else if pattern.positions >> index & 1 != 0 {
+            Ok(Capture::Position(i64::from(start) + 1))
+        } else {
+            Ok(Capture::Text(&subject[start as usize..end as usize]))
+        }
+    }
+
+    #[inline]
+    pub fn value(
+        &self,
+        vm: &mut Vm,
+        pattern: &Pattern,
+        subject: Gc<Str>,
+        index: usize,
+    ) -> Result<Value> {
+        Ok(match self.capture(pattern, subject.bytes(), index)? {
+            Capture::Text(text) => substring(vm, subject, text),
+            Capture::Position(position) => position.into(),
+        })
+    }
+
+    /// Adds the captures to a native's results.
+    #[inline]
+    fn append_captures(&self, vm: &mut Vm, pattern: &Pattern, subject: Gc<Str>) -> Result<Ret> {
+        for index in 0..pattern.captures {
+            let value = self.value(vm, pattern, subject, index)?;
+            vm.returns.push(value);
+        }
+        Ok(Ret::Many)
+    }
+
+    /// Ends a native with the captures, or without any, the whole match.
+    #[inline]
+    pub fn return_captures(&self, vm: &mut Vm, pattern: &Pattern, subject: Gc<Str>) -> Result<Ret> {
+        if pattern.captures <= 1 {
+            return Ret::one(self.value(vm, pattern, subject, 0)?);
+        }
+        vm.returns.clear();
+        self.append_captures(vm, pattern, subject)
+    }
+}
+
+#[cold]
+fn error_for(flaw: Flaw) -> Error {
+    match flaw {
+        Flaw::Malformed(message) => Error::library(message),
+        Flaw::BadReference(digit) => {
+            Error::library(format!("invalid capture index %{}", char::from(digit)))
+        }
+    }
+}
+
+/// The subject, the pattern, and the offset to start at.
+#[inline]
+fn search_arguments(vm: &mut Vm, args: Args) -> Result<(Gc<Str>, Gc<Str>, usize)> {
+    let (subject, pattern) = (args.string(vm, 1)?, args.string(vm, 2)?);
+    Ok((subject, pattern, start_offset(args.int_or(3, 1)?, subject.len())))
+}
+
+fn is_special(byte: &u8) -> bool {
+    matches!(byte, b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-')
+}
+
+fn find_plainly(text: &[u8], wanted: &[u8]) -> Option<usize> {
+    /// Below this length, preparing a vectorized search costs more than it saves.
+    const SHORT: usize = 256;
+    match wanted {
+        [] => Some(0),
+        &[byte] => memchr::memchr(byte, text),
+        &[first, ..] if text.len() < SHORT => {
+            memchr::memchr_iter(first, text).find(|&at| text[at..].starts_with(wanted))
+        }
+        _ => memchr::memmem::find(text, wanted),
+    }
+}
+
+fn positions(range: Range<usize>) -> [Value; 2] {
+    [range.start as i64 + 1, range.end as i64].map(Value::from)
+}
+
+pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (subject, text, at) = search_arguments(vm, args)?;
+    if args.get(4).is_truthy() || !text.bytes().iter().any(is_special) {
+        return match subject.bytes().get(at..).and_then(|ahead| find_plainly(ahead, text.bytes())) {
+            Some(skipped) => vm.return_all(positions(at + skipped..at + skipped + text.len())),
+            None => Ret::one(Value::NIL),
+        };
+    }
+    let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
+    if !found.search(&pattern, subject.bytes(), at, None)? {
+        return Ret::one(Value::NIL);
+    }
+    vm.return_all(positions(found.whole.clone()))?;
+    found.append_captures(vm, &pattern, subject)
+}
+
+pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (subject, text, at) = search_arguments(vm, args)?;
+    let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
+    match found.search(&pattern, subject.bytes(), at, None)? {
+        true => found.return_captures(vm, &pattern, subject),
+        false => Ret::one(Value::NIL),
+    }
+}
+
+/// Its upvalues are the subject, the pattern, the offset to go on from, and whether a match ended
+/// there.
+static NEXT_MATCH: NativeDef = NativeDef::new("?", Access::NoTables, next_match);
+
+pub fn gmatch(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (subject, text, at) = search_arguments(vm, args)?;
+    let upvalues = [subject.into(), text.into(), (at as i64).into(), Value::FALSE];
+    Ret::one(vm.heap.new_native(&NEXT_MATCH, &upvalues))
+}
+
+fn next_match(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let [subject, text, offset, has_matched] = args.callee().upvalues() else {
+        unreachable!("`gmatch` gives it four upvalues")
+    };
+    let [subject, text] = [subject, text].map(|s| s.get().as_str().expect("`gmatch` put it there"));
+    let at = offset.get().bits() as usize;
+    let (pattern, mut found) = (PatternCache::get(vm, text, false), Match::default());
+    if !found.search(&pattern, subject.bytes(), at, has_matched.get().is_truthy().then_some(at))? {
+        return Ok(Ret::None);
+    }
+    offset.set((found.whole.end as i64).into());
+    has_matched.set(Value::TRUE);
+    found.return_captures(vm, &pattern, subject)
+}

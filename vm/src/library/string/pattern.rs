@@ -1,0 +1,326 @@
+//! Compiles patterns to lists of items, and remembers the recent ones.
+//!
+//! Invariant: a fault in a pattern becomes an item too, so that as in the reference it is an error
+//! only for a match that gets that far.
+
+use std::rc::Rc;
+
+use crate::heap::{Gc, out_of_memory};
+use crate::library::base::is_space;
+use crate::object::Str;
+use crate::vm::Vm;
+
+pub const MOST_CAPTURES: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ByteSet([u64; 4]);
+
+/// The set of the bytes that pass a test, computed at compile time.
+macro_rules! class {
+    (|$byte:ident| $test:expr) => {
+        const {
+            let (mut set, mut $byte) = (ByteSet::EMPTY, 0_u8);
+            while $byte < 128 {
+                set.0[$byte as usize / 64] |= ($test as u64) << ($byte % 64);
+                $byte += 1;
+            }
+            set
+        }
+    };
+}
+
+impl ByteSet {
+    const EMPTY: ByteSet = ByteSet([0; 4]);
+    pub const ALL: ByteSet = ByteSet([u64::MAX; 4]);
+
+    #[inline(always)]
+    pub fn has(&self, byte: u8) -> bool {
+        self.0[usize::from(byte >> 6)] >> (byte & 63) & 1 != 0
+    }
+
+    fn range(first: u8, last: u8) -> ByteSet {
+        let mut set = ByteSet::EMPTY;
+        (first..=last).for_each(|byte| set.0[usize::from(byte >> 6)] |= 1 << (byte & 63));
+        set
+    }
+
+    fn of(byte: u8) -> ByteSet {
+        ByteSet::range(byte, byte)
+    }
+
+    fn union(self, other: ByteSet) -> ByteSet {
+        ByteSet(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
+    fn complement(self) -> ByteSet {
+        ByteSet(self.0.map(|word| !word))
+    }
+
+    fn is_disjoint(self, other: ByteSet) -> bool {
+        self.0.iter().zip(other.0).all(|(a, b)| a & b == 0)
+    }
+
+    /// Its byte, if it has exactly one.
+    fn only(self) -> Option<u8> {
+        let word = self.0.iter().position(|&word| word != 0)?;
+        let byte = word as u8 * 64 + self.0[word].trailing_zeros() as u8;
+        (self == ByteSet::of(byte)).then_some(byte)
+    }
+
+    /// What `%` and `letter` stand for.
+    fn escaped(letter: u8) -> ByteSet {
+        let class = match letter.to_ascii_lowercase() {
+            b'a' => class!(|byte| byte.is_ascii_alphabetic()),
+            b'c' => class!(|byte| byte.is_ascii_control()),
+            b'd' => class!(|byte| byte.is_ascii_digit()),
+            b'g' => class!(|byte| byte.is_ascii_graphic()),
+            b'l' => class!(|byte| byte.is_ascii_lowercase()),
+            b'p' => class!(|byte| byte.is_ascii_punctuation()),
+            b's' => class!(|byte| is_space(byte)),
+            b'u' => class!(|byte| byte.is_ascii_uppercase()),
+            b'w' => class!(|byte| byte.is_ascii_alphanumeric()),
+            b'x' => class!(|byte| byte.is_ascii_hexdigit()),
+            b'z' => ByteSet::of(0),
+            _ => return ByteSet::of(letter),
+        };
+        if letter.is_ascii_uppercase() { class.complement() } else { class }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Flaw {
+    Malformed(&'static str),
+    BadReference(u8),
+}
+
+#[derive(Clone, Copy)]
+pub enum Item {
+    One(ByteSet),
+    Optional(ByteSet),
+    /// As many as there are, and then fewer until the rest matches.
+    Greedy(ByteSet),
+    /// As many as there are. The rest cannot match after fewer unless it matches after these.
+    Possessive(ByteSet),
+    /// Everything before the next such byte, likewise.
+    Until(u8),
+    /// As few as let the rest match.
+    Lazy(ByteSet),
+    Open(u8),
+    Close(u8),
+    Balanced(u8, u8),
+    Frontier(ByteSet),
+    Again(u8),
+    End,
+    Flaw(Flaw),
+}
+
+/// What a match must start with.
+#[derive(Clone, Copy)]
+pub enum Start {
+    Anything,
+    Byte(u8),
+    Set(ByteSet),
+}
+
+pub struct Pattern {
+    text: Box<[u8]>,
+    honours_anchor: bool,
+    pub is_anchored: bool,
+    pub items: Vec<Item>,
+    pub start: Start,
+    pub captures: usize,
+    /// A bit for each capture that is a position.
+    pub positions: u32,
+    /// A bit for each capture that is never closed.
+    pub unfinished: u32,
+}
+
+type Parsed<T> = Result<T, Flaw>;
+
+/// Reads a set, whose `[` has been read.
+fn parse_set(rest: &mut &[u8]) -> Parsed<ByteSet> {
+    let is_complement = rest.first() == Some(&b'^');
+    let text = &rest[usize::from(is_complement)..];
+    let mut len = 0;
+    while len == 0 || text.get(len) != Some(&b']') {
+        let byte = text.get(len).ok_or(Flaw::Malformed("malformed pattern (missing ']')"))?;
+        len += if *byte == b'%' { 2 } else { 1 };
+    }
+    *rest = &text[len + 1..];
+    let (mut set, mut members) = (ByteSet::EMPTY, &text[..len]);
+    loop {
+        let (more, after) = match *members {
+            [] => return Ok(if is_complement { set.complement() } else { set }),
+            [b'%', letter, ref after @ ..] => (ByteSet::escaped(letter), after),
+            [first, b'-', last, ref after @ ..] => (ByteSet::range(first, last), after),
+            [byte, ref after @ ..] => (ByteSet::of(byte), after),
+        };
+        (set, members) = (set.union(more), after);
+    }
+}
+
+/// The bytes that `items` can start with, if they can only match by starting with one of those.
+fn first_bytes(items: &[Item]) -> Option<ByteSet> {
+    let mut first = ByteSet::EMPTY;
+    for item in items.iter().take(8) {
+        match *item {
+            Item::One(set) => return Some(first.union(set)),
+            Item::Balanced(open, _) => return Some(first.union(ByteSet::of(open))),
+            Item::Optional(set) | Item::Greedy(set) | Item::Possessive(set) | Item::Lazy(set) => {
+                first = first.union(set);
+            }
+            Item::Open(_) | Item::Close(_) => {}
+            _ => return None,
+        }
+    }
+    None
+}
+
+/// Whether giving back bytes of `set` is of no use to `rest`.
+fn never_gives_back(set: ByteSet, rest: &[Item]) -> bool {
+    let next = rest.iter().find(|item| !matches!(item, Item::Open(_) | Item::Close(_)));
+    matches!(next, None | Some(Item::End)) || first_bytes(rest).is_some_and(|f| f.is_disjoint(set))
+}
+
+impl Pattern {
+    fn compile(text: &[u8], honours_anchor: bool) -> Pattern {
+        let is_anchored = honours_anchor && text.starts_with(b"^");
+        let mut pattern = Pattern {
+            text: text.into(),
+            honours_anchor,
+            is_anchored,
+            items: Vec::new(),
+            start: Start::Anything,
+            captures: 0,
+            positions: 0,
+            unfinished: 0,
+        };
+        // No byte makes more than one item.
+        pattern.items.try_reserve_exact(text.len()).unwrap_or_else(|_| out_of_memory());
+        let rest = &mut &text[usize::from(is_anchored)..];
+        while !rest.is_empty() {
+            let item = pattern.parse_item(rest).unwrap_or_else(|flaw| {
+                *rest = &[];
+                Item::Flaw(flaw)
+            });
+            pattern.items.push(item);
+        }
+        pattern.plan();
+        pattern
+    }
+
+    /// Spares the matcher the attempts that are bound to fail.
+    fn plan(&mut self) {
+        if let Some(set) = first_bytes(&self.items) {
+            self.start = set.only().map_or(Start::Set(set), Start::Byte);
+        }
+        for index in 0..self.items.len() {
+            if let Item::Greedy(set) = self.items[index]
+                && never_gives_back(set, &self.items[index + 1..])
+            {
+                self.items[index] =
+                    set.complement().only().map_or(Item::Possessive(set), Item::Until);
+            }
+        }
+    }
+
+    fn open(&mut self, is_position: bool) -> Parsed<Item> {
+        if self.captures == MOST_CAPTURES {
+            return Err(Flaw::Malformed("too many captures"));
+        }
+        let kind = if is_position { &mut self.positions } else { &mut self.unfinished };
+        *kind |= 1 << self.captures;
+        self.captures += 1;
+        Ok(Item::Open(self.captures as u8 - 1))
+    }
+
+    fn parse_item(&mut self, rest: &mut &[u8]) -> Parsed<Item> {
+        let malformed = |message| Err(Flaw::Malformed(message));
+        let (item, len) = match **rest {
+            [b'(', b')', ..] => (self.open(true)?, 2),
+            [b'(', ..] => (self.open(false)?, 1),
+            [b')', ..] if self.unfinished == 0 => return malformed("invalid pattern capture"),
+            [b')', ..] => {
+                let innermost = self.unfinished.ilog2();
+                self.unfinished ^= 1 << innermost;
+                (Item::Close(innermost as u8), 1)
+            }
+            [b'$'] => (Item::End, 1),
+            [b'%'] => return malformed("malformed pattern (ends with '%')"),
+            [b'%', b'b', open, close, ..] => (Item::Balanced(open, close), 4),
+            [b'%', b'b', ..] => return malformed("malformed pattern (missing arguments to '%b')"),
+            [b'%', b'f', b'[', ..] => {
+                *rest = &rest[3..];
+                (Item::Frontier(parse_set(rest)?), 0)
+            }
+            [b'%', b'f', ..] => return malformed("missing '[' after '%f' in pattern"),
+            [b'%', digit @ b'0'..=b'9', ..] => {
+                let index = digit.wrapping_sub(b'1');
+                if usize::from(index) >= self.captures || self.unfinished >> index & 1 != 0 {
+                    return Err(Flaw::BadReference(digit));
+                }
+                let is_position = self.positions >> index & 1 != 0;
+                (if is_position { Item::One(ByteSet::EMPTY) } else { Item::Again(index) }, 2)
+            }
+            _ => return self.parse_repetition(rest),
+        };
+        *rest = &rest[len..];
+        Ok(item)
+    }
+
+    fn parse_repetition(&mut self, rest: &mut &[u8]) -> Parsed<Item> {
+        let first = rest[0];
+        *rest = &rest[1..];
+        let set = match first {
+            b'.' => ByteSet::ALL,
+            b'[' => parse_set(rest)?,
+            b'%' => ByteSet::escaped(rest.split_off_first().copied().unwrap_or(b'%')),
+            byte => ByteSet::of(byte),
+        };
+        let item = match rest.first() {
+            Some(b'?') => Item::Optional(set),
+            Some(b'-') => Item::Lazy(set),
+            Some(b'*') => Item::Greedy(set),
+            Some(b'+') => {
+                self.items.push(Item::One(set));
+                Item::Greedy(set)
+            }
+            _ => return Ok(Item::One(set)),
+        };
+        *rest = &rest[1..];
+        Ok(item)
+    }
+}
+
+/// Recent patterns by their hash, in pairs of which the first was compiled last.
+#[derive(Default)]
+pub struct PatternCache(Vec<[Option<Rc<Pattern>>; 2]>);
+
+impl PatternCache {
+    const PAIRS: usize = 256;
+    const LONGEST_KEPT: usize = 1024;
+
+    /// The compiled form of `text`. To `gmatch`, a leading `^` is no anchor.
+    #[inline]
+    pub(super) fn get(vm: &mut Vm, text: Gc<Str>, honours_anchor: bool) -> Rc<Pattern> {
+        let hash = if text.is_short() { text.short_hash() } else { text.long_hash(vm.heap.seed) };
+        let (cache, index) = (&mut vm.library.patterns, hash as usize % PatternCache::PAIRS);
+        let mut kept = cache.0.get(index).into_iter().flatten().flatten();
+        match kept.find(|kept| *kept.text == *text.bytes() && kept.honours_anchor == honours_anchor)
+        {
+            Some(pattern) => Rc::clone(pattern),
+            None => cache.add(index, Pattern::compile(text.bytes(), honours_anchor)),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, index: usize, pattern: Pattern) -> Rc<Pattern> {
+        let pattern = Rc::new(pattern);
+        if pattern.text.len() <= PatternCache::LONGEST_KEPT {
+            self.0.resize(PatternCache::PAIRS, [None, None]);
+            let [newer, older] = &mut self.0[index];
+            *older = newer.replace(Rc::clone(&pattern));
+        }
+        pattern
+    }
+}

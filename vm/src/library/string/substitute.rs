@@ -1,0 +1,171 @@
+//! `string.gsub`. Where the replacement needs Lua, the body drives the same job step by step.
+
+use std::rc::Rc;
+
+use super::matching::{Capture, Match};
+use super::pattern::{Pattern, PatternCache};
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::library::buffer::Buffer;
+use crate::native::{Args, Ret};
+use crate::object::{Event, Str};
+use crate::text::Digits;
+use crate::value::Value;
+use crate::vm::Vm;
+
+/// A substitution in progress. Each method is given the same subject.
+struct Job {
+    pattern: Rc<Pattern>,
+    found: Match,
+    count: i64,
+    limit: i64,
+    result: Buffer,
+    /// How much of the subject the result accounts for.
+    copied: usize,
+    is_changed: bool,
+}
+
+impl Job {
+    #[inline]
+    fn new(vm: &mut Vm, args: Args) -> Result<Job> {
+        let (text, limit) = (args.string(vm, 2)?, args.int_or(4, i64::MAX)?);
+        let pattern = PatternCache::get(vm, text, true);
+        let limit = if pattern.is_anchored { limit.min(1) } else { limit };
+        let (found, result) = (Match::default(), Buffer::take(vm));
+        Ok(Job { pattern, found, count: 0, limit, result, copied: 0, is_changed: false })
+    }
+
+    #[inline]
+    fn advance(&mut self, subject: &[u8]) -> Result<bool> {
+        let at = self.found.whole.end;
+        let has_next = self.count < self.limit
+            && self.found.search(&self.pattern, subject, at, (self.count > 0).then_some(at))?;
+        self.count += i64::from(has_next);
+        Ok(has_next)
+    }
+
+    /// Brings the result up to the match, which whatever is added next replaces.
+    #[inline]
+    fn drop_match(&mut self, subject: &[u8]) {
+        self.result.add(&subject[self.copied..self.found.whole.start]);
+        (self.copied, self.is_changed) = (self.found.whole.end, true);
+    }
+
+    #[inline]
+    fn replace_by_value(&mut self, subject: &[u8], value: Value) -> Result<()> {
+        if !value.is_truthy() {
+            return Ok(());
+        }
+        self.drop_match(subject);
+        let kind = || format!("invalid replacement value (a {})", value.type_name());
+        match value.as_str() {
+            Some(text) => self.result.add(text.bytes()),
+            None => {
+                self.result.add(Digits::of(value).ok_or_else(|| Error::library(kind()))?.bytes())
+            }
+        }
+        Ok(())
+    }
+
+    fn replace_by_template(&mut self, subject: &[u8], mut template: &[u8]) -> Result<()> {
+        self.drop_match(subject);
+        while let Some(escape) = template.iter().position(|&byte| byte == b'%') {
+            self.result.add(&template[..escape]);
+            match template.get(escape + 1) {
+                Some(b'%') => self.result.push(b'%'),
+                Some(b'0') => self.result.add(&subject[self.found.whole.clone()]),
+                Some(digit @ b'1'..=b'9') => self.add_capture(subject, (digit - b'1').into())?,
+                _ => return Err(Error::library("invalid use of '%' in replacement string")),
+            }
+            template = &template[escape + 2..];
+        }
+        self.result.add(template);
+        Ok(())
+    }
+
+    fn add_capture(&mut self, subject: &[u8], index: usize) -> Result<()> {
+        if index >= self.pattern.captures.max(1) {
+            return Err(Error::library(format!("invalid capture index %{}", index + 1)));
+        }
+        match self.found.capture(&self.pattern, subject, index)? {
+            Capture::Text(text) => self.result.add(text),
+            Capture::Position(position) => self.result.add(Digits::of_int(position).bytes()),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&mut self, vm: &mut Vm, subject: Gc<Str>) -> Result<Ret> {
+        let mut result = std::mem::take(&mut self.result);
+        let text = if self.is_changed {
+            result.add(&subject.bytes()[self.copied..]);
+            result.finish(vm)
+        } else {
+            result.release(vm);
+            subject.into()
+        };
+        vm.return_all([text, self.count.into()])
+    }
+}
+
+pub fn calls_back(_: &Vm, args: Args) -> bool {
+    let replacement = args.get(3);
+    replacement.is_function() || replacement.as_table().is_some_and(|t| !t.lacks(Event::Index))
+}
+
+pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
+    if let Some(table) = args.get(3).as_table() {
+        while job.advance(subject.bytes())? {
+            let key = job.found.value(vm, &job.pattern, subject, 0)?;
+            job.replace_by_value(subject.bytes(), table.raw_get(key))?;
+        }
+    } else {
+        let template =
+            args.string(vm, 3).map_err(|_| args.type_error(3, "string/function/table"))?;
+        while job.advance(subject.bytes())? {
+            job.replace_by_template(subject.bytes(), template.bytes())?;
+        }
+    }
+    job.finish(vm, subject)
+}
+
+/// Takes `gsub`'s arguments, and returns a job and whether its pattern has several captures.
+pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
+    args.string(vm, 1)?;
+    let job = Job::new(vm, args)?;
+    let has_many = job.pattern.captures > 1;
+    let job = vm.heap.new_userdata(job, None);
+    vm.return_all([job.into(), has_many.into()])
+}
+
+/// Runs a helper whose arguments start with a job and its subject.
+#[inline]
+fn resume(
+    vm: &mut Vm,
+    args: Args,
+    work: impl FnOnce(&mut Vm, &mut Job, Gc<Str>) -> Result<Ret>,
+) -> Result<Ret> {
+    let subject = args.string(vm, 2)?;
+    let job = args.get(1).as_userdata().and_then(|userdata| userdata.get().borrow_mut::<Job>());
+    work(vm, &mut job.expect("the body passes what `start` made"), subject)
+}
+
+/// Replaces the present match by argument 3, and returns the first capture of the next.
+pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
+    resume(vm, args, |vm, job, subject| {
+        job.replace_by_value(subject.bytes(), args.get(3))?;
+        match job.advance(subject.bytes())? {
+            true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
+            false => Ret::one(Value::NIL),
+        }
+    })
+}
+
+pub fn captures(vm: &mut Vm, args: Args) -> Result<Ret> {
+    resume(vm, args, |vm, job, subject| job.found.return_captures(vm, &job.pattern, subject))
+}
+
+pub fn finish(vm: &mut Vm, args: Args) -> Result<Ret> {
+    resume(vm, args, |vm, job, subject| job.finish(vm, subject))
+}
