@@ -41,9 +41,7 @@ impl Optimizer<'_> {
         self.escape = Escape::Passed;
         let has_one_result = op.result.is_some_and(|result| !self.result_counts[result.index()]);
         let Some(function) = function.filter(|_| has_one_result && is_removable(effects)) else {
-            let result = self.values.fresh(Def::Opaque, kind);
-            self.emit_call(op, &args, effects, result);
-            return Ok(result);
+            return Ok(self.emit_call(op, &args, effects, kind, None));
         };
         let is_pure = effects.reads == Areas::NONE;
         if is_pure && let Some(result) = self.fold_call(function, &args, kind) {
@@ -59,24 +57,33 @@ impl Optimizer<'_> {
             self.credit(Pass::Cse, "called before");
             return Ok(result);
         }
-        let result = if is_pure { call } else { self.values.fresh(Def::Opaque, kind) };
-        self.emit_call(op, &args, effects, result);
+        let result = self.emit_call(op, &args, effects, kind, is_pure.then_some(call));
         if !is_pure {
             self.remember(op.descr, call, Val::NONE, result, false);
         }
         Ok(result)
     }
 
-    fn emit_call(&mut self, op: &Op, args: &[Val], effects: Effects, result: Val) {
+    fn emit_call(
+        &mut self,
+        op: &Op,
+        args: &[Val],
+        effects: Effects,
+        kind: Kind,
+        name: Option<Val>,
+    ) -> Val {
         self.flush_stores(|_, _| true);
         self.escape = Escape::Passed;
         let args: SmallVec<[Operand; 8]> = args.iter().map(|&arg| self.operand(arg)).collect();
-        let location = op.result.map(|_| self.out.add_var(self.values.kind(result)));
+        // The result may be one of the objects just forced, so it must be younger than they are.
+        let result = name.unwrap_or_else(|| self.values.fresh(Def::Opaque, kind));
+        let location = op.result.map(|_| self.out.add_var(kind));
         self.emit(op.opcode, op.descr, &args, location, Exit::None);
         self.set_entry(result, Entry { location, fact: self.entry(result).fact });
         self.forget_areas(effects.writes);
         self.state.may_have_raised |= effects.raises;
         self.state.results_lost = false;
+        result
     }
 
     fn run_call_result(&mut self, op: &Op, count: Val, kind: Kind) -> Result<Val, Stop> {

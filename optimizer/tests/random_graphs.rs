@@ -255,7 +255,20 @@ impl Writer {
                 self.guard(&format!("guard_{truth}({same})"));
                 same
             }
-            24 => match self.random.below(4) {
+            24 => match self.random.below(6) {
+                3 => {
+                    let callee = self.pick(&["escape", "peek"]);
+                    let result = define!(self, "d", "call_d({node}, descr={callee})");
+                    return self.set(DYNS, result);
+                }
+                4 => {
+                    let count = define!(self, "i", "call_unit(1, {any})");
+                    let (fine, snapshot) =
+                        (define!(self, "i", "int_ge({count}, 0)"), self.snapshot());
+                    emit!(self, "guard_true({fine}) {snapshot}");
+                    let result = define!(self, "d", "call_result_d({count}, 0)");
+                    return self.set(DYNS, result);
+                }
                 0 => define!(self, "i", "call_i({a}, {any}, descr=mix)"),
                 1 => define!(self, "i", "call_i({node}, {text}, descr=escape)"),
                 2 => define!(self, "i", "call_i({node}, descr=peek)"),

@@ -60,7 +60,11 @@ impl Optimizer<'_> {
             varying: Vec::new(),
             unfinished: Vec::new(),
         };
+        let variables = join.optimizer.out.kinds.len();
         while join.force_mismatches() {}
+        // Versions that meet again repeat allocations on each edge, which is growth like any other.
+        let repeated = join.optimizer.out.kinds.len() - variables;
+        join.optimizer.spare = join.optimizer.spare.saturating_sub(2 * repeated);
         join.finish()
     }
 }

@@ -90,7 +90,8 @@ impl Optimizer<'_> {
             };
             let next = numbers.len();
             let number = *numbers.entry(object).or_insert(next);
-            (key, number).hash(&mut hasher);
+            // Hashing only zeros would leave the hasher as it is with no virtual at all.
+            (key, !number).hash(&mut hasher);
             if number == next {
                 let mut slots = contents.slots.clone();
                 slots.sort_unstable_by_key(|slot| slot.0);

@@ -1,0 +1,291 @@
+//! `heap`, `stores`, `virtuals`, `strings`, and calls.
+
+use expect_test::expect;
+
+use crate::check;
+
+#[test]
+fn items_are_apart_by_their_indexes() {
+    check(
+        "[p0, i1]
+         i2 = int_and(i1, 1)
+         i3 = int_add(i2, 1)
+         setarrayitem_gc(p0, i2, 5, descr=Ints)
+         setarrayitem_gc(p0, i3, 6, descr=Ints)
+         setarrayitem_gc(p0, 0, 7, descr=Ints)
+         i4 = getarrayitem_gc_i(p0, i2, descr=Ints)
+         i5 = getarrayitem_gc_i(p0, i3, descr=Ints)
+         finish(i4, i5)",
+        expect![[r#"
+            [p0, i1]
+            i2 = int_and(i1, 1)
+            i3 = int_add(i2, 1)
+            setarrayitem_gc(p0, i2, 5, descr=Ints)
+            setarrayitem_gc(p0, i3, 6, descr=Ints)
+            setarrayitem_gc(p0, 0, 7, descr=Ints)
+            i4 = getarrayitem_gc_i(p0, i2, descr=Ints)
+            finish(i4, 6)
+        "#]],
+    );
+}
+
+#[test]
+fn a_new_object_is_no_older_one() {
+    check(
+        "[p0]
+         p1 = new_with_vtable(descr=Node)
+         p2 = call_r(p1, descr=escape)
+         i3 = ptr_eq(p0, p1)
+         i4 = ptr_eq(p2, p1)
+         finish(i3, i4)",
+        expect![[r#"
+            [p0]
+            p1 = new_with_vtable(descr=Node)
+            p2 = call_r(p1, descr=escape)
+            i3 = ptr_eq(p1, p2)
+            finish(0, i3)
+        "#]],
+    );
+}
+
+#[test]
+fn a_store_of_what_is_there_goes() {
+    check(
+        "[p0]
+         i1 = getfield_gc_i(p0, descr=Node.value)
+         setfield_gc(p0, i1, descr=Node.value)
+         finish()",
+        expect![[r#"
+            [p0]
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn narrow_stores_truncate() {
+    check(
+        "[p0, i1]
+         p2 = new_with_vtable(descr=Node)
+         setfield_gc(p2, 257, descr=Node.byte)
+         setfield_gc(p0, i1, descr=Node.byte)
+         i3 = getfield_gc_i(p2, descr=Node.byte)
+         i4 = getfield_gc_i(p0, descr=Node.byte)
+         finish(i3, i4)",
+        expect![[r#"
+            [p0, i1]
+            i2 = int_and(i1, 255)
+            setfield_gc(p0, i1, descr=Node.byte)
+            finish(1, i2)
+        "#]],
+    );
+}
+
+#[test]
+fn a_reading_call_is_shared_until_a_store() {
+    check(
+        "[p0]
+         i1 = call_i(p0, descr=peek)
+         setfield_gc(p0, NULL, descr=Node.next)
+         i2 = call_i(p0, descr=peek)
+         setfield_gc(p0, 1, descr=Node.value)
+         i3 = call_i(p0, descr=peek)
+         finish(i1, i2, i3)",
+        expect![[r#"
+            [p0]
+            i1 = call_i(p0, descr=peek)
+            setfield_gc(p0, NULL, descr=Node.next)
+            setfield_gc(p0, 1, descr=Node.value)
+            i2 = call_i(p0, descr=peek)
+            finish(i1, i1, i2)
+        "#]],
+    );
+}
+
+#[test]
+fn a_load_that_may_alias_needs_the_delayed_store() {
+    check(
+        "[p0, p1]
+         setfield_gc(p0, 1, descr=Node.value)
+         i2 = getfield_gc_i(p1, descr=Node.value)
+         setfield_gc(p0, 2, descr=Node.value)
+         finish(i2)",
+        expect![[r#"
+            [p0, p1]
+            setfield_gc(p0, 1, descr=Node.value)
+            i2 = getfield_gc_i(p1, descr=Node.value)
+            setfield_gc(p0, 2, descr=Node.value)
+            finish(i2)
+        "#]],
+    );
+}
+
+#[test]
+fn a_cycle_is_forced_whole() {
+    check(
+        "[i0]
+         p1 = new_with_vtable(descr=Node)
+         p2 = new_with_vtable(descr=Leaf)
+         setfield_gc(p2, i0, descr=Leaf.id)
+         setfield_gc(p1, p2, descr=Node.next)
+         setfield_gc(p2, p1, descr=Node.next)
+         call_n(p1, descr=escape)
+         i3 = getfield_gc_i(p2, descr=Leaf.id)
+         i4 = instanceof(p2, descr=Node)
+         finish(i3, i4)",
+        expect![[r#"
+            [i0]
+            p1 = new_with_vtable(descr=Leaf)
+            setfield_gc(p1, i0, descr=Leaf.id)
+            p2 = new_with_vtable(descr=Node)
+            setfield_gc(p2, p1, descr=Node.next)
+            setfield_gc(p1, p2, descr=Node.next)
+            call_n(p2, descr=escape)
+            finish(i0, 1)
+        "#]],
+    );
+}
+
+#[test]
+fn an_array_grows_while_virtual() {
+    check(
+        "[i0]
+         p1 = new_array(2, descr=Ints)
+         setarrayitem_gc(p1, 1, i0, descr=Ints)
+         p2 = new_array(4, descr=Ints)
+         copyarray_gc(p1, p2, 0, 0, 2, descr=Ints)
+         copyarray_gc(p2, p2, 0, 1, 3, descr=Ints)
+         guard_true(i0) [p2]
+         finish()",
+        expect![[r#"
+            [i0]
+            guard_true(i0) [v0; v0 = Ints[0, 0, i0, 0]]
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn a_variable_index_forces() {
+    check(
+        "[i0]
+         p1 = new_array(2, descr=Ints)
+         setarrayitem_gc(p1, 1, 9, descr=Ints)
+         i2 = int_and(i0, 1)
+         i3 = getarrayitem_gc_i(p1, i2, descr=Ints)
+         finish(i3)",
+        expect![[r#"
+            [i0]
+            i1 = int_and(i0, 1)
+            p2 = new_array(2, descr=Ints)
+            setarrayitem_gc(p2, 1, 9, descr=Ints)
+            i3 = getarrayitem_gc_i(p2, i1, descr=Ints)
+            finish(i3)
+        "#]],
+    );
+}
+
+#[test]
+fn a_snapshot_sees_the_object_as_it_then_is() {
+    check(
+        "[i0, i1]
+         p2 = new_with_vtable(descr=Node)
+         d3 = box(p2, descr=node)
+         guard_true(i0) [d3]
+         setfield_gc(p2, i0, descr=Node.value)
+         guard_true(i1) [d3]
+         finish()",
+        expect![[r#"
+            [i0, i1]
+            guard_true(i0) [node(v0); v0 = Node{}]
+            guard_true(i1) [node(v1); v1 = Node{value: i0}]
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn an_unchanged_input_is_saved_as_itself() {
+    check(
+        "[d0, i1]
+         guard_tag(d0, integer) [d0]
+         i2 = unbox_i(d0, descr=integer)
+         guard_value(i2, 3) [d0]
+         d3 = box(i2, descr=integer)
+         guard_true(i1) [d3]
+         finish()",
+        expect![[r#"
+            [d0, i1]
+            guard_tag(d0, integer) [d0]
+            i2 = unbox_i(d0, descr=integer)
+            guard_value(i2, 3) [d0]
+            guard_true(i1) [d0]
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn a_byte_of_a_concatenation_comes_from_its_part() {
+    check(
+        "[p0, p1]
+         p2 = call_r(p0, p1, descr=join)
+         i3 = getarrayitem_gc_i(p2, 3, descr=Text)
+         finish(i3)",
+        expect![[r#"
+            L0: [p0, p1]
+            i2 = arraylen_gc(p0, descr=Text)
+            i3 = int_lt(3, i2)
+            i4 = int_sub(3, i2)
+            guard_false(i3) -> L1()
+            i5 = getarrayitem_gc_i(p1, i4, descr=Text)
+            jump(i5) -> L2
+
+            L1: []
+            i6 = getarrayitem_gc_i(p0, 3, descr=Text)
+            jump(i6) -> L2
+
+            L2: [i7]
+            finish(i7)
+        "#]],
+    );
+}
+
+#[test]
+fn strings_of_different_lengths_differ() {
+    check(
+        "[p0]
+         p1 = call_r(p0, 0, 1, descr=part)
+         p2 = call_r(p0, 0, 2, descr=part)
+         i3 = call_i(p1, p2, descr=same)
+         finish(i3)",
+        expect![[r#"
+            [p0]
+            finish(0)
+        "#]],
+    );
+}
+
+#[test]
+fn a_string_is_not_built_between_a_call_and_its_results() {
+    check(
+        "[p0, p1]
+         p2 = call_r(p0, p0, descr=join)
+         i3 = call_unit(1)
+         i4 = int_gt(i3, 0)
+         guard_true(i4) []
+         setfield_gc(p1, p2, descr=Node.next)
+         d5 = call_result_d(i3, 0)
+         finish(d5)",
+        expect![[r#"
+            [p0, p1]
+            p2 = call_r(p0, p0, descr=join)
+            i3 = call_unit(&1)
+            i4 = int_gt(i3, 0)
+            guard_true(i4) []
+            setfield_gc(p1, p2, descr=Node.next)
+            d5 = call_result_d(i3, 0)
+            finish(d5)
+        "#]],
+    );
+}
