@@ -42,6 +42,12 @@ fn a_linear_trace_has_no_label_and_declares_only_what_it_uses() {
 }
 
 #[test]
+fn a_single_block_keeps_the_label_that_a_guard_needs() {
+    let text = "L0: [i0]\nguard_true(i0) -> L0(1)\njump(0) -> L0\n";
+    assert_eq!(parse(text).unwrap().to_string(), text);
+}
+
+#[test]
 fn constants_keep_their_bits_and_identities() {
     check(
         r#"tag nil

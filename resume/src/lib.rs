@@ -74,11 +74,13 @@ impl ResumeData {
     }
 
     /// How many slots, from the first on, hold all that an exit saves.
+    #[inline]
     pub fn slot_count(&self, exit_index: usize) -> usize {
         self.exits.get(exit_index).map_or(0, |exit| exit.slot_count as usize)
     }
 
     /// How many inputs, from the first on, include all that any exit reads.
+    #[inline]
     pub fn input_count(&self) -> usize {
         self.input_count
     }

@@ -130,7 +130,9 @@ impl ResumeData {
             next = reader.number().checked_sub(1);
             let (position, count) = (reader.number() as u32, reader.number());
             frames.push((position, values.len()..values.len() + count));
-            values.extend((0..count).map(|_| builder.value(&mut reader, &sources, heap)));
+            for _ in 0..count {
+                values.push(builder.value(&mut reader, &sources, heap));
+            }
         }
         for _ in 0..header.number() {
             let object = builder.value(&mut header, &sources, heap).bits;

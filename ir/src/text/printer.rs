@@ -52,6 +52,7 @@ impl Graph {
 struct Printer<'a> {
     graph: &'a Graph,
     names: Names<'a>,
+    has_labels: bool,
     /// Indexed by [`Var`].
     numbers: Vec<Option<usize>>,
     units: FxHashMap<i64, usize>,
@@ -73,9 +74,11 @@ impl<'a> Printer<'a> {
         for (number, var) in definitions.enumerate() {
             numbers[var.index()] = Some(number);
         }
+        let has_bridge = |op: &Op| op.edge().is_some() && op.opcode != Opcode::Jump;
         Printer {
             graph,
             names: Names::new(&graph.descrs),
+            has_labels: graph.blocks.len() > 1 || graph.ops().any(has_bridge),
             numbers,
             units: FxHashMap::default(),
             exits: FxHashMap::default(),
@@ -90,7 +93,7 @@ impl<'a> Printer<'a> {
         let graph = self.graph;
         let mut text = String::new();
         for (index, block) in graph.blocks.iter().enumerate() {
-            if graph.blocks.len() > 1 {
+            if self.has_labels {
                 _ = write!(text, "{}L{index}: ", if index > 0 { "\n" } else { "" });
             }
             _ = writeln!(text, "[{}]", join(block.params.iter().map(|&var| self.var(var))));
@@ -152,7 +155,7 @@ impl<'a> Printer<'a> {
         _ = write!(text, "({})", join(args));
         match &op.exit {
             Exit::None => {}
-            Exit::Edge(_) if jump.is_some() && self.graph.blocks.len() == 1 => {}
+            Exit::Edge(_) if jump.is_some() && !self.has_labels => {}
             Exit::Edge(edge) if jump.is_some() => _ = write!(text, " -> L{}", edge.target.0),
             Exit::Edge(edge) => {
                 _ = write!(text, " -> L{}({})", edge.target.0, join(self.operands(&edge.args)));
