@@ -1,1 +1,15 @@
+//! The Lua 5.4 virtual machine: heap, interpreter, library, and the recorder that feeds the JIT.
 
+mod api;
+mod error;
+mod exec;
+mod heap;
+mod jit;
+mod library;
+mod native;
+mod object;
+mod text;
+mod value;
+mod vm;
+
+pub use api::*;

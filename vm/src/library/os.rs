@@ -56,11 +56,10 @@ fn os_string<'a>(vm: &mut Vm, args: Args, n: usize) -> Result<&'a OsStr> {
     Ok(OsStr::from_bytes(before_zero(args.string(vm, n)?.bytes())))
 }
 
-/// The time that the program's thread has run. The compiler's thread is not the program's doing.
 fn processor_seconds() -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes to the structure given.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
     (time.tv_sec * 1_000_000 + time.tv_nsec / 1000) as f64 / 1e6
 }
 

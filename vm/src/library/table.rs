@@ -287,7 +287,8 @@ fn sort(_: &mut Vm, args: Args) -> Result<Ret> {
     match natural_order(table.into()) {
         Some(Order::Ints) => array.sort_by_payload(len, |a, b| as_int(a).cmp(&as_int(b))),
         Some(Order::Floats) => array.sort_by_payload(len, by_float),
-        _ => array.sort_values(len, |a, b| bytes(a).cmp(bytes(b))),
+        Some(Order::Strings) => array.sort_values(len, |a, b| bytes(a).cmp(bytes(b))),
+        None => return Err(Error::library("a hook changed the table that is being sorted")),
     }
     Ok(Ret::None)
 }

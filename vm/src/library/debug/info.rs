@@ -31,7 +31,7 @@ impl Subject {
             line: stack.position(frame).and_then(|(proto, pc)| proto.line(pc)),
             name: stack.function_name(index),
             is_tail_call: frame.flags & Frame::TAIL != 0,
-            transfer: stack.transfer(index),
+            transfer: stack.transfer(index).unwrap_or_default(),
         })
     }
 
@@ -60,7 +60,9 @@ impl Subject {
     fn active_lines(&self, vm: &mut Vm) -> Option<Gc<Table>> {
         let (proto, lines) = (self.proto()?, vm.heap.new_table());
         for (pc, instr) in (0..).zip(&proto.function.code) {
-            if let Some(line) = proto.line(pc).filter(|_| *instr != Instr::Enter) {
+            if let Some(line) =
+                proto.line(pc).filter(|_| !matches!(instr, Instr::Enter | Instr::Loop { .. }))
+            {
                 lines.set_int(&mut vm.heap, line.into(), Value::TRUE);
             }
         }

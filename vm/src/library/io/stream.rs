@@ -128,12 +128,12 @@ impl Stream {
         // SAFETY: the module's invariant. The slice has this many bytes.
         let count =
             unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), self.file.as_ptr()) };
-        if count == bytes.len() { Ok(()) } else { Err(Error::last_os_error()) }
+        if count == bytes.len() { Ok(()) } else { self.take_error() }
     }
 
     pub fn flush(&mut self) -> Result<()> {
         // SAFETY: the module's invariant.
-        checked(unsafe { libc::fflush(self.file.as_ptr()) }).map(drop)
+        if unsafe { libc::fflush(self.file.as_ptr()) } == 0 { Ok(()) } else { self.take_error() }
     }
 
     /// Writes at once, for those who have nowhere to report a failure.
@@ -155,7 +155,7 @@ impl Stream {
         checked(unsafe { libc::setvbuf(self.file.as_ptr(), null_mut(), mode, size) }).map(drop)
     }
 
-    /// Reports whether a read has just failed, and forgets that and the end of the file.
+    /// Reports whether a read or a write has just failed, and forgets that and the end of the file.
     pub fn take_error(&mut self) -> Result<()> {
         // SAFETY: the module's invariant.
         unsafe {

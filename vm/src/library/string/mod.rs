@@ -191,10 +191,10 @@ fn rep(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (text, count) = (args.string(vm, 1)?.bytes(), args.int(2)?.max(0) as usize);
     let separator = args.bytes_or(vm, 3, b"")?;
     let period = text.len() + separator.len();
-    let len = period.saturating_mul(count).saturating_sub(separator.len());
-    if len > Str::MAX_LEN {
+    if period.saturating_mul(count) > Str::MAX_LEN {
         return Err(Error::library("resulting string too large"));
     }
+    let len = (period * count).saturating_sub(separator.len());
     Ret::one(vm.heap.string_with(len, |result| {
         let first = text.iter().chain(separator);
         result.iter_mut().zip(first).for_each(|(byte, &original)| *byte = original);

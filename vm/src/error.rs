@@ -1,0 +1,85 @@
+//! Errors on their way to being raised.
+//!
+//! An [`Error`] says what went wrong but not where: compiled code has no frames to ask. The place
+//! and the function's name are added when the interpreter raises it.
+
+use crate::object::BadKey;
+use crate::value::Value;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub struct Error(pub Box<Fault>);
+
+pub enum Fault {
+    /// An instruction failed.
+    Runtime(Vec<u8>),
+    /// A native failed. The message gets its caller's position.
+    Library(Vec<u8>),
+    Argument(usize, Vec<u8>),
+    /// The argument's number, what was expected, and what was there.
+    ArgumentType(usize, &'static str, Option<Value>),
+    /// This value is raised as it is.
+    Value(Value),
+    /// This value goes straight to whoever catches it, past any message handler.
+    Handled(Value),
+    /// The interpreter stops, and nothing catches that.
+    Halt(Halt),
+}
+
+/// Why the interpreter stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// The host's call is over, and its results are in `Vm::returns`.
+    Returned,
+    /// The program asked to exit with this status, perhaps after closing the VM.
+    Exit { status: i32, close: bool },
+}
+
+impl Error {
+    #[cold]
+    pub fn runtime(message: impl Into<Vec<u8>>) -> Error {
+        Fault::Runtime(message.into()).into()
+    }
+
+    #[cold]
+    pub fn library(message: impl Into<Vec<u8>>) -> Error {
+        Fault::Library(message.into()).into()
+    }
+
+    /// "bad argument #n to 'f' (`message`)"
+    #[cold]
+    pub fn argument(n: usize, message: impl Into<Vec<u8>>) -> Error {
+        Fault::Argument(n, message.into()).into()
+    }
+
+    #[cold]
+    pub fn argument_type(n: usize, expected: &'static str, got: Option<Value>) -> Error {
+        Fault::ArgumentType(n, expected, got).into()
+    }
+
+    #[cold]
+    pub fn value(value: impl Into<Value>) -> Error {
+        Fault::Value(value.into()).into()
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        Error(Box::new(fault))
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Error {
+        Fault::Halt(halt).into()
+    }
+}
+
+impl From<BadKey> for Error {
+    fn from(key: BadKey) -> Error {
+        Error::runtime(match key {
+            BadKey::Nil => "table index is nil",
+            BadKey::NaN => "table index is NaN",
+        })
+    }
+}

@@ -1,0 +1,350 @@
+//! Calls and returns, as changes to the heap frames.
+
+use moonwake_syntax::Instr;
+
+use crate::error::{Error, Fault, Halt, Result};
+use crate::heap::Gc;
+use crate::native::{Access, Args, Ret};
+use crate::object::{Closure, Event, Frame, Native, Proto, Want};
+use crate::value::Value;
+use crate::vm::Vm;
+
+/// How many frames that look native, or how many coroutines, may wait for each other.
+pub const DEEPEST_NESTING: u8 = 200;
+/// How far past the limits a message handler may go.
+const SPARE_FRAMES: usize = 5000;
+const SPARE_NESTING: u8 = 20;
+/// Frames with many varargs reach this before the limit on frames.
+const VALUES_PER_FRAME: usize = 64;
+
+/// A call whose function and arguments are on the stack.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub function: usize,
+    pub args: usize,
+    pub results: usize,
+    pub want: Want,
+    /// What the callee's frame gets besides the flags that it inherits.
+    pub flags: u8,
+}
+
+impl Call {
+    /// A call whose results replace its function.
+    pub fn in_place(function: usize, args: usize, want: Want) -> Call {
+        Call { function, args, results: function, want, flags: 0 }
+    }
+}
+
+impl Vm {
+    #[inline(always)]
+    pub fn frame(&self) -> &Frame {
+        self.stack.frames.last().expect("a function is running")
+    }
+
+    #[inline(always)]
+    pub fn frame_mut(&mut self) -> &mut Frame {
+        self.stack.frames.last_mut().expect("a function is running")
+    }
+
+    /// The closure of the innermost frame, which is a Lua frame.
+    #[inline(always)]
+    pub fn closure(&self) -> Gc<Closure> {
+        self.stack.closure(self.frame()).expect("a Lua function is running")
+    }
+
+    /// Makes the stack at least `len` long.
+    #[inline(always)]
+    pub fn reserve_stack(&mut self, len: usize) {
+        if len > self.stack.values.len() {
+            self.grow_stack(len);
+        }
+    }
+
+    #[cold]
+    fn grow_stack(&mut self, len: usize) {
+        let values = &mut self.stack.values;
+        let extra = len.max(values.len() * 3 / 2) - values.len();
+        if len > u32::MAX as usize || values.try_reserve_exact(extra).is_err() {
+            crate::heap::out_of_memory();
+        }
+        values.resize(values.len() + extra, Value::NIL);
+        self.heap.charge(extra * size_of::<Value>());
+    }
+
+    /// Puts `values` on the stack from `at` on.
+    #[inline]
+    pub fn place(&mut self, at: usize, values: &[Value]) {
+        self.reserve_stack(at + values.len());
+        self.stack.values[at..at + values.len()].copy_from_slice(values);
+    }
+
+    /// Calls the first of `call` with the others, on the stack from `at` up.
+    pub fn call_above(&mut self, at: usize, call: &[Value], want: Want) -> Result<()> {
+        self.place(at, call);
+        self.call(Call::in_place(at, call.len() - 1, want))
+    }
+
+    /// Calls a metamethod above the running frame, with its results going to `results`.
+    pub fn call_metamethod(&mut self, call: &[Value], results: usize, want: Want) -> Result<()> {
+        let function = self.stack.frame_end();
+        self.place(function, call);
+        self.call(Call { function, args: call.len() - 1, results, want, flags: 0 })
+    }
+
+    /// Starts a call. If the callee needs no frame, also finishes it.
+    pub fn call(&mut self, mut call: Call) -> Result<()> {
+        let callee = self.resolve_callee(&mut call)?;
+        match (callee.as_closure(), callee.as_native()) {
+            (Some(closure), _) => self.push_frame(closure.proto, call),
+            (_, native) => self.call_native(native.expect("it was resolved"), call),
+        }
+    }
+
+    /// Follows `__call` until the called value is a function.
+    #[inline]
+    fn resolve_callee(&mut self, call: &mut Call) -> Result<Value> {
+        for depth in 0..super::LONGEST_CHAIN * 10 {
+            let callee = self.stack.values[call.function];
+            if callee.is_function() {
+                return Ok(callee);
+            }
+            let handler = self.metamethod(callee, Event::Call);
+            if handler.is_nil() {
+                return Err(self.call_error(callee, depth == 0));
+            }
+            let end = call.function + 1 + call.args;
+            self.reserve_stack(end + 1);
+            self.stack.values.copy_within(call.function..end, call.function + 1);
+            self.stack.values[call.function] = handler;
+            call.args += 1;
+        }
+        Err(Error::runtime("'__call' chain too long"))
+    }
+
+    /// Replaces the running frame by a call, unless the callee is a native. That is an ordinary
+    /// call, and the next instruction returns its results.
+    pub fn tail_call(&mut self, function: usize, args: usize) -> Result<()> {
+        let mut call = Call::in_place(function, args, Want::ALL);
+        let Some(closure) = self.resolve_callee(&mut call)?.as_closure() else {
+            return self.call(call);
+        };
+        let replaced = *self.frame();
+        let start = replaced.start();
+        self.check_depth(self.stack.frames.len() - 1, start + call.args)?;
+        self.stack.frames.pop();
+        self.stack.values.copy_within(function..=function + call.args, start);
+        let flags = Frame::TAIL | replaced.flags & Frame::AWAITED;
+        let results = replaced.results as usize;
+        let call = Call { function: start, args: call.args, results, want: replaced.want, flags };
+        self.push_frame(closure.proto, call)
+    }
+
+    /// Checks that a frame that ends at `values` may be added to this many `frames`.
+    #[inline]
+    pub fn check_depth(&mut self, frames: usize, values: usize) -> Result<()> {
+        let is_within = |limit: usize| {
+            frames < limit && values < limit.saturating_mul(VALUES_PER_FRAME) + 2 * Vm::MOST_VALUES
+        };
+        if is_within(self.frame_limit) {
+            return Ok(());
+        }
+        self.overflow("stack overflow", is_within(self.frame_limit + SPARE_FRAMES))
+    }
+
+    /// Checks the running frame against the limit on nesting.
+    pub fn check_nesting(&mut self) -> Result<()> {
+        match self.frame().nesting.checked_sub(DEEPEST_NESTING) {
+            None => Ok(()),
+            Some(excess) => self.overflow("C stack overflow", excess < SPARE_NESTING),
+        }
+    }
+
+    #[cold]
+    fn overflow(&mut self, message: &str, is_within_spare: bool) -> Result<()> {
+        if self.stack.frames.last().is_none_or(|frame| frame.flags & Frame::HANDLING == 0) {
+            Err(Error::runtime(message))
+        } else if is_within_spare {
+            Ok(())
+        } else {
+            Err(Fault::Handled(self.string("error in error handling")).into())
+        }
+    }
+
+    #[inline(always)]
+    fn new_frame(&self, call: Call) -> Frame {
+        let caller = self.stack.frames.last();
+        Frame {
+            pc: std::ptr::null(),
+            base: call.function as u32 + 1,
+            results: call.results as u32,
+            varargs: call.args as u32,
+            want: call.want,
+            flags: call.flags | caller.map_or(0, |caller| caller.flags & Frame::INHERITED),
+            nesting: caller.map_or(0, |caller| caller.nesting),
+        }
+    }
+
+    #[inline]
+    pub fn push_frame(&mut self, proto: Gc<Proto>, call: Call) -> Result<()> {
+        if call.flags & Frame::HANDLING == 0 {
+            self.check_depth(self.stack.frames.len(), call.function + call.args)?;
+        }
+        let params = usize::from(proto.function.params);
+        let varargs = if proto.function.is_vararg { call.args.saturating_sub(params) } else { 0 };
+        let base = call.function + 1 + varargs;
+        self.reserve_stack(base + proto.frame_size as usize);
+        let values = &mut self.stack.values;
+        if varargs > 0 {
+            values[call.function..base + params].rotate_left(1 + params);
+        } else if call.args < params {
+            values[base + call.args..base + params].fill(Value::NIL);
+        }
+        let (pc, base, varargs) = (proto.code_at(0), base as u32, varargs as u32);
+        self.stack.frames.push(Frame { pc, base, varargs, ..self.new_frame(call) });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn call_native(&mut self, native: Gc<Native>, call: Call) -> Result<()> {
+        let call_values = &self.stack.values[call.function..=call.function + call.args];
+        // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
+        let args = unsafe { Args::new(call_values.as_ptr(), call.args) };
+        if let Some(body) = native.def.body
+            && (body.when)(self, args)
+        {
+            let closure = native.body.get().expect("installed with the library");
+            self.stack.values[call.function] = closure.into();
+            return self.push_frame(closure.proto, call);
+        }
+        if native.def.access == Access::Frames || self.stepping && self.thread.has_hook() {
+            self.stack.frames.push(self.new_frame(call));
+            return if self.hook_native_call()? { Ok(()) } else { self.run_native_frame() };
+        }
+        let outcome = (native.def.call)(self, args);
+        self.finish_native(call, outcome)
+    }
+
+    /// Runs the native whose frame is innermost.
+    fn run_native_frame(&mut self) -> Result<()> {
+        let Frame { base, varargs, results, want, .. } = *self.frame();
+        let (function, count) = (base as usize - 1, varargs as usize);
+        let call = Call { function, args: count, results: results as usize, want, flags: 0 };
+        let call_values = &self.stack.values[function..=function + count];
+        // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
+        let args = unsafe { Args::new(call_values.as_ptr(), count) };
+        let def = args.callee().def;
+        let outcome = (def.call)(self, args);
+        self.update_stepping();
+        match outcome {
+            Ok(Ret::Switched) => Ok(()),
+            Ok(ret) if self.stepping && self.hook_native_return(ret)? => Ok(()),
+            Err(error) if !def.is_helper => Err(error),
+            outcome => {
+                self.stack.frames.pop();
+                self.finish_native(call, outcome)
+            }
+        }
+    }
+
+    /// Ends the call of a native that has no frame.
+    #[inline]
+    pub fn finish_native(&mut self, call: Call, outcome: Result<Ret>) -> Result<()> {
+        let count = match outcome {
+            Ok(Ret::None | Ret::Switched) => 0,
+            Ok(Ret::One(value)) => {
+                self.stack.values[call.function] = value;
+                1
+            }
+            Ok(Ret::Many) => self.place_returns(call.function),
+            Ok(Ret::Instead) => {
+                let args = self.place_returns(call.function) - 1;
+                return self.call(Call { args, ..call });
+            }
+            Err(error) => {
+                // The message and the handler need to see the function that failed.
+                let native = self.stack.values[call.function].as_native();
+                if native.is_some_and(|native| !native.def.is_helper) {
+                    self.stack.frames.push(self.new_frame(call));
+                }
+                return Err(error);
+            }
+        };
+        self.deliver(call.function, count, call.results, call.want)
+    }
+
+    /// Puts the values in transit on the stack, and counts them.
+    #[inline]
+    pub fn place_returns(&mut self, at: usize) -> usize {
+        let count = self.returns.len();
+        self.reserve_stack(at + count);
+        self.stack.values[at..at + count].copy_from_slice(&self.returns);
+        count
+    }
+
+    /// Ends the innermost frame with the `count` values from `first` on.
+    #[inline]
+    pub fn return_values(&mut self, first: usize, count: usize) -> Result<()> {
+        let frame = self.stack.frames.pop().expect("a function is running");
+        self.deliver(first, count, frame.results as usize, frame.want)?;
+        if frame.flags & Frame::AWAITED != 0 {
+            self.resume_recording();
+        }
+        Ok(())
+    }
+
+    /// Hands a finished call's results to the innermost frame.
+    #[inline]
+    pub fn deliver(&mut self, first: usize, count: usize, to: usize, want: Want) -> Result<()> {
+        let values = &mut self.stack.values;
+        let result = if count > 0 { values[first] } else { Value::NIL };
+        match want {
+            Want::ONE => values[to] = result,
+            Want::NONE => {}
+            Want::ALL => {
+                values.copy_within(first..first + count, to);
+                self.stack.top = to + count;
+            }
+            Want::BRANCH | Want::BRANCH_NOT => {
+                self.finish_comparison(result.is_truthy() == (want == Want::BRANCH));
+            }
+            Want::RETRY => {
+                values[to] = result;
+                self.repeat_instruction();
+            }
+            Want::KEEP_TOP => self.stack.top = to,
+            Want::HOOK => self.finish_hook(to),
+            Want::NATIVE_CALL => return self.run_native_frame(),
+            Want::NATIVE_RETURN => return self.return_values(to, self.stack.frame_end() - to),
+            Want::HOST | Want::RESUMER => {
+                self.returns.clear();
+                self.returns.extend_from_slice(&values[first..first + count]);
+                return match want {
+                    Want::HOST => Err(Halt::Returned.into()),
+                    _ => self.finish_coroutine(),
+                };
+            }
+            Want(wanted) => {
+                let (wanted, given) = (wanted as usize, count.min(wanted as usize));
+                values.copy_within(first..first + given, to);
+                values[to + given..to + wanted].fill(Value::NIL);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn repeat_instruction(&mut self) {
+        let frame = self.frame_mut();
+        frame.pc = frame.pc.wrapping_sub(1);
+    }
+
+    /// Jumps if the comparison in progress says so, now that its truth is known.
+    fn finish_comparison(&mut self, truth: bool) {
+        let proto = self.closure().proto;
+        let frame = self.frame_mut();
+        if let Instr::Compare { jump_if, target, .. } = proto.instr(proto.pc_of(frame.pc) - 1)
+            && truth == jump_if
+        {
+            frame.pc = proto.code_at(target);
+        }
+    }
+}

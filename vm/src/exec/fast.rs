@@ -1,0 +1,592 @@
+//! The fast loop: the common cases of each instruction. Whatever else comes up, it hands the
+//! untouched instruction to `step`.
+//!
+//! It keeps `pc` and `base` in machine registers and checks no bounds. That rests on the bytecode's
+//! invariants, and on the stack having room for the running frame. Anything that may move the
+//! stack or change frames is preceded by saving `pc` and followed by reloading both.
+
+use moonwake_syntax::{ArithOp, Capture, CompareOp, Count, Number, arith};
+
+use super::call::Call;
+use super::code::{Code, OPEN, Op};
+use super::operators::compare_primitives;
+use super::step::{iterate_directly, last_iteration};
+use crate::error::Result;
+use crate::heap::{Gc, Heap};
+use crate::native::{Access, Args, Ret};
+use crate::object::{Closure, Event, Frame, Proto, Shape, Str, Table, Want};
+use crate::value::{Tag, Value};
+use crate::vm::Vm;
+
+/// The value of a name in a table or in the tables that it inherits from, unless a function must
+/// be called for it.
+#[inline(always)]
+pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
+    for _ in 0..16 {
+        let value = table.get_short(key);
+        let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
+            return Some(value);
+        };
+        let Some(index) = metatable.shape().index_event.get() else {
+            return (!metatable.shape().may_have(Event::Index)).then_some(value);
+        };
+        table = metatable.load(index).as_table()?;
+    }
+    None
+}
+
+#[inline(always)]
+fn name_of(code: &Code) -> Gc<Str> {
+    // SAFETY: field accesses are only lowered with a short string, which the prototype keeps alive.
+    unsafe { Gc::from_address(code.data as usize) }
+}
+
+#[inline(always)]
+fn get_field(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
+    if let Some(table) = object.as_table()
+        && let Some(location) = code.cached(table.shape())
+    {
+        let value = table.load(location);
+        if !value.is_nil() {
+            return Some(value);
+        }
+    }
+    get_field_uncached(vm, code, object)
+}
+
+#[inline(never)]
+fn get_field_uncached(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
+    let Some(table) = object.as_table() else {
+        return lookup_name(vm.metamethod(object, Event::Index).as_table()?, name_of(code));
+    };
+    if let Some(location) = table.shape().find(name_of(code)) {
+        code.remember(table.shape(), location);
+    }
+    lookup_name(table, name_of(code))
+}
+
+#[inline(always)]
+fn set_field(heap: &mut Heap, code: &Code, object: Value, value: Value) -> Option<()> {
+    let table = object.as_table()?;
+    match code.cached(table.shape()) {
+        Some(location) if !table.load(location).is_nil() || table.lacks(Event::NewIndex) => {
+            table.store(heap, location, value);
+            Some(())
+        }
+        _ => set_field_uncached(heap, code, table, value),
+    }
+}
+
+#[inline(never)]
+fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Value) -> Option<()> {
+    let (shape, key) = (table.shape(), name_of(code));
+    if !table.lacks(Event::NewIndex) && table.get_short(key).is_nil() {
+        return None;
+    }
+    if let Some((next, location)) = shape.recent_addition(key).filter(|_| !value.is_nil()) {
+        table.add_slot(heap, next, location, value);
+    } else if let Some(location) = shape.find(key)
+        && (!shape.is_own || !shape.is_stable(Some(key)))
+    {
+        code.remember(shape, location);
+        table.store(heap, location, value);
+    } else {
+        table.set_short(heap, key, value, true);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn get_index(object: Value, key: Value) -> Option<Value> {
+    let table = object.as_table()?;
+    let item = key.as_int().and_then(|key| table.item(key.wrapping_sub(1) as usize));
+    item.filter(|item| !item.is_nil()).or_else(|| get_any(table, key))
+}
+
+#[inline(never)]
+fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
+    Some(table.raw_get(key)).filter(|value| !value.is_nil() || table.lacks(Event::Index))
+}
+
+#[inline(always)]
+fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
+    let table = object.as_table().filter(|table| table.lacks(Event::NewIndex))?;
+    let index = key.as_int().filter(|_| !value.is_nil()).map(|key| key.wrapping_sub(1) as usize);
+    if index.is_some_and(|index| table.try_set_item(heap, index, value)) {
+        return Some(());
+    }
+    set_any(heap, table, key, value)
+}
+
+#[inline(never)]
+fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Option<()> {
+    table.raw_set(heap, key, value).ok()
+}
+
+/// The tests are ordered so that each common pair of kinds gets its own straight code.
+#[inline(always)]
+fn arithmetic(op: ArithOp, a: Value, b: Value) -> Option<Value> {
+    let is_bitwise =
+        matches!(op, ArithOp::And | ArithOp::Or | ArithOp::Xor | ArithOp::Shl | ArithOp::Shr);
+    if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
+        arith(op, Number::Int(a), Number::Int(b)).ok().map(Value::from)
+    } else if is_bitwise {
+        None
+    } else {
+        let (a, b) = (a.number_as_float()?, b.number_as_float()?);
+        arith(op, Number::Float(a), Number::Float(b)).ok().map(Value::from)
+    }
+}
+
+#[inline(always)]
+fn compare(op: CompareOp, a: Value, b: Value) -> Option<bool> {
+    #[inline(always)]
+    fn by<T: PartialOrd>(op: CompareOp, a: T, b: T) -> bool {
+        match op {
+            CompareOp::Eq => a == b,
+            CompareOp::Lt => a < b,
+            CompareOp::Le => a <= b,
+        }
+    }
+    if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
+        Some(by(op, a, b))
+    } else if let (Some(a), Some(b)) = (a.as_float(), b.as_float()) {
+        Some(by(op, a, b))
+    } else if op == CompareOp::Eq && a == b {
+        Some(true)
+    } else {
+        compare_others(op, a, b)
+    }
+}
+
+#[inline(never)]
+fn compare_others(op: CompareOp, a: Value, b: Value) -> Option<bool> {
+    let is_plain = |value: Value| value.as_table().is_some_and(|table| table.lacks(Event::Eq));
+    let differ = || (op == CompareOp::Eq && is_plain(a) && is_plain(b)).then_some(false);
+    compare_primitives(op, a, b).or_else(differ)
+}
+
+#[inline(always)]
+fn length(value: Value) -> Option<Value> {
+    let table = value.as_table().filter(|table| table.lacks(Event::Len));
+    Some(
+        (table.map(|table| table.len()).or_else(|| value.as_str().map(|s| s.len()))? as i64).into(),
+    )
+}
+
+#[inline(never)]
+fn make_closure(
+    heap: &mut Heap,
+    proto: Gc<Proto>,
+    parent: Gc<Closure>,
+    frame: &[Value],
+) -> Option<Value> {
+    let captured = |n: usize| match proto.function.upvalues[n].capture {
+        Capture::Register(reg) => frame[usize::from(reg)].as_cell(),
+        Capture::Upvalue(index) => Some(parent.cell(index.into())),
+    };
+    (0..proto.function.upvalues.len()).try_for_each(|n| captured(n).map(drop))?;
+    Some(heap.new_closure(proto, |_, n| captured(n).expect("checked above")).into())
+}
+
+#[inline(never)]
+fn concat(vm: &mut Vm, parts: &[Value]) -> Option<Value> {
+    let is_textual = |part: &Value| matches!(part.tag(), Tag::Str | Tag::Int | Tag::Float);
+    parts.iter().all(is_textual).then(|| vm.join(parts.iter().copied()).ok())?.map(Value::from)
+}
+
+/// Runs until an error, or until instructions must be stepped.
+#[inline(never)]
+pub fn run(vm: &mut Vm) -> Result<()> {
+    let (mut pc, mut base): (*const Code, *mut Value);
+
+    // SAFETY: see the module's comment. `pc` always points into the running prototype's code, and
+    // the offsets in a `Code` lie within the frame at `base`.
+    unsafe {
+        macro_rules! stack {
+            () => {
+                vm.stack.values.as_mut_ptr()
+            };
+        }
+        macro_rules! frame {
+            () => {
+                vm.stack.frames.last_mut().unwrap_unchecked()
+            };
+        }
+        macro_rules! closure {
+            () => {
+                Gc::<Closure>::from_address(base.sub(1).read().bits() as usize)
+            };
+        }
+        macro_rules! upvalue {
+            ($index:expr) => {
+                closure!().cells().get_unchecked(usize::from($index)).get().unwrap_unchecked()
+            };
+        }
+        macro_rules! reload {
+            () => {{
+                let frame = frame!();
+                pc = frame.pc;
+                let index = frame.base as usize;
+                base = stack!().add(index);
+            }};
+        }
+        reload!();
+
+        'dispatch: loop {
+            let code = &*pc;
+            pc = pc.add(1);
+            macro_rules! at {
+                ($offset:expr) => {
+                    base.byte_add(usize::from($offset))
+                };
+            }
+            macro_rules! index_of {
+                ($pointer:expr) => {
+                    $pointer.offset_from_unsigned(stack!())
+                };
+            }
+            macro_rules! count {
+                ($first:expr, $count:expr) => {
+                    if $count == OPEN {
+                        vm.stack.top - index_of!($first)
+                    } else {
+                        usize::from($count)
+                    }
+                };
+            }
+            /// Runs code that may do anything to the stack, and goes on wherever it leaves off.
+            macro_rules! delegate {
+                ($action:expr) => {{
+                    frame!().pc = pc;
+                    $action?;
+                    if vm.stepping {
+                        return Ok(());
+                    }
+                    reload!();
+                    continue 'dispatch;
+                }};
+            }
+            /// Passes the poll at `pc` without a dispatch, if it has nothing to do.
+            macro_rules! pass_poll {
+                () => {{
+                    let budget = (*pc).cache.get();
+                    if budget > 0 && vm.heap.requests() == 0 {
+                        (*pc).cache.set(budget - 1);
+                        pc = pc.add(1);
+                    }
+                    continue 'dispatch;
+                }};
+            }
+
+            'fast: {
+                macro_rules! given {
+                    ($option:expr) => {
+                        match $option {
+                            Some(value) => value,
+                            None => break 'fast,
+                        }
+                    };
+                }
+                macro_rules! arith {
+                    ($op:ident, $lhs:expr, $rhs:expr) => {
+                        *at!(code.a) = given!(arithmetic(ArithOp::$op, $lhs, $rhs))
+                    };
+                }
+                macro_rules! branch {
+                    ($truth:expr) => {
+                        if u16::from($truth) == code.c.get() {
+                            pc = pc.byte_offset(code.cache.get() as isize);
+                        } else {
+                            // Keeps this a branch, which can be predicted, and not a select.
+                            std::arch::asm!("", options(nomem, nostack, preserves_flags));
+                        }
+                    };
+                }
+                /// Calls the Lua function at `$function` if it needs only a plain frame.
+                macro_rules! try_lua_call {
+                    ($function:expr, $args:expr, $want:expr) => {
+                        if let Some(callee) = $function.read().as_closure() {
+                            let (proto, callee_base) = (callee.proto, $function.add(1));
+                            let (index, depth) = (index_of!(callee_base), vm.stack.frames.len());
+                            if proto.arity != u32::MAX
+                                && index + proto.frame_size as usize <= vm.stack.values.len()
+                                && depth < vm.stack.frames.capacity().min(vm.frame_limit)
+                            {
+                                for missing in $args..proto.arity as usize {
+                                    callee_base.add(missing).write_volatile(Value::NIL);
+                                }
+                                let caller = vm.stack.frames.as_mut_ptr().add(depth - 1);
+                                (*caller).pc = pc;
+                                (pc, base) = (proto.code_at(0), callee_base);
+                                caller.add(1).write(Frame {
+                                    pc,
+                                    base: index as u32,
+                                    results: index as u32 - 1,
+                                    varargs: 0,
+                                    want: $want,
+                                    flags: (*caller).flags & Frame::INHERITED,
+                                    nesting: (*caller).nesting,
+                                });
+                                vm.stack.frames.set_len(depth + 1);
+                                pass_poll!();
+                            }
+                        }
+                    };
+                }
+                /// Returns one value, or none, to a Lua caller that wants at most one or all.
+                macro_rules! return_short {
+                    ($value:expr, $count:expr) => {{
+                        let frame = *frame!();
+                        if !matches!(frame.want, Want::ALL | Want::NONE | Want::ONE)
+                            || frame.flags & Frame::AWAITED != 0
+                        {
+                            break 'fast;
+                        }
+                        if frame.want != Want::NONE {
+                            *stack!().add(frame.results as usize) = $value;
+                            vm.stack.top = frame.results as usize + $count;
+                        }
+                        vm.stack.frames.set_len(vm.stack.frames.len() - 1);
+                        reload!();
+                    }};
+                }
+                macro_rules! a {
+                    () => {
+                        *at!(code.a)
+                    };
+                }
+                macro_rules! b {
+                    () => {
+                        *at!(code.b)
+                    };
+                }
+                macro_rules! c {
+                    () => {
+                        *at!(code.c.get())
+                    };
+                }
+
+                match code.op.get() {
+                    Op::Slow => break 'fast,
+                    Op::Poll => {
+                        if code.cache.get() <= 0 || vm.heap.requests() != 0 {
+                            break 'fast;
+                        }
+                        code.cache.set(code.cache.get() - 1);
+                    }
+                    Op::Move => a!() = b!(),
+                    Op::MoveK => a!() = code.constant(),
+                    Op::LoadNil => {
+                        (0..code.b.into())
+                            .for_each(|n| at!(code.a).add(n).write_volatile(Value::NIL));
+                    }
+                    Op::NewCell => a!() = vm.heap.new_cell(a!()).into(),
+                    Op::GetCell => a!() = given!(b!().as_cell()).value.get(),
+                    Op::SetCell => given!(a!().as_cell()).set(&mut vm.heap, b!()),
+                    Op::GetUpvalue => a!() = upvalue!(code.b).value.get(),
+                    Op::SetUpvalue => upvalue!(code.b).set(&mut vm.heap, a!()),
+                    Op::GetGlobal => {
+                        a!() = given!(get_field(vm, code, upvalue!(code.b).value.get()))
+                    }
+                    Op::SetGlobal => {
+                        given!(set_field(&mut vm.heap, code, upvalue!(code.b).value.get(), a!()));
+                    }
+                    Op::GetField => a!() = given!(get_field(vm, code, b!())),
+                    Op::SetField => given!(set_field(&mut vm.heap, code, a!(), b!())),
+                    Op::SetFieldK => {
+                        let value = *closure!().proto.constants.get_unchecked(usize::from(code.b));
+                        given!(set_field(&mut vm.heap, code, a!(), value));
+                    }
+                    Op::Method => {
+                        let object = b!();
+                        a!() = match object.as_table() {
+                            Some(table) => given!(lookup_name(table, name_of(code))),
+                            None => given!(get_field_uncached(vm, code, object)),
+                        };
+                        *at!(code.a).add(1) = object;
+                    }
+                    Op::GetIndex => a!() = given!(get_index(b!(), c!())),
+                    Op::GetIndexI => a!() = given!(get_index(b!(), (code.data as i64).into())),
+                    Op::SetIndex => given!(set_index(&mut vm.heap, a!(), b!(), c!())),
+                    Op::SetIndexK => given!(set_index(&mut vm.heap, a!(), b!(), code.constant())),
+                    Op::SetIndexI => {
+                        given!(set_index(&mut vm.heap, a!(), (code.data as i64).into(), b!()));
+                    }
+                    Op::NewTable => {
+                        let shape = Gc::<Shape>::from_address(code.data as usize);
+                        a!() = vm.heap.new_table_of_shape(shape).into();
+                    }
+                    Op::SetList => {
+                        let first = at!(code.a).add(1);
+                        let items = std::slice::from_raw_parts(first, count!(first, code.b));
+                        given!(a!().as_table()).set_list(&mut vm.heap, code.data as usize, items);
+                    }
+                    Op::Closure => {
+                        let (proto, parent) = (Gc::from_address(code.data as usize), closure!());
+                        let frame =
+                            std::slice::from_raw_parts(base, parent.proto.frame_size as usize);
+                        a!() = given!(make_closure(&mut vm.heap, proto, parent, frame));
+                    }
+                    Op::Concat => {
+                        a!() = given!(concat(
+                            vm,
+                            std::slice::from_raw_parts(at!(code.a), code.b.into())
+                        ));
+                    }
+
+                    Op::Add => arith!(Add, b!(), c!()),
+                    Op::Sub => arith!(Sub, b!(), c!()),
+                    Op::Mul => arith!(Mul, b!(), c!()),
+                    Op::Mod => arith!(Mod, b!(), c!()),
+                    Op::Pow => arith!(Pow, b!(), c!()),
+                    Op::Div => arith!(Div, b!(), c!()),
+                    Op::FloorDiv => arith!(FloorDiv, b!(), c!()),
+                    Op::And => arith!(And, b!(), c!()),
+                    Op::Or => arith!(Or, b!(), c!()),
+                    Op::Xor => arith!(Xor, b!(), c!()),
+                    Op::Shl => arith!(Shl, b!(), c!()),
+                    Op::Shr => arith!(Shr, b!(), c!()),
+                    Op::AddK => arith!(Add, b!(), code.constant()),
+                    Op::SubK => arith!(Sub, b!(), code.constant()),
+                    Op::MulK => arith!(Mul, b!(), code.constant()),
+                    Op::ModK => arith!(Mod, b!(), code.constant()),
+                    Op::PowK => arith!(Pow, b!(), code.constant()),
+                    Op::DivK => arith!(Div, b!(), code.constant()),
+                    Op::FloorDivK => arith!(FloorDiv, b!(), code.constant()),
+                    Op::AndK => arith!(And, b!(), code.constant()),
+                    Op::OrK => arith!(Or, b!(), code.constant()),
+                    Op::XorK => arith!(Xor, b!(), code.constant()),
+                    Op::ShlK => arith!(Shl, b!(), code.constant()),
+                    Op::ShrK => arith!(Shr, b!(), code.constant()),
+                    Op::KAdd => arith!(Add, code.constant(), b!()),
+                    Op::KSub => arith!(Sub, code.constant(), b!()),
+                    Op::KMul => arith!(Mul, code.constant(), b!()),
+                    Op::KDiv => arith!(Div, code.constant(), b!()),
+                    Op::Neg => {
+                        a!() = match given!(b!().as_number()) {
+                            Number::Int(int) => int.wrapping_neg().into(),
+                            Number::Float(float) => (-float).into(),
+                        }
+                    }
+                    Op::Not => a!() = (!b!().is_truthy()).into(),
+                    Op::Len => a!() = given!(length(b!())),
+
+                    Op::Jump => pc = pc.byte_offset(code.cache.get() as isize),
+                    Op::JumpBack => {
+                        pc = pc.byte_offset(code.cache.get() as isize);
+                        pass_poll!();
+                    }
+                    Op::Eq => branch!(given!(compare(CompareOp::Eq, a!(), b!()))),
+                    Op::EqK => branch!(given!(compare(CompareOp::Eq, a!(), code.constant()))),
+                    Op::EqSame => branch!(a!() == code.constant()),
+                    Op::Lt => branch!(given!(compare(CompareOp::Lt, a!(), b!()))),
+                    Op::LtK => branch!(given!(compare(CompareOp::Lt, a!(), code.constant()))),
+                    Op::KLt => branch!(given!(compare(CompareOp::Lt, code.constant(), a!()))),
+                    Op::Le => branch!(given!(compare(CompareOp::Le, a!(), b!()))),
+                    Op::LeK => branch!(given!(compare(CompareOp::Le, a!(), code.constant()))),
+                    Op::KLe => branch!(given!(compare(CompareOp::Le, code.constant(), a!()))),
+                    Op::Test => branch!(a!().is_truthy()),
+
+                    Op::ForPrep => {
+                        let state = at!(code.a);
+                        let (start, limit) =
+                            (given!((*state).as_int()), given!((*state.add(1)).as_int()));
+                        let step = given!((*state.add(2)).as_int().filter(|&step| step != 0));
+                        if let Some(last) = last_iteration(start, limit, step) {
+                            *state.add(1) = last.into();
+                            *state.add(3) = start.into();
+                        } else {
+                            pc = pc.byte_offset(code.cache.get() as isize);
+                        }
+                    }
+                    Op::ForLoop => {
+                        let state = at!(code.a);
+                        let index = given!((*state).as_int());
+                        if index != (*state.add(1)).bits() as i64 {
+                            let next = index.wrapping_add((*state.add(2)).bits() as i64).into();
+                            *state = next;
+                            *state.add(3) = next;
+                            pc = pc.byte_offset(code.cache.get() as isize);
+                            pass_poll!();
+                        }
+                    }
+                    Op::IterCall => {
+                        let state = at!(code.a);
+                        let function = state.add(5);
+                        if (*state).tag() == Tag::Closure {
+                            (0..3).for_each(|n| *function.add(n) = *state.add(n));
+                            try_lua_call!(function, 2, Want(code.b as i16));
+                            break 'fast;
+                        }
+                        let state_values = [0, 1, 2, 3, 4].map(|n| *state.add(n));
+                        let [key, value, cursor] =
+                            given!((code.b <= 2).then(|| iterate_directly(state_values)).flatten());
+                        (*state.add(4), *function, *function.add(1)) = (cursor, key, value);
+                        if !key.is_nil() {
+                            *state.add(2) = key;
+                            pc = pc.add(1);
+                        }
+                    }
+                    Op::IterNext => {
+                        let control = *at!(code.a).add(5);
+                        *at!(code.a).add(2) = control;
+                        branch!(!control.is_nil());
+                    }
+                    Op::SkipFalse => given!((!a!().is_truthy()).then_some(())),
+
+                    Op::Call => {
+                        let function = at!(code.a);
+                        let (args, want) =
+                            (count!(function.add(1), code.b), Want(code.c.get() as i16));
+                        try_lua_call!(function, args, want);
+                        let call = |vm: &Vm| {
+                            Call::in_place(
+                                function.offset_from_unsigned(vm.stack.values.as_ptr()),
+                                args,
+                                want,
+                            )
+                        };
+                        if let Some(native) = function.read().as_native()
+                            && native.def.access != Access::Frames
+                            && native
+                                .def
+                                .body
+                                .is_none_or(|body| !(body.when)(vm, Args::new(function, args)))
+                        {
+                            frame!().pc = pc;
+                            match (native.def.call)(vm, Args::new(function, args)) {
+                                Ok(Ret::One(value)) if want == Want::ONE => *function = value,
+                                Ok(_) if want == Want::NONE => {}
+                                outcome => delegate!(vm.finish_native(call(vm), outcome)),
+                            }
+                        } else {
+                            delegate!(vm.call(call(vm)));
+                        }
+                    }
+                    Op::TailCall => {
+                        let (function, args) =
+                            (index_of!(at!(code.a)), count!(at!(code.a).add(1), code.b));
+                        delegate!(vm.tail_call(function, args));
+                    }
+                    Op::Return0 => return_short!(Value::NIL, 0),
+                    Op::Return1 => return_short!(a!(), 1),
+                    Op::Return => {
+                        let (first, count) = (index_of!(at!(code.a)), count!(at!(code.a), code.b));
+                        delegate!(vm.return_values(first, count));
+                    }
+                    Op::Vararg => {
+                        let count =
+                            if code.b == OPEN { Count::Open } else { Count::Fixed(code.b as u8) };
+                        let (to, index) = (index_of!(at!(code.a)), index_of!(base));
+                        vm.copy_varargs(to, count);
+                        base = stack!().add(index);
+                    }
+                }
+                continue 'dispatch;
+            }
+            pc = pc.sub(1);
+            delegate!(vm.step());
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Debug hooks. While a coroutine has one, it runs an instruction at a time and is not compiled.
+
+use moonwake_syntax::{Count, Instr};
+
+use super::call::Call;
+use crate::error::Result;
+use crate::heap::Gc;
+use crate::native::Ret;
+use crate::object::{Catch, Frame, Stack, Thread, Want};
+use crate::value::Value;
+use crate::vm::Vm;
+
+#[derive(Clone, Copy)]
+pub struct Hook {
+    pub function: Value,
+    pub on_call: bool,
+    pub on_return: bool,
+    pub on_line: bool,
+    /// The number of instructions between count events, or 0 for none.
+    pub count: u32,
+    pub countdown: u32,
+    /// The depth and position of the last instruction that ran outside the hook.
+    pub last: (usize, u32),
+    /// How many of the coming instruction's possible events have been dealt with.
+    pub events_done: u8,
+}
+
+impl Default for Hook {
+    fn default() -> Hook {
+        Hook {
+            function: Value::NIL,
+            on_call: false,
+            on_return: false,
+            on_line: false,
+            count: 0,
+            countdown: 0,
+            last: (0, 0),
+            events_done: 0,
+        }
+    }
+}
+
+impl Hook {
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.on_call || self.on_return || self.on_line || self.count > 0
+    }
+}
+
+/// Whether an instruction does nothing that the program asked for.
+fn is_marker(instr: &Instr) -> bool {
+    matches!(instr, Instr::Enter | Instr::Loop { .. })
+}
+
+impl Thread {
+    #[inline]
+    pub fn has_hook(&self) -> bool {
+        self.hook.get().is_active()
+    }
+}
+
+impl Want {
+    pub(super) fn is_for_hook(self) -> bool {
+        matches!(self, Want::HOOK | Want::NATIVE_CALL | Want::NATIVE_RETURN)
+    }
+}
+
+impl Stack {
+    /// The values that pass into or out of the frame at `index`, if a hook is being told of that:
+    /// the number of the first as a local, and how many they are.
+    pub fn transfer(&self, index: usize) -> Option<(usize, usize)> {
+        let (frame, hook) = (&self.frames[index], self.frames.get(index + 1)?);
+        let (base, noted) = (frame.base as usize, hook.results as usize);
+        let (first, count) = match (hook.want, self.position(frame).map(|(p, pc)| (p, p.instr(pc))))
+        {
+            (Want::NATIVE_CALL, _) => (0, frame.varargs as usize),
+            (Want::NATIVE_RETURN, _) => (noted - base, base + frame.varargs as usize - noted),
+            (Want::HOOK, Some((proto, Instr::Enter))) => (0, proto.function.params.into()),
+            (Want::HOOK, Some((_, Instr::Return { first, count }))) => match count {
+                Count::Fixed(count) => (first.into(), count.into()),
+                Count::Open => (first.into(), noted - base - usize::from(first)),
+            },
+            _ => return None,
+        };
+        Some((first + 1, count))
+    }
+}
+
+impl Vm {
+    /// Gives a coroutine a hook, which may be inactive.
+    pub fn set_hook(&mut self, thread: Gc<Thread>, mut hook: Hook) {
+        if thread == self.thread && self.frame().flags & Frame::UNHOOKED != 0 {
+            Hook { last: hook.last, events_done: hook.events_done, .. } = thread.hook.get();
+        }
+        thread.hook.set(hook);
+        self.heap.barrier(thread);
+    }
+
+    /// Whether a hook may see the native whose frame is innermost. It does not see those that the
+    /// library calls for its own ends.
+    fn native_is_hooked(&self) -> bool {
+        let caller = self.stack.frames.iter().nth_back(1).and_then(|f| self.stack.closure(f));
+        let is_internal = caller.is_some_and(|caller| {
+            caller.proto.chunk.is_library && caller.proto.builtin.get().catch == Catch::No
+        });
+        self.frame().flags & Frame::UNHOOKED == 0 && !is_internal
+    }
+
+    /// Tells the hook of the innermost frame's start, if it wants that, and says whether it does.
+    #[inline]
+    pub(super) fn hook_native_call(&mut self) -> Result<bool> {
+        let is_wanted = self.stepping && self.thread.hook.get().on_call && self.native_is_hooked();
+        if is_wanted {
+            self.start_hook("call", None, 0, Want::NATIVE_CALL)?;
+        }
+        Ok(is_wanted)
+    }
+
+    /// Likewise for its end. The results wait in the frame, after its arguments.
+    pub(super) fn hook_native_return(&mut self, ret: Ret) -> Result<bool> {
+        if !self.thread.hook.get().on_return || !self.native_is_hooked() {
+            return Ok(false);
+        }
+        match ret {
+            Ret::None => self.returns.clear(),
+            Ret::One(value) => self.returns = vec![value],
+            Ret::Many => {}
+            Ret::Instead | Ret::Switched => return Ok(false),
+        }
+        let first = self.stack.frame_end();
+        self.frame_mut().varargs += self.place_returns(first) as u32;
+        self.start_hook("return", None, first, Want::NATIVE_RETURN).and(Ok(true))
+    }
+
+    /// Calls the hook, above the values below `top`.
+    fn start_hook(&mut self, event: &str, line: Option<u32>, top: usize, want: Want) -> Result<()> {
+        let call =
+            [self.thread.hook.get().function, self.string(event), line.map(i64::from).into()];
+        let function = self.stack.frame_end().max(top.min(self.stack.values.len()));
+        self.place(function, &call);
+        let flags = Frame::UNHOOKED | Frame::NO_YIELD;
+        self.call(Call { function, args: 2, results: top, want, flags })
+    }
+
+    /// Calls the hook if the coming instruction has an event left, and tells whether it did.
+    pub(super) fn call_hook(&mut self) -> Result<bool> {
+        let (mut hook, frame) = (self.thread.hook.get(), *self.frame());
+        let proto = self.closure().proto;
+        if !hook.is_active() || frame.flags & Frame::UNHOOKED != 0 || proto.is_hidden() {
+            return Ok(false);
+        }
+        let (pc, depth) = (proto.pc_of(frame.pc), self.stack.frames.len());
+        let instr = proto.instr(pc);
+        if let Instr::Loop { .. } = instr {
+            return Ok(false);
+        }
+        let mut event = None;
+        while event.is_none() && hook.events_done < 3 {
+            hook.events_done += 1;
+            event = match (hook.events_done, instr) {
+                (1, Instr::Enter) if hook.on_call => {
+                    Some((if frame.flags & Frame::TAIL != 0 { "tail call" } else { "call" }, None))
+                }
+                (_, Instr::Enter) => None,
+                (1, _) if hook.count > 0 && !proto.chunk.is_library => {
+                    hook.countdown = hook.countdown.checked_sub(1).unwrap_or(hook.count - 1);
+                    (hook.countdown == 0).then_some(("count", None))
+                }
+                (2, _) if hook.on_line && !proto.chunk.is_library => {
+                    let previous = if hook.last.0 == depth { hook.last.1 } else { pc - 1 };
+                    let is_first = proto.function.code[..=previous as usize].iter().all(is_marker);
+                    let is_new = is_first || pc <= previous;
+                    let line = proto.line(pc);
+                    (is_new || proto.line(previous) != line).then_some(("line", line))
+                }
+                (3, Instr::Return { .. }) if hook.on_return => Some(("return", None)),
+                _ => None,
+            };
+        }
+        let Some((name, line)) = event else {
+            self.thread.hook.set(Hook { events_done: 0, last: (depth, pc), ..hook });
+            return Ok(false);
+        };
+        self.thread.hook.set(hook);
+        self.frame_mut().pc = proto.code_at(pc + 1);
+        self.start_hook(name, line, self.stack.top, Want::HOOK).and(Ok(true))
+    }
+
+    pub(super) fn finish_hook(&mut self, top: usize) {
+        if !self.thread.has_hook() {
+            self.thread.hook.take();
+        }
+        self.stack.top = top;
+        self.repeat_instruction();
+    }
+}

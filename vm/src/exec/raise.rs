@@ -1,0 +1,131 @@
+//! Raising an error: its message, its handler, the variables that it closes, and who catches it.
+//!
+//! Handlers and `__close` methods are Lua code, so they are called through routines of the library
+//! that end by raising the error again, this time as handled.
+
+use super::call::Call;
+use crate::error::{Error, Fault, Result};
+use crate::object::{Catch, Event, Frame, Resumer, Stack, Want};
+use crate::value::Value;
+use crate::vm::Vm;
+
+impl Stack {
+    /// The values that wait to be closed in the frames from `first` on, in order of declaration.
+    pub fn pending_closables(&self, first: usize) -> Vec<Value> {
+        let mut pending = Vec::new();
+        for frame in &self.frames[first..] {
+            let Some((proto, pc)) = self.position(frame) else { continue };
+            let waiting = proto.function.closables.iter().filter(|c| c.scope.contains(&pc));
+            let values = waiting.map(|c| self.values[frame.base as usize + usize::from(c.reg)]);
+            pending.extend(values.filter(|value| value.is_truthy()));
+        }
+        pending
+    }
+
+    /// The innermost frame that catches errors, and its message handler or nil.
+    pub fn catcher(&self) -> Option<(usize, Value)> {
+        self.frames.iter().enumerate().rev().find_map(|(index, frame)| {
+            match self.closure(frame)?.proto.builtin.get().catch {
+                Catch::No => None,
+                Catch::Plain => Some((index, Value::NIL)),
+                Catch::WithHandler => Some((index, self.values[frame.base as usize + 1])),
+            }
+        })
+    }
+}
+
+impl Vm {
+    pub(super) fn raise(&mut self, fault: Fault) -> Result<()> {
+        self.stop_recording_unless_traced();
+        let is_handled = matches!(fault, Fault::Handled(_));
+        let error = self.error_value(fault);
+        let catcher = self.stack.catcher();
+        let handler = catcher.map_or(Value::NIL, |(_, handler)| handler);
+        if !is_handled && !handler.is_nil() {
+            return self.call_handler(handler, error);
+        }
+        let is_kept = catcher.is_none() && self.thread.resumed_by.get() == Resumer::Resume;
+        let survivors = catcher.map_or(0, |(index, _)| index + 1);
+        let pending = if is_kept { Vec::new() } else { self.stack.pending_closables(survivors) };
+        if !pending.is_empty() {
+            self.stack.frames.truncate(survivors);
+            let at = self.stack.frame_end();
+            return self.close_all(at, &pending, handler, Some(error), Want::NONE);
+        }
+        if catcher.is_none() {
+            return self.fail_coroutine(error);
+        }
+        self.stack.frames.truncate(survivors);
+        let first = self.frame().start();
+        self.place(first, &[Value::FALSE, error]);
+        self.return_values(first, 2)
+    }
+
+    fn call_handler(&mut self, handler: Value, error: Value) -> Result<()> {
+        let (at, handle) = (self.stack.frame_end(), self.field(self.private, "handle"));
+        self.place(at, &[handle, handler, error]);
+        self.call(Call { flags: Frame::HANDLING, ..Call::in_place(at, 2, Want::NONE) })
+    }
+
+    /// Calls the routine that closes `pending`, and then raises the last error if there is one.
+    pub fn close_all(
+        &mut self,
+        at: usize,
+        pending: &[Value],
+        handler: Value,
+        error: Option<Value>,
+        want: Want,
+    ) -> Result<()> {
+        let close_all = self.field(self.private, "close_all");
+        let pending = self.heap.new_list(pending).into();
+        let call = [close_all, pending, handler, error.is_some().into(), error.into()];
+        self.call_above(at, &call, want)
+    }
+
+    /// The `__close` of a value that had one when it was declared.
+    pub fn close_method(&mut self, value: Value) -> Result<Value> {
+        let method = self.metamethod(value, Event::Close);
+        if !method.is_function() && self.metamethod(method, Event::Call).is_nil() {
+            let name = self.type_name(method);
+            return Err(Error::runtime(format!(
+                "attempt to call a {name} value (metamethod 'close')"
+            )));
+        }
+        Ok(method)
+    }
+
+    fn error_value(&mut self, fault: Fault) -> Value {
+        let (level, message) = match fault {
+            Fault::Value(value) | Fault::Handled(value) => return value,
+            Fault::Halt(_) => unreachable!("a halt is not raised"),
+            Fault::Runtime(message) => (0, message),
+            Fault::Library(message) => (1, message),
+            Fault::Argument(n, problem) => (1, self.argument_message(n, &problem)),
+            Fault::ArgumentType(n, expected, got) => {
+                let got = match got {
+                    Some(value) if value.tag() == crate::value::Tag::Light => {
+                        "light userdata".into()
+                    }
+                    Some(value) => self.type_name(value),
+                    None => "no value".into(),
+                };
+                (1, self.argument_message(n, format!("{expected} expected, got {got}").as_bytes()))
+            }
+        };
+        self.string([self.stack.position_of_level(level), message].concat())
+    }
+
+    fn argument_message(&self, mut n: usize, problem: &[u8]) -> Vec<u8> {
+        let level = self.stack.levels().next();
+        let called_as = level.and_then(|level| self.stack.function_name(level));
+        let is_method = called_as.as_ref().is_some_and(|(kind, _)| *kind == "method");
+        let global_name = |level| self.global_name(self.stack.visible_function(level));
+        let own_name = || level.and_then(global_name).unwrap_or(b"?".into());
+        let name = called_as.map_or_else(own_name, |(_, name)| name);
+        n -= usize::from(is_method);
+        if n == 0 {
+            return [b"calling '", &name[..], b"' on bad self (", problem, b")"].concat();
+        }
+        [format!("bad argument #{n} to '").as_bytes(), &name, b"' (", problem, b")"].concat()
+    }
+}

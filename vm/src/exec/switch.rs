@@ -1,0 +1,137 @@
+//! Switching between coroutines.
+//!
+//! Invariant: a coroutine that has started and is not running has a native's frame innermost, that
+//! of the `resume` or `yield` that it waits in. Values cross a switch in `Vm::returns`.
+
+use super::call::{Call, DEEPEST_NESTING};
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::native::Ret;
+use crate::object::{Frame, Resumer, Status, Thread, Want};
+use crate::value::Value;
+use crate::vm::Vm;
+
+impl Vm {
+    fn switch_to(&mut self, next: Gc<Thread>, status_left: Status) {
+        self.stop_recording();
+        let left = std::mem::replace(&mut self.thread, next);
+        left.stack.replace(std::mem::replace(&mut self.stack, next.stack.take()));
+        left.status.set(status_left);
+        next.status.set(Status::Running);
+        self.heap.barrier(left);
+        self.update_stepping();
+    }
+
+    fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
+        thread.resumer.set(Some(self.thread));
+        thread.resumed_by.set(by);
+        thread.depth.set(self.thread.depth.get() + 1);
+        self.heap.barrier(thread);
+        self.switch_to(thread, Status::Normal);
+    }
+
+    /// Ends the native's frame that the running coroutine waits in, with the values in transit.
+    fn wake(&mut self) -> Result<()> {
+        if self.stepping && self.hook_native_return(Ret::Many)? {
+            return Ok(());
+        }
+        let first = self.frame().start();
+        let count = self.place_returns(first);
+        self.return_values(first, count)
+    }
+
+    /// Runs `thread` with the values in transit, or says why it cannot be run.
+    pub fn resume(
+        &mut self,
+        thread: Gc<Thread>,
+        by: Resumer,
+    ) -> std::result::Result<Result<Ret>, &'static str> {
+        let is_fresh = match thread.status.get() {
+            Status::Fresh => true,
+            Status::Suspended => false,
+            Status::Running | Status::Normal => {
+                return Err("cannot resume non-suspended coroutine");
+            }
+            Status::Finished | Status::Failed => return Err("cannot resume dead coroutine"),
+        };
+        if self.thread.depth.get() >= DEEPEST_NESTING {
+            return Err("C stack overflow");
+        }
+        self.enter_coroutine(thread, by);
+        let started = if is_fresh {
+            let args = self.place_returns(1);
+            self.call(Call::in_place(0, args, Want::RESUMER))
+        } else {
+            self.wake()
+        };
+        Ok(started.and(Ok(Ret::Switched)))
+    }
+
+    /// Goes back to the resumer, and tells how that resumed the coroutine which is being left.
+    fn leave_coroutine(&mut self, status: Status) -> Resumer {
+        let (resumer, by) = (self.thread.resumer.take(), self.thread.resumed_by.get());
+        self.switch_to(resumer.expect("a coroutine is running"), status);
+        by
+    }
+
+    fn succeed(&mut self, status: Status) -> Result<()> {
+        if self.leave_coroutine(status) != Resumer::Wrap {
+            self.returns.insert(0, Value::TRUE);
+        }
+        self.wake()
+    }
+
+    /// Suspends the running coroutine, and passes on the values in transit.
+    pub fn yield_to_resumer(&mut self) -> Result<Ret> {
+        if self.thread == self.main_thread {
+            return Err(Error::value(self.string("attempt to yield from outside a coroutine")));
+        }
+        if self.frame().flags & Frame::NO_YIELD != 0
+            || self.thread.resumed_by.get() == Resumer::Close
+        {
+            return Err(Error::value(self.string("attempt to yield across a C-call boundary")));
+        }
+        self.succeed(Status::Suspended).and(Ok(Ret::Switched))
+    }
+
+    /// The running coroutine's function has returned the values in transit.
+    pub fn finish_coroutine(&mut self) -> Result<()> {
+        self.stack = Default::default();
+        self.succeed(Status::Finished)
+    }
+
+    /// An error has reached the bottom of the running coroutine.
+    pub fn fail_coroutine(&mut self, mut error: Value) -> Result<()> {
+        if self.thread.resumed_by.get() == Resumer::Resume {
+            self.thread.error.set(error);
+            self.leave_coroutine(Status::Failed);
+        } else {
+            self.stack = Default::default();
+            if self.leave_coroutine(Status::Finished) == Resumer::Wrap {
+                if let Some(message) = error.as_str() {
+                    error =
+                        self.string([&self.stack.position_of_level(1), message.bytes()].concat());
+                }
+                return Err(Error::value(error));
+            }
+        }
+        self.return_all([Value::FALSE, error])?;
+        self.wake()
+    }
+
+    /// Closes the pending variables of a coroutine that is suspended or dead.
+    pub fn close_coroutine(&mut self, thread: Gc<Thread>) -> Result<Ret> {
+        if self.thread.depth.get() >= DEEPEST_NESTING {
+            return Err(Error::value(self.string("C stack overflow")));
+        }
+        let failed = thread.status.replace(Status::Finished) == Status::Failed;
+        let error = thread.error.replace(Value::NIL);
+        let pending = thread.stack.take().pending_closables(0);
+        if pending.is_empty() {
+            return self.return_all([(!failed).into()].into_iter().chain(failed.then_some(error)));
+        }
+        self.enter_coroutine(thread, Resumer::Close);
+        self.close_all(0, &pending, Value::NIL, failed.then_some(error), Want::RESUMER)?;
+        Ok(Ret::Switched)
+    }
+}

@@ -1,0 +1,357 @@
+//! Collections: marking, weak tables, finalizers and pacing.
+//!
+//! A minor collection marks from the roots and the remembered objects, stops at old objects, and
+//! treats every reference as strong. A major one clears all marks first, and is the only kind that
+//! clears weak entries, finds finalizers due, or frees shapes and compiled code.
+
+use super::{Class, Gc, Header, Heap, MIN_NURSERY, interrupt, space};
+use crate::object::{
+    Array, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata, VarCell,
+};
+use crate::value::{Tag, Value};
+use crate::vm::Vm;
+
+/// An object, with the type that its header names.
+enum Object {
+    Leaf,
+    Values(Gc<Array>),
+    Table(Gc<Table>),
+    Hash(Gc<HashPart>),
+    Closure(Gc<Closure>),
+    Cell(Gc<VarCell>),
+    Native(Gc<Native>),
+    Userdata(Gc<Userdata>),
+    Thread(Gc<Thread>),
+    Proto(Gc<Proto>),
+    Shape(Gc<Shape>),
+}
+
+#[inline(always)]
+fn classify(object: Gc<Header>) -> Object {
+    let pointer = object.0;
+    match object.class {
+        Class::Ints | Class::Floats | Class::Str => Object::Leaf,
+        Class::Values => Object::Values(Gc(pointer.cast())),
+        Class::Table => Object::Table(Gc(pointer.cast())),
+        Class::Hash => Object::Hash(Gc(pointer.cast())),
+        Class::Closure => Object::Closure(Gc(pointer.cast())),
+        Class::Cell => Object::Cell(Gc(pointer.cast())),
+        Class::Native => Object::Native(Gc(pointer.cast())),
+        Class::Userdata => Object::Userdata(Gc(pointer.cast())),
+        Class::Thread => Object::Thread(Gc(pointer.cast())),
+        Class::Proto => Object::Proto(Gc(pointer.cast())),
+        Class::Shape => Object::Shape(Gc(pointer.cast())),
+    }
+}
+
+/// Releases what a dead object owns outside the heap.
+pub(super) fn drop_owner(object: Gc<Header>) {
+    // SAFETY: the object is unreachable, and leaves the list of owners with this call.
+    unsafe {
+        match classify(object) {
+            Object::Userdata(userdata) => userdata.0.drop_in_place(),
+            Object::Thread(thread) => thread.0.drop_in_place(),
+            Object::Proto(proto) => proto.0.drop_in_place(),
+            Object::Shape(shape) => shape.0.drop_in_place(),
+            _ => {}
+        }
+    }
+}
+
+fn external_size(object: Gc<Header>) -> usize {
+    match classify(object) {
+        Object::Thread(thread) => thread.stack.borrow().external_size(),
+        Object::Proto(proto) => proto.external_size(),
+        Object::Shape(shape) => shape.external_size(),
+        _ => 0,
+    }
+}
+
+/// Finds what is reachable.
+pub struct Marker {
+    gray: Vec<Gc<Header>>,
+    /// The key `__mode`, in a major collection.
+    mode: Option<Gc<Str>>,
+    weak: Vec<WeakTable>,
+    /// How many values it has looked at.
+    work: usize,
+}
+
+#[derive(Clone, Copy)]
+struct WeakTable {
+    table: Gc<Table>,
+    keys: bool,
+    values: bool,
+}
+
+/// Strings are values rather than objects, so weak tables never lose them.
+fn survives(value: Value) -> bool {
+    match value.as_object() {
+        Some(object) if value.tag() == Tag::Str => {
+            space::mark(object.address());
+            true
+        }
+        Some(object) => Marker::is_marked(object),
+        None => true,
+    }
+}
+
+impl Marker {
+    pub fn is_marked<T>(object: Gc<T>) -> bool {
+        space::is_marked(object.address())
+    }
+
+    #[inline(always)]
+    pub fn object<T>(&mut self, object: Gc<T>) {
+        if space::mark(object.address()) {
+            self.gray.push(object.erase());
+        }
+    }
+
+    #[inline(always)]
+    pub fn optional<T>(&mut self, object: Option<Gc<T>>) {
+        if let Some(object) = object {
+            self.object(object);
+        }
+    }
+
+    #[inline(always)]
+    pub fn value(&mut self, value: Value) {
+        if let Some(object) = value.as_object()
+            && space::mark(object.address())
+            && value.tag() != Tag::Str
+        {
+            self.gray.push(object);
+        }
+    }
+
+    #[inline(always)]
+    pub fn values(&mut self, values: impl ExactSizeIterator<Item = Value>) {
+        self.work += values.len();
+        values.for_each(|value| self.value(value));
+    }
+
+    fn drain(&mut self) {
+        while let Some(object) = self.gray.pop() {
+            object.barrier.set(true);
+            self.work += 2;
+            match classify(object) {
+                Object::Leaf => {}
+                Object::Values(array) => self.values(array.values().iter().map(|item| item.get())),
+                Object::Table(table) => self.table(table),
+                Object::Hash(hash) => {
+                    self.work += hash.entries().len();
+                    for (key, value) in hash.live_entries() {
+                        self.value(key);
+                        self.value(value.get());
+                    }
+                }
+                Object::Closure(closure) => {
+                    self.object(closure.proto);
+                    closure.cells().iter().for_each(|cell| self.optional(cell.get()));
+                }
+                Object::Cell(cell) => self.value(cell.value.get()),
+                Object::Native(native) => native.trace(self),
+                Object::Userdata(userdata) => userdata.trace(self),
+                Object::Thread(thread) => thread.trace(self),
+                Object::Proto(proto) => proto.trace(self),
+                Object::Shape(shape) => shape.trace(self),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn table(&mut self, table: Gc<Table>) {
+        self.object(table.shape());
+        if let Some(metatable) = table.metatable() {
+            self.object(metatable);
+            if let Some(mode) = self.mode
+                && metatable.shape().may_have(Event::Mode)
+                && self.defer_if_weak(table, metatable.get_short(mode))
+            {
+                return;
+            }
+        }
+        self.values(table.inline_slots().iter().map(|slot| slot.get()));
+        self.object(table.array());
+        self.optional(table.spill());
+        self.optional(table.hash());
+    }
+
+    fn defer_if_weak(&mut self, table: Gc<Table>, mode: Value) -> bool {
+        let mode = mode.as_str().map_or(&[][..], Gc::bytes);
+        let weak = WeakTable { table, keys: mode.contains(&b'k'), values: mode.contains(&b'v') };
+        if !weak.keys && !weak.values {
+            return false;
+        }
+        let parts = [Some(table.array().erase()), table.spill().map(Gc::erase)];
+        for part in parts.into_iter().chain([table.hash().map(Gc::erase)]).flatten() {
+            space::mark(part.address());
+            part.barrier.set(true);
+        }
+        if !weak.values {
+            table.cells_outside_hash().for_each(|cell| self.value(cell.get()));
+        }
+        if !weak.keys {
+            let entries = table.hash().into_iter().flat_map(Gc::live_entries);
+            entries.for_each(|(key, _)| self.value(key));
+        }
+        self.weak.push(weak);
+        true
+    }
+
+    /// Marks until every ephemeron with a live key has a live value.
+    fn converge(&mut self) {
+        self.drain();
+        // Chains of ephemerons run either way through a table, so the passes alternate.
+        for backwards in [false, true].into_iter().cycle() {
+            let before = self.work;
+            let mut next = 0;
+            while let Some(&WeakTable { table, values, .. }) = self.weak.get(next) {
+                next += 1;
+                let Some(hash) = table.hash().filter(|_| !values) else { continue };
+                let mut visit = |(key, value): (Value, &std::cell::Cell<Value>)| {
+                    if survives(key) {
+                        self.value(value.get());
+                        self.drain();
+                    }
+                };
+                if backwards {
+                    hash.live_entries().rev().for_each(&mut visit);
+                } else {
+                    hash.live_entries().for_each(&mut visit);
+                }
+            }
+            if self.work == before {
+                break;
+            }
+        }
+    }
+
+    fn clear_weak_values(&self) {
+        for weak in self.weak.iter().filter(|weak| weak.values) {
+            let hashed = weak.table.hash().into_iter().flat_map(Gc::live_entries);
+            let cells = weak.table.cells_outside_hash().chain(hashed.map(|(_, value)| value));
+            cells.filter(|cell| !survives(cell.get())).for_each(|cell| cell.set(Value::NIL));
+            weak.table.trim();
+        }
+    }
+
+    fn clear_weak_keys(&self) {
+        for hash in self.weak.iter().filter_map(|weak| weak.table.hash()) {
+            let dead = hash.live_entries().filter(|&(key, _)| !survives(key));
+            dead.for_each(|(_, value)| value.set(Value::NIL));
+            // Visiting an entry without a value is what buries its key.
+            hash.live_entries().for_each(drop);
+        }
+    }
+}
+
+impl Heap {
+    fn is_major_due(&self) -> bool {
+        let pace = &self.pace;
+        let old = self.space.live_bytes() + pace.external;
+        let awaited = pace.observed && pace.allocated_since_major >= 4 * pace.live_after_major;
+        old >= 2 * pace.live_after_major + MIN_NURSERY || awaited || self.is_over_limit()
+    }
+
+    /// Counts a requested step of `bytes` towards a major collection, and tells if that is due.
+    pub fn step_completes_cycle(&mut self, bytes: usize) -> bool {
+        let pace = &mut self.pace;
+        let credit = bytes.max(8 << 10).saturating_mul(32);
+        pace.allocated_since_major = pace.allocated_since_major.saturating_add(credit);
+        pace.allocated_since_major >= 8 * pace.live_after_major
+    }
+
+    fn queue_finalizers(&mut self, marker: &mut Marker) {
+        let due: Vec<Value> = self.finalizable.extract_if(.., |value| !survives(*value)).collect();
+        marker.values(due.iter().copied());
+        self.to_finalize.splice(0..0, due);
+        if !self.to_finalize.is_empty() {
+            self.request(interrupt::FINALIZE);
+        }
+    }
+
+    fn release_owners(&mut self, major: bool) {
+        if major {
+            self.old_owners = 0;
+            self.pace.external = 0;
+        }
+        for object in self.owners.split_off(self.old_owners) {
+            if !Marker::is_marked(object) {
+                drop_owner(object);
+                continue;
+            }
+            match classify(object) {
+                Object::Proto(proto) if major => proto.forget_dead_shapes(),
+                Object::Shape(shape) if major => shape.forget_dead_transitions(),
+                _ => {}
+            }
+            self.pace.external += external_size(object);
+            self.owners.push(object);
+        }
+        self.old_owners = self.owners.len();
+    }
+
+    fn set_pace(&mut self, major: bool, work: usize) {
+        let live = self.space.live_bytes() + self.pace.external;
+        let pace = &mut self.pace;
+        pace.allocated_since_major = pace.allocated_since_major.saturating_add(pace.allocated);
+        pace.allocated = 0;
+        if major {
+            pace.live_after_major = live;
+            pace.allocated_since_major = 0;
+        } else {
+            // Rescanning deep stacks and large remembered arrays must not dominate, and objects
+            // that survive a small nursery often die in a larger one.
+            let wanted = (work * 8 * size_of::<Value>()).min(live / 2 + 4 * MIN_NURSERY);
+            pace.nursery = wanted.max(pace.nursery / 4 * 3).max(MIN_NURSERY);
+        }
+        pace.nursery = pace.nursery.min(pace.limit / 8);
+    }
+}
+
+impl Vm {
+    /// Collects garbage. The running stack's values from `top` up must be dead.
+    pub fn collect(&mut self, force_major: bool, top: usize) {
+        let heap = &mut self.heap;
+        let major = force_major || heap.is_major_due();
+        let mode = major.then(|| self.events[Event::Mode as usize]);
+        let mut marker = Marker { gray: Vec::new(), mode, weak: Vec::new(), work: 0 };
+        if major {
+            heap.space.clear_marks();
+            heap.remembered.clear();
+            heap.tenured.clear();
+        }
+        marker.gray.append(&mut heap.remembered);
+        heap.tenured.drain(..).for_each(|object| marker.object(object));
+        marker.values(heap.to_finalize.iter().copied());
+        marker.optional(heap.empty_array);
+        heap.shapes.trace(&mut marker);
+        self.trace_roots(&mut marker, top);
+        marker.converge();
+        if major {
+            marker.clear_weak_values();
+            self.heap.queue_finalizers(&mut marker);
+            marker.converge();
+            marker.clear_weak_values();
+            marker.clear_weak_keys();
+            let has_weak_tables = !marker.weak.is_empty();
+            self.discard_units_of_dead_objects(&mut marker);
+            marker.drain();
+            for weak in &marker.weak {
+                self.stop_assuming_weak(weak.table);
+            }
+            if has_weak_tables {
+                self.note_collections_are_observed();
+            }
+        }
+        let heap = &mut self.heap;
+        heap.strings.sweep(major);
+        heap.release_owners(major);
+        heap.space.sweep(&mut heap.context.bump);
+        heap.set_pace(major, marker.work);
+        heap.pace.external += self.stack.external_size() * usize::from(major);
+        heap.take_request(interrupt::COLLECT);
+    }
+}

@@ -1,0 +1,48 @@
+//! The JIT's settings.
+
+/// When the JIT compiles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JitMode {
+    /// Hot code is compiled on a background thread.
+    #[default]
+    On,
+    /// Everything is interpreted.
+    Off,
+    /// Barely warm code is compiled at once, on the program's thread. Runs are reproducible.
+    Eager,
+}
+
+/// Which stages are printed to standard error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dumps {
+    /// The bytecode of each chunk that is loaded.
+    pub bytecode: bool,
+    /// Each unit as it was recorded.
+    pub raw: bool,
+    /// Each unit after the optimizer.
+    pub opt: bool,
+    /// The resume data of its guards.
+    pub resume: bool,
+    /// Its Cranelift IR.
+    pub clif: bool,
+    /// Its machine code.
+    pub asm: bool,
+}
+
+/// How a VM compiles.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct JitOptions {
+    /// When it compiles.
+    pub mode: JitMode,
+    /// The optimizer's passes.
+    pub passes: moonwake_optimizer::Options,
+    /// What it prints.
+    pub dumps: Dumps,
+    /// For testing: compiled code fails each of its guards in turn, although they hold.
+    pub stress_guards: bool,
+    /// For testing: every poll collects.
+    pub stress_collector: bool,
+}

@@ -1,0 +1,54 @@
+//! Counts of what the JIT did.
+
+macro_rules! stats {
+    ($($(#[doc = $doc:literal])* $name:ident: $type:ty,)*) => {
+        /// What the JIT of one VM has done so far.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[doc = $doc])* pub $name: $type,)*
+        }
+
+        impl Stats {
+            /// Every figure, with the name of its field.
+            pub fn figures(&self) -> Vec<(&'static str, f64)> {
+                vec![$((stringify!($name), self.$name as f64)),*]
+            }
+        }
+    };
+}
+
+stats! {
+    /// Loops compiled.
+    loops: u64,
+    /// Functions compiled.
+    functions: u64,
+    /// Bridges compiled into those.
+    bridges: u64,
+    /// Times that a loop or function was compiled again, to take in new bridges.
+    recompilations: u64,
+    /// Recordings or compilations given up.
+    aborts: u64,
+    /// Compiled loops and functions discarded because an assumption broke.
+    invalidations: u64,
+    /// Exits from compiled code.
+    guard_failures: u64,
+    /// Operations given to the optimizer.
+    ops_recorded: u64,
+    /// Operations that it left.
+    ops_emitted: u64,
+    /// Guards given to the optimizer.
+    guards_recorded: u64,
+    /// Guards that it left.
+    guards_emitted: u64,
+    /// Allocations given to the optimizer.
+    allocations_recorded: u64,
+    /// Allocations that it left.
+    allocations_emitted: u64,
+    /// Bytes of machine code made.
+    code_bytes: u64,
+    /// Time spent in the optimizer.
+    optimize_seconds: f64,
+    /// Time spent in the optimizer and the backend together.
+    compile_seconds: f64,
+}

@@ -1,0 +1,192 @@
+//! The interface between the VM and the functions that are written in Rust.
+//!
+//! Invariant: a native never runs Lua code. One that would have to has a *body* in Lua, which runs
+//! in its place, so that traces, errors and yields go through it like any other function.
+
+use crate::error::{Error, Result};
+use crate::heap::Gc;
+use crate::object::{Catch, Native, Str, Table};
+use crate::value::Value;
+use crate::vm::Vm;
+
+/// What a native may touch. Compiled code relies on it. Any native may allocate and raise errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It reads no table and changes none, bar those that it makes. It may use the outside world,
+    /// its own upvalues, userdata and the library's state.
+    NoTables,
+    /// It may also read tables.
+    ReadsTables,
+    /// It may also change tables and cells.
+    WritesTables,
+    /// It looks at frames, switches coroutines, collects, sets hooks, changes what compiled code
+    /// assumes, or returns [`Ret::Instead`]. It runs in a frame of its own, and compiled callers
+    /// unwind into heap frames first.
+    Frames,
+}
+
+/// How a call of a native ends.
+#[derive(Clone, Copy)]
+pub enum Ret {
+    None,
+    One(Value),
+    /// With the values in [`Vm::returns`].
+    Many,
+    /// By a call of the first value in [`Vm::returns`] with the others, in the native's place.
+    Instead,
+    /// It does not: another coroutine is running now.
+    Switched,
+}
+
+impl Ret {
+    pub fn one(value: impl Into<Value>) -> Result<Ret> {
+        Ok(Ret::One(value.into()))
+    }
+}
+
+pub type NativeFn = fn(&mut Vm, Args) -> Result<Ret>;
+
+/// When a native's body in Lua runs instead of its Rust function, and how its frames behave.
+#[derive(Clone, Copy)]
+pub struct Body {
+    /// Has no effect of its own. Traces assume that the body is also right for any other call
+    /// with as many arguments whose first three have the same tags, whatever this would say.
+    pub when: fn(&Vm, Args) -> bool,
+    pub may_yield: bool,
+    pub catch: Catch,
+}
+
+pub struct NativeDef {
+    /// Its name as the manual has it, such as `string.rep`.
+    pub name: &'static str,
+    pub call: NativeFn,
+    pub access: Access,
+    pub body: Option<Body>,
+    /// Only the library's own Lua code calls it, and its errors are those of that caller.
+    pub is_helper: bool,
+}
+
+impl NativeDef {
+    pub const fn new(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
+        NativeDef { name, call, access, body: None, is_helper: false }
+    }
+
+    pub const fn helper(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
+        NativeDef { is_helper: true, ..NativeDef::new(name, access, call) }
+    }
+
+    /// Adds a body that a coroutine cannot yield across.
+    pub const fn with_body(self, when: fn(&Vm, Args) -> bool) -> NativeDef {
+        NativeDef { body: Some(Body { when, may_yield: false, catch: Catch::No }), ..self }
+    }
+
+    pub const fn with_yielding_body(self, when: fn(&Vm, Args) -> bool, catch: Catch) -> NativeDef {
+        NativeDef { body: Some(Body { when, may_yield: true, catch }), ..self }
+    }
+}
+
+/// The function and the arguments of a call. Arguments count from 1, as in error messages.
+#[derive(Clone, Copy)]
+pub struct Args {
+    function: *const Value,
+    count: usize,
+}
+
+impl Args {
+    /// # Safety
+    /// `function` must point to a native and `count` more values, which stay in place while the
+    /// result is in use. A native upholds that by not growing or shrinking the stack that it was
+    /// called on, or by being done with its arguments first.
+    #[inline(always)]
+    pub unsafe fn new(function: *const Value, count: usize) -> Args {
+        Args { function, count }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.count
+    }
+
+    /// The native being called, for its upvalues.
+    #[inline(always)]
+    pub fn callee(self) -> Gc<Native> {
+        self.get(0).as_native().expect("a native is being called")
+    }
+
+    /// Argument `n`, or nil if there is none.
+    #[inline(always)]
+    pub fn get(self, n: usize) -> Value {
+        // SAFETY: the promise made to `new`.
+        if n <= self.count { unsafe { self.function.add(n).read() } } else { Value::NIL }
+    }
+
+    /// The arguments from `n` on.
+    pub fn from(self, n: usize) -> impl ExactSizeIterator<Item = Value> + Clone {
+        (n..self.count + 1).map(move |n| self.get(n))
+    }
+
+    /// "bad argument #n to 'f' (`expected` expected, got …)"
+    #[cold]
+    pub fn type_error(self, n: usize, expected: &'static str) -> Error {
+        Error::argument_type(n, expected, (n <= self.count).then(|| self.get(n)))
+    }
+
+    /// Argument `n`, which may be nil but not missing.
+    #[inline]
+    pub fn any(self, n: usize) -> Result<Value> {
+        if n <= self.count { Ok(self.get(n)) } else { Err(Error::argument(n, "value expected")) }
+    }
+
+    #[inline]
+    pub fn int(self, n: usize) -> Result<i64> {
+        self.get(n).coerce_to_int().ok_or_else(|| match self.get(n).coerce_to_number() {
+            Some(_) => Error::argument(n, "number has no integer representation"),
+            None => self.type_error(n, "number"),
+        })
+    }
+
+    #[inline]
+    pub fn int_or(self, n: usize, default: i64) -> Result<i64> {
+        if self.get(n).is_nil() { Ok(default) } else { self.int(n) }
+    }
+
+    #[inline]
+    pub fn float(self, n: usize) -> Result<f64> {
+        let coerced = || Value::from(self.get(n).coerce_to_number()).number_as_float();
+        self.get(n).number_as_float().or_else(coerced).ok_or_else(|| self.type_error(n, "number"))
+    }
+
+    /// A string, or a number turned into one.
+    #[inline]
+    pub fn string(self, vm: &mut Vm, n: usize) -> Result<Gc<Str>> {
+        vm.heap.coerce_to_string(self.get(n)).ok_or_else(|| self.type_error(n, "string"))
+    }
+
+    #[inline]
+    pub fn table(self, n: usize) -> Result<Gc<Table>> {
+        self.get(n).as_table().ok_or_else(|| self.type_error(n, "table"))
+    }
+
+    pub fn function(self, n: usize) -> Result<Value> {
+        Some(self.get(n)).filter(|f| f.is_function()).ok_or_else(|| self.type_error(n, "function"))
+    }
+}
+
+impl Vm {
+    /// Ends a native with any number of results.
+    #[inline]
+    pub fn return_all(&mut self, values: impl IntoIterator<Item = Value>) -> Result<Ret> {
+        self.returns.clear();
+        self.returns.extend(values);
+        Ok(Ret::Many)
+    }
+
+    /// Ends a native by a call of `function`.
+    pub fn call_instead(
+        &mut self,
+        function: Value,
+        args: impl IntoIterator<Item = Value>,
+    ) -> Result<Ret> {
+        self.return_all([function].into_iter().chain(args)).and(Ok(Ret::Instead))
+    }
+}

@@ -1,0 +1,408 @@
+//! Shapes: which named fields a table has, where they are, and what its metatable is.
+//!
+//! Invariant: a key never leaves a table's shape and never moves, even when its value is nil.
+//!
+//! A *shared* shape never changes, and tables move from one to the next along weak transitions.
+//! An *own* shape belongs to one table, such as the globals or a class, and changes in place.
+//! Compiled code may assume what such a table holds, so every write to it passes its watches.
+
+use std::cell::{Cell, RefCell};
+
+use rustc_hash::FxHashMap;
+
+use super::{Array, Str, Table};
+use crate::heap::{Class, Gc, Header, Heap, Marker, interrupt};
+use crate::jit::UnitId;
+use crate::value::Value;
+
+macro_rules! events {
+    ($($event:ident $name:literal)*) => {
+        /// A key of metatables that the VM itself looks up.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Event { $($event),* }
+
+        impl Event {
+            pub const NAMES: &[&str] = &[$($name),*];
+        }
+    };
+}
+
+events! {
+    Index "__index" NewIndex "__newindex" Gc "__gc" Mode "__mode" Len "__len" Eq "__eq"
+    Add "__add" Sub "__sub" Mul "__mul" Mod "__mod" Pow "__pow" Div "__div" FloorDiv "__idiv"
+    And "__band" Or "__bor" Xor "__bxor" Shl "__shl" Shr "__shr" Neg "__unm" BitNot "__bnot"
+    Lt "__lt" Le "__le" Concat "__concat" Call "__call" Close "__close" ToString "__tostring"
+    Name "__name" Metatable "__metatable" Pairs "__pairs"
+}
+
+/// Where a field is: its offset in the table, or with the top bit set, in the table's spill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location(pub u32);
+
+impl Location {
+    const SPILLED: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub fn new(is_spilled: bool, offset: u32) -> Location {
+        Location(offset | if is_spilled { Location::SPILLED } else { 0 })
+    }
+
+    #[inline(always)]
+    pub fn is_spilled(self) -> bool {
+        self.0 & Location::SPILLED != 0
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> usize {
+        (self.0 & !Location::SPILLED) as usize
+    }
+}
+
+/// What a shape says of its tables' metatable.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Meta {
+    None,
+    /// It is this table, which has its own shape.
+    Fixed(Gc<Table>),
+    /// Each table has one, but the shape does not say which. An own shape says nothing at all.
+    Varying,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Transition {
+    Key(Gc<Str>),
+    Meta(Meta),
+    HashedNames,
+}
+
+/// Who relies on one key of a table with its own shape.
+#[derive(Default)]
+struct Watch {
+    changes: u8,
+    units: Vec<UnitId>,
+}
+
+/// A key that has changed this often is no longer assumed.
+const VOLATILE: u8 = 2;
+
+type Bucket = Cell<(Option<Gc<Str>>, Location)>;
+
+#[repr(C)]
+pub struct Shape {
+    /// Its length is the number of slots inside the table.
+    header: Header,
+    /// Finds keys by linear probing. It is at most half full, and its size is a power of two.
+    index: RefCell<Box<[Bucket]>>,
+    /// A bit for each [`Event`] that may be among the table's keys.
+    events: Cell<u32>,
+    /// Some short strings may be keys of the hash part, so a key that is not here may yet exist.
+    hashed_names: Cell<bool>,
+    pub is_own: bool,
+    /// Its tables come from constructors like the one in `setmetatable(t, { … })`.
+    pub is_one_off: bool,
+    /// How many of its tables got their own shape when they were first used as a metatable.
+    pub metatables_promoted: Cell<u8>,
+    pub meta: Meta,
+    /// Where `__index` is.
+    pub index_event: Cell<Option<Location>>,
+    /// The latest transition that added a key, with that key and its location.
+    last_addition: Cell<Option<(Gc<Str>, Gc<Shape>, Location)>>,
+    keys: RefCell<Vec<Gc<Str>>>,
+    /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
+    parent: Option<Gc<Shape>>,
+    transitions: RefCell<FxHashMap<Transition, Gc<Shape>>>,
+    /// By the key's address, or 0 for the metatable.
+    watches: RefCell<FxHashMap<usize, Watch>>,
+}
+
+/// The empty shapes, by number of inline slots and whether they are one-off.
+#[derive(Default)]
+pub struct Shapes(FxHashMap<(usize, bool), Gc<Shape>>);
+
+impl Shapes {
+    pub fn trace(&self, marker: &mut Marker) {
+        self.0.values().for_each(|&shape| marker.object(shape));
+    }
+}
+
+impl Shape {
+    /// Further keys go to the hash part.
+    const MOST_SHARED_KEYS: usize = 64;
+    const MOST_OWN_KEYS: usize = 4096;
+
+    fn empty(inline_slots: usize) -> Shape {
+        Shape {
+            header: Header::new(Class::Shape, inline_slots as u32),
+            index: RefCell::new(Box::new([Bucket::default()])),
+            events: Cell::new(0),
+            hashed_names: Cell::new(false),
+            is_own: false,
+            is_one_off: false,
+            metatables_promoted: Cell::new(0),
+            meta: Meta::None,
+            index_event: Cell::new(None),
+            last_addition: Cell::new(None),
+            keys: RefCell::default(),
+            parent: None,
+            transitions: RefCell::default(),
+            watches: RefCell::default(),
+        }
+    }
+
+    /// A shape with the same keys, and no relation to this one.
+    fn copy(&self) -> Shape {
+        Shape {
+            index: self.index.clone(),
+            events: self.events.clone(),
+            hashed_names: self.hashed_names.clone(),
+            is_one_off: self.is_one_off,
+            index_event: self.index_event.clone(),
+            keys: self.keys.clone(),
+            ..Shape::empty(self.inline_slots())
+        }
+    }
+
+    #[inline(always)]
+    pub fn inline_slots(&self) -> usize {
+        self.header.len.get() as usize
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.keys.borrow().len()
+    }
+
+    pub fn key(&self, slot: usize) -> Option<Gc<Str>> {
+        self.keys.borrow().get(slot).copied()
+    }
+
+    pub fn location(&self, slot: usize) -> Location {
+        let size = size_of::<Value>();
+        Location(match slot.checked_sub(self.inline_slots()) {
+            None => (size_of::<Table>() + slot * size) as u32,
+            Some(spilled) => (Array::ITEMS_OFFSET + spilled * size) as u32 | Location::SPILLED,
+        })
+    }
+
+    pub fn slot(&self, location: Location) -> usize {
+        match location.is_spilled() {
+            true => self.inline_slots() + location.offset() / size_of::<Value>(),
+            false => (location.offset() - size_of::<Table>()) / size_of::<Value>(),
+        }
+    }
+
+    /// The size of the spill that the shape's tables have.
+    pub fn spill_capacity(&self) -> usize {
+        match self.key_count().saturating_sub(self.inline_slots()) {
+            0 => 0,
+            spilled => spilled.next_power_of_two().max(4),
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, key: Gc<Str>) -> Option<Location> {
+        // SAFETY: only `push_key` borrows the index mutably, and it calls nothing meanwhile. The
+        // mask keeps probes in range.
+        unsafe {
+            let index = &*self.index.as_ptr();
+            let mut at = key.short_hash() as usize;
+            loop {
+                let (other, location) = index.get_unchecked(at & (index.len() - 1)).get();
+                if other? == key {
+                    return Some(location);
+                }
+                at += 1;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn may_have(&self, event: Event) -> bool {
+        self.events.get() & 1 << event as u32 != 0
+    }
+
+    #[inline(always)]
+    pub fn has_hashed_names(&self) -> bool {
+        self.hashed_names.get()
+    }
+
+    pub fn has_room_for_key(&self) -> bool {
+        self.key_count() < if self.is_own { Shape::MOST_OWN_KEYS } else { Shape::MOST_SHARED_KEYS }
+    }
+
+    /// The shape that adding `key` led to last time, and where that puts it.
+    #[inline(always)]
+    pub fn recent_addition(&self, key: Gc<Str>) -> Option<(Gc<Shape>, Location)> {
+        let (added, shape, location) = self.last_addition.get()?;
+        (added == key).then_some((shape, location))
+    }
+
+    fn push_key(&self, key: Gc<Str>) {
+        let mut keys = self.keys.borrow_mut();
+        let mut index = self.index.borrow_mut();
+        keys.push(key);
+        let mut first = keys.len() - 1;
+        if keys.len() * 2 > index.len() {
+            *index = vec![Bucket::default(); (keys.len() * 3).next_power_of_two()].into();
+            first = 0;
+        }
+        for (slot, &key) in keys.iter().enumerate().skip(first) {
+            let probes = (key.short_hash() as usize..).map(|at| &index[at & (index.len() - 1)]);
+            let free = probes.into_iter().find(|bucket| bucket.get().0.is_none());
+            free.expect("half of it is free").set((Some(key), self.location(slot)));
+        }
+        if let Some(event) = key.header.flags.get().checked_sub(1) {
+            self.events.set(self.events.get() | 1 << event);
+            if event == Event::Index as u8 {
+                self.index_event.set(Some(self.location(keys.len() - 1)));
+            }
+        }
+    }
+
+    fn allow_hashed_names(&self) {
+        self.hashed_names.set(true);
+        self.events.set(u32::MAX);
+    }
+
+    /// Whether compiled code may take the value of `key`, or the metatable, for a constant.
+    pub fn is_stable(&self, key: Option<Gc<Str>>) -> bool {
+        let watches = self.watches.borrow();
+        watches.get(&key.map_or(0, Gc::address)).is_none_or(|watch| watch.changes < VOLATILE)
+    }
+
+    /// Has `unit` invalidated when the value of `key`, or the metatable, changes.
+    pub fn watch(&self, key: Option<Gc<Str>>, unit: UnitId) {
+        let mut watches = self.watches.borrow_mut();
+        let units = &mut watches.entry(key.map_or(0, Gc::address)).or_default().units;
+        if !units.contains(&unit) {
+            units.push(unit);
+        }
+    }
+
+    /// Reports a change to a key or the metatable of the table that owns this shape.
+    /// `weight` says how much that counts towards its being volatile.
+    pub fn note_change(&self, heap: &mut Heap, key: Option<Gc<Str>>, weight: u8) {
+        let mut watches = self.watches.borrow_mut();
+        let address = key.map_or(0, Gc::address);
+        // Keys of the hash part come and go without bound, so only watched ones are counted.
+        if weight > 0 && key.is_none_or(|key| self.find(key).is_some()) {
+            watches.entry(address).or_default();
+        }
+        if let Some(watch) = watches.get_mut(&address) {
+            let was_assumed = !watch.units.is_empty();
+            watch.changes = watch.changes.saturating_add(weight.max(u8::from(was_assumed)));
+            if was_assumed {
+                heap.invalidated.append(&mut watch.units);
+                heap.request(interrupt::INVALIDATED);
+            }
+        }
+    }
+
+    /// Stops `key` from ever being assumed, so that it may be written without a report.
+    pub fn make_volatile(&self, heap: &mut Heap, key: Gc<Str>) {
+        self.note_change(heap, Some(key), VOLATILE);
+    }
+
+    /// Invalidates everything that assumes a value of the table.
+    pub fn break_watches(&self, heap: &mut Heap) {
+        for watch in self.watches.borrow_mut().values_mut().filter(|w| !w.units.is_empty()) {
+            watch.changes = VOLATILE;
+            heap.invalidated.append(&mut watch.units);
+            heap.request(interrupt::INVALIDATED);
+        }
+    }
+
+    pub fn trace(&self, marker: &mut Marker) {
+        marker.values(self.keys.borrow().iter().map(|&key| key.into()));
+        marker.optional(self.parent);
+        if let Meta::Fixed(metatable) = self.meta {
+            marker.object(metatable);
+        }
+    }
+
+    pub fn forget_dead_transitions(&self) {
+        self.transitions.borrow_mut().retain(|_, &mut shape| Marker::is_marked(shape));
+        let last = self.last_addition.get();
+        self.last_addition.set(last.filter(|&(_, shape, _)| Marker::is_marked(shape)));
+    }
+
+    pub fn external_size(&self) -> usize {
+        size_of_val(&**self.index.borrow()) + self.key_count() * size_of::<usize>()
+    }
+}
+
+impl Heap {
+    fn new_shape(&mut self, shape: Shape) -> Gc<Shape> {
+        let external = shape.external_size();
+        let shape = self.allocate_owner(shape, external);
+        self.tenure(shape);
+        shape
+    }
+
+    pub fn empty_shape(&mut self, inline_slots: usize, is_one_off: bool) -> Gc<Shape> {
+        if let Some(&shape) = self.shapes.0.get(&(inline_slots, is_one_off)) {
+            return shape;
+        }
+        let shape = self.new_shape(Shape { is_one_off, ..Shape::empty(inline_slots) });
+        self.shapes.0.insert((inline_slots, is_one_off), shape);
+        shape
+    }
+
+    pub(super) fn own_copy(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
+        self.new_shape(Shape { is_own: true, meta: Meta::Varying, ..shape.copy() })
+    }
+
+    /// Keys are added to the shape without a metatable, so that it does not matter whether a
+    /// table gets its fields or its metatable first.
+    fn follow(&mut self, shape: Gc<Shape>, transition: Transition) -> Gc<Shape> {
+        if let Some(&next) = shape.transitions.borrow().get(&transition) {
+            return next;
+        }
+        let next = match (shape.parent.filter(|_| shape.meta != Meta::None), transition) {
+            (Some(plain), Transition::Meta(meta)) => self.shape_with_meta(plain, meta),
+            (Some(plain), _) => {
+                let extended = self.follow(plain, transition);
+                self.shape_with_meta(extended, shape.meta)
+            }
+            (None, _) => {
+                let mut next = Shape { parent: Some(shape), ..shape.copy() };
+                match transition {
+                    Transition::Key(key) => next.push_key(key),
+                    Transition::Meta(meta) => next.meta = meta,
+                    Transition::HashedNames => next.allow_hashed_names(),
+                }
+                self.new_shape(next)
+            }
+        };
+        shape.transitions.borrow_mut().insert(transition, next);
+        next
+    }
+
+    /// The shape of a table of `shape` once it has a slot for `key`, and that slot.
+    pub fn shape_with_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> (Gc<Shape>, Location) {
+        let location = shape.location(shape.key_count());
+        if shape.is_own {
+            shape.push_key(key);
+            self.barrier(shape);
+            return (shape, location);
+        }
+        let next = self.follow(shape, Transition::Key(key));
+        if !shape.has_hashed_names() {
+            shape.last_addition.set(Some((key, next, location)));
+        }
+        (next, location)
+    }
+
+    pub fn shape_with_meta(&mut self, shape: Gc<Shape>, meta: Meta) -> Gc<Shape> {
+        if shape.is_own || shape.meta == meta {
+            return shape;
+        }
+        self.follow(shape, Transition::Meta(meta))
+    }
+
+    pub(super) fn shape_with_hashed_names(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
+        if shape.is_own {
+            shape.allow_hashed_names();
+        }
+        if shape.has_hashed_names() { shape } else { self.follow(shape, Transition::HashedNames) }
+    }
+}

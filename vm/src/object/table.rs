@@ -1,0 +1,550 @@
+//! Tables: named fields in slots, a run of integer keys in an array, and the rest in a hash part.
+//!
+//! Invariants:
+//! 1. Keys `1..=len` belong to the array, whose capacity is at least `len`. Item `len` is not nil,
+//!    items after it are, and the hash part has no entry for `len + 1`. So `len` is a border.
+//! 2. The table has the inline slots and the spill that its shape calls for.
+
+use std::cell::Cell;
+
+use moonwake_syntax::float_to_int;
+
+use super::{Array, Event, HashPart, Location, Meta, Shape, Str};
+use crate::heap::{Class, Gc, Header, Heap};
+use crate::value::Value;
+
+/// The inline slots follow it.
+#[repr(C)]
+pub struct Table {
+    /// Its length is that of the array part.
+    pub header: Header,
+    pub(crate) shape: Cell<Gc<Shape>>,
+    pub(crate) array: Cell<Gc<Array>>,
+    /// The slots that did not fit inline.
+    pub(crate) spill: Cell<Option<Gc<Array>>>,
+    pub(crate) metatable: Cell<Option<Gc<Table>>>,
+    pub(crate) hash: Cell<Option<Gc<HashPart>>>,
+}
+
+/// A value that cannot be a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadKey {
+    Nil,
+    NaN,
+}
+
+impl Table {
+    /// A cursor from this on counts slots, and from twice this, entries of the hash part.
+    pub const SLOT_CURSOR: u64 = 1 << 32;
+    const HASH_CURSOR: u64 = 2 << 32;
+    /// A flag: the table has been a metatable.
+    const WAS_METATABLE: u8 = 2;
+    /// An array of values up to this size may grow without being checked for sparseness.
+    pub const ALWAYS_DENSE: usize = 64;
+}
+
+#[inline(always)]
+fn normalize(key: Value) -> Value {
+    key.as_float().and_then(float_to_int).map_or(key, Value::from)
+}
+
+impl Heap {
+    /// A table whose slots are all nil. `shape` is shared, has no metatable and needs no spill.
+    #[inline(always)]
+    pub fn new_table_of_shape(&mut self, shape: Gc<Shape>) -> Gc<Table> {
+        let table = Table {
+            header: Header::new(Class::Table, 0),
+            shape: Cell::new(shape),
+            array: Cell::new(self.empty_array()),
+            spill: Cell::new(None),
+            metatable: Cell::new(None),
+            hash: Cell::new(None),
+        };
+        self.allocate(table, size_of::<Table>() + shape.inline_slots() * size_of::<Value>())
+    }
+
+    pub fn new_table(&mut self) -> Gc<Table> {
+        let shape = self.empty_shape(0, false);
+        self.new_table_of_shape(shape)
+    }
+
+    /// A table with `items` at the keys from 1 on.
+    pub fn new_list(&mut self, items: &[Value]) -> Gc<Table> {
+        let table = self.new_table();
+        table.set_list(self, 0, items);
+        table
+    }
+}
+
+/// Reading.
+impl Gc<Table> {
+    #[inline(always)]
+    pub fn shape(self) -> Gc<Shape> {
+        self.get().shape.get()
+    }
+
+    #[inline(always)]
+    pub fn array(self) -> Gc<Array> {
+        self.get().array.get()
+    }
+
+    #[inline(always)]
+    pub fn spill(self) -> Option<Gc<Array>> {
+        self.get().spill.get()
+    }
+
+    #[inline(always)]
+    pub fn metatable(self) -> Option<Gc<Table>> {
+        self.get().metatable.get()
+    }
+
+    #[inline(always)]
+    pub fn hash(self) -> Option<Gc<HashPart>> {
+        self.get().hash.get()
+    }
+
+    /// The length without `__len`.
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.header.len.get() as usize
+    }
+
+    /// Whether the table is sure to have no metamethod for `event`.
+    #[inline(always)]
+    pub fn lacks(self, event: Event) -> bool {
+        self.metatable().is_none_or(|metatable| !metatable.shape().may_have(event))
+    }
+
+    #[inline(always)]
+    pub fn inline_slots<'a>(self) -> &'a [Cell<Value>] {
+        // SAFETY: invariant 2.
+        unsafe { self.trailing(size_of::<Table>(), self.shape().inline_slots()) }
+    }
+
+    /// The object that holds a slot, and the slot. `location` comes from the table's shape.
+    #[inline(always)]
+    fn slot<'a>(self, location: Location) -> (Gc<Header>, &'a Cell<Value>) {
+        let spill = self.spill().map_or(0, Gc::address);
+        let holder = if location.is_spilled() { spill } else { self.address() };
+        // SAFETY: invariant 2.
+        unsafe {
+            let holder = Gc::<Header>::from_address(holder);
+            (holder, &holder.trailing(location.offset(), 1)[0])
+        }
+    }
+
+    /// The value at a location that the table's shape gave.
+    #[inline(always)]
+    pub fn load(self, location: Location) -> Value {
+        self.slot(location).1.get()
+    }
+
+    /// The value at a zero-based index of the array part.
+    #[inline(always)]
+    pub fn item(self, index: usize) -> Option<Value> {
+        // SAFETY: invariant 1.
+        (index < self.len()).then(|| unsafe { self.array().load(index) })
+    }
+
+    #[inline(always)]
+    pub fn get_int(self, key: i64) -> Value {
+        self.item(key.wrapping_sub(1) as usize).unwrap_or_else(|| self.get_hashed(key.into()))
+    }
+
+    /// The value of a short string key.
+    #[inline(always)]
+    pub fn get_short(self, key: Gc<Str>) -> Value {
+        match self.shape().find(key) {
+            Some(location) => self.load(location),
+            None => self.hash().and_then(|hash| hash.find_short(key)).map(|e| e.value.get()).into(),
+        }
+    }
+
+    #[inline(always)]
+    fn get_hashed(self, key: Value) -> Value {
+        self.hash().and_then(|hash| hash.find(key)).map(|entry| entry.value.get()).into()
+    }
+
+    /// The value of `key`, without metamethods.
+    #[inline]
+    pub fn raw_get(self, key: Value) -> Value {
+        if let Some(name) = key.as_str().filter(|string| string.is_short()) {
+            return self.get_short(name);
+        }
+        let key = normalize(key);
+        key.as_int().map_or_else(|| self.get_hashed(key), |int| self.get_int(int))
+    }
+
+    /// The first key with a value at or after `cursor`, that value, and the cursor after it.
+    /// A traversal starts at cursor 0.
+    #[inline]
+    pub fn next_from(self, cursor: u64) -> Option<(Value, Value, u64)> {
+        let mut index = cursor;
+        while let Some(value) = self.item(index as usize) {
+            index += 1;
+            if !value.is_nil() {
+                return Some(((index as i64).into(), value, index));
+            }
+        }
+        let shape = self.shape();
+        let mut slot = cursor.saturating_sub(Table::SLOT_CURSOR) as usize;
+        while let Some(key) = shape.key(slot) {
+            let value = self.load(shape.location(slot));
+            slot += 1;
+            if !value.is_nil() {
+                return Some((key.into(), value, Table::SLOT_CURSOR + slot as u64));
+            }
+        }
+        let first = cursor.saturating_sub(Table::HASH_CURSOR) as usize;
+        let mut entries = self.hash()?.entries().iter().enumerate().skip(first);
+        let (index, entry) = entries.find(|(_, entry)| !entry.value.get().is_nil())?;
+        Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index as u64 + 1))
+    }
+
+    /// The cursor after `key`, unless the table cannot have had that key.
+    pub fn cursor_after(self, key: Value) -> Option<u64> {
+        let key = normalize(key);
+        if key.is_nil() {
+            return Some(0);
+        }
+        let shape = self.shape();
+        if let Some(location) = key.as_str().and_then(|name| shape.find(name)) {
+            return Some(Table::SLOT_CURSOR + shape.slot(location) as u64 + 1);
+        }
+        let within = |limit: usize| key.as_int().filter(|int| (1..=limit as i64).contains(int));
+        let hashed = || Some(Table::HASH_CURSOR + self.hash()?.position(key)? as u64 + 1);
+        // Clearing the last item shortens the array, so a visited key may lie past its end.
+        let cleared = || within(self.array().capacity()).map(|int| int as u64);
+        within(self.len()).map(|int| int as u64).or_else(hashed).or_else(cleared)
+    }
+
+    /// The slots, and the items that may be objects.
+    pub fn cells_outside_hash<'a>(self) -> impl Iterator<Item = &'a Cell<Value>> {
+        let spilled = self.spill().map_or(&[][..], Gc::values);
+        self.inline_slots().iter().chain(spilled).chain(self.array().values())
+    }
+}
+
+/// Writing.
+impl Gc<Table> {
+    /// Stores at a location that the table's shape gave, without telling an own shape's watches.
+    #[inline(always)]
+    pub fn store(self, heap: &mut Heap, location: Location, value: Value) {
+        let (holder, slot) = self.slot(location);
+        slot.set(value);
+        heap.barrier_for(holder, value);
+    }
+
+    /// Shapes are tenured, so this needs no barrier.
+    #[inline(always)]
+    fn set_shape(self, shape: Gc<Shape>) {
+        self.get().shape.set(shape);
+    }
+
+    /// Moves to `shape`, which adds the slot at `location` to the present one, and stores there.
+    #[inline(always)]
+    pub fn add_slot(self, heap: &mut Heap, shape: Gc<Shape>, location: Location, value: Value) {
+        let room = self.spill().map_or(0, |spill| spill.capacity());
+        if location.is_spilled() && location.offset() / size_of::<Value>() >= room {
+            let old = self.spill().unwrap_or(heap.empty_array());
+            let spill = heap.copy_array(old, room, Class::Values, Array::grown(room));
+            self.get().spill.set(Some(spill));
+            heap.barrier(self);
+        }
+        self.set_shape(shape);
+        self.store(heap, location, value);
+    }
+
+    /// Stores under a short string key. A new key gets a slot if the program's text spells it.
+    /// Computed keys are those of dictionaries, whose shapes would never be seen again.
+    pub fn set_short(self, heap: &mut Heap, key: Gc<Str>, value: Value, is_spelled: bool) {
+        let shape = self.shape();
+        if shape.is_own {
+            let old = self.get_short(key);
+            if old != value {
+                shape.note_change(heap, Some(key), u8::from(!old.is_nil()));
+            }
+        }
+        if let Some(location) = shape.find(key) {
+            self.store(heap, location, value);
+        } else if let Some(hash) = self.hash()
+            && let Some(entry) = hash.find_short(key)
+        {
+            entry.value.set(value);
+            heap.barrier_for(hash, value);
+        } else if value.is_nil() {
+        } else if (is_spelled || shape.is_own || key.header.flags.get() != 0)
+            && shape.has_room_for_key()
+        {
+            let (shape, location) = heap.shape_with_key(shape, key);
+            self.add_slot(heap, shape, location, value);
+        } else {
+            let shape = heap.shape_with_hashed_names(shape);
+            self.set_shape(shape);
+            self.insert(heap, key.into(), value);
+        }
+    }
+
+    /// Stores under a name, for the library.
+    pub fn set_field(self, heap: &mut Heap, name: &str, value: impl Into<Value>) {
+        let key = heap.string(name.as_bytes());
+        self.set_short(heap, key, value.into(), true);
+    }
+
+    /// Stores a value that is not nil at a zero-based index of the array part or just after it,
+    /// if that needs no new storage.
+    #[inline(always)]
+    pub fn try_set_item(self, heap: &mut Heap, index: usize, value: Value) -> bool {
+        let (array, len) = (self.array(), self.len());
+        if index < len {
+            // SAFETY: invariant 1.
+            return unsafe { array.store(heap, index, value) };
+        }
+        let fits = index == len && index < array.capacity() && self.hash().is_none();
+        // SAFETY: the index is below the capacity.
+        let stored = fits && unsafe { array.store(heap, index, value) };
+        self.header.len.set(len as u32 + u32::from(stored));
+        stored
+    }
+
+    #[inline]
+    pub fn set_int(self, heap: &mut Heap, key: i64, value: Value) {
+        let index = key.wrapping_sub(1) as usize;
+        if value.is_nil() || !self.try_set_item(heap, index, value) {
+            self.set_int_slowly(heap, key, value);
+        }
+    }
+
+    fn set_int_slowly(self, heap: &mut Heap, key: i64, value: Value) {
+        let (index, len) = (key.wrapping_sub(1) as usize, self.len());
+        if index > len {
+            self.set_hashed(heap, key.into(), value);
+        } else if value.is_nil() && index + 1 >= len {
+            if index < len {
+                self.array().values().get(index).inspect(|item| item.set(Value::NIL));
+                self.header.len.set(index as u32);
+                self.trim();
+            }
+        } else if index < len {
+            self.reserve(heap, Class::Values, len);
+            self.array().values()[index].set(value);
+            heap.barrier_for(self.array(), value);
+        } else if len == self.array().capacity() && self.move_sparse_items_out(heap) {
+            self.set_hashed(heap, key.into(), value);
+        } else {
+            self.push(heap, value);
+            self.absorb_following_keys(heap);
+        }
+    }
+
+    /// Makes the array able to hold `count` items, the new ones being of `class`.
+    fn reserve(self, heap: &mut Heap, class: Class, count: usize) {
+        let (array, len) = (self.array(), self.len());
+        let (old_class, old_capacity) = (array.class(), array.capacity());
+        let class = match old_class {
+            Class::Values if old_capacity > 0 => Class::Values,
+            _ if len == 0 || old_class == class => class,
+            _ => Class::Values,
+        };
+        if class != old_class || count > old_capacity {
+            let capacity = match count > old_capacity {
+                true if old_capacity == 0 => count,
+                true => count.max(Array::grown(old_capacity)),
+                false => old_capacity,
+            };
+            self.get().array.set(heap.copy_array(array, len, class, capacity));
+            heap.barrier(self);
+        }
+    }
+
+    fn push(self, heap: &mut Heap, value: Value) {
+        let len = self.len();
+        let wanted = if self.array().capacity() == 0 { Array::grown(0) } else { len + 1 };
+        self.reserve(heap, Array::class_for(value.tag()), wanted);
+        // SAFETY: `reserve` made room.
+        unsafe { self.array().store(heap, len, value) };
+        self.header.len.set(len as u32 + 1);
+    }
+
+    /// Restores invariant 1 after the array has become longer.
+    fn absorb_following_keys(self, heap: &mut Heap) {
+        let Some(hash) = self.hash() else { return };
+        while let Some(entry) = hash.find((self.len() as i64 + 1).into()) {
+            let value = entry.value.get();
+            if !value.is_nil() {
+                self.push(heap, value);
+            }
+            entry.erase();
+        }
+    }
+
+    /// Restores invariant 1 after items have become nil.
+    pub fn trim(self) {
+        if let Some(items) = self.array().values().get(..self.len()) {
+            let last = items.iter().rposition(|item| !item.get().is_nil());
+            self.header.len.set(last.map_or(0, |last| last as u32 + 1));
+        }
+    }
+
+    fn items_in_use(self) -> usize {
+        let items = self.array().values().iter().take(self.len());
+        self.len() - items.filter(|item| item.get().is_nil()).count()
+    }
+
+    /// A queue leaves nils behind it, and must not keep an ever larger array.
+    fn move_sparse_items_out(self, heap: &mut Heap) -> bool {
+        if self.len() <= Table::ALWAYS_DENSE || self.items_in_use() >= self.len() / 4 {
+            return false;
+        }
+        let items = self.array().values();
+        self.get().array.set(heap.empty_array());
+        self.header.len.set(0);
+        for (key, item) in (1..).zip(items).filter(|(_, item)| !item.get().is_nil()) {
+            self.set_int(heap, key, item.get());
+        }
+        true
+    }
+
+    /// Stores a constructor's `items` after the `stored` ones.
+    pub fn set_list(self, heap: &mut Heap, stored: usize, items: &[Value]) {
+        let Some(first) = items.first() else { return };
+        if self.hash().is_some() || self.len() > stored {
+            let keys = stored as i64 + 1..;
+            return keys.zip(items).for_each(|(key, &item)| self.set_int(heap, key, item));
+        }
+        let is_uniform = self.len() == stored && items.iter().all(|item| item.tag() == first.tag());
+        let class = if is_uniform { Array::class_for(first.tag()) } else { Class::Values };
+        self.reserve(heap, class, stored + items.len());
+        for (index, &item) in (stored..).zip(items) {
+            // SAFETY: `reserve` made room.
+            unsafe { self.array().store(heap, index, item) };
+        }
+        self.header.len.set((stored + items.len()) as u32);
+        self.trim();
+    }
+
+    fn set_hashed(self, heap: &mut Heap, key: Value, value: Value) {
+        if let Some(hash) = self.hash()
+            && let Some(entry) = hash.find(key)
+        {
+            entry.value.set(value);
+            heap.barrier_for(hash, value);
+        } else if !value.is_nil() {
+            self.insert(heap, key, value);
+        }
+    }
+
+    /// Adds a key that has no entry, and that does not belong to the array as it is now.
+    fn insert(self, heap: &mut Heap, key: Value, value: Value) {
+        let hash = self.hash().filter(|hash| !hash.is_full()).unwrap_or_else(|| self.rehash(heap));
+        match key.as_int().filter(|&int| (1..=self.len() as i64 + 1).contains(&int)) {
+            Some(int) => self.set_int(heap, int, value),
+            None => hash.append(heap, key, value),
+        }
+    }
+
+    /// The longest that the array can be while more than half of it is in use.
+    fn dense_length(self, keys: impl Iterator<Item = usize> + Clone) -> usize {
+        // By the power of two that bounds them: how many keys there are, and the largest.
+        let mut bins = [(0, 0); 32];
+        for key in keys.filter(|&key| key > self.len() && key <= 1 << 31) {
+            let (count, largest) = &mut bins[key.next_power_of_two().ilog2() as usize];
+            (*count, *largest) = (*count + 1, key.max(*largest));
+        }
+        let longest = |mut in_use: usize| {
+            bins.iter().fold(self.len(), |best, &(count, largest)| {
+                in_use += count;
+                if in_use * 2 > largest { best.max(largest) } else { best }
+            })
+        };
+        // Counting the items is slow, so first see whether it could matter.
+        if longest(self.len()) > self.len() { longest(self.items_in_use()) } else { self.len() }
+    }
+
+    /// Gives the hash part room for another entry, moving dense integer keys to the array.
+    #[cold]
+    fn rehash(self, heap: &mut Heap) -> Gc<HashPart> {
+        let entries = self.hash().map_or(&[][..], Gc::entries);
+        let live = entries.iter().map(|e| (e.key(), e.value.get())).filter(|(_, v)| !v.is_nil());
+        let index = |key: Value| usize::try_from(key.as_int()?).ok().filter(|&key| key > 0);
+        let len = match entries.len() {
+            0..=4 => self.len(),
+            _ => self.dense_length(live.clone().filter_map(|(key, _)| index(key))),
+        };
+        let moved = |key: Value| index(key).filter(|&key| key <= len);
+        let staying = live.clone().filter(|&(key, _)| moved(key).is_none()).count();
+        let hash = heap.new_hash_part(staying + staying / 4 + 1);
+        if len > self.len() {
+            self.reserve(heap, Class::Values, len.next_power_of_two());
+            self.header.len.set(len as u32);
+            heap.barrier(self.array());
+        }
+        for (key, value) in live {
+            match moved(key) {
+                Some(key) => self.array().values()[key - 1].set(value),
+                None => hash.append(heap, key, value),
+            }
+        }
+        self.get().hash.set(Some(hash));
+        heap.barrier(self);
+        self.absorb_following_keys(heap);
+        hash
+    }
+
+    /// Stores without metamethods.
+    #[inline]
+    pub fn raw_set(self, heap: &mut Heap, key: Value, value: Value) -> Result<(), BadKey> {
+        let key = normalize(key);
+        if let Some(int) = key.as_int() {
+            self.set_int(heap, int, value);
+        } else if let Some(name) = key.as_str().filter(|string| string.is_short()) {
+            self.set_short(heap, name, value, false);
+        } else if key.is_nil() {
+            return Err(BadKey::Nil);
+        } else if key.as_float().is_some_and(f64::is_nan) {
+            return Err(BadKey::NaN);
+        } else {
+            self.set_hashed(heap, key, value);
+        }
+        Ok(())
+    }
+
+    /// Gives the table a shape of its own, so that compiled code can assume what it holds.
+    pub fn make_own(self, heap: &mut Heap) {
+        if !self.shape().is_own {
+            let shape = heap.own_copy(self.shape());
+            self.set_shape(shape);
+        }
+    }
+
+    /// What shapes should say of this table as their metatable. One that many tables share becomes
+    /// part of their shape, and one that is made for a single table must not.
+    pub fn as_meta(self, heap: &mut Heap) -> Meta {
+        const FIRST_USES_TRUSTED: u8 = 8;
+        let shape = self.shape();
+        if !shape.is_own {
+            let is_class = shape.index_event.get().is_some_and(|at| self.load(at) == self.into());
+            let promoted = shape.metatables_promoted.get();
+            let is_trusted = !shape.is_one_off && promoted < FIRST_USES_TRUSTED;
+            if !(is_class || is_trusted || self.header.has_flag(Table::WAS_METATABLE)) {
+                self.header.set_flag(Table::WAS_METATABLE, true);
+                return Meta::Varying;
+            }
+            shape.metatables_promoted.set(promoted.saturating_add(1));
+            self.make_own(heap);
+        }
+        Meta::Fixed(self)
+    }
+
+    /// Sets the metatable, without regard to finalizers.
+    pub fn set_metatable(self, heap: &mut Heap, metatable: Option<Gc<Table>>) {
+        let meta = metatable.map_or(Meta::None, |metatable| metatable.as_meta(heap));
+        if self.shape().is_own && self.metatable() != metatable {
+            self.shape().note_change(heap, None, u8::from(self.metatable().is_some()));
+        }
+        let shape = heap.shape_with_meta(self.shape(), meta);
+        self.set_shape(shape);
+        self.get().metatable.set(metatable);
+        heap.barrier(self);
+    }
+}

@@ -1,0 +1,200 @@
+//! The state of one Lua universe, and its roots.
+
+use std::rc::Rc;
+
+use moonwake_syntax::Function;
+
+use crate::error::Halt;
+use crate::heap::{Gc, Heap, Marker};
+use crate::jit::{Jit, JitOptions};
+use crate::library::{self, LibraryState};
+use crate::object::{Chunk, Closure, Event, Stack, Status, Str, Table, Thread};
+use crate::value::{Tag, Value};
+
+#[repr(C)]
+pub struct Vm {
+    /// First, so that compiled code's context pointer is also the VM's address.
+    pub heap: Heap,
+    /// The stack of the running coroutine.
+    pub stack: Stack,
+    pub thread: Gc<Thread>,
+    pub main_thread: Gc<Thread>,
+    /// How many frames a coroutine may have.
+    pub frame_limit: usize,
+    /// The recorder or a hook must see every instruction before it runs.
+    pub stepping: bool,
+    /// Values in transit from a native, or between coroutines. They are not roots.
+    pub returns: Vec<Value>,
+    pub globals: Gc<Table>,
+    pub registry: Gc<Table>,
+    /// The globals of the library's own Lua code.
+    pub private: Gc<Table>,
+    /// The metatables that all values of a type share, by [`metatable_index`].
+    type_metatables: [Option<Gc<Table>>; Tag::ALL.len()],
+    /// The name of each [`Event`].
+    pub events: Vec<Gc<Str>>,
+    /// The name of each tag's type.
+    pub type_names: [Gc<Str>; Tag::ALL.len()],
+    /// Made in advance, since it is needed when nothing can be allocated.
+    pub memory_message: Gc<Str>,
+    /// The strings of one byte, made as they are needed.
+    characters: Box<[Option<Gc<Str>>; 256]>,
+    pub library: LibraryState,
+    pub jit: Jit,
+}
+
+fn metatable_index(tag: Tag) -> usize {
+    let representative = match tag {
+        Tag::True => Tag::False,
+        Tag::Float => Tag::Int,
+        Tag::Native => Tag::Closure,
+        other => other,
+    };
+    representative as usize
+}
+
+impl Vm {
+    pub const DEFAULT_FRAME_LIMIT: usize = 200_000;
+    /// The most values that one call may pass or return.
+    pub const MOST_VALUES: usize = 1_000_000;
+
+    /// A VM with the standard library. It is boxed because compiled code holds its address.
+    pub fn new(jit: JitOptions, library: LibraryState) -> Box<Vm> {
+        let mut heap = Heap::new();
+        let events: Vec<_> = Event::NAMES.iter().map(|name| heap.string(name.as_bytes())).collect();
+        events.iter().zip(1..).for_each(|(name, number)| name.header.flags.set(number));
+        let [globals, registry, private] = [(); 3].map(|()| heap.new_table());
+        globals.make_own(&mut heap);
+        private.make_own(&mut heap);
+        let thread = heap.new_thread(Value::NIL);
+        thread.status.set(Status::Running);
+        let mut vm = Box::new(Vm {
+            stack: thread.stack.take(),
+            thread,
+            main_thread: thread,
+            frame_limit: Vm::DEFAULT_FRAME_LIMIT,
+            stepping: false,
+            returns: Vec::new(),
+            globals,
+            registry,
+            private,
+            type_metatables: Default::default(),
+            events,
+            type_names: Tag::ALL.map(|tag| heap.string(tag.type_name().as_bytes())),
+            memory_message: heap.string(b"not enough memory"),
+            characters: Box::new([None; 256]),
+            library,
+            jit: Jit::new(jit),
+            heap,
+        });
+        library::install(&mut vm);
+        vm
+    }
+
+    pub fn trace_roots(&mut self, marker: &mut Marker, top: usize) {
+        self.stack.trace(marker, top);
+        self.library.trace(marker);
+        [self.thread, self.main_thread].into_iter().for_each(|thread| marker.object(thread));
+        [self.globals, self.registry, self.private].into_iter().for_each(|t| marker.object(t));
+        self.type_metatables.iter().for_each(|&metatable| marker.optional(metatable));
+        let names = self.events.iter().chain(&self.type_names).chain([&self.memory_message]);
+        names.chain(self.characters.iter().flatten()).for_each(|&name| marker.object(name));
+    }
+
+    pub fn string(&mut self, bytes: impl AsRef<[u8]>) -> Value {
+        self.heap.string(bytes.as_ref()).into()
+    }
+
+    /// The string of one byte.
+    #[inline]
+    pub fn character(&mut self, byte: u8) -> Gc<Str> {
+        *self.characters[usize::from(byte)].get_or_insert_with(|| self.heap.string(&[byte]))
+    }
+
+    /// The value of a name in a table of the VM's own.
+    pub fn field(&mut self, table: Gc<Table>, name: &str) -> Value {
+        table.raw_get(self.string(name))
+    }
+
+    #[inline]
+    pub fn metatable(&self, value: Value) -> Option<Gc<Table>> {
+        if let Some(table) = value.as_table() {
+            table.metatable()
+        } else if let Some(userdata) = value.as_userdata() {
+            userdata.metatable.get()
+        } else {
+            self.type_metatables[metatable_index(value.tag())]
+        }
+    }
+
+    /// The metamethod of `value` for `event`, or nil.
+    #[inline]
+    pub fn metamethod(&self, value: Value, event: Event) -> Value {
+        let metatable = self.metatable(value).filter(|table| table.shape().may_have(event));
+        metatable.map(|table| table.get_short(self.events[event as usize])).into()
+    }
+
+    /// Sets the metatable of any value, and arranges for its finalizer. For a value that is not a
+    /// table this discards all compiled code, so the caller must have [`Access::Frames`].
+    ///
+    /// [`Access::Frames`]: crate::native::Access::Frames
+    pub fn set_metatable(&mut self, value: Value, metatable: Option<Gc<Table>>) {
+        if let Some(table) = value.as_table() {
+            table.set_metatable(&mut self.heap, metatable);
+        } else if let Some(userdata) = value.as_userdata() {
+            userdata.metatable.set(metatable);
+            self.heap.barrier(userdata);
+        } else {
+            self.type_metatables[metatable_index(value.tag())] = metatable;
+            self.invalidate_all_units();
+            return;
+        }
+        let has_finalizer = !self.metamethod(value, Event::Gc).is_nil();
+        if has_finalizer {
+            self.heap.add_finalizer(value);
+        }
+        if value.tag() == Tag::Table
+            && (has_finalizer || !self.metamethod(value, Event::Mode).is_nil())
+        {
+            self.note_collections_are_observed();
+        }
+    }
+
+    /// Compiles a chunk, or gives the message of its syntax error.
+    pub fn compile(&mut self, chunk: Chunk, environment: Value) -> Result<Gc<Closure>, Vec<u8>> {
+        let function = moonwake_syntax::compile(&chunk.source).map_err(|error| {
+            let line = format!(":{}: ", error.line);
+            [&chunk.short_name(), line.as_bytes(), &error.message].concat()
+        })?;
+        Ok(self.instantiate(function, chunk, 0, environment))
+    }
+
+    /// A closure of the chunk's function number `ordinal`, with fresh upvalues of which the first
+    /// is `environment`.
+    pub fn instantiate(
+        &mut self,
+        function: Function,
+        chunk: Chunk,
+        mut ordinal: u32,
+        environment: Value,
+    ) -> Gc<Closure> {
+        self.jit.show_bytecode(&function, &chunk);
+        let long_strings = &mut Default::default();
+        let proto = self.heap.new_proto(function, &Rc::new(chunk), &mut ordinal, long_strings);
+        self.heap
+            .new_closure(proto, |heap, n| heap.new_cell((n == 0).then_some(environment).into()))
+    }
+
+    /// Calls `function` from Rust, while no Lua code is running. `handler`, unless nil, sees an
+    /// error before the stack unwinds. This collects, so only its results may be used afterwards.
+    pub fn protected_call(
+        &mut self,
+        function: Value,
+        handler: Value,
+        args: &[Value],
+    ) -> Result<Result<Vec<Value>, Value>, Halt> {
+        let protect = self.field(self.private, "protect");
+        let mut results = self.call_from_host(&[&[protect, function, handler], args].concat())?;
+        Ok(if results.remove(0).is_truthy() { Ok(results) } else { Err(results[0]) })
+    }
+}
