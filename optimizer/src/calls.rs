@@ -3,7 +3,7 @@
 //! Invariant: an emitted call sees the heap as the raw graph would have left it, and no call comes
 //! between another one and the reading of its results.
 
-use moonwake_ir::{Areas, Descr, Effects, Exit, Graph, Kind, Op, Opcode, Operand};
+use moonwake_ir::{Areas, Const, Descr, Effects, Exit, Graph, Kind, Op, Opcode, Operand};
 use smallvec::SmallVec;
 
 use crate::engine::{Optimizer, Stop};
@@ -31,7 +31,7 @@ pub fn find_result_counts(graph: &Graph) -> Vec<bool> {
 }
 
 impl Optimizer<'_> {
-    pub fn run_call(&mut self, op: &Op, kind: Kind) -> Result<Val, Stop> {
+    pub fn run_call(&mut self, op: &Op, kind: Kind, rest: &[Op]) -> Result<Val, Stop> {
         let args: SmallVec<[Val; 8]> = op.args.iter().map(|&arg| self.value(arg)).collect();
         let (function, effects) = match (op.opcode, op.descr) {
             (Opcode::CallResult, _) => return self.run_call_result(op, args[0], kind),
@@ -39,6 +39,11 @@ impl Optimizer<'_> {
             _ => (None, Effects::ANY),
         };
         self.escape = Escape::Passed;
+        if function.is_none()
+            && let Some(count) = self.call_worker(op, &args[1..], rest)
+        {
+            return Ok(count);
+        }
         let has_one_result = op.result.is_some_and(|result| !self.result_counts[result.index()]);
         let Some(function) = function.filter(|_| has_one_result && is_removable(effects)) else {
             return Ok(self.emit_call(op, &args, effects, kind, None));
@@ -80,13 +85,25 @@ impl Optimizer<'_> {
         let location = op.result.map(|_| self.out.add_var(kind));
         self.emit(op.opcode, op.descr, &args, location, Exit::None);
         self.set_entry(result, Entry { location, fact: self.entry(result).fact });
-        self.forget_areas(effects.writes);
-        self.state.may_have_raised |= effects.raises;
-        self.state.results_lost = false;
+        self.after_call(effects);
         result
     }
 
+    pub fn after_call(&mut self, effects: Effects) {
+        self.forget_areas(effects.writes);
+        self.state.may_have_raised |= effects.raises;
+        self.state.results_lost = false;
+        self.recursion.returned = None;
+    }
+
     fn run_call_result(&mut self, op: &Op, count: Val, kind: Kind) -> Result<Val, Stop> {
+        if let Some((_, results)) = self.recursion.returned.as_ref().filter(|call| call.0 == count)
+        {
+            let result = op.args[1].as_int().and_then(|index| results.get(index as usize).copied());
+            let result = result.unwrap_or_else(|| self.values.constant(Const::zero(kind)));
+            self.credit(Pass::Signatures, "given by the worker");
+            return Some(result).filter(|&r| self.values.kind(r) == kind).ok_or(Stop::LostResults);
+        }
         let args = [self.result_count(count)?, op.args[1]];
         let result = self.values.fresh(Def::Opaque, kind);
         let location = Some(self.emit_var(op.opcode, op.descr, &args, kind));
@@ -96,7 +113,7 @@ impl Optimizer<'_> {
 
     /// The operand by which an operation names the latest call, even if its count is known.
     pub fn result_count(&mut self, count: Val) -> Result<Operand, Stop> {
-        if self.state.results_lost && self.has(Pass::Strings) {
+        if self.state.results_lost && (self.has(Pass::Strings) || self.recursion.packs_results()) {
             return Err(Stop::LostResults);
         }
         Ok(self.entry(count).location.map_or_else(|| self.operand(count), Operand::Var))

@@ -12,11 +12,12 @@ use smallvec::SmallVec;
 use crate::flow::{Flow, Site};
 use crate::loops::Loops;
 use crate::passes::boxes::boxed_constant;
+use crate::passes::signatures::Recursion;
 use crate::passes::virtuals::Contents;
 use crate::snapshots::Described;
 use crate::state::{Entry, Fact, State};
 use crate::trie::Tries;
-use crate::values::{Def, Val, Values};
+use crate::values::{Val, Values};
 use crate::{Escape, Forcing, OpRef, Options, Pass, Rewrite};
 
 /// How many operations may be run for each raw one before loops are no longer optimized.
@@ -27,7 +28,7 @@ pub enum Stop {
     /// This guard of a linear trace cannot pass.
     Contradiction(OpRef),
     TooLarge,
-    /// A virtual string was built between a call and the reading of its results.
+    /// The results of a call are read where they are no longer, or not in the raw graph's form.
     LostResults,
 }
 
@@ -79,6 +80,7 @@ pub struct Optimizer<'a> {
     /// The raw block of each path that was ever put to wait.
     pub arrivals: Vec<BlockId>,
     pub loops: Loops,
+    pub recursion: Recursion,
     /// The number of raw operations that versions may still copy.
     pub spare: usize,
     /// The number of raw operations run so far, in failed attempts too.
@@ -115,6 +117,7 @@ impl<'a> Optimizer<'a> {
             waiting: vec![Vec::new(); raw.blocks.len()],
             arrivals: Vec::new(),
             loops: Loops::new(flow.size),
+            recursion: Recursion::default(),
             spare: crate::passes::versions::budget(flow.size),
             work: 0,
             nesting: 0,
@@ -126,15 +129,15 @@ impl<'a> Optimizer<'a> {
 
     pub fn run(&mut self) -> Result<(), Stop> {
         self.block = self.new_block();
-        let inputs = self.raw.blocks[0].params.iter().map(|&input| {
-            let value = self.values.fresh(Def::Input, self.raw[input]);
-            self.add_param(value, Fact::Unknown);
-            value
-        });
-        let args = inputs.collect();
+        let args = self.declare_inputs();
         let path = self.suspend(args);
         self.waiting[0].push(path);
         self.run_blocks(0, self.flow.order.len())
+    }
+
+    /// Frees all else, so that compacting can use its memory.
+    pub fn into_output(self) -> (Graph, Option<Notes>, Recursion) {
+        (self.out, self.notes, self.recursion)
     }
 
     /// Runs the blocks and loops between two positions of the order.
@@ -174,6 +177,7 @@ impl<'a> Optimizer<'a> {
         self.bind(block, &path.args);
         self.resume(path);
         self.described.forget();
+        self.recursion.returned = None;
         let mut index = 0;
         loop {
             let (op, rest) = (&ops[index], &ops[index + 1..]);
@@ -202,7 +206,7 @@ impl<'a> Optimizer<'a> {
             OpClass::Pure | OpClass::Overflow => self.run_pure(op, kind, a, b),
             OpClass::Load => self.run_load(op, kind, a, b),
             OpClass::Allocate => self.run_allocation(op, a),
-            OpClass::Call => self.run_call(op, kind)?,
+            OpClass::Call => self.run_call(op, kind, rest)?,
             OpClass::Store => {
                 match op.opcode {
                     Opcode::SetField => self.store(op.descr, a, Val::NONE, b, rest),
@@ -223,8 +227,9 @@ impl<'a> Optimizer<'a> {
         }
         self.flush_stores(|_, _| true);
         self.escape = Escape::Returned;
-        let args = match op.opcode {
-            Opcode::FinishCall => vec![self.result_count(first)?],
+        let args = match (self.finish_worker(op)?, op.opcode) {
+            (Some(leaves), _) => leaves,
+            (None, Opcode::FinishCall) => vec![self.result_count(first)?],
             _ => op.args.iter().map(|&arg| self.raw_operand(arg)).collect(),
         };
         self.emit(op.opcode, op.descr, &args, None, Exit::None);

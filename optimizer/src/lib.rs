@@ -34,6 +34,7 @@ mod loops;
 mod options;
 mod passes;
 mod range;
+mod recursive;
 mod snapshots;
 mod state;
 mod trie;
@@ -47,6 +48,8 @@ use crate::engine::{Optimizer, Stop};
 use crate::flow::Flow;
 pub use crate::journal::{Escape, Forcing, Journal, OpRef, Rewrite};
 pub use crate::options::{Options, Pass, UnknownPass};
+use crate::passes::signatures::Recursion;
+pub use crate::recursive::{Recursive, optimize_recursive};
 
 /// Why a graph was not optimized.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,17 +99,44 @@ fn run(raw: &Graph, options: &Options, journal: bool) -> Result<(Graph, Journal)
         });
         return Ok((raw.clone(), Journal { sources: sources.collect(), ..Journal::default() }));
     }
-    let flow = Flow::new(raw)?;
-    let mut options = options.clone();
-    loop {
-        let mut optimizer = Optimizer::new(raw, &flow, options.clone(), journal);
-        match optimizer.run() {
-            Ok(()) => {
-                return Ok(compact::compact(raw, &flow, &optimizer.out, &options, optimizer.notes));
+    let run = Run::new(raw, &Flow::new(raw)?, options, Recursion::default(), journal)?;
+    Ok((run.graph, run.journal))
+}
+
+/// The outcome of running the abstract interpreter over a verified graph.
+struct Run {
+    graph: Graph,
+    journal: Journal,
+    recursion: Recursion,
+}
+
+impl Run {
+    fn new(
+        raw: &Graph,
+        flow: &Flow,
+        options: &Options,
+        mut recursion: Recursion,
+        journal: bool,
+    ) -> Result<Run, Error> {
+        let mut options = options.clone();
+        loop {
+            let mut optimizer = Optimizer::new(raw, flow, options.clone(), journal);
+            optimizer.recursion = recursion.clone();
+            match optimizer.run() {
+                Ok(()) => {
+                    let (out, notes, recursion) = optimizer.into_output();
+                    let (graph, journal) = compact::compact(raw, flow, &out, &options, notes);
+                    return Ok(Run { graph, journal, recursion });
+                }
+                Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
+                Err(Stop::TooLarge) => return Err(Error::TooLarge),
+                // Only two things can lose results, and this is rare enough to start again without.
+                Err(Stop::LostResults) => {
+                    if recursion.signature().and_then(|found| found.results.take()).is_none() {
+                        options = options.without(Pass::Strings);
+                    }
+                }
             }
-            Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
-            Err(Stop::TooLarge) => return Err(Error::TooLarge),
-            Err(Stop::LostResults) => options = options.without(Pass::Strings),
         }
     }
 }

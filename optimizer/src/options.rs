@@ -53,6 +53,7 @@ passes! {
     Peel "peel" "Peels off a loop's first iteration, which takes the invariant work.";
     Thread "thread" "Sends an edge straight to the bridge that it is bound to take.";
     Versions "versions" "Copies a block for edges that differ in their virtual objects.";
+    Signatures "signatures" "Passes payloads and fields in a function's calls of itself.";
     Families "families" "Replaces a block parameter that only ever holds one value.";
 }
 

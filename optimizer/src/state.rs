@@ -24,7 +24,7 @@ pub struct State {
     pub delayed: Vec<Delayed>,
     /// A call may have raised an exception that no guard has ruled out.
     pub may_have_raised: bool,
-    /// A string was built since the raw graph's latest call, whose results are thereby lost.
+    /// The latest call's results cannot be read: a string was built since, or a worker gave them.
     pub results_lost: bool,
     /// What a constant was last compared with: a guess at the limit of a loop that counts from it.
     pub likely_limit: Option<Val>,

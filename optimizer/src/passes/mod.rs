@@ -13,6 +13,7 @@ pub mod heap;
 pub mod joins;
 pub mod peel;
 pub mod ranges;
+pub mod signatures;
 pub mod stores;
 pub mod strengthen;
 pub mod strings;

@@ -7,6 +7,7 @@ use moonwake_ir::parse;
 use moonwake_optimizer::{Options, Pass};
 
 use crate::optimized;
+use crate::recursion::recursive;
 
 #[test]
 fn every_pass_has_an_example_and_a_section() {
@@ -16,14 +17,17 @@ fn every_pass_has_an_example_and_a_section() {
     let mut pieces: Vec<String> = page.split("```").map(str::to_owned).collect();
     for &pass in Pass::ALL {
         let raw = parse(&read(&format!("examples/traces/{pass}.trace"))).unwrap();
-        let after = optimized(&raw, &Options::default());
-        let without = optimized(&raw, &Options::default().without(pass));
-        assert_ne!(after.to_string(), without.to_string(), "{pass} makes no difference");
+        let [after, without] =
+            [Options::default(), Options::default().without(pass)].map(|options| match pass {
+                Pass::Signatures => recursive(&raw, &options),
+                _ => optimized(&raw, &options).to_string_without_declarations(),
+            });
+        assert_ne!(after, without, "{pass} makes no difference");
 
         let heading = format!("### `{pass}`");
         let section = pieces.iter().position(|piece| piece.contains(&heading)).expect(&heading);
         pieces[section + 1] = format!("\n{}", raw.to_string_without_declarations());
-        pieces[section + 3] = format!("\n{}", after.to_string_without_declarations());
+        pieces[section + 3] = format!("\n{after}");
     }
     expect_file!["../../../docs/optimizer.md"].assert_eq(&pieces.join("```"));
 }

@@ -5,6 +5,7 @@ mod documentation;
 mod graphs;
 mod integers;
 mod memory;
+mod recursion;
 
 use expect_test::Expect;
 use moonwake_ir::{Graph, eval, parse, verify};

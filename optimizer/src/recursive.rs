@@ -1,0 +1,81 @@
+//! Optimizes a function that calls itself, as an entry graph and a worker.
+//!
+//! Invariant: the entry graph has the raw graph's inputs and results. Only it and the worker ever
+//! call the worker, so the worker's signature is theirs to choose.
+
+use moonwake_ir::{Graph, Opcode, Operand};
+
+use crate::flow::Flow;
+use crate::passes::signatures::{Recursion, Role, Seen, Signature, UNLINKED};
+use crate::{Error, OpRef, Options, Pass, Run};
+
+/// A function that was optimized together with its calls of itself.
+///
+/// Compile the [`worker`](Self::worker) if there is one, and then the graph that
+/// [`link`](Self::link) gives. Both resume the guest by the raw graph's snapshots.
+#[derive(Clone, Debug)]
+pub struct Recursive {
+    entry: Graph,
+    worker: Option<Graph>,
+}
+
+impl Recursive {
+    /// The body that recursive calls run, with inputs and results of its own.
+    pub fn worker(&self) -> Option<&Graph> {
+        self.worker.as_ref()
+    }
+
+    /// The graph that takes the raw graph's place, given the entry address of the compiled worker.
+    /// The worker's code must live as long as this graph's. Without a worker, any address will do.
+    pub fn link(mut self, worker: usize) -> Graph {
+        let ops = self.entry.blocks.iter_mut().flat_map(|block| &mut block.ops);
+        for op in ops.filter(|op| self.worker.is_some() && op.opcode == Opcode::CallUnit) {
+            if op.args.starts_with(&[UNLINKED; 2]) {
+                op.args[..2].fill(Operand::int(worker as i64));
+            }
+        }
+        self.entry
+    }
+}
+
+/// Like [`optimize`](crate::optimize), for a function whose `call_unit` operations at `self_calls`
+/// run that same function. Where it pays, these calls pass payloads and fields instead of boxes and
+/// new objects.
+pub fn optimize_recursive(
+    graph: &Graph,
+    self_calls: &[OpRef],
+    options: &Options,
+) -> Result<Recursive, Error> {
+    if self_calls.is_empty() || !options.has(Pass::Signatures) {
+        return Ok(Recursive { entry: crate::optimize(graph, options)?, worker: None });
+    }
+    moonwake_ir::verify(graph).map_err(Error::Malformed)?;
+    let flow = Flow::new(graph)?;
+    let exists =
+        |op: &&OpRef| graph.blocks.get(op.block.index()).is_some_and(|b| op.index < b.ops.len());
+    let sites: Vec<_> =
+        self_calls.iter().filter(exists).map(|op| flow.site(op.block, op.index)).collect();
+    let run = |role| {
+        let recursion = Recursion { role, sites: sites.clone(), returned: None };
+        Run::new(graph, &flow, options, recursion, false)
+    };
+
+    let survey = run(Role::Survey(Seen::Nothing, Seen::Nothing))?;
+    let plain = Recursive { entry: survey.graph, worker: None };
+    let Role::Survey(inputs, results) = survey.recursion.role else { return Ok(plain) };
+    let Some(mut signature) = Signature::choose(inputs, results, flow.size) else {
+        return Ok(plain);
+    };
+    // A run gives up packing the results if it cannot, and then the other one must too.
+    loop {
+        let (Ok(mut worker), Ok(mut entry)) =
+            (run(Role::Worker(signature.clone())), run(Role::Entry(signature.clone())))
+        else {
+            return Ok(plain);
+        };
+        if worker.recursion.packs_results() == entry.recursion.packs_results() {
+            return Ok(Recursive { entry: entry.graph, worker: Some(worker.graph) });
+        }
+        signature.results = None;
+    }
+}
