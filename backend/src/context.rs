@@ -44,6 +44,9 @@ pub struct Context {
     pub results: [Slot; MAX_RESULTS],
     /// Indexed by size / 8, where sizes are rounded up to a multiple of 8, and to at least 16.
     pub bump: [Bump; MAX_INLINE_SIZE / 8 + 1],
+    /// Set when `call_unit` finds no room to call: the number of its inputs, which it has copied
+    /// to `results` so that the guest can make the call. [`run`] starts by clearing it.
+    pub refused: Option<usize>,
     exits: Exits,
 }
 
@@ -56,6 +59,7 @@ impl Default for Context {
             allocated: 0,
             results: [Slot::default(); MAX_RESULTS],
             bump: [Bump::default(); MAX_INLINE_SIZE / 8 + 1],
+            refused: None,
             exits: Exits::default(),
         }
     }
@@ -149,6 +153,24 @@ pub(crate) unsafe extern "C" fn leave(
     -1
 }
 
+/// Stands in for a `call_unit` that has no room on the stack, and gives its result.
+///
+/// # Safety
+///
+/// Only compiled code calls this, with its own context and the inputs of that call.
+pub(crate) unsafe extern "C" fn refuse(
+    context: *mut Context,
+    inputs: *const Slot,
+    count: usize,
+) -> i64 {
+    // SAFETY: the inputs are in the caller's frame, and the verifier has seen that they fit.
+    unsafe {
+        (&raw mut (*context).results).cast::<Slot>().copy_from_nonoverlapping(inputs, count);
+        (*context).refused = Some(count);
+    }
+    -1
+}
+
 /// Runs compiled code. Gives the number of values in [`Context::results`], or -1 if the code left
 /// through a snapshot, and then [`take_exit`] has the state of each activation.
 ///
@@ -175,6 +197,7 @@ pub unsafe fn run(
     // SAFETY: the caller vouches for the context, and that the code is there and may run.
     unsafe {
         (*context).stack_limit = stack_top.saturating_sub(native_stack_budget);
+        (*context).refused = None;
         (*context).exits.records.clear();
         (*context).exits.values.clear();
         let code: unsafe extern "C" fn(*mut Context, *const Slot) -> i64 =

@@ -23,13 +23,14 @@ pub(super) enum Callee {
     Unit,
     Trampoline,
     Leave,
+    Refuse,
     MoveMemory,
 }
 
 #[derive(Default)]
 pub(super) struct Callees {
     /// Indexed by [`Callee`].
-    signatures: [Option<SigRef>; 5],
+    signatures: [Option<SigRef>; 6],
     arguments: Option<StackSlot>,
 }
 
@@ -43,7 +44,7 @@ impl Lowering<'_> {
         let (convention, results) = match callee {
             // A slot comes back in two registers.
             Callee::Function => (self.linkage.convention, &[I8, I64][..]),
-            Callee::Unit | Callee::Leave => (self.linkage.convention, &[I64][..]),
+            Callee::Unit | Callee::Leave | Callee::Refuse => (self.linkage.convention, &[I64][..]),
             Callee::MoveMemory => (self.linkage.convention, &[][..]),
             Callee::Trampoline => (CallConv::PreserveAll, &[][..]),
         };
@@ -91,7 +92,10 @@ impl Lowering<'_> {
         self.slow_path_if(
             Test::Int(IntCC::UnsignedLessThan, inputs.into(), limit.into()),
             |this| {
-                let refused = this.constant(-1);
+                let input_count = this.constant(op.args.len() as i64 - 1);
+                let function = this.constant(crate::context::refuse as *const () as i64);
+                let refused =
+                    this.call(Callee::Refuse, function, &[this.context, inputs, input_count])[0];
                 this.jump_with(join, refused);
             },
         );

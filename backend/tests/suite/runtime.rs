@@ -79,6 +79,16 @@ fn deep_recursion_stops_at_the_stack_budget() {
 }
 
 #[test]
+fn a_refused_call_leaves_its_inputs_for_the_guest() {
+    let code = compile("[]\ni0 = call_unit(0, 7, 8)\nfinish_call(i0)");
+    let mut context = Context::new();
+    // SAFETY: with no budget, the call is never made.
+    assert_eq!(unsafe { run(&raw mut context, code.entry(), std::ptr::null(), 0) }, -1);
+    assert_eq!((context.refused, context.pending_exits()), (Some(2), 0));
+    assert_eq!([context.results[0].bits, context.results[1].bits], [7, 8]);
+}
+
+#[test]
 fn another_thread_stops_an_endless_loop() {
     let code =
         std::thread::spawn(|| compile("[]\nguard_no_interrupt() []\njump()")).join().unwrap();

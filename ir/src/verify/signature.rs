@@ -55,6 +55,9 @@ impl Verifier<'_> {
         match op.opcode {
             Opcode::Box => ensure(op.args[0] != Operand::NULL, "a null reference cannot be boxed"),
             Opcode::Finish => ensure(given.len() <= MAX_RESULTS, "there are more than 256 results"),
+            Opcode::CallUnit => {
+                ensure(given.len() <= 1 + MAX_RESULTS, "there are more than 256 inputs")
+            }
             Opcode::CallResult => {
                 let fits = op.args[1].as_int().is_some_and(|n| (n as u64) < MAX_RESULTS as u64);
                 ensure(fits, "the index of a result must be a constant from 0 to 255")

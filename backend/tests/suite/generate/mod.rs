@@ -2,9 +2,15 @@
 //!
 //! Values are tracked by type, so that most traces are defined in most worlds. The last input is a
 //! fuse: it counts down at some guards, so that a run can be made to leave at any of those.
+//!
+//! Faults hide where operations meet, and in a uniform mix they seldom do. So each trace has a
+//! focus: a few statements, opcodes, fields, arrays and functions that it uses most of the time.
+
+mod statements;
 
 use moonwake_ir::eval::Random;
-use moonwake_ir::{Kind, OpClass, Opcode};
+
+use self::statements::STATEMENTS;
 
 const DECLARATIONS: &str = "\
 tag nil
@@ -109,11 +115,16 @@ pub enum Theme {
 struct Loop {
     label: usize,
     types: Vec<Type>,
-    counter: String,
+    /// The first is the counter.
+    params: Vec<String>,
 }
 
 struct Generator {
     random: Random,
+    /// Seeds the choice of what this trace favours.
+    focus: u64,
+    /// Whether exits show all recent numbers, and not only a few values.
+    shows_all: bool,
     /// How likely each sort of statement is in this trace.
     weights: Vec<usize>,
     has_blocks: bool,
@@ -132,13 +143,15 @@ pub fn generate(seed: u64, theme: Theme) -> String {
     let mut random = Random(seed);
     let mut weights = Vec::new();
     for (statement, &(weight, _)) in STATEMENTS.iter().enumerate() {
-        let emphasis = [0, 1, 1, 1, 4][random.below(5)].max(usize::from(statement == 0));
+        let emphasis = [0, 0, 1, 1, 2, 8][random.below(6)].max(usize::from(statement == 0));
         let is_allowed = theme == Theme::Everything || statement < 3;
         weights.extend(vec![statement; if is_allowed { weight * emphasis } else { 0 }]);
     }
     let mut this = Generator {
         has_blocks: theme == Theme::Everything && !random.one_in(3),
         names_exits: theme == Theme::Integers || !random.one_in(5),
+        focus: random.bits(),
+        shows_all: !random.one_in(4),
         random,
         weights,
         blocks: Vec::new(),
@@ -159,47 +172,29 @@ pub fn generate(seed: u64, theme: Theme) -> String {
         let results = [(); 3].map(|()| this.pick(Int)).join(", ");
         return format!("{}finish({results})\n", this.blocks[0]);
     }
-    let types = [vec![Int], this.types(6)].concat();
-    let counter = this.start(label, &types).remove(0);
+    let types = [vec![Int], this.types(4), this.types(5)].concat();
+    let params = this.start(label, &types);
     if this.random.one_in(2) {
-        let more = this.define(Int, format!("uint_lt({counter}, 6)"));
+        let more = this.define(Int, format!("uint_lt({}, 6)", params[0]));
         this.guard(format!("guard_true({more})"));
-        this.loops.push(Loop { label, types, counter });
+        this.loops.push(Loop { label, types, params });
     }
     this.statements(length);
     this.end();
     format!("{DECLARATIONS}{}", this.blocks.concat())
 }
 
-type Statement = fn(&mut Generator);
-
-/// Each with its usual weight. The first three only use integers.
-const STATEMENTS: [(usize, Statement); 19] = [
-    (8, Generator::integer),
-    (4, Generator::integer_guard),
-    (1, Generator::overflow),
-    (3, Generator::float),
-    (4, Generator::probe),
-    (5, |this| _ = this.any_value(Generator::make)),
-    (6, Generator::get_field),
-    (6, Generator::set_field),
-    (4, Generator::get_item),
-    (4, Generator::set_item),
-    (1, Generator::copy_items),
-    (3, Generator::dynamic),
-    (2, Generator::reference_test),
-    (2, Generator::call),
-    (1, Generator::call_with_results),
-    (2, Generator::string),
-    (2, Generator::diamond),
-    (1, Generator::inner_loop),
-    (1, |this| this.guard("guard_no_interrupt()".into())),
-];
-
 /// Choosing and defining values.
 impl Generator {
     fn choose<T: Copy>(&mut self, choices: &[T]) -> T {
         self.random.pick(choices).unwrap()
+    }
+
+    /// Mostly one of the same `count` choices, throughout the trace.
+    fn favourite<T: Copy>(&mut self, count: usize, choices: &[T]) -> T {
+        let rank = self.random.below(count) + choices.len() * 100;
+        let favourite = Random(self.focus ^ rank as u64).pick(choices);
+        favourite.filter(|_| !self.random.one_in(8)).unwrap_or_else(|| self.choose(choices))
     }
 
     fn emit(&mut self, line: String) {
@@ -219,9 +214,10 @@ impl Generator {
     }
 
     fn any_type(&mut self) -> Type {
-        let object = self.choose(&["Node", "Node", "Leaf", "Pair", "Pair"]);
-        let array = self.choose(&ARRAYS).0;
-        let usual = [Int, Int, Float, Dyn, Object(object), Object(object), Object(array)];
+        let object = if self.random.one_in(10) { "Leaf" } else { self.field().0 };
+        let array = self.favourite(1, &ARRAYS).0;
+        let (object, array) = (Object(object), Object(array));
+        let usual = [Int, Int, Float, Dyn, object, object, object, array, array];
         if self.random.one_in(12) { Maybe("Node") } else { self.choose(&usual) }
     }
 
@@ -259,11 +255,20 @@ impl Generator {
         names.collect::<Vec<_>>().join(", ")
     }
 
+    /// The values that an exit gives.
+    fn shown(&mut self) -> String {
+        let numbers = self.scope.iter().rev().filter(|value| matches!(value.1, Int | Float));
+        let count = if self.shows_all { 20 } else { 0 };
+        let mut names: Vec<_> = numbers.take(count).map(|value| value.0.clone()).collect();
+        names.extend(Some(self.live(6)).filter(|others| !others.is_empty()));
+        names.join(", ")
+    }
+
     fn constant(&mut self, of: Type) -> String {
         match of {
             Int if self.random.one_in(3) => (self.random.below(24) as i64 - 8).to_string(),
-            Int => self.choose(&INTS).to_string(),
-            Float => self.choose(&FLOATS).into(),
+            Int => self.favourite(4, &INTS).to_string(),
+            Float => self.favourite(3, &FLOATS).into(),
             Dyn => self.choose(&["nil", "yes", "integer(1)", "number(0.0)", "node(@Node0)"]).into(),
             Maybe(_) => "NULL".into(),
             Object(name) => {
@@ -279,7 +284,7 @@ impl Generator {
         let name = match of {
             Int | Float => return self.constant(of),
             Dyn => {
-                let (tag, payload) = self.choose(&TAGS);
+                let (tag, payload) = self.favourite(2, &TAGS);
                 let payload = self.pick(payload);
                 return self.define(Dyn, format!("box({payload}, descr={tag})"));
             }
@@ -363,7 +368,7 @@ impl Generator {
             let values = self.live(4);
             self.caller = format!("at {}: {values}; ", self.count);
         }
-        let values = self.live(7);
+        let values = self.shown();
         format!("[{exit}{}at {}: {values}]", self.caller, self.count)
     }
 
@@ -426,9 +431,20 @@ impl Generator {
         self.emit(format!("jump({}) -> L{label}", self.with_fuse(args)));
     }
 
-    fn repeat(&mut self, Loop { label, types, counter }: Loop) {
-        let next = self.define(Int, format!("int_add({counter}, 1)"));
-        let args = [vec![next], self.pick_all(&types[1..])].concat();
+    fn repeat(&mut self, Loop { label, types, params }: Loop) {
+        let step = self.choose(&[1, 1, 2]);
+        let mut args = vec![self.define(Int, format!("int_add({}, {step})", params[0]))];
+        for (&of, param) in types.iter().zip(params).skip(1) {
+            args.push(match (self.random.below(4), of) {
+                (0, _) => param,
+                (1, Int) => {
+                    let step = self.favourite(2, &[1, 2, -1, i64::MAX / 2]);
+                    self.define(Int, format!("int_add({param}, {step})"))
+                }
+                (1, _) => self.make(of),
+                _ => self.pick(of),
+            });
+        }
         self.jump(label, args);
     }
 
@@ -441,7 +457,7 @@ impl Generator {
                 let count = self.call_unit();
                 format!("finish_call({count})")
             }
-            _ => format!("finish({})", self.live(8)),
+            _ => format!("finish({})", self.shown()),
         };
         self.emit(line);
     }
@@ -456,7 +472,7 @@ impl Generator {
             this.jump(join, args);
         };
         let test = match self.random.below(4) {
-            0 => format!("guard_tag({}, {})", self.pick(Dyn), self.choose(&TAGS).0),
+            0 => format!("guard_tag({}, {})", self.pick(Dyn), self.favourite(2, &TAGS).0),
             1 => format!("guard_class({}, Node)", self.pick(Object("Node"))),
             _ => format!("guard_true({})", self.comparison()),
         };
@@ -474,244 +490,27 @@ impl Generator {
         }
         let (label, after) = (self.label(), self.label());
         let types = [vec![Int], self.types(4)].concat();
-        let args = [vec![self.choose(&["0", "1"]).into()], self.pick_all(&types[1..])].concat();
-        let limit = if self.random.one_in(2) { self.small(3) } else { "3".into() };
-        self.jump(label, args);
-        let counter = self.start(label, &types).remove(0);
+        let mut args = vec![self.choose(&["0", "1"]).to_string()];
+        let obtain = self.choose(&[Self::pick, Self::make]);
+        args.extend(types[1..].iter().map(|&of| obtain(self, of)));
+        let limit = if self.random.one_in(3) { "3".into() } else { self.small(7) };
+        // With a test on the way in, the counter is within the limit at first but not always.
         let comparison = self.choose(&["int_lt", "int_le", "uint_lt"]);
-        let more = self.define(Int, format!("{comparison}({counter}, {limit})"));
+        if self.random.one_in(3) {
+            let enters = self.define(Int, format!("{comparison}({}, {limit})", args[0]));
+            self.guard(format!("guard_true({enters})"));
+        }
+        self.jump(label, args);
+        let params = self.start(label, &types);
+        let more = self.define(Int, format!("{comparison}({}, {limit})", params[0]));
         self.emit(format!("guard_true({more}) -> L{after}({})", self.fuse));
         self.nested(|this| {
-            let this_loop = Loop { label, types, counter };
+            let this_loop = Loop { label, types, params };
             this.loops.push(this_loop.clone());
             (0..2).for_each(|_| this.few_statements());
             this.loops.pop();
             this.repeat(this_loop);
         });
         self.start(after, &[]);
-    }
-}
-
-/// The other statements.
-impl Generator {
-    fn computed(&mut self, is_wanted: impl Fn(Opcode, &[Kind], Kind) -> bool) -> String {
-        let fits = |op: &Opcode| op.signature().is_some_and(|(args, to)| is_wanted(*op, args, to));
-        let opcode = self.choose(&Opcode::ALL.iter().copied().filter(fits).collect::<Vec<_>>());
-        let (kinds, result) = opcode.signature().unwrap();
-        let type_of = |kind| if kind == Kind::Int { Int } else { Float };
-        let mut args = self.pick_all(&kinds.iter().map(|&kind| type_of(kind)).collect::<Vec<_>>());
-        if args.len() == 2 && self.random.one_in(2) {
-            args[usize::from(!self.random.one_in(5))] = self.constant(type_of(kinds[0]));
-        }
-        self.define(type_of(result), format!("{}({})", opcode.name(), args.join(", ")))
-    }
-
-    fn integer(&mut self) {
-        if self.random.one_in(3) {
-            let common = [Opcode::IntAdd, Opcode::IntSub, Opcode::IntAnd];
-            self.computed(|opcode, _, _| common.contains(&opcode));
-        } else {
-            self.computed(|_, args, result| args[0] == Kind::Int && result == Kind::Int);
-        }
-    }
-
-    fn float(&mut self) {
-        let value =
-            self.computed(|_, args, result| args[0] == Kind::Float || result == Kind::Float);
-        if value.starts_with('i') && self.random.one_in(2) {
-            self.guard(format!("guard_true({value})"));
-        }
-    }
-
-    fn comparison(&mut self) -> String {
-        let endings = ["lt", "le", "gt", "ge", "eq", "ne", "true", "zero"];
-        self.computed(|opcode, args, _| {
-            args[0] == Kind::Int && endings.iter().any(|ending| opcode.name().ends_with(ending))
-        })
-    }
-
-    fn integer_guard(&mut self) {
-        let test = match self.random.below(12) {
-            0 => format!("guard_value({}, {})", self.pick(Int), self.constant(Int)),
-            1 => format!("guard_true({})", self.pick(Int)),
-            2..6 => format!("guard_false({})", self.comparison()),
-            _ => format!("guard_true({})", self.comparison()),
-        };
-        self.guard(test);
-    }
-
-    fn overflow(&mut self) {
-        self.computed(|opcode, _, _| opcode.class() == OpClass::Overflow);
-        let test = if self.random.one_in(10) { "guard_overflow()" } else { "guard_no_overflow()" };
-        self.guard(test.into());
-    }
-
-    fn get_field(&mut self) {
-        let (owner, field, content) = self.field();
-        let (object, suffix) = (self.object(owner), content.suffix());
-        self.define(content, format!("getfield_gc_{suffix}({object}, descr={owner}.{field})"));
-    }
-
-    /// Favours the first few, so that accesses meet.
-    fn field(&mut self) -> (&'static str, &'static str, Type) {
-        let count = self.choose(&[2, 4, FIELDS.len()]);
-        self.choose(&FIELDS[..count])
-    }
-
-    fn set_field(&mut self) {
-        let (owner, field, content) = self.field();
-        if field != "id" {
-            let (object, value) = (self.object(owner), self.pick(content));
-            self.emit(format!("setfield_gc({object}, {value}, descr={owner}.{field})"));
-        }
-    }
-
-    /// Guards that `count` items from `start` on are in `array`.
-    fn check_range(&mut self, (array, name): (&str, &str), start: &str, count: &str) {
-        let length = self.define(Int, format!("arraylen_gc({array}, descr={name})"));
-        let is_inside = match count {
-            "1" => self.define(Int, format!("uint_lt({start}, {length})")),
-            _ => {
-                let end = self.define(Int, format!("int_add({start}, {count})"));
-                self.define(Int, format!("int_le({end}, {length})"))
-            }
-        };
-        self.guard(format!("guard_true({is_inside})"));
-    }
-
-    fn index(&mut self) -> String {
-        match (self.random.below(6), self.loops.last()) {
-            (0, Some(enclosing)) => enclosing.counter.clone(),
-            (1, _) => self.small(3),
-            (2, _) => {
-                let (base, step) =
-                    (self.small(1), self.choose(&["int_add(_, 1)", "int_sub(_, -2)"]));
-                self.define(Int, step.replace("(_", &format!("({base}")))
-            }
-            _ => self.random.below(3).to_string(),
-        }
-    }
-
-    /// An array of one of the first `types`, and an index into it.
-    fn item(&mut self, types: usize) -> (String, &'static str, Type) {
-        let types = self.choose(&[1, types, types]);
-        let (name, content) = self.choose(&ARRAYS[..types]);
-        let (array, index) = (self.object(name), self.index());
-        if self.random.one_in(2) {
-            self.check_range((&array, name), &index, "1");
-        }
-        (format!("{array}, {index}"), name, content)
-    }
-
-    fn get_item(&mut self) {
-        let (place, name, content) = self.item(ARRAYS.len());
-        self.define(
-            content,
-            format!("getarrayitem_gc_{}({place}, descr={name})", content.suffix()),
-        );
-    }
-
-    fn set_item(&mut self) {
-        let (place, name, content) = self.item(ARRAYS.len() - 1);
-        let value = self.pick(content);
-        self.emit(format!("setarrayitem_gc({place}, {value}, descr={name})"));
-    }
-
-    fn copy_items(&mut self) {
-        let name = self.choose(&ARRAYS[..ARRAYS.len() - 1]).0;
-        let (source, target) = (self.object(name), self.object(name));
-        let (from, to, count) = (self.index(), self.index(), self.index());
-        self.check_range((&source, name), &from, &count);
-        self.check_range((&target, name), &to, &count);
-        self.emit(format!("copyarray_gc({source}, {target}, {from}, {to}, {count}, descr={name})"));
-    }
-
-    fn dynamic(&mut self) {
-        let (value, (tag, payload)) = (self.pick(Dyn), self.choose(&TAGS));
-        match self.random.below(8) {
-            0 => {
-                let constant = self.constant(Dyn);
-                self.guard(format!("guard_value({value}, {constant})"));
-            }
-            1 => self.guard(format!("guard_tag({value}, nil)")),
-            2 | 3 => {
-                let number = self.define(Int, format!("tag_of({value})"));
-                let (test, limit) =
-                    (self.choose(&["int_ne", "int_gt", "uint_le"]), self.random.below(6));
-                let holds = self.define(Int, format!("{test}({number}, {limit})"));
-                self.guard(format!("guard_true({holds})"));
-            }
-            _ => {
-                self.guard(format!("guard_tag({value}, {tag})"));
-                self.define(payload, format!("unbox_{}({value}, descr={tag})", payload.suffix()));
-            }
-        }
-    }
-
-    fn reference_test(&mut self) {
-        let name = self.choose(&["Node", "Node", "Node", "Pair", "Ints", "Str"]);
-        let (a, b) = (self.pick(Object(name)), self.pick(Maybe(name)));
-        let class = self.choose(&["Node", "Leaf"]);
-        let test = match self.random.below(10) {
-            0 => format!("guard_class({a}, {class})"),
-            1 => format!("guard_isnull({b})"),
-            2 => format!("guard_value({b}, {})", self.constant(Object(name))),
-            3 | 4 => format!(
-                "guard_true({})",
-                self.define(Int, format!("instanceof({a}, descr={class})"))
-            ),
-            5 | 6 => format!("guard_false({})", self.define(Int, format!("ptr_eq({a}, {b})"))),
-            _ => format!("guard_true({})", self.define(Int, format!("ptr_ne({b}, {a})"))),
-        };
-        if !self.random.one_in(3) {
-            self.guard(test);
-        }
-    }
-
-    fn arguments(&mut self, last: &str) -> String {
-        let values = self.live(2);
-        if values.is_empty() { last.into() } else { format!("{values}, {last}") }
-    }
-
-    fn call(&mut self) {
-        let function = self.choose(&["escape", "hash", "peek", "poke", "clock", "check"]);
-        let args = self.arguments(&format!("descr={function}"));
-        for _ in 0..1 + self.random.below(2) {
-            match self.choose(&[None, Some(Int), Some(Float), Some(Dyn), Some(Maybe("Node"))]) {
-                None => self.emit(format!("call_n({args})")),
-                Some(of) => _ = self.define(of, format!("call_{}({args})", of.suffix())),
-            }
-            if self.random.one_in(2) {
-                self.guard("guard_no_exception()".into());
-            }
-            self.statements(usize::from(self.count.is_multiple_of(3)));
-        }
-    }
-
-    fn call_unit(&mut self) -> String {
-        let args = self.arguments("0");
-        self.define(Int, format!("call_unit(&1, {args})"))
-    }
-
-    fn call_with_results(&mut self) {
-        let count = self.call_unit();
-        let has_returned = self.define(Int, format!("int_ge({count}, 0)"));
-        let snapshot = self.snapshot();
-        self.emit(format!("guard_true({has_returned}) {snapshot}"));
-        for index in 0..self.random.below(4) {
-            self.define(Dyn, format!("call_result_d({count}, {index})"));
-        }
-    }
-
-    fn string(&mut self) {
-        let string = self.object("Str");
-        if self.random.one_in(2) {
-            let other = self.pick(Object("Str"));
-            self.define(Int, format!("call_i({string}, {other}, descr=same)"));
-        } else {
-            let (start, length) = (self.index(), self.index());
-            self.check_range((&string, "Str"), &start, &length);
-            self.define(Object("Str"), format!("call_r({string}, {start}, {length}, descr=cut)"));
-        }
     }
 }
