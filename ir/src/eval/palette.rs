@@ -211,7 +211,10 @@ impl Palette {
     }
 
     fn float(&self, random: &mut Random) -> f64 {
-        let listed = random.pick(&self.floats).filter(|_| random.one_in(2));
-        listed.unwrap_or_else(|| self.int(random) as f64 / 4.0)
+        match random.below(8) {
+            0 => -0.0,
+            1..4 => self.int(random) as f64 / 4.0,
+            _ => random.pick(&self.floats).unwrap_or(0.0),
+        }
     }
 }

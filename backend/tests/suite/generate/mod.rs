@@ -144,7 +144,7 @@ pub fn generate(seed: u64, theme: Theme) -> String {
     let mut weights = Vec::new();
     for (statement, &(weight, _)) in STATEMENTS.iter().enumerate() {
         let emphasis = [0, 0, 1, 1, 2, 8][random.below(6)].max(usize::from(statement == 0));
-        let is_allowed = theme == Theme::Everything || statement < 3;
+        let is_allowed = theme == Theme::Everything || statement < 4;
         weights.extend(vec![statement; if is_allowed { weight * emphasis } else { 0 }]);
     }
     let mut this = Generator {
@@ -502,6 +502,11 @@ impl Generator {
         }
         self.jump(label, args);
         let params = self.start(label, &types);
+        if self.random.one_in(2) {
+            let other = self.choose(&["int_lt", "int_le", "int_ne"]);
+            let is_within = self.define(Int, format!("{other}({}, {limit})", params[0]));
+            self.guard(format!("guard_true({is_within})"));
+        }
         let more = self.define(Int, format!("{comparison}({}, {limit})", params[0]));
         self.emit(format!("guard_true({more}) -> L{after}({})", self.fuse));
         self.nested(|this| {

@@ -7,11 +7,14 @@ use super::{ARRAYS, FIELDS, Generator, TAGS};
 
 type Statement = fn(&mut Generator);
 
-/// Each with its usual weight. The first three only use integers.
-pub(super) const STATEMENTS: [(usize, Statement); 19] = [
+/// Each with its usual weight. The first four only use integers.
+pub(super) const STATEMENTS: [(usize, Statement); 22] = [
     (8, Generator::integer),
     (4, Generator::integer_guard),
     (1, Generator::overflow),
+    (3, Generator::integer_expression),
+    (1, Generator::float_expression),
+    (2, Generator::accesses),
     (3, Generator::float),
     (4, Generator::probe),
     (5, |this| _ = this.any_value(Generator::make)),
@@ -50,6 +53,72 @@ impl Generator {
             self.computed(|opcode, _, _| common.contains(&opcode));
         } else {
             self.computed(|_, args, result| args[0] == Kind::Int && result == Kind::Int);
+        }
+    }
+
+    /// Related operations on a few operands and on each other, which is what rewrite rules match.
+    fn expression(&mut self, of: Type, family: &[Opcode]) {
+        let mut pool = vec![self.constant(of), self.pick(of), self.pick(of)];
+        for _ in 0..2 + self.random.below(4) {
+            let opcode = self.choose(family);
+            let (kinds, result) = opcode.signature().unwrap();
+            let mut args = [self.random.below(pool.len()), pool.len() - 1].map(|n| &*pool[n]);
+            args.rotate_left(self.random.below(2));
+            let operation = format!("{}({})", opcode.name(), args[..kinds.len()].join(", "));
+            let value = self.define(if result == Kind::Int { Int } else { Float }, operation);
+            pool.extend((result == kinds[0]).then_some(value));
+        }
+    }
+
+    fn integer_expression(&mut self) {
+        use Opcode::*;
+        let family = self.choose(&[
+            &[IntAdd, IntSub, IntAdd, IntSub, IntNeg][..],
+            &[IntAnd, IntOr, IntXor, IntInvert, IntAdd],
+            &[IntLshift, IntRshift, UintRshift, IntAnd, IntMul],
+            &[IntMul, IntFloorDiv, IntFloorMod, UintDiv, IntSub],
+            &[IntAdd, IntSub, IntMin, IntMax, IntLt, IntLe, UintLt, UintGe],
+            &[IntAdd, IntSub, IntXor, IntEq, IntNe, IntIsZero, IntIsTrue],
+        ]);
+        self.expression(Int, family);
+    }
+
+    fn float_expression(&mut self) {
+        use Opcode::*;
+        let family = self.choose(&[
+            &[FloatAdd, FloatSub, FloatNeg][..],
+            &[FloatMul, FloatTrueDiv, FloatNeg, FloatAbs],
+            &[FloatFloor, FloatCeil, FloatAbs, CastFloatToInt, FloatEq, FloatNe, FloatLe],
+        ]);
+        self.expression(Float, family);
+    }
+
+    /// Loads and stores of a few places that may be the same.
+    fn accesses(&mut self) {
+        let (array, field) = (self.array(true), self.field());
+        let (owner, operation, descr, content) = match field {
+            (owner, name, content) if name != "id" && self.random.one_in(2) => {
+                (owner, "field", format!("{owner}.{name}"), content)
+            }
+            _ => (array.0, "arrayitem", array.0.into(), array.1),
+        };
+        let objects = [self.object(owner), self.object(owner)];
+        let indexes = match operation {
+            "field" => [String::new(), String::new()],
+            _ => [self.small(1), self.index()].map(|index| format!(", {index}")),
+        };
+        for _ in 0..3 + self.random.below(3) {
+            let place = objects[self.random.below(2)].clone() + &indexes[self.random.below(2)];
+            if self.random.one_in(2) {
+                let suffix = content.suffix();
+                self.define(content, format!("get{operation}_gc_{suffix}({place}, descr={descr})"));
+            } else {
+                let value = self.pick(content);
+                self.emit(format!("set{operation}_gc({place}, {value}, descr={descr})"));
+            }
+            if self.random.one_in(4) {
+                self.probe();
+            }
         }
     }
 
