@@ -104,6 +104,7 @@ impl Interrupter {
 pub struct Lua {
     vm: Box<Vm>,
     interrupter: Interrupter,
+    is_closing: bool,
 }
 
 impl Lua {
@@ -113,7 +114,7 @@ impl Lua {
         library.ignores_environment = options.ignores_environment;
         let vm = Vm::new(options.jit, library);
         let requests = AtomicPtr::new(std::ptr::from_ref(&vm.heap.context.interrupt).cast_mut());
-        Lua { vm, interrupter: Interrupter(Arc::new(RwLock::new(requests))) }
+        Lua { vm, interrupter: Interrupter(Arc::new(RwLock::new(requests))), is_closing: false }
     }
 
     /// Turns warnings on or off, as `warn("@on")` and `warn("@off")` do.
@@ -190,9 +191,13 @@ impl Lua {
     /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
     /// It fails only if a finalizer exits.
     pub fn close(&mut self) -> Result<(), Error> {
-        self.vm.heap.finalize_all();
+        // A finalizer may close the state again, but not to finalize the objects that it made.
+        if !std::mem::replace(&mut self.is_closing, true) {
+            self.vm.heap.finalize_all();
+        }
         let run_finalizers = self.private("run_finalizers");
         let outcome = self.protect(run_finalizers, Value::NIL, &[]);
+        self.is_closing = false;
         flush_all();
         match outcome {
             Err(exit @ Error::Exit(_)) => Err(exit),
@@ -218,7 +223,7 @@ impl Lua {
 
     /// Calls the first of `call` with the others, and adds a traceback to any error.
     fn call(&mut self, call: &[Value]) -> Result<Vec<Value>, Error> {
-        let (host, explain) = (self.private("host_call"), self.private("explain"));
+        let (host, explain) = (self.private("host_call"), self.private("host_explain"));
         self.protect(host, explain, call)
     }
 

@@ -6,7 +6,7 @@ use super::call::Call;
 use crate::error::Result;
 use crate::heap::Gc;
 use crate::native::Ret;
-use crate::object::{Catch, Frame, Stack, Thread, Want};
+use crate::object::{Frame, Stack, Thread, Want};
 use crate::value::Value;
 use crate::vm::Vm;
 
@@ -99,9 +99,13 @@ impl Vm {
     /// Whether a hook may see the native whose frame is innermost. It does not see those that the
     /// library calls for its own ends.
     fn native_is_hooked(&self) -> bool {
-        let caller = self.stack.frames.iter().nth_back(1).and_then(|f| self.stack.closure(f));
-        let is_internal = caller.is_some_and(|caller| {
-            caller.proto.chunk.is_library && caller.proto.builtin.get().catch == Catch::No
+        let caller = self.stack.frames.iter().nth_back(1).and_then(|f| self.stack.position(f));
+        let in_library = caller.filter(|(proto, _)| proto.chunk.is_library);
+        let is_internal = in_library.is_some_and(|(proto, pc)| match proto.instr(pc) {
+            Instr::Call { func, .. } | Instr::TailCall { func, .. } => {
+                matches!(proto.function.describe_register(pc, func), Some(("global", _)))
+            }
+            instr => matches!(instr, Instr::IterCall { .. }),
         });
         self.frame().flags & Frame::UNHOOKED == 0 && !is_internal
     }

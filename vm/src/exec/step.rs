@@ -310,7 +310,12 @@ impl Vm {
 
     fn iterate(&mut self, at: usize, results: u8) -> Result<()> {
         let values = &mut self.stack.values[at..];
-        if let Some([key, value, cursor]) = iterate_directly([0, 1, 2, 3, 4].map(|n| values[n])) {
+        if self.stepping && self.thread.has_hook() {
+            // The hook must see the call, which leaves any cursor behind.
+            values[4] = Value::NIL;
+        } else if let Some([key, value, cursor]) =
+            iterate_directly([0, 1, 2, 3, 4].map(|n| values[n]))
+        {
             values[5..5 + usize::from(results)].fill(Value::NIL);
             values[4..7].copy_from_slice(&[cursor, key, value]);
             return Ok(());

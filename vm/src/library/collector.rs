@@ -23,7 +23,7 @@ pub(super) struct Settings {
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { is_generational: false, pause: 200, step_multiplier: 100 }
+        Settings { is_generational: true, pause: 200, step_multiplier: 100 }
     }
 }
 
@@ -54,6 +54,10 @@ const REQUESTS: &[(&str, Request)] = &[
     ("generational", Request::Generational),
 ];
 
+/// In generational mode a program may expect one step to clear weak entries, which only a full
+/// collection does here. Up to this size it gets one.
+const SMALL_HEAP: usize = 4 << 20;
+
 fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
     let request = args.choice(vm, 1, Some("collect"), REQUESTS)?;
     if vm.stack.frames.last().is_some_and(|frame| frame.flags & Frame::FINALIZING != 0) {
@@ -65,7 +69,8 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
         Request::Count => Ret::one(vm.heap.bytes_in_use() as f64 / 1024.0),
         Request::Step => {
             let bytes = (args.int_or(2, 0)?.max(0) as usize).saturating_mul(1024);
-            let completes = settings.is_generational || vm.heap.step_completes_cycle(bytes);
+            let is_cheap = settings.is_generational && vm.heap.bytes_in_use() < SMALL_HEAP;
+            let completes = is_cheap || vm.heap.step_completes_cycle(bytes);
             if completes { collect(vm, Value::TRUE) } else { Ret::one(false) }
         }
         Request::Stop | Request::Restart => {
@@ -93,6 +98,9 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 fn collect(vm: &mut Vm, result: Value) -> Result<Ret> {
     vm.collect(true, vm.stack.frame_end());
+    if vm.heap.to_finalize.is_empty() {
+        return Ret::one(result);
+    }
     let run_finalizers = private(vm, "run_finalizers");
     vm.call_instead(run_finalizers, [result])
 }

@@ -8,6 +8,8 @@ pub(super) const PART: Part = Part {
     natives: &[
         // The native that tracebacks end with, as they end with the reference's host.
         &NativeDef::new("host.call", Access::NoTables, |_, _| Ok(Ret::None)).with_body(|_, _| true),
+        &NativeDef::new("host.explain", Access::NoTables, |_, _| Ok(Ret::None))
+            .with_body(|_, _| true),
     ],
     code: r#"
         body["host.call"] = function(f, ...)
@@ -15,7 +17,7 @@ pub(super) const PART: Part = Part {
           return f(...)
         end
 
-        function explain(err)
+        body["host.explain"] = function(err)
           local kind = type(err)
           if kind ~= "string" and kind ~= "number" then
             local custom = metafield(err, "__tostring")
@@ -23,7 +25,7 @@ pub(super) const PART: Part = Part {
             if type(text) == "string" then return text end
             err = "(error object is a " .. kind .. " value)"
           end
-          return (debug_traceback(err, 1))
+          return (debug_traceback(err, 2))
         end
 
         function import(globals, name, module) globals[name] = globals.require(module) end

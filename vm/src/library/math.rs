@@ -192,7 +192,7 @@ fn random(vm: &mut Vm, args: Args) -> Result<Ret> {
         2 => (args.int(1)?, args.int(2)?),
         _ => return Err(Error::library("wrong number of arguments")),
     };
-    ensure(low <= high, args.len(), "interval is empty")?;
+    ensure(low <= high, 1, "interval is empty")?;
     let span = high.abs_diff(low);
     let mask = u64::MAX.unbounded_shr(span.leading_zeros());
     while bits & mask > span {

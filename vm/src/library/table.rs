@@ -21,8 +21,10 @@ pub(super) const PART: Part = Part {
             let events = if args.len() == 2 { &ALL_EVENTS[1..] } else { &ALL_EVENTS };
             args.len() > 0 && may_have(args.get(1), events)
         }),
-        &NativeDef::new("table.remove", Access::WritesTables, remove)
-            .with_body(|_, args| args.len() > 0 && may_have(args.get(1), &ALL_EVENTS)),
+        &NativeDef::new("table.remove", Access::WritesTables, remove).with_body(|_, args| {
+            let pops = args.len() == 1 && args.get(1).as_table().is_some_and(|t| t.len() > 0);
+            args.len() > 0 && may_have(args.get(1), &ALL_EVENTS[usize::from(pops)..])
+        }),
         &NativeDef::new("table.concat", Access::ReadsTables, concat)
             .with_body(|_, args| args.len() > 0 && may_read_through_metamethods(args, 3)),
         &NativeDef::new("table.unpack", Access::ReadsTables, unpack)
@@ -74,6 +76,7 @@ pub(super) const PART: Part = Part {
     finish: |vm, _| vm.library.roots.n = vm.string("n"),
 };
 
+/// Appending and popping read no absent item, so the first of these does not concern them.
 const ALL_EVENTS: [Event; 3] = [Event::Index, Event::NewIndex, Event::Len];
 
 #[inline]

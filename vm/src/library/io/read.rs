@@ -59,14 +59,11 @@ fn read_count(vm: &mut Vm, stream: &mut Stream, count: usize) -> Value {
 }
 
 fn read_line(vm: &mut Vm, stream: &mut Stream, keeps_newline: bool) -> Value {
-    let mut line = Buffer::take(vm);
-    stream.read_line(&mut line);
-    match line.bytes().last() {
-        None => return Value::NIL,
-        Some(b'\n') if !keeps_newline => line.truncate(line.len() - 1),
-        Some(_) => {}
+    match stream.read_line() {
+        [] => Value::NIL,
+        [line @ .., b'\n'] if !keeps_newline => vm.string(line),
+        line => vm.string(line),
     }
-    line.finish(vm)
 }
 
 /// The longest prefix of a stream that could start a numeral.

@@ -2,12 +2,13 @@
 //!
 //! Invariant: a [`Stream`] holds an open `FILE`, which only its own `close` or `drop` closes.
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_char, c_int};
 use std::io::{Error, Result};
 use std::ptr::{NonNull, null_mut};
 
 use libc::FILE;
 
+use crate::heap::out_of_memory;
 use crate::library::arguments::before_zero;
 use crate::library::buffer::Buffer;
 
@@ -18,9 +19,6 @@ unsafe extern "C" {
     static stdout: NonNull<FILE>;
     #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stderrp")]
     static stderr: NonNull<FILE>;
-    fn flockfile(file: *mut FILE);
-    fn funlockfile(file: *mut FILE);
-    fn getc_unlocked(file: *mut FILE) -> c_int;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +32,21 @@ pub enum Origin {
 pub struct Stream {
     file: NonNull<FILE>,
     origin: Origin,
+    line: LineBuffer,
+}
+
+/// Memory from `malloc`, or null.
+#[derive(Default)]
+struct LineBuffer {
+    memory: *mut c_char,
+    capacity: usize,
+}
+
+impl Drop for LineBuffer {
+    fn drop(&mut self) {
+        // SAFETY: `getline` allocated it, and nothing else frees it.
+        unsafe { libc::free(self.memory.cast()) };
+    }
 }
 
 /// The name that C sees in a Lua string.
@@ -60,23 +73,27 @@ pub fn flush_all() {
 }
 
 impl Stream {
+    fn new(file: NonNull<FILE>, origin: Origin) -> Stream {
+        Stream { file, origin, line: LineBuffer::default() }
+    }
+
     pub fn input() -> Stream {
         // SAFETY: C sets it before the program starts, and nothing changes it.
-        Stream { file: unsafe { stdin }, origin: Origin::Standard }
+        Stream::new(unsafe { stdin }, Origin::Standard)
     }
 
     pub fn output() -> Stream {
         // SAFETY: as in `input`.
-        Stream { file: unsafe { stdout }, origin: Origin::Standard }
+        Stream::new(unsafe { stdout }, Origin::Standard)
     }
 
     pub fn errors() -> Stream {
         // SAFETY: as in `input`.
-        Stream { file: unsafe { stderr }, origin: Origin::Standard }
+        Stream::new(unsafe { stderr }, Origin::Standard)
     }
 
     fn adopt(file: *mut FILE, origin: Origin) -> Result<Stream> {
-        Ok(Stream { file: NonNull::new(file).ok_or_else(Error::last_os_error)?, origin })
+        Ok(Stream::new(NonNull::new(file).ok_or_else(Error::last_os_error)?, origin))
     }
 
     pub fn open(path: &[u8], mode: &[u8]) -> Result<Stream> {
@@ -106,7 +123,8 @@ impl Stream {
     }
 
     /// Closes it. For a pipe, the result is the command's wait status.
-    pub fn close(self) -> Result<c_int> {
+    pub fn close(mut self) -> Result<c_int> {
+        self.line = LineBuffer::default();
         // SAFETY: the stream is never dropped.
         checked(unsafe { std::mem::ManuallyDrop::new(self).release() })
     }
@@ -192,34 +210,25 @@ impl Stream {
 
     /// Reads a line without its newline, unless the stream has ended.
     pub fn next_line(&mut self) -> Option<Vec<u8>> {
-        let mut line = Buffer::default();
-        self.read_line(&mut line);
-        self.take_error().ok()?;
-        (line.len() > 0).then(|| line.bytes().strip_suffix(b"\n").unwrap_or(line.bytes()).to_vec())
+        let line = self.read_line();
+        let line = (!line.is_empty()).then(|| line.strip_suffix(b"\n").unwrap_or(line).to_vec());
+        self.take_error().ok().and(line)
     }
 
-    /// Reads a line with its newline, if it has one.
-    pub(in crate::library) fn read_line(&mut self, out: &mut Buffer) {
-        let (file, mut piece) = (self.file.as_ptr(), [0; 256]);
-        loop {
-            let mut len = 0;
-            // SAFETY: the module's invariant. Nothing unwinds while the lock is held.
-            unsafe {
-                flockfile(file);
-                while len < piece.len()
-                    && let Ok(byte) = u8::try_from(getc_unlocked(file))
+    /// Reads a line with its newline, if it has one. At the end of the stream it is empty.
+    pub fn read_line(&mut self) -> &[u8] {
+        let LineBuffer { memory, capacity } = &mut self.line;
+        // SAFETY: the module's invariant. The call keeps the memory and its capacity in step, and
+        // says how many bytes it has put there.
+        unsafe {
+            match usize::try_from(libc::getline(memory, capacity, self.file.as_ptr())) {
+                Ok(len) => std::slice::from_raw_parts(memory.cast(), len),
+                Err(_)
+                    if libc::feof(self.file.as_ptr()) | libc::ferror(self.file.as_ptr()) != 0 =>
                 {
-                    piece[len] = byte;
-                    len += 1;
-                    if byte == b'\n' {
-                        break;
-                    }
+                    &[]
                 }
-                funlockfile(file);
-            }
-            out.add(&piece[..len]);
-            if len < piece.len() || piece[len - 1] == b'\n' {
-                return;
+                Err(_) => out_of_memory(),
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::library::arguments::ensure;
 use crate::library::base::{address_of, with_plain_text};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::text::Digits;
+use crate::text::{Digits, scale};
 use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
@@ -136,17 +136,10 @@ impl Layout<'_> {
         self.write(out, prefix, zeros, digits);
     }
 
-    /// Writes `%f` if 128 bits suffice to round exactly, and tells whether they do.
+    /// Writes the common cases of `%f`, and tells whether this is one.
     fn write_fixed(self, out: &mut Buffer, float: f64) -> bool {
         let decimals = self.precision.unwrap_or(6);
-        let shift = 1075 - (float.to_bits() >> 52 & 0x7ff) as i32;
-        if !(1..128).contains(&shift) || !(1..=19).contains(&decimals) {
-            return false;
-        }
-        let mantissa = u128::from(float.to_bits() & ((1 << 52) - 1) | 1 << 52);
-        let scaled = mantissa * u128::from(10_u64.pow(decimals as u32));
-        let to_even = (1 << (shift - 1)) - 1 + (scaled >> shift & 1);
-        let Ok(units) = u64::try_from((scaled + to_even) >> shift) else { return false };
+        let Some(units) = scale(float, decimals).filter(|_| decimals > 0) else { return false };
         let mut space = [b'0'; 24];
         let len = digits::<10>(&mut space, units).len().max(decimals + 1);
         let (start, point) = (space.len() - len - 1, space.len() - decimals - 1);
@@ -242,8 +235,16 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
             conversion.layout(flags, true)?.write_integer(out, letter, int);
         }
         letter @ (b'a' | b'A' | b'e' | b'E' | b'f' | b'g' | b'G') => {
-            let (float, layout) = (args.float(n)?, conversion.layout(b"-+ #0", true)?);
-            if letter != b'f' || !layout.write_fixed(out, float) {
+            let layout = conversion.layout(b"-+ #0", true);
+            // Of two faults, the reference reports the layout's for these letters only.
+            let float =
+                if matches!(letter, b'a' | b'A') && layout.is_err() { 0.0 } else { args.float(n)? };
+            let layout = layout?;
+            let is_plain_general = letter == b'g' && layout.flags.is_empty();
+            let significant = is_plain_general.then(|| layout.precision.unwrap_or(6).max(1));
+            if let Some(digits) = significant.and_then(|n| Digits::of_moderate_float(float, n)) {
+                layout.write(out, b"", 0, digits.bytes());
+            } else if letter != b'f' || !layout.write_fixed(out, float) {
                 write_float(out, modifiers, letter, float);
             }
         }

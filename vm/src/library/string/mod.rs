@@ -65,23 +65,23 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("gsub_start", Access::NoTables, substitute::start),
         &NativeDef::helper("gsub_step", Access::NoTables, substitute::step),
         &NativeDef::helper("gsub_captures", Access::NoTables, substitute::captures),
-        &NativeDef::helper("gsub_finish", Access::NoTables, substitute::finish),
         &NativeDef::helper("text_arguments", Access::NoTables, format::text_arguments),
         &NativeDef::helper("format_plainly", Access::ReadsTables, format::format),
     ],
     code: r#"
         body["string.gsub"] = function(text, pattern, replacement, limit)
-          local job, has_many = gsub_start(text, pattern, replacement, limit)
-          local is_table, capture = type(replacement) == "table", gsub_step(job, text)
-          while capture do
+          local job, capture, has_many = gsub_start(text, pattern, replacement, limit)
+          if not job then return capture, 0 end
+          local is_table = type(replacement) == "table"
+          while true do
             local value
             if is_table then value = replacement[capture]
             elseif has_many then value = replacement(gsub_captures(job, text))
             else value = replacement(capture) end
-            capture = gsub_step(job, text, value)
+            local following, count = gsub_step(job, text, value)
+            if count then return following, count end
+            capture = following
           end
-          local result, count = gsub_finish(job, text)
-          return result, count
         end
 
         body["string.format"] = function(...)

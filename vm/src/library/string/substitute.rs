@@ -130,13 +130,18 @@ pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
     job.finish(vm, subject)
 }
 
-/// Takes `gsub`'s arguments, and returns a job and whether its pattern has several captures.
+/// Takes `gsub`'s arguments. Returns a job at its first match, the first capture, and whether there
+/// are several. Without a match, returns nil and the subject.
 pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
-    args.string(vm, 1)?;
-    let job = Job::new(vm, args)?;
+    let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
+    if !job.advance(subject.bytes())? {
+        job.result.release(vm);
+        return vm.return_all([Value::NIL, subject.into()]);
+    }
+    let capture = job.found.value(vm, &job.pattern, subject, 0)?;
     let has_many = job.pattern.captures > 1;
     let job = vm.heap.new_userdata(job, None);
-    vm.return_all([job.into(), has_many.into()])
+    vm.return_all([job.into(), capture, has_many.into()])
 }
 
 /// Runs a helper whose arguments start with a job and its subject.
@@ -152,20 +157,17 @@ fn resume(
 }
 
 /// Replaces the present match by argument 3, and returns the first capture of the next.
+/// After the last, returns the two results of `gsub`.
 pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
     resume(vm, args, |vm, job, subject| {
         job.replace_by_value(subject.bytes(), args.get(3))?;
         match job.advance(subject.bytes())? {
             true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
-            false => Ret::one(Value::NIL),
+            false => job.finish(vm, subject),
         }
     })
 }
 
 pub fn captures(vm: &mut Vm, args: Args) -> Result<Ret> {
     resume(vm, args, |vm, job, subject| job.found.return_captures(vm, &job.pattern, subject))
-}
-
-pub fn finish(vm: &mut Vm, args: Args) -> Result<Ret> {
-    resume(vm, args, |vm, job, subject| job.finish(vm, subject))
 }
