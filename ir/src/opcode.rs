@@ -235,6 +235,9 @@ opcodes! {
         GuardNoException "guard_no_exception" Guard;
         /// `()`: nobody has asked compiled code to stop. Any thread may ask, at any time.
         GuardNoInterrupt "guard_no_interrupt" Guard;
+        /// `()`: the stack has room for `call_unit`. Throughout one run of a graph, either this
+        /// holds and no such call is refused, or it fails and all are.
+        GuardStackRoom "guard_stack_room" Guard;
 
         /// Goes along its edge.
         Jump "jump" Terminator;

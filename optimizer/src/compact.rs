@@ -64,7 +64,7 @@ pub fn compact(
         snapshots: FxHashMap::default(),
         virtuals: vec![None; old.virtuals.len()],
     };
-    let layout = compactor.lay_out(&incoming);
+    let layout = compactor.lay_out();
     let mut journal = notes.map(|notes| compactor.close_journal(notes));
     compactor.copy(&layout, journal.as_mut());
     if !flow.predecessors[0].is_empty() {
@@ -96,20 +96,23 @@ impl<'a> Compactor<'a> {
         self.flow.op_ref(Site(op.origin.map_or(0, |origin| origin.0)))
     }
 
-    fn lay_out(&self, incoming: &[Vec<&Edge>]) -> Layout<'a> {
+    fn lay_out(&self) -> Layout<'a> {
         let old = self.old;
         let takes_nothing = |id: BlockId| !old[id].params.iter().any(|&param| self.is_live(param));
         // By block: the exit that it takes at once. Later blocks come first, so chains collapse.
         let mut shortcuts: Vec<Option<&Op>> = vec![None; old.blocks.len()];
-        for id in (1..old.blocks.len()).rev() {
+        let mut is_header = vec![false; old.blocks.len()];
+        for (id, block) in old.blocks.iter().enumerate() {
+            for edge in block.ops.iter().filter_map(Op::edge) {
+                is_header[edge.target.index()] |= edge.target.index() <= id;
+            }
+        }
+        for id in (1..old.blocks.len()).rev().filter(|&id| !is_header[id]) {
             let first = old.blocks[id].ops.iter().find(|op| self.stays(op));
             shortcuts[id] =
                 first.filter(|_| takes_nothing(BlockId(id as u32))).and_then(|op| {
                     match (op.opcode, op.edge().map(|edge| edge.target.index())) {
-                        (Opcode::Jump, Some(target)) if target > id => {
-                            shortcuts[target].or(Some(op))
-                        }
-                        (Opcode::Jump, _) if incoming[id].len() == 1 => Some(op),
+                        (Opcode::Jump, Some(target)) => shortcuts[target].or(Some(op)),
                         (Opcode::Leave, _) => Some(op),
                         _ => None,
                     }

@@ -130,6 +130,7 @@ impl<'a> Optimizer<'a> {
     pub fn run(&mut self) -> Result<(), Stop> {
         self.block = self.new_block();
         let args = self.declare_inputs();
+        self.refuse_without_room(&args);
         let path = self.suspend(args);
         self.waiting[0].push(path);
         self.run_blocks(0, self.flow.order.len())

@@ -56,7 +56,7 @@ impl Lowering<'_> {
     }
 
     /// Writes `values` to the argument area, and gives its address.
-    fn pass(&mut self, values: &[Operand]) -> Value {
+    pub(super) fn pass(&mut self, values: &[Operand]) -> Value {
         let func = &mut *self.cursor.func;
         let empty = StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 3);
         let area =
@@ -84,21 +84,23 @@ impl Lowering<'_> {
         }
     }
 
+    /// The address of the argument area serves as the stack pointer.
+    pub(super) fn lacks_room(&mut self, arguments: Value) -> Test {
+        let limit = self.read(I64, (self.context, offset_of!(Context, stack_limit) as i32));
+        Test::Int(IntCC::UnsignedLessThan, arguments.into(), limit.into())
+    }
+
     fn call_unit(&mut self, op: &Op) -> Value {
         let (entry, inputs) = (self.part(op.args[0]), self.pass(&op.args[1..]));
         let (join, count) = self.new_join();
-        // The address of the arguments serves as the stack pointer.
-        let limit = self.read(I64, (self.context, offset_of!(Context, stack_limit) as i32));
-        self.slow_path_if(
-            Test::Int(IntCC::UnsignedLessThan, inputs.into(), limit.into()),
-            |this| {
-                let input_count = this.constant(op.args.len() as i64 - 1);
-                let function = this.constant(crate::context::refuse as *const () as i64);
-                let refused =
-                    this.call(Callee::Refuse, function, &[this.context, inputs, input_count])[0];
-                this.jump_with(join, refused);
-            },
-        );
+        let lacks_room = self.lacks_room(inputs);
+        self.slow_path_if(lacks_room, |this| {
+            let input_count = this.constant(op.args.len() as i64 - 1);
+            let function = this.constant(crate::context::refuse as *const () as i64);
+            let refused =
+                this.call(Callee::Refuse, function, &[this.context, inputs, input_count])[0];
+            this.jump_with(join, refused);
+        });
         let was_aside = std::mem::replace(&mut self.is_aside, true);
         let entry = self.value(entry, I64);
         self.is_aside = was_aside;

@@ -143,6 +143,10 @@ impl Lowering<'_> {
             (Opcode::GuardNoOverflow, _) => Test::nonzero(self.overflow).inverse(),
             (Opcode::GuardNoException, _) => flag_is_clear(self, offset_of!(Context, exception)),
             (Opcode::GuardNoInterrupt, _) => flag_is_clear(self, offset_of!(Context, interrupt)),
+            (Opcode::GuardStackRoom, _) => {
+                let arguments = self.pass(&[]);
+                self.lacks_room(arguments).inverse()
+            }
             (_, Descr::Tag(tag)) => equal(self.tag(op.args[0]), Part::Const(tag.0.into())),
             (_, Descr::Type(id)) => {
                 let object = self.int(op.args[0]);

@@ -125,6 +125,7 @@ fn guards_on_references_and_dynamic_values() {
         "guard_value(number(0.0), d2)",
         "guard_tag(d2, number)",
         "guard_no_interrupt()",
+        "guard_stack_room()",
         "call_n(descr=escape)\n guard_no_exception()",
         "i5 = ptr_eq(p0, p1)\n guard_true(i5)",
         "i5 = ptr_ne(p0, NULL)\n guard_false(i5)",

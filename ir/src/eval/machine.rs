@@ -147,6 +147,7 @@ impl Machine<'_> {
             Opcode::GuardOverflow => self.overflowed,
             Opcode::GuardNoException => !self.world.exception,
             Opcode::GuardNoInterrupt => !self.world.is_interrupted(),
+            Opcode::GuardStackRoom => true,
             _ => return undefined("this is not a guard"),
         })
     }

@@ -113,8 +113,8 @@ impl Verifier<'_> {
                 GuardTrue | GuardFalse | FinishCall => (smallvec![Int], None),
                 GuardNonnull | GuardIsnull => (smallvec![Ref], None),
                 GuardValue => (smallvec![given.first().copied().unwrap_or(Int); 2], None),
-                GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt | Jump
-                | Leave => (smallvec![], None),
+                GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt
+                | GuardStackRoom | Jump | Leave => (smallvec![], None),
                 Finish => (given.into(), None),
                 _ => opcode.signature().map(|(args, result)| (args.into(), Some(result)))?,
             },

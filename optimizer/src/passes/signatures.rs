@@ -5,7 +5,7 @@
 //! longer reach it, and it is reached by one route. So the copy made on the other side is the only
 //! one. A call that does not fit the signature stays as it was.
 
-use moonwake_ir::{Const, Descr, Exit, Kind, Op, Opcode, Operand, Tag, Var};
+use moonwake_ir::{Const, Descr, Edge, Exit, Kind, Op, Opcode, Operand, Tag, Var};
 use rustc_hash::FxHashSet;
 
 use crate::Pass;
@@ -175,6 +175,24 @@ impl Optimizer<'_> {
         };
         input(self, Kind::Int);
         signature.inputs.iter().map(|form| self.assemble(form, &mut input)).collect()
+    }
+
+    /// The guest takes over a call that finds no room on the stack, and could not read a worker's
+    /// inputs. So a body that may call the worker first makes sure of the room, and otherwise has
+    /// a call with its own raw inputs refused in its place.
+    pub fn refuse_without_room(&mut self, inputs: &[Val]) {
+        if self.recursion.signature().is_none() {
+            return;
+        }
+        let (state, entry, refusal) = (self.fork(), self.block, self.new_block());
+        let exit = Exit::Edge(Box::new(Edge { target: refusal, args: Vec::new() }));
+        self.emit(Opcode::GuardStackRoom, Descr::None, &[], None, exit);
+        self.block = refusal;
+        let mut args = vec![Operand::int(0)];
+        args.extend(inputs.iter().map(|&input| self.operand(input)));
+        let count = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
+        self.emit(Opcode::FinishCall, Descr::None, &[count.into()], None, Exit::None);
+        (self.state, self.block) = (state, entry);
     }
 
     /// The count of a `call_unit`, if it was turned into a call of the worker.

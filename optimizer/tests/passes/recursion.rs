@@ -41,7 +41,8 @@ fn tags_are_checked_once() {
          guard_tag(d5, integer) [d5]
          finish(d5)",
         expect![[r#"
-            [d0]
+            L0: [d0]
+            guard_stack_room() -> L1()
             guard_tag(d0, integer) [d0]
             i1 = unbox_i(d0, descr=integer)
             i2 = int_rshift(i1, 1)
@@ -51,13 +52,23 @@ fn tags_are_checked_once() {
             d5 = box(i4, descr=integer)
             finish(d5)
 
+            L1: []
+            i6 = call_unit(&2, d0)
+            finish_call(i6)
+
             # The worker
-            [i0, i1]
+            L0: [i0, i1]
+            guard_stack_room() -> L1()
             i2 = int_rshift(i1, 1)
             i3 = call_unit(i0, i0, i2)
             i4 = call_result_i(i3, 0)
             guard_value(i3, 1) [integer(i1)]
             finish(i4)
+
+            L1: []
+            d5 = box(i1, descr=integer)
+            i6 = call_unit(&1, d5)
+            finish_call(i6)
         "#]],
     );
 }
@@ -109,18 +120,28 @@ fn results_that_are_read_in_another_block_stay_whole() {
          guard_tag(d2, real) [i0]
          finish(d2)",
         expect![[r#"
-            [i0]
+            L0: [i0]
+            guard_stack_room() -> L1()
             i1 = call_unit(&1, 2)
             d2 = call_result_d(i1, 0)
             guard_tag(d2, real) [i0]
             finish(d2)
 
+            L1: []
+            i3 = call_unit(&2, i0)
+            finish_call(i3)
+
             # The worker
-            [i0]
+            L0: [i0]
+            guard_stack_room() -> L1()
             i1 = call_unit(i0, i0)
             d2 = call_result_d(i1, 0)
             guard_tag(d2, real) [5]
             finish(d2)
+
+            L1: []
+            i3 = call_unit(&1, 5)
+            finish_call(i3)
         "#]],
     );
 }
