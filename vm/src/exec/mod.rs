@@ -16,10 +16,11 @@ mod switch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-pub use call::DEEPEST_NESTING;
+pub use call::{Call, DEEPEST_NESTING};
 pub use code::{Code, lower};
+pub use fast::lookup_name;
 pub use hook::Hook;
-pub use operators::{LONGEST_CHAIN, arith_event};
+pub use operators::{LONGEST_CHAIN, arith_event, compare_primitives};
 
 use crate::error::{Error, Fault, Halt, Result};
 use crate::heap::{OutOfMemory, interrupt};
@@ -88,6 +89,7 @@ impl Vm {
         if self.heap.take_request(interrupt::STOP) {
             return Err(Error::runtime("interrupted!"));
         }
+        self.attend_to_units();
         let is_exhausted = self.heap.take_request(interrupt::OUT_OF_MEMORY);
         if is_exhausted || self.heap.take_request(interrupt::COLLECT) {
             self.collect(is_exhausted, top);

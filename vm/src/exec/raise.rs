@@ -36,7 +36,6 @@ impl Stack {
 
 impl Vm {
     pub(super) fn raise(&mut self, fault: Fault) -> Result<()> {
-        self.stop_recording_unless_traced();
         let is_handled = matches!(fault, Fault::Handled(_));
         let error = self.error_value(fault);
         let catcher = self.stack.catcher();
@@ -119,7 +118,7 @@ impl Vm {
         let level = self.stack.levels().next();
         let called_as = level.and_then(|level| self.stack.function_name(level));
         let is_method = called_as.as_ref().is_some_and(|(kind, _)| *kind == "method");
-        let global_name = |level| self.global_name(self.stack.visible_function(level));
+        let global_name = |level| self.global_names(&[self.stack.visible_function(level)]).pop()?;
         let own_name = || level.and_then(global_name).unwrap_or(b"?".into());
         let name = called_as.map_or_else(own_name, |(_, name)| name);
         n -= usize::from(is_method);

@@ -12,8 +12,9 @@ use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// An object, with the type that its header names.
-enum Object {
-    Leaf,
+pub enum Object {
+    Numbers,
+    Str(Gc<Str>),
     Values(Gc<Array>),
     Table(Gc<Table>),
     Hash(Gc<HashPart>),
@@ -27,10 +28,11 @@ enum Object {
 }
 
 #[inline(always)]
-fn classify(object: Gc<Header>) -> Object {
+pub fn classify(object: Gc<Header>) -> Object {
     let pointer = object.0;
     match object.class {
-        Class::Ints | Class::Floats | Class::Str => Object::Leaf,
+        Class::Ints | Class::Floats => Object::Numbers,
+        Class::Str => Object::Str(Gc(pointer.cast())),
         Class::Values => Object::Values(Gc(pointer.cast())),
         Class::Table => Object::Table(Gc(pointer.cast())),
         Class::Hash => Object::Hash(Gc(pointer.cast())),
@@ -136,7 +138,7 @@ impl Marker {
             object.barrier.set(true);
             self.work += 2;
             match classify(object) {
-                Object::Leaf => {}
+                Object::Numbers | Object::Str(_) => {}
                 Object::Values(array) => self.values(array.values().iter().map(|item| item.get())),
                 Object::Table(table) => self.table(table),
                 Object::Hash(hash) => {

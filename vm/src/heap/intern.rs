@@ -21,7 +21,7 @@ impl Interner {
         let mut at = hash as usize & mask;
         loop {
             let &(other_hash, string) = self.buckets.get(at)?;
-            if other_hash == hash && string?.bytes() == bytes {
+            if other_hash == hash && string?.holds(bytes) {
                 return string;
             }
             string?;

@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering;
 
 use moonwake_backend::Context;
 
-pub use self::collect::Marker;
+pub use self::collect::{Marker, Object, classify};
 use self::intern::Interner;
 use self::space::Space;
 use crate::jit::UnitId;

@@ -1,59 +1,171 @@
-//! The JIT.
+//! The JIT, as far as it knows Lua: what to record, how to record it, and how to resume.
+//!
+//! `policy` finds a hot loop or function and makes a `unit` for it. `record` adds traces to the
+//! unit, `assemble` joins them into a graph, `compile` turns that into code, and `execute` runs it.
+//!
+//! Invariant: installed code is right for as long as its unit exists. Whatever breaks one of its
+//! assumptions asks for a poll, and no compiled code goes on or starts before the unit is gone.
 
+mod assemble;
+mod catalog;
+mod compile;
+mod execute;
+mod helpers;
+mod names;
 mod options;
+mod policy;
+mod record;
 mod stats;
+mod unit;
 
-pub use options::{Dumps, JitMode, JitOptions};
-pub use stats::Stats;
+use std::io::Write;
 
-use crate::heap::{Gc, Marker};
-use crate::object::{Chunk, Proto, Table};
+use moonwake_backend::Resumed;
+use rustc_hash::FxHashMap;
+
+use self::catalog::Word;
+use self::compile::{Pipeline, Worker};
+pub use self::options::{Dumps, JitMode, JitOptions};
+pub use self::policy::ProtoProfile;
+use self::policy::Thresholds;
+use self::record::{Awaited, Session};
+pub use self::stats::Stats;
+pub use self::unit::UnitId;
+use self::unit::{Anchor, Unit};
+use crate::heap::{Gc, Header, Heap, Marker, Object, classify, interrupt};
+use crate::object::{Chunk, Meta, Table};
+use crate::value::Value;
 use crate::vm::Vm;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct UnitId(u32);
-#[derive(Default)]
-pub struct ProtoProfile;
 pub struct Jit {
     options: JitOptions,
+    thresholds: Thresholds,
+    stats: Stats,
+    units: FxHashMap<UnitId, Box<Unit>>,
+    units_made: u64,
+    session: Option<Box<Session>>,
+    /// Recordings that go on when a call returns, innermost last.
+    awaited: Vec<Awaited>,
+    worker: Option<Worker>,
+    pipeline: Option<Box<Pipeline>>,
+    /// Jobs whose outcome has not been installed.
+    backlog: usize,
+    resumed: Option<Box<Resumed>>,
+    /// A call of a native that compiled code has left to the interpreter, with its values.
+    unfinished: Option<(Vec<Value>, helpers::Unfinished)>,
+    /// Variables that the program never assigns are constant, until the debug library does.
+    trusts_cells: bool,
+    garbage_clock: Box<Word>,
+    countdown: Box<Word>,
+}
+
+fn print_dump(text: &str) {
+    // A closed standard error is no reason to stop the program.
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 impl Jit {
     pub fn new(options: JitOptions) -> Jit {
-        Jit { options }
+        let garbage_clock = Box::<Word>::default();
+        garbage_clock.value.set(1);
+        Jit {
+            thresholds: Thresholds::of(options.mode),
+            options,
+            stats: Stats::default(),
+            units: FxHashMap::default(),
+            units_made: 0,
+            session: None,
+            awaited: Vec::new(),
+            worker: None,
+            pipeline: None,
+            backlog: 0,
+            resumed: None,
+            unfinished: None,
+            trusts_cells: true,
+            garbage_clock,
+            countdown: Box::default(),
+        }
     }
+
     pub fn stats(&self) -> Stats {
-        Stats::default()
+        self.stats
     }
+
     pub fn is_recording(&self) -> bool {
-        false
+        self.session.is_some()
     }
+
     pub fn collects_at_every_poll(&self) -> bool {
         self.options.stress_collector
     }
+
     pub fn show_bytecode(&self, function: &moonwake_syntax::Function, chunk: &Chunk) {
         if self.options.dumps.bytecode && !chunk.is_library {
-            eprintln!("{}", function.listing());
+            let name = String::from_utf8_lossy(&chunk.short_name()).into_owned();
+            print_dump(&format!("# ==== {name}: bytecode\n{}\n", function.listing()));
         }
+    }
+
+    fn new_unit(&mut self, anchor: Anchor, heap: &mut Heap) -> UnitId {
+        self.units_made += 1;
+        let mut unit = Unit::new(UnitId(self.units_made), anchor);
+        unit.constants.insert(anchor.proto.erase());
+        heap.tenure(anchor.proto);
+        self.units.insert(unit.id, Box::new(unit));
+        UnitId(self.units_made)
+    }
+}
+
+/// Whether a unit may keep `object`. Programs cannot tell that a string or a shape stays alive,
+/// but they can for anything else, so the unit must go when that does.
+fn may_keep(object: Gc<Header>) -> bool {
+    match classify(object) {
+        Object::Str(_) => true,
+        Object::Shape(shape) => match shape.meta {
+            Meta::Fixed(metatable) => Marker::is_marked(metatable),
+            Meta::None | Meta::Varying => true,
+        },
+        _ => Marker::is_marked(object),
     }
 }
 
 impl Vm {
-    pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: u32) -> crate::error::Result<()> {
-        if !self.jit.options.stress_collector && !proto.chunk.is_library {
-            proto.code[pc as usize].cache.set(i64::MAX);
+    /// For a change that no watch covers.
+    pub fn invalidate_all_units(&mut self) {
+        self.heap.invalidated.extend(self.jit.units.keys());
+        self.heap.request(interrupt::INVALIDATED);
+    }
+
+    /// The debug library is about to change a variable behind the compiler's back.
+    pub fn distrust_constant_cells(&mut self) {
+        if std::mem::take(&mut self.jit.trusts_cells) {
+            self.invalidate_all_units();
         }
-        Ok(())
     }
-    pub fn record_step(&mut self) {}
-    pub fn stop_recording(&mut self) {}
-    pub fn stop_recording_unless_traced(&mut self) {}
-    pub fn resume_recording(&mut self) {}
-    pub fn invalidate_all_units(&mut self) {}
-    pub fn distrust_constant_cells(&mut self) {}
+
+    /// From now on, compiled loops must keep collections coming.
     pub fn note_collections_are_observed(&mut self) {
-        self.heap.pace.observed = true;
+        if !std::mem::replace(&mut self.heap.pace.observed, true) {
+            self.invalidate_all_units();
+        }
     }
-    pub fn discard_units_of_dead_objects(&mut self, _: &mut Marker) {}
-    pub fn stop_assuming_weak(&mut self, _: Gc<Table>) {}
+
+    /// Part of a major collection, once all that the program can reach is marked.
+    pub fn discard_units_of_dead_objects(&mut self, marker: &mut Marker) {
+        let units = self.jit.units.values();
+        let dead = units.filter(|unit| !unit.constants.iter().copied().all(may_keep));
+        dead.map(|unit| unit.id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.discard(id, false));
+        let constants = self.jit.units.values().flat_map(|unit| &unit.constants);
+        constants.for_each(|&object| marker.object(object));
+    }
+
+    /// The collector changes weak tables without telling their watches.
+    pub fn stop_assuming_weak(&mut self, table: Gc<Table>) {
+        if table.shape().is_own {
+            table.shape().break_watches(&mut self.heap);
+        }
+    }
 }

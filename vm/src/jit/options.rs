@@ -46,3 +46,10 @@ pub struct JitOptions {
     /// For testing: every poll collects.
     pub stress_collector: bool,
 }
+
+impl Dumps {
+    /// Whether any stage of a unit is printed.
+    pub(crate) fn shows_traces(self) -> bool {
+        self.raw || self.opt || self.resume || self.clif || self.asm
+    }
+}

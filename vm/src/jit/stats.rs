@@ -52,3 +52,16 @@ stats! {
     /// Time spent in the optimizer and the backend together.
     compile_seconds: f64,
 }
+
+impl Stats {
+    pub(super) fn add_compilation(&mut self, outcome: &super::compile::Outcome) {
+        self.ops_recorded += outcome.recorded.ops;
+        self.ops_emitted += outcome.emitted.ops;
+        self.guards_recorded += outcome.recorded.guards;
+        self.guards_emitted += outcome.emitted.guards;
+        self.allocations_recorded += outcome.recorded.allocations;
+        self.allocations_emitted += outcome.emitted.allocations;
+        self.optimize_seconds += outcome.optimize_seconds;
+        self.compile_seconds += outcome.seconds;
+    }
+}

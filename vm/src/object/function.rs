@@ -64,7 +64,7 @@ pub struct Proto {
     pub frame_size: u32,
     /// What the interpreter runs: one entry for each of the function's instructions.
     pub code: Box<[Code]>,
-    /// Its children have become `children`.
+    /// Of its children only the upvalues are left. The rest has become `children`.
     pub function: Function,
     pub constants: Box<[Value]>,
     pub children: Box<[Gc<Proto>]>,
@@ -182,11 +182,6 @@ impl Gc<Native> {
         self.upvalues()[index].get()
     }
 
-    pub fn set_upvalue(self, heap: &mut Heap, index: usize, value: Value) {
-        self.upvalues()[index].set(value);
-        heap.barrier_for(self, value);
-    }
-
     pub fn trace(self, marker: &mut Marker) {
         marker.optional(self.body.get());
         marker.values(self.upvalues().iter().map(Cell::get));
@@ -238,7 +233,10 @@ impl Heap {
     ) -> Gc<Proto> {
         let own_ordinal = *ordinal;
         *ordinal += 1;
-        let children = std::mem::take(&mut function.children).into_iter();
+        let outline =
+            |child: &Function| Function { upvalues: child.upvalues.clone(), ..Function::default() };
+        let outlines = function.children.iter().map(outline).collect();
+        let children = std::mem::replace(&mut function.children, outlines).into_iter();
         let children: Box<[_]> =
             children.map(|f| self.new_proto(f, chunk, ordinal, long_strings)).collect();
         let constants: Box<[_]> =

@@ -100,8 +100,8 @@ pub struct Shape {
     pub is_own: bool,
     /// Its tables come from constructors like the one in `setmetatable(t, { … })`.
     pub is_one_off: bool,
-    /// How many of its tables got their own shape when they were first used as a metatable.
-    pub metatables_promoted: Cell<u8>,
+    /// How many of its tables have left it for a shape of their own.
+    pub tables_promoted: Cell<u8>,
     pub meta: Meta,
     /// Where `__index` is.
     pub index_event: Cell<Option<Location>>,
@@ -138,7 +138,7 @@ impl Shape {
             hashed_names: Cell::new(false),
             is_own: false,
             is_one_off: false,
-            metatables_promoted: Cell::new(0),
+            tables_promoted: Cell::new(0),
             meta: Meta::None,
             index_event: Cell::new(None),
             last_addition: Cell::new(None),

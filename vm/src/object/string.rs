@@ -75,6 +75,23 @@ impl Gc<Str> {
         self.hash.get()
     }
 
+    /// Whether these are its bytes. Few enough are compared without a call.
+    #[inline(always)]
+    pub fn holds(self, bytes: &[u8]) -> bool {
+        fn ends<const N: usize>(bytes: &[u8]) -> [Option<&[u8; N]>; 2] {
+            [bytes.first_chunk(), bytes.last_chunk()]
+        }
+        let own = self.bytes();
+        match own.len() {
+            len if len != bytes.len() => false,
+            1 => own[0] == bytes[0],
+            2..=3 => ends::<2>(own) == ends(bytes),
+            4..=7 => ends::<4>(own) == ends(bytes),
+            8..=16 => ends::<8>(own) == ends(bytes),
+            _ => own == bytes,
+        }
+    }
+
     #[inline(always)]
     pub fn equals(self, other: Gc<Str>) -> bool {
         self == other || !self.is_short() && self.bytes() == other.bytes()

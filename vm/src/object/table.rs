@@ -512,27 +512,30 @@ impl Gc<Table> {
     /// Gives the table a shape of its own, so that compiled code can assume what it holds.
     pub fn make_own(self, heap: &mut Heap) {
         if !self.shape().is_own {
+            let promoted = &self.shape().get().tables_promoted;
+            promoted.set(promoted.get().saturating_add(1));
             let shape = heap.own_copy(self.shape());
             self.set_shape(shape);
         }
     }
 
-    /// What shapes should say of this table as their metatable. One that many tables share becomes
-    /// part of their shape, and one that is made for a single table must not.
-    pub fn as_meta(self, heap: &mut Heap) -> Meta {
+    /// Whether this table, as a metatable, is likely to be shared by many. It then becomes part of
+    /// their shape, which one that is made for a single table must not.
+    pub fn deserves_own_shape(self) -> bool {
         const FIRST_USES_TRUSTED: u8 = 8;
         let shape = self.shape();
-        if !shape.is_own {
-            let is_class = shape.index_event.get().is_some_and(|at| self.load(at) == self.into());
-            let promoted = shape.metatables_promoted.get();
-            let is_trusted = !shape.is_one_off && promoted < FIRST_USES_TRUSTED;
-            if !(is_class || is_trusted || self.header.has_flag(Table::WAS_METATABLE)) {
-                self.header.set_flag(Table::WAS_METATABLE, true);
-                return Meta::Varying;
-            }
-            shape.metatables_promoted.set(promoted.saturating_add(1));
-            self.make_own(heap);
+        let is_class = shape.index_event.get().is_some_and(|at| self.load(at) == self.into());
+        let is_trusted = !shape.is_one_off && shape.tables_promoted.get() < FIRST_USES_TRUSTED;
+        shape.is_own || is_class || is_trusted || self.header.has_flag(Table::WAS_METATABLE)
+    }
+
+    /// What shapes are to say of this table as their metatable.
+    fn as_meta(self, heap: &mut Heap) -> Meta {
+        if !self.deserves_own_shape() {
+            self.header.set_flag(Table::WAS_METATABLE, true);
+            return Meta::Varying;
         }
+        self.make_own(heap);
         Meta::Fixed(self)
     }
 

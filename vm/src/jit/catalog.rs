@@ -1,0 +1,272 @@
+//! The VM's objects and helpers as descriptors, made as a unit comes to need them.
+//!
+//! Invariant: two descriptors never name the same memory. A slot is described by its key as well
+//! as its location, and a table's slot never changes its key, so stores to `x` leave `y` alone.
+
+use std::mem::offset_of;
+
+use moonwake_ir::{
+    Areas, Descr, Descrs, FieldDescr, FieldId, FunctionDescr, FunctionId, Kind, LENGTH_OFFSET,
+    Layout, Place, Storage, TagDescr, TypeDescr, TypeId,
+};
+use rustc_hash::FxHashMap;
+
+use super::helpers::Helper;
+use crate::heap::{Class, Gc};
+use crate::object::{Array, Closure, Location, Native, Proto, Str, Table, VarCell};
+use crate::value::{Tag, Value};
+
+/// The parts of the heap that calls declare.
+pub mod area {
+    use moonwake_ir::Areas;
+
+    pub const NAMES: [&str; 6] = ["fields", "items", "hash", "metatables", "cells", "runtime"];
+    /// Shapes, slots and spills.
+    pub const FIELDS: Areas = Areas(1);
+    /// Array parts and their lengths.
+    pub const ITEMS: Areas = Areas(2);
+    pub const HASH: Areas = Areas(4);
+    pub const METATABLES: Areas = Areas(8);
+    pub const CELLS: Areas = Areas(16);
+    pub const RUNTIME: Areas = Areas(32);
+    pub const ITEMS_AND_HASH: Areas = Areas(ITEMS.0 | HASH.0);
+    pub const CONTENTS: Areas = Areas(FIELDS.0 | ITEMS_AND_HASH.0);
+    pub const TABLES: Areas = Areas(CONTENTS.0 | METATABLES.0);
+    pub const TABLES_AND_CELLS: Areas = Areas(TABLES.0 | CELLS.0);
+}
+
+/// A variable-sized object has a type for each size, which extends the one of size 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Type {
+    Table(usize),
+    Spill(usize),
+    Closure(usize),
+    Cell,
+    Proto,
+    Native,
+    /// A word outside the heap.
+    Word,
+    Array(Class),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Field {
+    Len,
+    Shape,
+    Array,
+    Spill,
+    Metatable,
+    Hash,
+    Slot(Gc<Str>, Location),
+    SpillSize,
+    Proto,
+    CellCount,
+    /// Closures' cells are immutable unless the debug library has joined some.
+    Cell {
+        index: u8,
+        immutable: bool,
+    },
+    Content {
+        immutable: bool,
+    },
+    Entry,
+    Arity,
+    Definition,
+    Word,
+}
+
+pub struct Catalog {
+    pub descrs: Descrs,
+    types: FxHashMap<Type, TypeId>,
+    fields: FxHashMap<Field, FieldId>,
+    functions: FxHashMap<&'static str, FunctionId>,
+}
+
+pub fn ir_tag(tag: Tag) -> moonwake_ir::Tag {
+    moonwake_ir::Tag(tag as u8)
+}
+
+pub fn payload_kind(tag: Tag) -> Option<Kind> {
+    match tag {
+        Tag::Nil | Tag::False | Tag::True | Tag::Absent => None,
+        Tag::Int | Tag::Light => Some(Kind::Int),
+        Tag::Float => Some(Kind::Float),
+        _ => Some(Kind::Ref),
+    }
+}
+
+impl Default for Catalog {
+    fn default() -> Catalog {
+        let describe = |tag: Tag| TagDescr {
+            name: format!("{tag:?}").to_lowercase() + "_tag",
+            payload: payload_kind(tag),
+        };
+        let (tags, areas) = (Tag::ALL.map(describe).into(), area::NAMES.map(String::from).into());
+        Catalog {
+            descrs: Descrs { tags, areas, ..Descrs::default() },
+            types: FxHashMap::default(),
+            fields: FxHashMap::default(),
+            functions: FxHashMap::default(),
+        }
+    }
+}
+
+fn place(offset: usize, storage: Storage, area: Option<Areas>) -> Place {
+    let immutable = area.is_none();
+    Place { offset: offset as u32, storage, immutable, area: area.unwrap_or(area::RUNTIME) }
+}
+
+impl Catalog {
+    pub fn type_id(&mut self, key: Type) -> TypeId {
+        if let Some(&id) = self.types.get(&key) {
+            return id;
+        }
+        let mut sized = |name: &str, class, of: fn(usize) -> Type, count, fixed, each: usize| {
+            let parent = (count > 0).then(|| self.type_id(of(0)));
+            let name = if count > 0 { format!("{name}{count}") } else { name.into() };
+            (name, class, Layout::Class { parent, size: (fixed + count * each) as u32 })
+        };
+        let plain =
+            |name: &str, class, size| (name.into(), class, Layout::Struct { size: size as u32 });
+        let value = size_of::<Value>();
+        let (name, class, layout) = match key {
+            Type::Table(n) => {
+                sized("Table", Class::Table, Type::Table, n, size_of::<Table>(), value)
+            }
+            Type::Spill(n) => {
+                sized("Spill", Class::Values, Type::Spill, n, Array::ITEMS_OFFSET, value)
+            }
+            Type::Closure(n) => {
+                sized("Closure", Class::Closure, Type::Closure, n, size_of::<Closure>(), 8)
+            }
+            Type::Cell => plain("Cell", Class::Cell, size_of::<VarCell>()),
+            Type::Proto => plain("Proto", Class::Proto, size_of::<Proto>()),
+            Type::Native => plain("Native", Class::Native, size_of::<Native>()),
+            Type::Word => plain("Word", Class::Userdata, 16),
+            Type::Array(class) => {
+                let items = |storage| place(Array::ITEMS_OFFSET, storage, Some(area::ITEMS));
+                let items = match class {
+                    Class::Ints => items(Storage::Int),
+                    Class::Floats => items(Storage::Float),
+                    Class::Str => place(Str::BYTES_OFFSET, Storage::U8, None),
+                    _ => items(Storage::Dyn),
+                };
+                (format!("{class:?}"), class, Layout::Array(items))
+            }
+        };
+        let id = self.descrs.add_type(TypeDescr { name, class: class as u16, layout });
+        self.types.insert(key, id);
+        id
+    }
+
+    pub fn ty(&mut self, key: Type) -> Descr {
+        Descr::Type(self.type_id(key))
+    }
+
+    pub fn field(&mut self, key: Field) -> FieldId {
+        if let Some(&id) = self.fields.get(&key) {
+            return id;
+        }
+        let (owner, name, place) = describe_field(key);
+        let owner = self.type_id(owner);
+        let is_free = |name: &String| !self.descrs.fields.iter().any(|field| field.name == *name);
+        let numbered = (2..).map(|n| format!("{name}_{n}"));
+        let name = [name.clone()].into_iter().chain(numbered).find(is_free).expect("endless");
+        let id = self.descrs.add_field(FieldDescr { owner, name, place });
+        self.fields.insert(key, id);
+        id
+    }
+
+    pub fn function(&mut self, helper: &Helper) -> Descr {
+        if let Some(&id) = self.functions.get(helper.name) {
+            return Descr::Function(id);
+        }
+        let role = helper.role.map(|role| role(self.type_id(Type::Array(Class::Str))));
+        let id = self.descrs.add_function(FunctionDescr {
+            name: helper
+                .name
+                .split('.')
+                .map(|word| identifier(word.as_bytes()))
+                .collect::<Vec<_>>()
+                .join("."),
+            address: helper.function as usize,
+            effects: helper.effects,
+            role,
+            fold: helper.fold,
+        });
+        self.functions.insert(helper.name, id);
+        Descr::Function(id)
+    }
+}
+
+fn identifier(text: &[u8]) -> String {
+    let letter = |&byte: &u8| if byte.is_ascii_alphanumeric() { char::from(byte) } else { '_' };
+    let prefix = if text.first().is_none_or(u8::is_ascii_digit) { "_" } else { "" };
+    prefix.chars().chain(text.iter().map(letter)).collect()
+}
+
+fn describe_field(key: Field) -> (Type, String, Place) {
+    let part = |name: &str, offset, area| {
+        (Type::Table(0), name.into(), place(offset, Storage::Ref, Some(area)))
+    };
+    let length = LENGTH_OFFSET as usize;
+    let fixed =
+        |owner, name: &str, offset, storage| (owner, name.into(), place(offset, storage, None));
+    let cells_unless = |immutable: bool| (!immutable).then_some(area::CELLS);
+    match key {
+        Field::Len => {
+            (Type::Table(0), "_len".into(), place(length, Storage::U32, Some(area::ITEMS)))
+        }
+        Field::Shape => part("_shape", offset_of!(Table, shape), area::FIELDS),
+        Field::Array => part("_array", offset_of!(Table, array), area::ITEMS),
+        Field::Spill => part("_spill", offset_of!(Table, spill), area::FIELDS),
+        Field::Metatable => part("_metatable", offset_of!(Table, metatable), area::METATABLES),
+        Field::Hash => part("_hash", offset_of!(Table, hash), area::HASH),
+        Field::Slot(key, location) => {
+            let owner = if location.is_spilled() { Type::Spill(0) } else { Type::Table(0) };
+            (
+                owner,
+                identifier(key.bytes()),
+                place(location.offset(), Storage::Dyn, Some(area::FIELDS)),
+            )
+        }
+        Field::SpillSize => fixed(Type::Spill(0), "_size", length, Storage::U32),
+        Field::Proto => fixed(Type::Closure(0), "proto", offset_of!(Closure, proto), Storage::Ref),
+        Field::CellCount => fixed(Type::Closure(0), "cells", length, Storage::U32),
+        Field::Cell { index, immutable } => {
+            let offset = size_of::<Closure>() + usize::from(index) * size_of::<usize>();
+            (
+                Type::Closure(0),
+                format!("cell{index}"),
+                place(offset, Storage::Ref, cells_unless(immutable)),
+            )
+        }
+        Field::Content { immutable } => {
+            let content = place(offset_of!(VarCell, value), Storage::Dyn, cells_unless(immutable));
+            (Type::Cell, if immutable { "constant" } else { "variable" }.into(), content)
+        }
+        Field::Entry => {
+            let entry = place(offset_of!(Proto, entry), Storage::Int, Some(area::RUNTIME));
+            (Type::Proto, "entry".into(), entry)
+        }
+        Field::Arity => fixed(Type::Proto, "arity", offset_of!(Proto, arity), Storage::U32),
+        Field::Definition => {
+            fixed(Type::Native, "definition", offset_of!(Native, def), Storage::Int)
+        }
+        Field::Word => (Type::Word, "word".into(), place(8, Storage::Int, Some(area::RUNTIME))),
+    }
+}
+
+/// An integer outside the heap that compiled code reads and writes, laid out like an object.
+#[derive(Default)]
+#[repr(C)]
+pub struct Word {
+    header: u64,
+    pub value: std::cell::Cell<i64>,
+}
+
+impl Word {
+    pub fn operand(&self) -> moonwake_ir::Operand {
+        moonwake_ir::Const::Ref(std::ptr::from_ref(self) as u64).into()
+    }
+}

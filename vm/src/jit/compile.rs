@@ -1,0 +1,191 @@
+//! Turns a recorded graph into machine code, on this thread or on one of its own.
+//!
+//! Invariant: a job owns all that it needs and never reads the heap. Its constants are only
+//! addresses, which the unit keeps alive, and a result whose unit is gone is dropped unused.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use moonwake_backend::{Code, Compiler, Listings};
+use moonwake_ir::{Graph, OpClass};
+
+use super::assemble::Sabotage;
+use super::helpers::RUNTIME;
+use super::options::JitOptions;
+use super::unit::UnitId;
+use crate::heap::interrupt;
+
+pub struct Job {
+    pub unit: UnitId,
+    /// What dumps call it.
+    pub title: String,
+    pub graph: Graph,
+    pub sabotage: Option<Sabotage>,
+}
+
+/// The size of a graph.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    pub ops: u64,
+    pub guards: u64,
+    pub allocations: u64,
+}
+
+impl Census {
+    fn of(graph: &Graph) -> Census {
+        let count = |class| graph.ops().filter(|op| op.opcode.class() == class).count() as u64;
+        let ops = graph.ops().count() as u64;
+        Census { ops, guards: count(OpClass::Guard), allocations: count(OpClass::Allocate) }
+    }
+}
+
+pub struct Outcome {
+    pub unit: UnitId,
+    pub code: Result<Code, String>,
+    pub recorded: Census,
+    pub emitted: Census,
+    pub optimize_seconds: f64,
+    pub seconds: f64,
+    /// The stages that were asked for.
+    pub dump: String,
+}
+
+/// The optimizer and the backend.
+pub struct Pipeline {
+    options: JitOptions,
+    backend: Option<Compiler>,
+}
+
+impl Pipeline {
+    pub fn new(options: JitOptions) -> Pipeline {
+        Pipeline { options, backend: None }
+    }
+
+    pub fn run(&mut self, job: Job) -> Outcome {
+        let started = Instant::now();
+        let mut outcome = Outcome {
+            unit: job.unit,
+            code: Err(String::new()),
+            recorded: Census::of(&job.graph),
+            emitted: Census::default(),
+            optimize_seconds: 0.0,
+            seconds: 0.0,
+            dump: String::new(),
+        };
+        outcome.code = self.compile(&job, &mut outcome);
+        outcome.seconds = started.elapsed().as_secs_f64();
+        if let Err(cause) = &outcome.code
+            && self.options.dumps.shows_traces()
+        {
+            let _ = writeln!(outcome.dump, "# ==== {}: not compiled: {cause}\n", job.title);
+        }
+        outcome
+    }
+
+    fn compile(&mut self, job: &Job, outcome: &mut Outcome) -> Result<Code, String> {
+        let (dumps, before, dump) = (self.options.dumps, outcome.recorded, &mut outcome.dump);
+        let mut show = |stage: &str, text: &dyn std::fmt::Display| {
+            let _ = writeln!(dump, "# ==== {}: {stage}\n{text}", job.title);
+        };
+        if dumps.raw {
+            show(&format!("raw, {} operations", before.ops), &job.graph);
+        }
+        debug_assert_eq!(
+            moonwake_ir::verify(&job.graph).map_err(|error| error.to_string()),
+            Ok(())
+        );
+        let started = Instant::now();
+        let optimized = moonwake_optimizer::optimize(&job.graph, &self.options.passes);
+        outcome.optimize_seconds = started.elapsed().as_secs_f64();
+        let mut graph = optimized.map_err(|error| error.to_string())?;
+        let after = Census::of(&graph);
+        outcome.emitted = after;
+        if dumps.opt {
+            let stage = format!(
+                "optimized, operations {} -> {}, guards {} -> {}, allocations {} -> {}",
+                before.ops,
+                after.ops,
+                before.guards,
+                after.guards,
+                before.allocations,
+                after.allocations
+            );
+            show(&stage, &graph);
+        }
+        if dumps.resume {
+            show(
+                "resume data",
+                &moonwake_resume::listing(&graph).map_err(|error| error.to_string())?,
+            );
+        }
+        if let Some(sabotage) = &job.sabotage {
+            sabotage.apply(&mut graph);
+        }
+        let backend = match &mut self.backend {
+            Some(backend) => backend,
+            none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),
+        };
+        let listings = Listings { clif: dumps.clif, asm: dumps.asm };
+        let mut code = backend.compile(&graph, listings).map_err(|error| error.to_string())?;
+        code.set_token(job.unit.0);
+        code.clif().inspect(|text| show("Cranelift IR", text));
+        code.asm().inspect(|text| show(&format!("machine code, {} bytes", code.size()), text));
+        Ok(code)
+    }
+}
+
+/// The VM's interrupt byte, for as long as the VM exists.
+#[derive(Clone)]
+struct Bell(Arc<Mutex<Option<usize>>>);
+
+impl Bell {
+    /// Rings, and tells whether the VM is still there.
+    fn ring(&self) -> bool {
+        let Ok(address) = self.0.lock() else { return false };
+        // SAFETY: the worker, which the VM owns, removes the address under this lock on being dropped.
+        let byte = address.map(|address| unsafe { &*(address as *const AtomicU8) });
+        byte.inspect(|byte| _ = byte.fetch_or(interrupt::COMPILED, Ordering::Release)).is_some()
+    }
+}
+
+/// A thread that compiles. It ends by itself once this is dropped.
+pub struct Worker {
+    jobs: Sender<Job>,
+    outcomes: Receiver<Outcome>,
+    bell: Bell,
+}
+
+impl Worker {
+    /// `interrupt` must belong to the VM that will own the worker. Gives `None` without threads.
+    pub fn start(options: JitOptions, interrupt: &AtomicU8) -> Option<Worker> {
+        let ((jobs, queue), (results, outcomes)) = (channel::<Job>(), channel());
+        let bell = Bell(Arc::new(Mutex::new(Some(std::ptr::from_ref(interrupt) as usize))));
+        let ringer = bell.clone();
+        let work = move || {
+            let mut pipeline = Pipeline::new(options);
+            let _ =
+                queue.iter().all(|job| results.send(pipeline.run(job)).is_ok() && ringer.ring());
+        };
+        std::thread::Builder::new().name("moonwake-compiler".into()).spawn(work).ok()?;
+        Some(Worker { jobs, outcomes, bell })
+    }
+
+    pub fn submit(&self, job: Job) {
+        let _ = self.jobs.send(job);
+    }
+
+    pub fn finished(&self) -> Option<Outcome> {
+        self.outcomes.try_recv().ok()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Ok(mut address) = self.bell.0.lock() {
+            *address = None;
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! The functions that compiled code calls.
+//!
+//! Invariant: a helper never collects, runs Lua code, looks at frames or unwinds, and touches no
+//! more than it declares. One that cannot do its job *declines*, without any effect, and the trace
+//! leaves so that the interpreter does it instead.
+
+use std::ptr::NonNull;
+
+use moonwake_backend::{Context, Runtime};
+use moonwake_ir::{Areas, Const, Effects, MAX_RESULTS, Role, Slot, TypeId};
+use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
+
+use super::catalog::area;
+use crate::error::Result;
+use crate::exec::lookup_name;
+use crate::heap::Gc;
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::object::{Event, Str, Table};
+use crate::value::Value;
+use crate::vm::Vm;
+
+pub struct Helper {
+    pub name: &'static str,
+    pub function: unsafe extern "C" fn(*mut Context, *const Slot, usize) -> Slot,
+    pub effects: Effects,
+    pub role: Option<fn(TypeId) -> Role>,
+    pub fold: Option<fn(&[Const]) -> Const>,
+}
+
+/// Strings up to this length are made without any chance of failure.
+pub const SMALL_STRING: i64 = 8000;
+
+/// How a native that compiled code called has ended, if not by simply returning.
+pub enum Unfinished {
+    /// It has not run, and needs frames to.
+    Deferred,
+    Ended(Result<Ret>),
+}
+
+/// The arguments of a helper. The recorder passes the kinds that the helper reads them as.
+#[derive(Clone, Copy)]
+struct Arguments<'a>(&'a [Slot]);
+
+impl Arguments<'_> {
+    fn int(self, n: usize) -> i64 {
+        self.0[n].bits as i64
+    }
+
+    fn value(self, n: usize) -> Value {
+        // SAFETY: the argument is a dynamic value of this VM.
+        unsafe { Value::from_slot(self.0[n]) }
+    }
+
+    fn values(self, first: usize) -> impl ExactSizeIterator<Item = Value> + Clone {
+        (first..self.0.len()).map(move |n| self.value(n))
+    }
+
+    fn table(self, n: usize) -> Gc<Table> {
+        // SAFETY: the argument is the payload of a table.
+        unsafe { Gc::from_address(self.0[n].bits as usize) }
+    }
+
+    fn string(self, n: usize) -> Gc<Str> {
+        // SAFETY: the argument is the payload of a string.
+        unsafe { Gc::from_address(self.0[n].bits as usize) }
+    }
+}
+
+/// # Safety
+/// Compiled code passed `context` on from `run`, so it is the VM's address and nobody borrows it.
+#[inline(always)]
+unsafe fn vm_of<'a>(context: *mut Context) -> &'a mut Vm {
+    // SAFETY: the caller's promise.
+    unsafe { &mut *context.cast::<Vm>() }
+}
+
+pub const RUNTIME: Runtime = {
+    unsafe extern "C" fn allocate(context: *mut Context, bytes: usize) -> *mut u8 {
+        // SAFETY: only compiled code calls this.
+        NonNull::as_ptr(unsafe { vm_of(context) }.heap.allocate_bytes(bytes))
+    }
+    unsafe extern "C" fn remember(context: *mut Context, object: *mut u8) {
+        // SAFETY: only compiled code calls this, with an object that it has stored into.
+        unsafe { vm_of(context).heap.remember(Gc::from_address(object as usize)) }
+    }
+    Runtime { allocate, remember }
+};
+
+const fn reads(reads: Areas) -> Effects {
+    Effects { reads, ..Effects::PURE }
+}
+
+const fn writes(writes: Areas) -> Effects {
+    Effects { reads: area::TABLES, writes, ..Effects::PURE }
+}
+
+/// For a helper that fills the context's results, which no later call may be taken to have done.
+const fn with_results(effects: Effects) -> Effects {
+    Effects { external: true, ..effects }
+}
+
+macro_rules! helper {
+    ($name:expr, $effects:expr, |$vm:pat_param, $args:ident| $body:expr) => {{
+        unsafe extern "C" fn call(context: *mut Context, slots: *const Slot, count: usize) -> Slot {
+            // SAFETY: only compiled code and resume data call this, with `count` arguments.
+            let ($vm, $args) =
+                unsafe { (vm_of(context), Arguments(std::slice::from_raw_parts(slots, count))) };
+            Value::from($body).to_slot()
+        }
+        Helper { name: $name, function: call, effects: $effects, role: None, fold: None }
+    }};
+}
+
+/// Declares pure functions of numbers, which the optimizer can also compute.
+macro_rules! numeric_helpers {
+    ($($static:ident $name:literal ($($arg:ident: $type:ty),*) -> $kind:ident = $body:expr;)*) => {$(
+        pub static $static: Helper = {
+            fn compute(bits: impl Fn(usize) -> u64) -> Value {
+                let mut next = (0..).map(bits);
+                $(let $arg = <$type>::from_ne_bytes(next.next().unwrap_or(0).to_ne_bytes());)*
+                Value::from($body)
+            }
+            let fold = |args: &[Const]| {
+                let result = compute(|n| args[n].to_slot().bits).to_slot();
+                Const::from_slot(moonwake_ir::Kind::$kind, result)
+            };
+            let helper = helper!($name, Effects::PURE, |_, args| compute(|n| args.0[n].bits));
+            Helper { fold: Some(fold), ..helper }
+        };
+    )*};
+}
+
+numeric_helpers! {
+    FLOAT_MOD "float_mod" (a: f64, b: f64) -> Float = float_mod(a, b);
+    FLOAT_POW "float_pow" (a: f64, b: f64) -> Float = float_pow(a, b);
+    SHIFT_LEFT "shift_left" (a: i64, b: i64) -> Int = shift_left(a, b);
+    SIN "sin" (a: f64) -> Float = a.sin();
+    COS "cos" (a: f64) -> Float = a.cos();
+    TAN "tan" (a: f64) -> Float = a.tan();
+    EXP "exp" (a: f64) -> Float = a.exp();
+    LOG "log" (a: f64) -> Float = a.ln();
+}
+
+/// `(a, b)`: how two numbers compare. It is negative, zero, positive, or 2 if one is NaN.
+pub static COMPARE_NUMBERS: Helper = helper!("compare_numbers", Effects::PURE, |_, args| {
+    let [a, b] = [0, 1].map(|n| args.value(n).as_number().unwrap_or(Number::Int(0)));
+    match (number_lt(a, b), number_le(a, b), number_lt(b, a)) {
+        (true, ..) => -1_i64,
+        (_, true, _) => 0,
+        (.., true) => 1,
+        _ => 2,
+    }
+});
+
+pub static COMPARE_STRINGS: Helper = helper!("compare_strings", Effects::PURE, |_, args| {
+    args.string(0).bytes().cmp(args.string(1).bytes()) as i64
+});
+
+pub static STRINGS_EQUAL: Helper = Helper {
+    role: Some(Role::Equal),
+    ..helper!("strings_equal", Effects::PURE, |_, args| i64::from(
+        args.string(0).equals(args.string(1))
+    ))
+};
+
+/// `(strings…)`, which together are small.
+pub static CONCAT: Helper = Helper {
+    role: Some(Role::Concat),
+    ..helper!("concat", Effects::PURE, |vm, args| {
+        vm.heap.concat((0..args.0.len()).map(|n| args.string(n).bytes()))
+    })
+};
+
+/// `(string, start, small length)`
+pub static SLICE: Helper = Helper {
+    role: Some(Role::Slice),
+    ..helper!("slice", Effects::PURE, |vm, args| {
+        match &args.string(0).bytes()[args.int(1) as usize..][..args.int(2) as usize] {
+            &[byte] => vm.character(byte),
+            bytes => vm.heap.string(bytes),
+        }
+    })
+};
+
+pub static CHARACTER: Helper =
+    helper!("character", Effects::PURE, |vm, args| vm.character(args.int(0) as u8));
+
+/// `(strings and numbers…)`: their concatenation, or nil to decline.
+pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| {
+    vm.catching_exhaustion(|vm| vm.join(args.values(0))).ok()
+});
+
+/// `(table, key)`
+pub static GET_NAME: Helper = helper!("get_name", reads(area::CONTENTS), |_, args| {
+    args.table(0).get_short(args.string(1))
+});
+
+/// `(table, key)`
+pub static GET: Helper =
+    helper!("get", reads(area::CONTENTS), |_, args| args.table(0).raw_get(args.value(1)));
+
+/// `(table, key that is no string)`
+pub static GET_UNNAMED: Helper =
+    Helper { name: "get_unnamed", effects: reads(area::ITEMS_AND_HASH), ..GET };
+
+/// `(table, name)`: the value, perhaps inherited, or absent to decline.
+pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |_, args| {
+    lookup_name(args.table(0), args.string(1)).unwrap_or(Value::ABSENT)
+});
+
+/// `(table, key, value, whether the key is spelled)`: 1, or 0 to decline.
+pub static SET: Helper = helper!("set", writes(area::CONTENTS), |vm, args| {
+    let (table, key, value) = (args.table(0), args.value(1), args.value(2));
+    let is_raw = table.lacks(Event::NewIndex)
+        || vm.metamethod(table.into(), Event::NewIndex).is_nil()
+        || !table.raw_get(key).is_nil();
+    let store = |vm: &mut Vm| match key.as_str().filter(|name| name.is_short()) {
+        Some(name) => {
+            table.set_short(&mut vm.heap, name, value, args.int(3) != 0);
+            Ok(())
+        }
+        None => Ok(table.raw_set(&mut vm.heap, key, value)?),
+    };
+    i64::from(is_raw && vm.catching_exhaustion(store).is_ok())
+});
+
+/// The same for a key that is no string.
+pub static SET_UNNAMED: Helper =
+    Helper { name: "set_unnamed", effects: writes(area::ITEMS_AND_HASH), ..SET };
+
+/// `(table, items stored already, items…)`: 1, or 0 to decline.
+pub static SET_LIST: Helper = helper!("set_list", writes(area::ITEMS_AND_HASH), |vm, args| {
+    let items: smallvec::SmallVec<[Value; 16]> = args.values(2).collect();
+    let store = |vm: &mut Vm| {
+        args.table(0).set_list(&mut vm.heap, args.int(1) as usize, &items);
+        Ok(())
+    };
+    i64::from(vm.catching_exhaustion(store).is_ok())
+});
+
+/// `(table, cursor)`: three results, which are the key, the value and the next cursor.
+pub static NEXT: Helper = helper!("next_entry", with_results(reads(area::CONTENTS)), |vm, args| {
+    let entry = args.table(0).next_from(args.int(1) as u64);
+    let (key, value, cursor) = entry.unwrap_or((Value::NIL, Value::NIL, 0));
+    let results = [key, value, (cursor as i64).into()].map(Value::to_slot);
+    vm.heap.context.results[..3].copy_from_slice(&results);
+    3_i64
+});
+
+/// `(native, arguments…)`: the number of results, or -1 with the call left unfinished.
+pub fn native_call(def: &'static NativeDef) -> Helper {
+    let effects = with_results(match def.access {
+        Access::NoTables => Effects::PURE,
+        Access::ReadsTables => reads(area::TABLES_AND_CELLS),
+        Access::WritesTables | Access::Frames => {
+            Effects { reads: area::TABLES_AND_CELLS, ..writes(area::TABLES_AND_CELLS) }
+        }
+    });
+    // Deciding on the body may read metatables, whatever the native itself does.
+    let reads = if def.body.is_some() { area::TABLES_AND_CELLS } else { effects.reads };
+    helper!(def.name, Effects { reads, ..effects }, |vm, args| call_native(vm, args))
+}
+
+#[inline(always)]
+fn call_native(vm: &mut Vm, call: Arguments) -> i64 {
+    // SAFETY: the slots are a native and its arguments, which are laid out like values.
+    let args = unsafe { Args::new(call.0.as_ptr().cast(), call.0.len() - 1) };
+    let def = args.callee().def;
+    let unfinished = if def.body.is_some_and(|body| (body.when)(vm, args)) {
+        Unfinished::Deferred
+    } else {
+        let outcome = vm.catching_exhaustion(|vm| (def.call)(vm, args));
+        let results = &mut vm.heap.context.results;
+        match outcome {
+            _ if !vm.heap.invalidated.is_empty() => {}
+            Ok(Ret::One(value)) => {
+                results[0] = value.to_slot();
+                return 1;
+            }
+            Ok(Ret::None) => {
+                results[0] = Slot::default();
+                return 0;
+            }
+            Ok(Ret::Many) if vm.returns.len() <= MAX_RESULTS => {
+                results[0] = Slot::default();
+                results.iter_mut().zip(&vm.returns).for_each(|(to, value)| *to = value.to_slot());
+                return vm.returns.len() as i64;
+            }
+            _ => {}
+        }
+        Unfinished::Ended(outcome)
+    };
+    vm.jit.unfinished = Some((call.values(0).collect(), unfinished));
+    -1
+}

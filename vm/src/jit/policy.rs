@@ -1,0 +1,407 @@
+//! What is recorded and compiled, and when.
+//!
+//! A hot anchor gets a unit, which is *explored*: the recorder follows the program through the
+//! traces that it has, and adds one wherever the program goes another way. Recording an operation
+//! costs a hundredth of compiling it, so most bridges are in the first compilation. Later, hot
+//! exits are explored likewise, and the unit is compiled again once they have failed often enough
+//! to pay for that. The price doubles, so the total stays near linear in the unit's size.
+//!
+//! Counters are per site, and with `--jit=eager` nothing depends on time or on addresses.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use moonwake_ir::{Graph, Opcode};
+use moonwake_syntax::{Pc, RegSet};
+
+use super::assemble::{Extras, Sabotage, assemble, source_line};
+use super::catalog::Word;
+use super::compile::{Job, Outcome, Pipeline, Worker};
+use super::execute::Departure;
+use super::options::JitMode;
+use super::record::Start;
+use super::unit::{Anchor, ExitKind, Unit, UnitId};
+use crate::error::Result;
+use crate::heap::{Gc, interrupt};
+use crate::object::Proto;
+use crate::vm::Vm;
+
+/// A unit stops growing at this many recorded operations.
+pub const MOST_OPS: usize = 16_000;
+/// An anchor whose compiled code has been discarded this often stays in the interpreter.
+const MOST_DISCARDS: u32 = 10;
+/// The most varargs that a unit is specialized for.
+pub const MOST_VARARGS: u32 = 24;
+/// No new unit is begun while this many wait for the compiler.
+const LONGEST_BACKLOG: usize = 2;
+/// How many polls of compiled code stand for a nursery of garbage that was optimized away.
+const POLLS_PER_COLLECTION: i64 = 30_000;
+
+pub struct Thresholds {
+    /// Iterations before a loop is explored.
+    hot_loop: i64,
+    /// Calls before a function is.
+    hot_function: i64,
+    /// Failures before an exit is.
+    hot_exit: u32,
+    /// Instructions without news after which exploring ends, besides those of the unit's size.
+    quiet_steps: usize,
+}
+
+impl Thresholds {
+    pub fn of(mode: JitMode) -> Thresholds {
+        match mode {
+            JitMode::Eager => {
+                Thresholds { hot_loop: 3, hot_function: 4, hot_exit: 2, quiet_steps: 0 }
+            }
+            JitMode::On => {
+                Thresholds { hot_loop: 120, hot_function: 1500, hot_exit: 16, quiet_steps: 300 }
+            }
+            JitMode::Off => Thresholds {
+                hot_loop: i64::MAX,
+                hot_function: i64::MAX,
+                hot_exit: 0,
+                quiet_steps: 0,
+            },
+        }
+    }
+}
+
+/// Facts about a function's bytecode that only the recorder needs.
+pub struct Flow {
+    pub live: Vec<RegSet>,
+    pub joins: Vec<bool>,
+}
+
+/// What the JIT keeps with a function.
+#[derive(Default)]
+pub struct ProtoProfile {
+    flow: OnceCell<Rc<Flow>>,
+    sites: Vec<Site>,
+}
+
+/// An anchor's history.
+struct Site {
+    pc: Pc,
+    varargs: u32,
+    unit: Option<UnitId>,
+    /// The code for the interpreter to enter, or 0.
+    code: usize,
+    /// The code for compiled calls to enter, or 0.
+    entry: Box<Word>,
+    /// It has been counted down, or compiled code wants to call it.
+    is_warm: bool,
+    discards: u32,
+}
+
+impl Proto {
+    pub fn flow(&self) -> Rc<Flow> {
+        let analyze =
+            || Rc::new(Flow { live: self.function.liveness(), joins: self.function.joins() });
+        Rc::clone(self.profile.borrow().flow.get_or_init(analyze))
+    }
+}
+
+impl Anchor {
+    #[inline]
+    fn with_site<T>(self, action: impl FnOnce(&mut Site) -> T) -> T {
+        let sites = &mut self.proto.profile.borrow_mut().sites;
+        let found =
+            sites.iter().position(|site| (site.pc, site.varargs) == (self.pc, self.varargs));
+        let index = found.unwrap_or_else(|| {
+            let (pc, varargs, entry) = (self.pc, self.varargs, Box::default());
+            sites.push(Site {
+                pc,
+                varargs,
+                unit: None,
+                code: 0,
+                entry,
+                is_warm: false,
+                discards: 0,
+            });
+            sites.len() - 1
+        });
+        action(&mut sites[index])
+    }
+
+    /// Lets the interpreter pass this many times without a look.
+    fn snooze(self, passes: i64) {
+        self.proto.code[self.pc as usize].cache.set(passes);
+    }
+
+    pub fn unit(self) -> Option<UnitId> {
+        self.with_site(|site| site.unit)
+    }
+
+    /// Notes that compiled code calls this function, and gives the word that holds its entry.
+    pub fn demand(self) -> moonwake_ir::Operand {
+        self.with_site(|site| {
+            if site.unit.is_none() && site.discards == 0 {
+                site.is_warm = true;
+                self.snooze(0);
+            }
+            site.entry.operand()
+        })
+    }
+
+    fn publish(self, entry: usize, from_interpreter: bool) {
+        self.with_site(|site| {
+            site.entry.value.set(entry as i64);
+            site.code = if from_interpreter { entry } else { 0 };
+        });
+        if self.pc == 0 && !self.proto.function.is_vararg {
+            self.proto.entry.set(entry);
+        }
+        self.snooze(0);
+    }
+}
+
+/// How far a unit has come.
+#[derive(Default)]
+pub struct Progress {
+    /// Instructions recorded, and instructions followed since the last of those.
+    pub steps: usize,
+    pub quiet_steps: usize,
+    pub explorations: u32,
+    is_compiling: bool,
+    compilations: u32,
+    /// How many instructions and bridges the latest compilation had.
+    steps_compiled: usize,
+    bridges_compiled: u64,
+    /// Failures of exits since then.
+    failures: usize,
+    /// Entering it saves more than it costs.
+    pays_to_enter: bool,
+}
+
+impl Unit {
+    fn has_news(&self) -> bool {
+        self.progress.steps > self.progress.steps_compiled
+    }
+}
+
+impl Vm {
+    /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
+    #[inline]
+    pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
+        if self.stepping {
+            return Ok(());
+        }
+        let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
+        let counter = &proto.code[pc as usize].cache;
+        if counter.get() > 0 {
+            counter.set(counter.get() - 1);
+            return Ok(());
+        }
+        if self.jit.options.mode == JitMode::Off || anchor.varargs > MOST_VARARGS {
+            self.snooze(anchor, self.jit.thresholds.hot_function);
+            return Ok(());
+        }
+        self.attend_to_units();
+        match anchor.with_site(|site| site.code) {
+            0 => self.warm(anchor),
+            entry => {
+                self.jit.arm_countdown();
+                return self.run_compiled(entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn snooze(&self, anchor: Anchor, passes: i64) {
+        anchor.snooze(if self.jit.options.stress_collector { 0 } else { passes });
+    }
+
+    #[inline(never)]
+    fn warm(&mut self, anchor: Anchor) {
+        let thresholds = &self.jit.thresholds;
+        let threshold = if anchor.pc == 0 { thresholds.hot_function } else { thresholds.hot_loop };
+        let (unit, was_warm, discards) = anchor.with_site(|site| {
+            (site.unit, std::mem::replace(&mut site.is_warm, true), site.discards)
+        });
+        let id = match unit {
+            Some(id) => id,
+            None if discards >= MOST_DISCARDS => return self.snooze(anchor, threshold << 20),
+            None if !was_warm || !self.jit.can_afford_more() => {
+                return self.snooze(anchor, threshold << (2 * discards));
+            }
+            None => {
+                let id = self.jit.new_unit(anchor, &mut self.heap);
+                anchor.with_site(|site| site.unit = Some(id));
+                id
+            }
+        };
+        let progress = &self.jit.units[&id].progress;
+        if progress.compilations > 0 {
+            // Its code is on the way, or is only worth calling from other compiled code.
+            return self.snooze(anchor, threshold << 10);
+        }
+        self.start_recording(id, self.stack.frames.len() - 1, Start::Anchor);
+    }
+
+    /// Whether exploring `unit` has stopped bringing news.
+    pub(super) fn is_explored(&self, unit: &Unit) -> bool {
+        let (progress, quiet_steps) = (&unit.progress, self.jit.thresholds.quiet_steps);
+        progress.quiet_steps > (quiet_steps + 2 * progress.steps).min(quiet_steps * 10)
+    }
+
+    /// The recorder has left `id`.
+    pub(super) fn after_recording(&mut self, id: UnitId) {
+        let Some(unit) = self.jit.units.get(&id) else { return };
+        let is_stuck = unit.progress.explorations > 400;
+        if unit.progress.compilations == 0 && (self.is_explored(unit) || is_stuck) {
+            self.submit(id);
+        }
+    }
+
+    /// Compiled code has left, and the interpreter stands where it goes on.
+    pub(super) fn count_exit(&mut self, departure: Departure, may_extend: bool) {
+        let is_forced = self.jit.countdown.value.get() <= 0 && self.jit.options.stress_guards;
+        let Some(unit) = self.jit.units.get_mut(&departure.unit) else { return };
+        let exit = &mut unit.exits[departure.exit as usize];
+        if exit.kind == ExitKind::Poll || is_forced {
+            if self.jit.garbage_clock.value.get() <= 0 {
+                self.jit.garbage_clock.value.set(POLLS_PER_COLLECTION);
+                self.heap.request_collection_for_removed_garbage();
+            }
+            return;
+        }
+        exit.failures = exit.failures.saturating_add(1);
+        let (failures, position) = (exit.failures, exit.state.position);
+        if unit.is_beyond(unit.position(position)) {
+            return;
+        }
+        unit.progress.failures += 1;
+        let price = match self.jit.options.mode {
+            JitMode::Eager => 1 + unit.ops / 64,
+            _ => 50 + unit.ops / 2,
+        } << (unit.progress.compilations / 2).min(20);
+        let is_due =
+            unit.has_news() && !unit.progress.is_compiling && unit.progress.failures >= price;
+        let is_hot = failures.is_power_of_two() && failures >= self.jit.thresholds.hot_exit;
+        if is_hot && may_extend && !self.stepping {
+            unit.progress.quiet_steps = 0;
+            self.start_recording(departure.unit, departure.root_depth, Start::Exit(departure.exit));
+        } else if is_due && self.jit.can_afford_more() {
+            self.submit(departure.unit);
+        }
+    }
+
+    fn submit(&mut self, id: UnitId) {
+        let jit = &mut self.jit;
+        let Some(unit) = jit.units.get_mut(&id) else { return };
+        let with_origins = jit.options.dumps.shows_traces();
+        let garbage_clock = self.heap.pace.observed.then_some(&*jit.garbage_clock);
+        let Some((mut graph, bridges)) = assemble(unit, Extras { garbage_clock, with_origins })
+        else {
+            jit.stats.aborts += 1;
+            return self.discard(id, true);
+        };
+        let progress = &mut unit.progress;
+        jit.stats.bridges += bridges.saturating_sub(progress.bridges_compiled);
+        progress.pays_to_enter =
+            jit.options.mode == JitMode::Eager || pays_to_enter(&graph, progress.steps);
+        (progress.is_compiling, progress.failures) = (true, 0);
+        (progress.steps_compiled, progress.bridges_compiled) = (progress.steps, bridges);
+        progress.compilations += 1;
+        let mut title = String::new();
+        if with_origins {
+            let Anchor { proto, pc, .. } = unit.anchor;
+            let kind = if pc == 0 { "function" } else { "loop" };
+            let version = unit.progress.compilations;
+            title = format!("{kind} {}.{version} at {}", id.0, source_line(proto, pc));
+            graph.descrs.ref_names = super::names::of_constants(unit, self.globals);
+        }
+        let sabotage = jit.options.stress_guards.then(|| Sabotage::new(unit, &jit.countdown));
+        let job = Job { unit: id, title, graph, sabotage };
+        jit.backlog += 1;
+        if jit.options.mode == JitMode::On && jit.worker.is_none() {
+            jit.worker = Worker::start(jit.options.clone(), &self.heap.context.interrupt);
+        }
+        match &jit.worker {
+            Some(worker) => worker.submit(job),
+            None => {
+                let pipeline = jit
+                    .pipeline
+                    .get_or_insert_with(|| Box::new(Pipeline::new(jit.options.clone())));
+                let outcome = pipeline.run(job);
+                self.install(outcome);
+            }
+        }
+    }
+
+    /// Discards units whose assumptions are broken, and installs the code that has arrived.
+    #[inline]
+    pub fn attend_to_units(&mut self) {
+        if self.heap.take_request(interrupt::INVALIDATED) {
+            for id in std::mem::take(&mut self.heap.invalidated) {
+                self.discard(id, false);
+            }
+        }
+        if self.heap.take_request(interrupt::COMPILED) {
+            while let Some(outcome) = self.jit.worker.as_ref().and_then(Worker::finished) {
+                self.install(outcome);
+            }
+        }
+    }
+
+    fn install(&mut self, outcome: Outcome) {
+        let jit = &mut self.jit;
+        jit.backlog -= 1;
+        jit.stats.add_compilation(&outcome);
+        super::print_dump(&outcome.dump);
+        let Some(unit) = jit.units.get_mut(&outcome.unit) else { return };
+        let Ok(code) = outcome.code else {
+            // It stays marked as compiling, so it is not tried again, and older code stays.
+            return jit.stats.aborts += 1;
+        };
+        match (&unit.code, unit.anchor.pc) {
+            (Some(_), _) => jit.stats.recompilations += 1,
+            (None, 0) => jit.stats.functions += 1,
+            (None, _) => jit.stats.loops += 1,
+        }
+        jit.stats.code_bytes += code.size() as u64;
+        unit.anchor.publish(code.entry(), unit.progress.pays_to_enter);
+        unit.progress.is_compiling = false;
+        unit.code = Some(code);
+    }
+
+    /// Forgets a unit. Its anchor may get a new one, each time after a longer wait.
+    pub(super) fn discard(&mut self, id: UnitId, is_hopeless: bool) {
+        let Some(unit) = self.jit.units.remove(&id) else { return };
+        self.jit.stats.invalidations += u64::from(unit.code.is_some());
+        unit.anchor.publish(0, false);
+        unit.anchor.with_site(|site| {
+            site.unit = None;
+            site.is_warm = false;
+            site.discards += u32::from(is_hopeless || unit.progress.compilations > 0);
+        });
+        self.forget_recording_of(id);
+    }
+}
+
+/// Entering and leaving compiled code costs about as much as interpreting a dozen instructions.
+fn pays_to_enter(graph: &Graph, steps: usize) -> bool {
+    let jumps_back = |(index, block): (usize, &moonwake_ir::Block)| {
+        block.ops.iter().filter_map(|op| op.edge()).any(|edge| edge.target.index() <= index)
+    };
+    steps > 40
+        || graph.blocks.iter().enumerate().any(jumps_back)
+        || graph.ops().any(|op| op.opcode == Opcode::CallUnit)
+}
+
+impl super::Jit {
+    /// Whether the compiler keeps up.
+    fn can_afford_more(&self) -> bool {
+        self.backlog < LONGEST_BACKLOG
+    }
+
+    /// When guards are being stressed, each entry gets one guard further than the last.
+    #[inline]
+    fn arm_countdown(&mut self) {
+        if self.options.stress_guards {
+            const LONGEST: u64 = 1009;
+            self.countdown.value.set((self.stats.guard_failures % LONGEST) as i64 + 2);
+        }
+    }
+}

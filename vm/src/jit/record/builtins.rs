@@ -1,0 +1,399 @@
+//! Traces through the natives that hot code calls most, so that the optimizer sees what they do.
+//!
+//! Each covers only the common uses. For any other it gives `None`, before it has changed anything,
+//! and the native is called instead.
+
+use moonwake_ir::{Kind, Opcode, Operand};
+use moonwake_syntax::CompareOp;
+
+use super::Recorded;
+use super::emit::{Recorder, Symbol, Traced};
+use super::tables::MEGAMORPHIC;
+use crate::exec::compare_primitives;
+use crate::heap::Class;
+use crate::jit::catalog::{Field, Type};
+use crate::jit::helpers::{self, Helper, SMALL_STRING};
+use crate::object::{Event, Meta};
+use crate::value::Tag;
+
+type Results = Recorded<Option<Vec<Symbol>>>;
+
+/// The most results that are taken from a table or a string one by one.
+const MOST_UNPACKED: i64 = 16;
+
+fn one(symbol: Symbol) -> Results {
+    Ok(Some(vec![symbol]))
+}
+
+fn is_number(traced: &Traced) -> bool {
+    traced.value.as_number().is_some()
+}
+
+fn is_int(traced: &Traced) -> bool {
+    is_number(traced) && traced.value.coerce_to_int().is_some_and(|int| int != i64::MAX)
+}
+
+fn is(traced: &Traced, tag: Tag) -> bool {
+    traced.tag() == tag
+}
+
+impl Recorder<'_> {
+    pub(super) fn builtin(&mut self, name: &str, args: &mut [Traced]) -> Results {
+        match name.split_once('.') {
+            None => self.base_function(name, args),
+            Some(("math", name)) if args.iter().all(is_number) => self.math_function(name, args),
+            Some(("string", name)) => self.string_function(name, args),
+            Some(("table", name)) => self.table_function(name, args),
+            _ => Ok(None),
+        }
+    }
+
+    fn one_constant(&mut self, value: impl Into<crate::value::Value>) -> Results {
+        one(self.constant(value).symbol)
+    }
+
+    fn one_boxed(&mut self, tag: Tag, payload: Operand) -> Results {
+        one(self.boxed(tag, payload))
+    }
+
+    fn private(&mut self, name: &str) -> Symbol {
+        let function = self.vm.field(self.vm.private, name);
+        self.constant(function).symbol
+    }
+
+    fn base_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
+        match (name, &mut *args) {
+            ("type", [value, ..]) => {
+                let tag = self.tag(value);
+                self.one_constant(self.vm.type_names[tag as usize])
+            }
+            ("assert", [value, ..]) => {
+                let holds = self.is_truthy(value);
+                Ok(holds.then(|| args.iter().map(|arg| arg.symbol).collect()))
+            }
+            ("select", [selector, rest @ ..]) => self.select(selector, rest),
+            ("rawequal", [a, b, ..]) => {
+                let same = self.raw_equality(a, b)?;
+                let is_same = self.assume(a.value.raw_equals(b.value), Opcode::IntIsTrue, &[same]);
+                self.one_constant(is_same)
+            }
+            ("rawlen", [value, ..]) if is(value, Tag::Table) => one(self.raw_length(value)?),
+            ("rawget", [table, key, ..]) if is(table, Tag::Table) => {
+                one(self.raw_get(table, key)?.symbol)
+            }
+            ("getmetatable", [value, ..]) if !is(value, Tag::Userdata) => {
+                let Some(mut metatable) = self.metatable(value)? else { return one(Symbol::NIL) };
+                one(self.metafield(&mut metatable, Event::Metatable)?.unwrap_or(metatable).symbol)
+            }
+            ("setmetatable", [table, metatable]) => self.set_metatable(table, metatable),
+            ("ipairs", [value, ..]) => {
+                Ok(Some(vec![self.private("for_iterator"), value.symbol, self.constant(0).symbol]))
+            }
+            ("pairs", [table, ..]) if is(table, Tag::Table) => {
+                let is_plain = self.metamethod(table, Event::Pairs)?.is_none();
+                Ok(is_plain.then(|| vec![self.private("next"), table.symbol, Symbol::NIL]))
+            }
+            ("tonumber", [number]) if is_number(number) => {
+                self.tag(number);
+                one(number.symbol)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn select(&mut self, selector: &mut Traced, rest: &[Traced]) -> Results {
+        let count = rest.len() as i64;
+        if selector.value.as_str().is_some_and(|text| text.bytes() == b"#") {
+            self.promote(selector);
+            return self.one_constant(count);
+        }
+        let skipped = match selector.value.as_int().filter(|_| self.version() < 2 * MEGAMORPHIC) {
+            Some(n @ 1..) => (n - 1).min(count),
+            Some(n @ ..=-1) if n >= -count => count + n,
+            _ => return Ok(None),
+        };
+        self.promote(selector);
+        Ok(Some(rest[skipped as usize..].iter().map(|value| value.symbol).collect()))
+    }
+
+    fn set_metatable(&mut self, traced: &mut Traced, meta: &mut Traced) -> Results {
+        let (Some(table), Some(metatable)) = (traced.value.as_table(), meta.value.as_table())
+        else {
+            return Ok(None);
+        };
+        if table.shape().meta != Meta::None || self.version() >= MEGAMORPHIC {
+            return Ok(None);
+        }
+        if metatable.deserves_own_shape() {
+            metatable.make_own(&mut self.vm.heap);
+        }
+        let (reference, _) = self.shape(traced)?;
+        // The collector must learn of finalizers and weak tables.
+        if table == metatable
+            || self.metafield(meta, Event::Gc)?.is_some()
+            || self.metafield(meta, Event::Mode)?.is_some()
+        {
+            return Ok(None);
+        }
+        let kind = if metatable.shape().is_own { Meta::Fixed(metatable) } else { Meta::Varying };
+        let shape = self.vm.heap.shape_with_meta(table.shape(), kind);
+        let (shape, metatable) = (self.reference(shape), self.payload(meta));
+        self.store(reference, Field::Shape, shape);
+        self.store(reference, Field::Metatable, metatable);
+        one(traced.symbol)
+    }
+
+    fn math_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
+        let helper: &Helper = match (name, &mut *args) {
+            ("floor" | "ceil" | "tointeger", [x]) if is(x, Tag::Int) => {
+                self.tag(x);
+                return one(x.symbol);
+            }
+            ("floor" | "ceil", [x]) => {
+                let (now, float) = (x.value.as_float().unwrap_or_default(), self.payload(x));
+                let (opcode, now) = if name == "floor" {
+                    (Opcode::FloatFloor, now.floor())
+                } else {
+                    (Opcode::FloatCeil, now.ceil())
+                };
+                let rounded = self.compute(opcode, &[float]);
+                let size = self.compute(Opcode::FloatAbs, &[rounded]);
+                let limit = -(i64::MIN as f64);
+                if !self.assume(now.abs() < limit, Opcode::FloatLt, &[size, Operand::float(limit)])
+                {
+                    return Ok(None);
+                }
+                let int = self.compute(Opcode::CastFloatToInt, &[rounded]);
+                return self.one_boxed(Tag::Int, int);
+            }
+            ("abs", [x]) => {
+                let number = self.payload(x);
+                let size = if is(x, Tag::Int) {
+                    let negated = self.compute(Opcode::IntNeg, &[number]);
+                    self.compute(Opcode::IntMax, &[number, negated])
+                } else {
+                    self.compute(Opcode::FloatAbs, &[number])
+                };
+                return self.one_boxed(x.tag(), size);
+            }
+            ("sqrt", [x]) => {
+                let float = self.float(x)?;
+                let root = self.compute(Opcode::FloatSqrt, &[float]);
+                return self.one_boxed(Tag::Float, root);
+            }
+            ("type", [x]) => {
+                let name = if self.tag(x) == Tag::Int { "integer" } else { "float" };
+                let name = self.vm.string(name);
+                return self.one_constant(name);
+            }
+            ("min" | "max", [first, rest @ ..]) => {
+                return self.extreme(name == "max", *first, rest);
+            }
+            ("sin", [_]) => &helpers::SIN,
+            ("cos", [_]) => &helpers::COS,
+            ("tan", [_]) => &helpers::TAN,
+            ("exp", [_]) => &helpers::EXP,
+            ("log", [_]) => &helpers::LOG,
+            _ => return Ok(None),
+        };
+        let float = self.float(&mut args[0])?;
+        let result = self.call_helper(Kind::Float, helper, &[float]);
+        self.one_boxed(Tag::Float, result)
+    }
+
+    fn extreme(&mut self, is_max: bool, mut best: Traced, rest: &mut [Traced]) -> Results {
+        self.tag(&mut best);
+        for next in rest {
+            if let (Some(a), Some(b)) = (best.value.as_int(), next.value.as_int()) {
+                let ints = [self.payload(&mut best), self.payload(next)];
+                let (opcode, now) =
+                    if is_max { (Opcode::IntMax, a.max(b)) } else { (Opcode::IntMin, a.min(b)) };
+                let chosen = self.compute(opcode, &ints);
+                best = Traced::new(self.boxed(Tag::Int, chosen), now.into());
+                continue;
+            }
+            let (low, high) =
+                if is_max { (&mut best, &mut *next) } else { (&mut *next, &mut best) };
+            let truth = compare_primitives(CompareOp::Lt, low.value, high.value) == Some(true);
+            let is_better = self.compare_numbers(CompareOp::Lt, low, high)?;
+            if self.assume(truth, Opcode::IntIsTrue, &[is_better]) {
+                best = *next;
+            }
+        }
+        one(best.symbol)
+    }
+
+    /// A position in a string of length `len`, with a negative one counted from the end.
+    fn absolute(&mut self, position: &mut Traced, len: (Operand, i64)) -> Recorded<(Operand, i64)> {
+        let (int, now) = self.int(position)?;
+        if !self.assume(now < 0, Opcode::IntLt, &[int, Operand::int(0)]) {
+            return Ok((int, now));
+        }
+        let after = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
+        Ok((self.compute(Opcode::IntAdd, &[after, int]), len.1 + 1 + now))
+    }
+
+    /// The zero-based start and the length of a range of a string, if that is not empty.
+    fn range(
+        &mut self,
+        string: &mut Traced,
+        first: &mut Traced,
+        last: &mut Traced,
+    ) -> Recorded<Option<[(Operand, i64); 2]>> {
+        let len = self.string_length(string)?;
+        let (first, last) = (self.absolute(first, len)?, self.absolute(last, len)?);
+        if first.0 == last.0 {
+            let start = self.compute(Opcode::IntSub, &[first.0, Operand::int(1)]);
+            let is_within =
+                self.assume((1..=len.1).contains(&first.1), Opcode::UintLt, &[start, len.0]);
+            return Ok(is_within.then(|| [(start, first.1 - 1), (Operand::int(1), 1)]));
+        }
+        let start = self.compute(Opcode::IntMax, &[first.0, Operand::int(1)]);
+        let start = (self.compute(Opcode::IntSub, &[start, Operand::int(1)]), first.1.max(1) - 1);
+        let end = (self.compute(Opcode::IntMin, &[last.0, len.0]), last.1.min(len.1));
+        let has_bytes = self.assume(start.1 < end.1, Opcode::IntLt, &[start.0, end.0]);
+        Ok(has_bytes
+            .then(|| [start, (self.compute(Opcode::IntSub, &[end.0, start.0]), end.1 - start.1)]))
+    }
+
+    fn string_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
+        let (string, positions) = match args {
+            [code]
+                if name == "char"
+                    && code.value.as_int().is_some_and(|code| (0..256).contains(&code)) =>
+            {
+                let code = self.payload(code);
+                self.assume(true, Opcode::UintLt, &[code, Operand::int(256)]);
+                let character = self.call_helper(Kind::Ref, &helpers::CHARACTER, &[code]);
+                return self.one_boxed(Tag::Str, character);
+            }
+            [string, positions @ ..] if is(string, Tag::Str) && positions.iter().all(is_int) => {
+                (string, positions)
+            }
+            _ => return Ok(None),
+        };
+        let (mut first, mut last) = match (name, &mut *positions) {
+            ("len", []) => return one(self.raw_length(string)?),
+            ("byte", []) => (self.constant(1), self.constant(1)),
+            ("byte", [only]) => {
+                self.int(only)?;
+                (*only, *only)
+            }
+            ("sub", [first]) => (*first, self.constant(-1)),
+            ("byte" | "sub", [first, last]) if first.symbol.boxed == last.symbol.boxed => {
+                self.int(first)?;
+                (*first, *first)
+            }
+            ("byte" | "sub", [first, last]) => (*first, *last),
+            _ => return Ok(None),
+        };
+        let (range, bytes) = (self.range(string, &mut first, &mut last)?, self.payload(string));
+        match (name, range) {
+            ("byte", None) => Ok(Some(Vec::new())),
+            ("byte", Some([(start, _), (count, now)])) if now <= MOST_UNPACKED => {
+                self.guard_value(count, Operand::int(now));
+                let byte = |n| {
+                    let index = self.compute(Opcode::IntAdd, &[start, Operand::int(n)]);
+                    let byte = self.on_type(
+                        Kind::Int,
+                        Opcode::GetItem,
+                        &[bytes, index],
+                        Type::Array(Class::Str),
+                    );
+                    self.boxed(Tag::Int, byte)
+                };
+                Ok(Some((0..now).map(byte).collect()))
+            }
+            ("sub", None) => {
+                let empty = self.vm.string("");
+                self.one_constant(empty)
+            }
+            ("sub", Some([(start, _), (count, now)]))
+                if self.assume(
+                    now <= SMALL_STRING,
+                    Opcode::IntLe,
+                    &[count, Operand::int(SMALL_STRING)],
+                ) =>
+            {
+                let slice = self.call_helper(Kind::Ref, &helpers::SLICE, &[bytes, start, count]);
+                self.one_boxed(Tag::Str, slice)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn table_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
+        if name == "pack" {
+            return self.pack(args);
+        }
+        let [traced, rest @ ..] = args else { return Ok(None) };
+        let is_covered =
+            matches!((name, rest.len()), ("insert", 1) | ("remove", 0) | ("unpack", 0..=2));
+        let Some(table) = traced.value.as_table().filter(|_| is_covered) else { return Ok(None) };
+        if let Some(mut metatable) = self.metatable(traced)? {
+            let events = if name == "insert" {
+                [Event::Len, Event::NewIndex]
+            } else {
+                [Event::Len, Event::Index]
+            };
+            for event in events {
+                if self.metafield(&mut metatable, event)?.is_some() {
+                    return Ok(None);
+                }
+            }
+        }
+        let reference = self.payload(traced);
+        let len = (self.load(reference, Field::Len), table.len() as i64);
+        match (name, rest) {
+            ("insert", [value]) => {
+                if !self.try_append(traced, len.0, value)? {
+                    let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
+                    let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
+                    self.store_by_helper(traced, &mut key, *value, false)?;
+                }
+                Ok(Some(Vec::new()))
+            }
+            ("remove", []) if self.assume(len.1 > 0, Opcode::IntGt, &[len.0, Operand::int(0)]) => {
+                let last = self.compute(Opcode::IntSub, &[len.0, Operand::int(1)]);
+                let item = self.load_item(reference, table, last, table.len() - 1);
+                Ok(self.try_pop(traced, last)?.then(|| vec![item.symbol]))
+            }
+            ("unpack", bounds) if bounds.iter().all(is_int) => self.unpack(traced, bounds, len),
+            _ => Ok(None),
+        }
+    }
+
+    fn unpack(
+        &mut self,
+        table: &mut Traced,
+        bounds: &mut [Traced],
+        len: (Operand, i64),
+    ) -> Results {
+        let first = bounds.first_mut().map_or(Ok((Operand::int(1), 1)), |first| self.int(first))?;
+        let last = bounds.get_mut(1).map_or(Ok(len), |last| self.int(last))?;
+        let is_short = (0..1 << 32).contains(&first.1)
+            && (first.1 - 1..first.1 + MOST_UNPACKED).contains(&last.1);
+        if !is_short || self.version() >= 2 * MEGAMORPHIC {
+            return Ok(None);
+        }
+        self.guard_value(first.0, Operand::int(first.1));
+        self.guard_value(last.0, Operand::int(last.1));
+        let item = |index: i64| {
+            let mut key = self.constant(index);
+            Ok(self.raw_get(table, &mut key)?.symbol)
+        };
+        (first.1..=last.1).map(item).collect::<Recorded<_>>().map(Some)
+    }
+
+    fn pack(&mut self, items: &mut [Traced]) -> Results {
+        if items.last().is_some_and(|last| last.value.is_nil()) {
+            return Ok(None);
+        }
+        let (empty, key) = (self.vm.heap.empty_shape(1, false), self.vm.heap.string(b"n"));
+        let (shape, location) = self.vm.heap.shape_with_key(empty, key);
+        let (table, count) = (self.new_table(shape), self.constant(items.len() as i64));
+        self.fill_array(table, items);
+        self.store(table, Field::Slot(key, location), count.symbol.boxed);
+        self.one_boxed(Tag::Table, table)
+    }
+}

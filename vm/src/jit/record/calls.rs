@@ -1,0 +1,372 @@
+//! Records calls and returns: inlined, as calls of other units, or as calls of natives.
+
+use std::rc::Rc;
+
+use moonwake_ir::{Descr, Kind, Opcode, Operand, Var};
+use moonwake_syntax::{Count, Instr, Reg};
+
+use super::emit::{Recorder, Symbol, Traced};
+use super::tables::MEGAMORPHIC;
+use super::{Inlined, Recorded, Sequel, Untraceable};
+use crate::heap::Gc;
+use crate::jit::catalog::Field;
+use crate::jit::helpers;
+use crate::jit::policy::{MOST_OPS, MOST_VARARGS};
+use crate::jit::unit::{Activity, Anchor, ExitId, ExitKind, Link, Position, State};
+use crate::native::{Access, Args};
+use crate::object::{Event, Native, Proto, Want};
+use crate::value::Value;
+
+/// The most arguments or results of a recorded call.
+const MOST_VALUES: usize = 64;
+const DEEPEST_INLINING: usize = 16;
+/// A function of at most this many instructions costs about as much to inline as to call.
+const TINY: usize = 16;
+
+/// A slot that the calling instruction sets before the call starts.
+pub type Write = Option<(u32, Symbol)>;
+
+impl Recorder<'_> {
+    pub(super) fn call_register(
+        &mut self,
+        func: Reg,
+        args: Count,
+        want: Want,
+        is_tail: bool,
+    ) -> Recorded<Sequel> {
+        let start = self.at(func);
+        let mut call = self.values(start + 1, args)?;
+        call.insert(0, self.slot(start)?);
+        self.call(call, Link { start, results: start, want, is_tail }, None)
+    }
+
+    pub(super) fn call_metamethod(
+        &mut self,
+        call: &[Traced],
+        results: u32,
+        want: Want,
+        write: Write,
+    ) -> Recorded<Sequel> {
+        let start = self.base() + self.frame().proto.frame_size;
+        self.call(call.into(), Link { start, results, want, is_tail: false }, write)
+    }
+
+    /// Calls the first of `call` with the others. A tail `link` is that of an ordinary call.
+    pub(super) fn call(
+        &mut self,
+        mut call: Vec<Traced>,
+        link: Link,
+        write: Write,
+    ) -> Recorded<Sequel> {
+        while !call[0].value.is_function() && call.len() <= MOST_VALUES {
+            let handler = self.metamethod(&mut call[0], Event::Call)?;
+            call.insert(0, handler.ok_or(Untraceable)?);
+        }
+        if call.len() > MOST_VALUES {
+            return Err(Untraceable);
+        }
+        match (call[0].value.as_closure(), call[0].value.as_native()) {
+            (Some(closure), _) => self.call_closure(closure.proto, call, link, write),
+            (_, native) => self.call_native(
+                native.ok_or(Untraceable)?,
+                call,
+                Link { is_tail: false, ..link },
+                write,
+            ),
+        }
+    }
+
+    fn call_closure(
+        &mut self,
+        proto: Gc<Proto>,
+        mut call: Vec<Traced>,
+        link: Link,
+        write: Write,
+    ) -> Recorded<Sequel> {
+        let is_loop_left =
+            link.is_tail && self.session.frames.len() == 1 && self.unit.anchor.pc != 0;
+        let params = usize::from(proto.function.params);
+        let varargs =
+            if proto.function.is_vararg { (call.len() - 1).saturating_sub(params) } else { 0 };
+        if is_loop_left || varargs > MOST_VARARGS as usize || params > MOST_VALUES {
+            return Err(Untraceable);
+        }
+        // Where the results decide a jump or repeat the instruction, they must be in sight.
+        let want = if link.is_tail { self.frame().link.want } else { link.want };
+        let must_inline = want.0 < Want::ALL.0;
+        let closure = self.payload(&mut call[0]);
+        if self.version() >= MEGAMORPHIC && !proto.function.is_vararg && !must_inline {
+            Anchor { proto, pc: 0, varargs: 0 }.demand();
+            call.resize(call.len().max(1 + params), Traced::NIL);
+            let proto = self.load(closure, Field::Proto);
+            let arity = self.load(proto, Field::Arity);
+            self.assume(true, Opcode::IntLt, &[arity, Operand::int(call.len() as i64)]);
+            let entry = self.load(proto, Field::Entry);
+            return Ok(self.call_unit(entry, &call, link, 0, write));
+        }
+        if proto.closures_made.get() == 1 || call[0].is_constant() {
+            self.promote(&mut call[0]);
+        } else {
+            let (actual, expected) = (self.load(closure, Field::Proto), self.reference(proto));
+            self.guard_value(actual, expected);
+        }
+        // The frame's slots: the varargs, the function, and the parameters.
+        call.resize(1 + params + varargs, Traced::NIL);
+        call.rotate_right(varargs);
+        if self.inlines(proto, link) {
+            return Ok(self.inline(proto, &call, link, varargs as u32, write));
+        } else if must_inline {
+            return Err(Untraceable);
+        }
+        self.reference(proto);
+        let word = Anchor { proto, pc: 0, varargs: varargs as u32 }.demand();
+        let entry = self.load(word, Field::Word);
+        Ok(self.call_unit(entry, &call, link, varargs as u32, write))
+    }
+
+    /// Whether this site inlines `proto`.
+    fn inlines(&mut self, proto: Gc<Proto>, link: Link) -> bool {
+        let site = (self.calling_position(self.session.frames.len() - 1, link.start), proto);
+        if let Some(&decision) = self.unit.inlining.get(&site) {
+            return decision;
+        }
+        let (frames, size) = (&self.session.frames, proto.code.len());
+        let callers = &frames[..frames.len() - usize::from(link.is_tail)];
+        let recursion = callers.iter().filter(|frame| frame.proto == proto).count();
+        let own_unit =
+            Anchor { proto, pc: 0, varargs: 0 }.unit().and_then(|id| self.vm.jit.units.get(&id));
+        let is_large = size > 300 || own_unit.is_some_and(|unit| unit.ops > 2500);
+        let room = match size {
+            ..=TINY => MOST_OPS,
+            _ if proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. })) => {
+                3000
+            }
+            _ => 5000,
+        };
+        let is_loop = link.is_tail && self.frame().proto == proto;
+        let decision = match recursion {
+            _ if frames.len() >= DEEPEST_INLINING => false,
+            _ if is_loop || proto.chunk.is_library && size <= TINY => true,
+            0 => self.unit.ops < room && !is_large,
+            1 => size <= TINY && proto == self.unit.anchor.proto && self.unit.ops < 300,
+            _ => false,
+        };
+        self.reference(proto);
+        self.unit.inlining.insert(site, decision);
+        decision
+    }
+
+    /// Starts a call once its guards are done, and gives the link of the callee's frame.
+    fn start_call(&mut self, link: Link, write: Write) -> Link {
+        self.session.top = None;
+        write.inspect(|&(slot, symbol)| self.session.set(slot, symbol));
+        let replaced = self.session.frames.pop_if(|_| link.is_tail);
+        replaced.map_or(link, |frame| Link { is_tail: true, ..frame.link })
+    }
+
+    fn inline(
+        &mut self,
+        proto: Gc<Proto>,
+        slots: &[Traced],
+        link: Link,
+        varargs: u32,
+        write: Write,
+    ) -> Sequel {
+        let link = self.start_call(link, write);
+        self.reference(proto);
+        (link.start..).zip(slots).for_each(|(slot, value)| self.session.set(slot, value.symbol));
+        let flow = proto.flow();
+        self.session.frames.push(Inlined {
+            proto,
+            flow,
+            pc: 0,
+            link,
+            varargs,
+            calling: None,
+            state: None,
+        });
+        Sequel::Continue
+    }
+
+    /// The exit for a call that is not inlined, and that gave `count`.
+    fn outside_exit(&mut self, link: Link, varargs: u32, count: Var) -> ExitId {
+        self.add_exit(ExitKind::Call, |this| {
+            let parent = this
+                .session
+                .frames
+                .len()
+                .checked_sub(1)
+                .map(|last| this.waiting_state(last, link.start));
+            let caller = parent.as_ref().map(|state| state.position);
+            let position = Position { parent: caller, link, varargs, activity: Activity::Outside };
+            Rc::new(State {
+                parent,
+                position: this.unit.intern(position),
+                values: vec![count.into()],
+            })
+        })
+    }
+
+    fn guard_returned(&mut self, count: Var, exit: ExitId) {
+        let has_returned = self.compute(Opcode::IntGe, &[count.into(), Operand::int(0)]);
+        self.guard_to(exit, Opcode::GuardTrue, &[has_returned], Descr::None);
+    }
+
+    fn call_unit(
+        &mut self,
+        entry: Operand,
+        inputs: &[Traced],
+        link: Link,
+        varargs: u32,
+        write: Write,
+    ) -> Sequel {
+        // Without code the interpreter makes the call, and soon there is code.
+        let exit = self.exit_before(ExitKind::Poll);
+        self.guard_to(exit, Opcode::GuardTrue, &[entry], Descr::None);
+        let link = self.start_call(link, write);
+        let args: Vec<_> =
+            [entry].into_iter().chain(inputs.iter().map(|input| input.symbol.boxed)).collect();
+        let count = self.define(Kind::Int, Opcode::CallUnit, &args, Descr::None);
+        let exit = self.outside_exit(link, varargs, count);
+        if !self.session.frames.is_empty() {
+            return Sequel::Call(count, exit);
+        }
+        self.guard_returned(count, exit);
+        self.effect(Opcode::FinishCall, &[count.into()], Descr::None);
+        Sequel::Finished
+    }
+
+    fn call_native(
+        &mut self,
+        native: Gc<Native>,
+        mut call: Vec<Traced>,
+        link: Link,
+        write: Write,
+    ) -> Recorded<Sequel> {
+        let def = native.def;
+        if native.upvalues().is_empty() {
+            self.promote(&mut call[0]);
+        } else {
+            let reference = self.payload(&mut call[0]);
+            let actual = self.load(reference, Field::Definition);
+            self.guard_value(actual, Operand::int(std::ptr::from_ref(def) as i64));
+        }
+        let values: Vec<Value> = call.iter().map(|traced| traced.value).collect();
+        // SAFETY: the vector holds the native and its arguments, and outlives the test.
+        let args = unsafe { Args::new(values.as_ptr(), values.len() - 1) };
+        if let Some(body) =
+            native.body.get().filter(|_| def.body.is_some_and(|b| (b.when)(self.vm, args)))
+        {
+            let checked = if def.name == "pcall" { 0 } else { 3 };
+            call.iter_mut().skip(1).take(checked).for_each(|arg| _ = self.tag(arg));
+            call[0] = self.constant(body);
+            return self.call_closure(body.proto, call, link, write);
+        }
+        if link.want.0 < Want::ALL.0 {
+            return Err(Untraceable);
+        }
+        if def.name == "error" {
+            return self.raise(&mut call[1..]);
+        }
+        if let Some(results) = self.builtin(def.name, &mut call[1..])? {
+            self.start_call(link, write);
+            return Ok(self.deliver(&results, link));
+        }
+        if def.access == Access::Frames {
+            return Err(Untraceable);
+        }
+        self.start_call(link, write);
+        let args: Vec<_> = call.iter().map(|traced| traced.symbol.boxed).collect();
+        let descr = self.unit.catalog.function(&helpers::native_call(def));
+        let count = self.define(Kind::Int, Opcode::Call, &args, descr);
+        let exit = self.outside_exit(link, 0, count);
+        if link.want == Want::ALL {
+            return Ok(Sequel::Call(count, exit));
+        }
+        self.guard_returned(count, exit);
+        let result = |n: i16| {
+            let args = [count.into(), Operand::int(n.into())];
+            Symbol::unknown(self.define(Kind::Dyn, Opcode::CallResult, &args, Descr::None).into())
+        };
+        let results: Vec<_> = (0..link.want.0).map(result).collect();
+        Ok(self.deliver(&results, link))
+    }
+
+    /// Hands results that decide no jump to the innermost frame.
+    fn deliver(&mut self, results: &[Symbol], link: Link) -> Sequel {
+        self.wake_frame();
+        let wanted = match link.want {
+            Want::ALL => results.len(),
+            Want::RETRY => 1,
+            Want(count) => count as usize,
+        };
+        let padded = results.iter().copied().chain(std::iter::repeat(Symbol::NIL)).take(wanted);
+        (link.results..).zip(padded).for_each(|(slot, symbol)| self.session.set(slot, symbol));
+        self.session.top = (link.want == Want::ALL).then_some(link.results + wanted as u32);
+        if link.want == Want::RETRY { Sequel::Continue } else { self.next_instruction() }
+    }
+
+    pub(super) fn return_values(&mut self, values: &[Traced]) -> Recorded<Sequel> {
+        let link = self.frame().link;
+        if values.len() > MOST_VALUES || self.session.frames.len() == 1 && self.unit.anchor.pc != 0
+        {
+            return Err(Untraceable);
+        }
+        if self.session.frames.len() == 1 {
+            let values: Vec<_> = values.iter().map(|value| value.symbol.boxed).collect();
+            self.effect(Opcode::Finish, &values, Descr::None);
+            return Ok(Sequel::Finished);
+        }
+        self.session.frames.pop();
+        if let Want::BRANCH | Want::BRANCH_NOT = link.want {
+            self.wake_frame();
+            self.session.top = None;
+            return Ok(self.jump_on_truth(
+                values.first().copied().unwrap_or(Traced::NIL),
+                link.want == Want::BRANCH,
+            ));
+        }
+        self.session.is_after_return = true;
+        Ok(self.deliver(&values.iter().map(|value| value.symbol).collect::<Vec<_>>(), link))
+    }
+
+    /// Records an error that a `pcall` among the inlined frames catches.
+    fn raise(&mut self, args: &mut [Traced]) -> Recorded<Sequel> {
+        let frames = &self.session.frames;
+        let catches = |frame: &Inlined| frame.proto.builtin.get().catch != crate::object::Catch::No;
+        let catcher = frames.iter().rposition(catches).ok_or(Untraceable)?;
+        let has_handler = frames[catcher].proto.builtin.get().catch != crate::object::Catch::Plain;
+        let closes = |frame: &Inlined| {
+            frame.proto.function.closables.iter().any(|c| c.scope.contains(&frame.pc))
+        };
+        if has_handler || frames[catcher..].iter().any(closes) {
+            return Err(Untraceable);
+        }
+        let level =
+            match args.get_mut(1).filter(|level| !level.value.is_nil() || !level.is_constant()) {
+                Some(level) => {
+                    self.promote(level);
+                    level.value.as_int().ok_or(Untraceable)?
+                }
+                None => 1,
+            };
+        let mut error = args.first().copied().unwrap_or(Traced::NIL);
+        if level > 0 && self.tag(&mut error) == crate::value::Tag::Str {
+            let mut levels =
+                self.session.frames.iter().rev().filter(|frame| !frame.proto.is_hidden());
+            let frame =
+                levels.nth(level as usize - 1).filter(|frame| !frame.proto.chunk.is_stripped);
+            let prefix =
+                frame.map(|frame| frame.proto.position_prefix(frame.pc)).ok_or(Untraceable)?;
+            let prefix = self.vm.string(prefix);
+            let prefix = self.constant(prefix);
+            error.symbol = self.join(&mut [prefix, error])?;
+        }
+        if catcher == 0 && self.unit.anchor.pc != 0 {
+            return Err(Untraceable);
+        }
+        self.session.frames.truncate(catcher + 1);
+        let failed = self.constant(false);
+        self.return_values(&[failed, error])
+    }
+}

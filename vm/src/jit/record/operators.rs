@@ -1,0 +1,341 @@
+//! Records arithmetic, comparisons, lengths and concatenation.
+
+use moonwake_ir::{Kind, Opcode, Operand};
+use moonwake_syntax::{ArithOp, CompareOp, Count, UnaryOp, arith, float_to_int};
+
+use super::emit::{Recorder, Symbol, Traced};
+use super::{Recorded, Sequel, Untraceable};
+use crate::exec::{arith_event, compare_primitives};
+use crate::heap::Class;
+use crate::jit::catalog::{Field, Type};
+use crate::jit::helpers::{self, SMALL_STRING};
+use crate::object::{Event, Str, Want};
+use crate::value::{Tag, Value};
+
+/// Every integer up to this size is a float too.
+const EXACT: i64 = 1 << 53;
+
+/// Numbers.
+impl Recorder<'_> {
+    /// Either kind of number, as a float.
+    pub(super) fn float(&mut self, number: &mut Traced) -> Recorded<Operand> {
+        if number.tag() != Tag::Int {
+            return self.expect(number, Tag::Float);
+        }
+        let int = self.payload(number);
+        Ok(self.compute(Opcode::CastIntToFloat, &[int]))
+    }
+
+    /// Either kind of number, as the integer that it equals.
+    pub(super) fn int(&mut self, number: &mut Traced) -> Recorded<(Operand, i64)> {
+        if let Some(int) = number.value.as_int() {
+            return Ok((self.payload(number), int));
+        }
+        let float = self.expect(number, Tag::Float)?;
+        self.whole_float_to_int(float, number.value.as_float().unwrap_or_default())
+    }
+
+    /// The integer that a float equals. It is `value` now.
+    pub(super) fn whole_float_to_int(
+        &mut self,
+        float: Operand,
+        value: f64,
+    ) -> Recorded<(Operand, i64)> {
+        let exact = float_to_int(value).filter(|&int| int != i64::MAX).ok_or(Untraceable)?;
+        let int = self.compute(Opcode::CastFloatToInt, &[float]);
+        let back = self.compute(Opcode::CastIntToFloat, &[int]);
+        self.assume(true, Opcode::FloatEq, &[back, float]);
+        // 2^63 saturates to an integer that converts back to it.
+        self.assume(true, Opcode::IntNe, &[int, Operand::int(i64::MAX)]);
+        Ok((int, exact))
+    }
+
+    pub(super) fn arithmetic(
+        &mut self,
+        op: ArithOp,
+        mut a: Traced,
+        mut b: Traced,
+        to: u32,
+    ) -> Recorded<Sequel> {
+        let (Some(x), Some(y)) = (a.value.as_number(), b.value.as_number()) else {
+            let handler = self.binary_metamethod(&mut a, &mut b, arith_event(op))?;
+            return self.call_metamethod(&[handler.ok_or(Untraceable)?, a, b], to, Want::ONE, None);
+        };
+        let tag = Value::from(arith(op, x, y).or(Err(Untraceable))?).tag();
+        let result = if tag == Tag::Int {
+            let (a, b) = (self.int(&mut a)?.0, self.int(&mut b)?);
+            self.int_arithmetic(op, a, b)
+        } else {
+            let (a, b) = (self.float(&mut a)?, self.float(&mut b)?);
+            self.float_arithmetic(op, a, b)
+        };
+        let result = self.boxed(tag, result);
+        self.produce(to, result)
+    }
+
+    fn int_arithmetic(&mut self, op: ArithOp, a: Operand, (b, now): (Operand, i64)) -> Operand {
+        if matches!(op, ArithOp::Mod | ArithOp::FloorDiv) {
+            self.assume(true, Opcode::IntNe, &[b, Operand::int(0)]);
+        }
+        let is_shift = matches!(op, ArithOp::Shl | ArithOp::Shr);
+        if is_shift && !self.assume((0..64).contains(&now), Opcode::UintLt, &[b, Operand::int(64)])
+        {
+            let b = if op == ArithOp::Shr { self.compute(Opcode::IntNeg, &[b]) } else { b };
+            return self.call_helper(Kind::Int, &helpers::SHIFT_LEFT, &[a, b]);
+        }
+        let opcode = match op {
+            ArithOp::Add => Opcode::IntAdd,
+            ArithOp::Sub => Opcode::IntSub,
+            ArithOp::Mul => Opcode::IntMul,
+            ArithOp::Mod => Opcode::IntFloorMod,
+            ArithOp::FloorDiv => Opcode::IntFloorDiv,
+            ArithOp::And => Opcode::IntAnd,
+            ArithOp::Or => Opcode::IntOr,
+            ArithOp::Xor => Opcode::IntXor,
+            ArithOp::Shl => Opcode::IntLshift,
+            ArithOp::Shr => Opcode::UintRshift,
+            ArithOp::Pow | ArithOp::Div => unreachable!("they give floats"),
+        };
+        self.compute(opcode, &[a, b])
+    }
+
+    fn float_arithmetic(&mut self, op: ArithOp, a: Operand, b: Operand) -> Operand {
+        match op {
+            ArithOp::Add => self.compute(Opcode::FloatAdd, &[a, b]),
+            ArithOp::Sub => self.compute(Opcode::FloatSub, &[a, b]),
+            ArithOp::Mul => self.compute(Opcode::FloatMul, &[a, b]),
+            ArithOp::Div => self.compute(Opcode::FloatTrueDiv, &[a, b]),
+            ArithOp::Mod => self.call_helper(Kind::Float, &helpers::FLOAT_MOD, &[a, b]),
+            ArithOp::Pow if b == Operand::float(2.0) => self.compute(Opcode::FloatMul, &[a, a]),
+            ArithOp::Pow => self.call_helper(Kind::Float, &helpers::FLOAT_POW, &[a, b]),
+            _ => {
+                let quotient = self.compute(Opcode::FloatTrueDiv, &[a, b]);
+                self.compute(Opcode::FloatFloor, &[quotient])
+            }
+        }
+    }
+
+    pub(super) fn unary(&mut self, op: UnaryOp, mut a: Traced, to: u32) -> Recorded<Sequel> {
+        let (tag, opcode, operand) = match (op, a.tag()) {
+            (UnaryOp::Not, _) => {
+                let truth = self.is_truthy(&a);
+                let result = self.constant(!truth).symbol;
+                return self.produce(to, result);
+            }
+            (UnaryOp::Neg, Tag::Int) => (Tag::Int, Opcode::IntNeg, self.payload(&mut a)),
+            (UnaryOp::Neg, Tag::Float) => (Tag::Float, Opcode::FloatNeg, self.payload(&mut a)),
+            (UnaryOp::BitNot, Tag::Int | Tag::Float) => {
+                (Tag::Int, Opcode::IntInvert, self.int(&mut a)?.0)
+            }
+            (UnaryOp::Len, _) => return self.length(a, to),
+            _ => {
+                let event = if op == UnaryOp::Neg { Event::Neg } else { Event::BitNot };
+                let handler = self.metamethod(&mut a, event)?.ok_or(Untraceable)?;
+                return self.call_metamethod(&[handler, a, a], to, Want::ONE, None);
+            }
+        };
+        let result = self.compute(opcode, &[operand]);
+        let result = self.boxed(tag, result);
+        self.produce(to, result)
+    }
+
+    /// The condition that two numbers compare so.
+    pub(super) fn compare_numbers(
+        &mut self,
+        op: CompareOp,
+        a: &mut Traced,
+        b: &mut Traced,
+    ) -> Recorded<Operand> {
+        let (ints, floats) = match op {
+            CompareOp::Eq => (Opcode::IntEq, Opcode::FloatEq),
+            CompareOp::Lt => (Opcode::IntLt, Opcode::FloatLt),
+            CompareOp::Le => (Opcode::IntLe, Opcode::FloatLe),
+        };
+        let (x, y) = (self.payload(a), self.payload(b));
+        let (int, now) = match (a.value.as_int(), b.value.as_int()) {
+            (Some(_), Some(_)) => return Ok(self.compute(ints, &[x, y])),
+            (Some(now), None) => (x, now),
+            (None, Some(now)) => (y, now),
+            (None, None) => (Operand::int(0), 0),
+        };
+        let shifted = self.compute(Opcode::IntAdd, &[int, Operand::int(EXACT)]);
+        if self.assume(
+            (-EXACT..=EXACT).contains(&now),
+            Opcode::UintLe,
+            &[shifted, Operand::int(2 * EXACT)],
+        ) {
+            let (x, y) = (self.float(a)?, self.float(b)?);
+            return Ok(self.compute(floats, &[x, y]));
+        }
+        let order = self.call_helper(
+            Kind::Int,
+            &helpers::COMPARE_NUMBERS,
+            &[a.symbol.boxed, b.symbol.boxed],
+        );
+        Ok(self.compute(ints, &[order, Operand::int(0)]))
+    }
+}
+
+/// Any values.
+impl Recorder<'_> {
+    fn binary_metamethod(
+        &mut self,
+        a: &mut Traced,
+        b: &mut Traced,
+        event: Event,
+    ) -> Recorded<Option<Traced>> {
+        self.tag(a);
+        self.tag(b);
+        self.metamethod(a, event)?
+            .map_or_else(|| self.metamethod(b, event), |found| Ok(Some(found)))
+    }
+
+    pub(super) fn string_length(&mut self, string: &mut Traced) -> Recorded<(Operand, i64)> {
+        let len = string.value.as_str().ok_or(Untraceable)?.len() as i64;
+        if string.is_constant() {
+            return Ok((Operand::int(len), len));
+        }
+        let string = self.payload(string);
+        Ok((self.on_type(Kind::Int, Opcode::ArrayLen, &[string], Type::Array(Class::Str)), len))
+    }
+
+    /// The length of a string or a table, without metamethods.
+    pub(super) fn raw_length(&mut self, value: &mut Traced) -> Recorded<Symbol> {
+        let length = if value.tag() == Tag::Table {
+            let table = self.payload(value);
+            self.load(table, Field::Len)
+        } else {
+            self.string_length(value)?.0
+        };
+        Ok(self.boxed(Tag::Int, length))
+    }
+
+    fn length(&mut self, mut value: Traced, to: u32) -> Recorded<Sequel> {
+        if value.tag() != Tag::Str
+            && let Some(handler) = self.metamethod(&mut value, Event::Len)?
+        {
+            return self.call_metamethod(&[handler, value, value], to, Want::ONE, None);
+        }
+        let length = self.raw_length(&mut value)?;
+        self.produce(to, length)
+    }
+
+    /// The condition that two values are equal without metamethods.
+    pub(super) fn raw_equality(&mut self, a: &mut Traced, b: &mut Traced) -> Recorded<Operand> {
+        for (constant, other) in [(*a, *b), (*b, *a)] {
+            if constant.is_constant() && constant.tag() <= Tag::True {
+                return Ok(self.compare_tag(&other, Opcode::IntEq, constant.tag()));
+            }
+        }
+        if a.value.as_number().is_some() && b.value.as_number().is_some() {
+            return self.compare_numbers(CompareOp::Eq, a, b);
+        }
+        if self.tag(a) != self.tag(b) {
+            return Ok(Operand::int(0));
+        }
+        let (x, y) = (self.payload(a), self.payload(b));
+        if a.tag() == Tag::Str && !self.is_interned(if b.is_constant() { b } else { a })? {
+            return Ok(self.call_helper(Kind::Int, &helpers::STRINGS_EQUAL, &[x, y]));
+        }
+        Ok(self
+            .compute(if a.value.is_collectable() { Opcode::PtrEq } else { Opcode::IntEq }, &[x, y]))
+    }
+
+    fn is_interned(&mut self, string: &mut Traced) -> Recorded<bool> {
+        let ((len, now), longest) = (self.string_length(string)?, Str::LONGEST_SHORT as i64);
+        Ok(self.assume(now <= longest, Opcode::IntLe, &[len, Operand::int(longest)]))
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        op: CompareOp,
+        mut a: Traced,
+        mut b: Traced,
+    ) -> Recorded<Sequel> {
+        let truth = compare_primitives(op, a.value, b.value);
+        if op == CompareOp::Eq {
+            let same = self.raw_equality(&mut a, &mut b)?;
+            let is_same = truth == Some(true);
+            if a.tag() == b.tag()
+                && matches!(a.tag(), Tag::Table | Tag::Userdata)
+                && let Some(handler) = self.binary_metamethod(&mut a, &mut b, Event::Eq)?
+            {
+                if self.assume(is_same, Opcode::IntIsTrue, &[same]) {
+                    return Ok(self.jump_on(Operand::int(1), true, true));
+                }
+                return self.call_metamethod(&[handler, a, b], 0, Want::BRANCH, None);
+            }
+            return Ok(self.jump_on(same, is_same, true));
+        }
+        let Some(truth) = truth else { return self.compare_by_metamethod(op, a, b) };
+        let condition = if a.tag() == Tag::Str {
+            let strings = [self.payload(&mut a), self.payload(&mut b)];
+            let order = self.call_helper(Kind::Int, &helpers::COMPARE_STRINGS, &strings);
+            let opcode = if op == CompareOp::Lt { Opcode::IntLt } else { Opcode::IntLe };
+            self.compute(opcode, &[order, Operand::int(0)])
+        } else {
+            self.compare_numbers(op, &mut a, &mut b)?
+        };
+        Ok(self.jump_on(condition, truth, true))
+    }
+
+    fn compare_by_metamethod(
+        &mut self,
+        op: CompareOp,
+        mut a: Traced,
+        mut b: Traced,
+    ) -> Recorded<Sequel> {
+        let event = if op == CompareOp::Lt { Event::Lt } else { Event::Le };
+        if let Some(handler) = self.binary_metamethod(&mut a, &mut b, event)? {
+            return self.call_metamethod(&[handler, a, b], 0, Want::BRANCH, None);
+        }
+        let reversed =
+            self.binary_metamethod(&mut b, &mut a, Event::Lt)?.filter(|_| op == CompareOp::Le);
+        self.call_metamethod(&[reversed.ok_or(Untraceable)?, b, a], 0, Want::BRANCH_NOT, None)
+    }
+
+    /// The concatenation of strings and numbers. A small one of strings alone can stay virtual.
+    pub(super) fn join(&mut self, parts: &mut [Traced]) -> Recorded<Symbol> {
+        parts.iter_mut().for_each(|part| _ = self.tag(part));
+        if parts.iter().all(|part| part.tag() == Tag::Str) {
+            let (mut total, mut now) = (Operand::int(0), 0);
+            for part in &mut *parts {
+                let (len, part_now) = self.string_length(part)?;
+                (total, now) = (self.compute(Opcode::IntAdd, &[total, len]), now + part_now);
+            }
+            if self.assume(now <= SMALL_STRING, Opcode::IntLe, &[total, Operand::int(SMALL_STRING)])
+            {
+                let strings: Vec<_> = parts.iter_mut().map(|part| self.payload(part)).collect();
+                let joined = self.call_helper(Kind::Ref, &helpers::CONCAT, &strings);
+                return Ok(self.boxed(Tag::Str, joined));
+            }
+        }
+        let parts: Vec<_> = parts.iter().map(|part| part.symbol.boxed).collect();
+        let joined = Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::JOIN, &parts));
+        let mut joined = Traced::new(joined, self.vm.memory_message.into());
+        self.tag(&mut joined);
+        Ok(joined.symbol)
+    }
+
+    pub(super) fn concat(&mut self, first: u32, count: u8) -> Recorded<Sequel> {
+        let mut parts = self.values(first, Count::Fixed(count))?;
+        let is_textual = |part: &Traced| matches!(part.tag(), Tag::Str | Tag::Int | Tag::Float);
+        if parts.iter().all(is_textual) {
+            let joined = self.join(&mut parts)?;
+            return self.produce(first, joined);
+        }
+        // As in the interpreter, operands that a metamethod has used up are marked absent.
+        parts.iter_mut().for_each(|part| _ = self.tag(part));
+        let left = parts.iter().take_while(|part| part.tag() != Tag::Absent).count();
+        let run = parts[..left].iter().rev().take_while(|part| is_textual(part)).count();
+        if run == left {
+            let joined = self.join(&mut parts[..left])?;
+            return self.produce(first, joined);
+        }
+        let [.., mut a, mut b] = parts[..left] else { return Err(Untraceable) };
+        let handler = self.binary_metamethod(&mut a, &mut b, Event::Concat)?.filter(|_| run < 2);
+        let (to, want) = (first + left as u32 - 2, if left == 2 { Want::ONE } else { Want::RETRY });
+        let used_up = Some((to + 1, self.constant(Value::ABSENT).symbol));
+        self.call_metamethod(&[handler.ok_or(Untraceable)?, a, b], to, want, used_up)
+    }
+}
