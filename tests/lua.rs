@@ -52,4 +52,4 @@ macro_rules! folders {
     )*};
 }
 
-folders!(library limits robustness semantics);
+folders!(generated library limits robustness semantics);

@@ -212,7 +212,7 @@ impl Vm {
         if let Some(body) = native.def.body
             && (body.when)(self, args)
         {
-            let closure = native.body.get().expect("installed with the library");
+            let closure = self.body_of(native);
             self.stack.values[call.function] = closure.into();
             return self.push_frame(closure.proto, call);
         }

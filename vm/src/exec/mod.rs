@@ -73,6 +73,7 @@ impl Vm {
             if !self.stepping {
                 fast::run(self)?;
             } else if !self.call_hook()? {
+                self.compile_library();
                 self.record_step();
                 self.step()?;
             }

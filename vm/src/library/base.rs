@@ -51,15 +51,9 @@ pub(super) const PART: Part = Part {
         }),
     ],
     code: r#"
-        function text_of(value)
-          local custom = metafield(value, "__tostring")
-          if custom == nil then return (plain_text(value)) end
-          return (check_text((custom(value))))
-        end
+        function body_tostring(value) return (text_of(value)) end
 
-        body["tostring"] = function(value) return (text_of(value)) end
-
-        body["print"] = function(...)
+        function body_print(...)
           local values = table_pack(...)
           for n = 1, values.n do print_piece(text_of(values[n]), n, values.n) end
         end"#,

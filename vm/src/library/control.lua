@@ -1,7 +1,7 @@
--- Protected calls, and what the VM runs while it handles an error or collects.
+-- What the other parts build on: protected calls, and the VM's routines for errors and finalizers.
 
-body["pcall"] = function(f, ...) return true, f(...) end
-body["xpcall"] = function(f, handler, ...) return true, f(...) end
+function body_pcall(f, ...) return true, f(...) end
+function body_xpcall(f, handler, ...) return true, f(...) end
 
 -- Like xpcall, but hidden from tracebacks, and the handler may be nil.
 function protect(f, handler, ...) return true, f(...) end
@@ -18,6 +18,13 @@ function close_all(pending, handler, failed, err)
 end
 
 function close_value(value, err) close_method(value)(value, err) end
+
+-- What `tostring` gives.
+function text_of(value)
+  local custom = metafield(value, "__tostring")
+  if custom == nil then return (plain_text(value)) end
+  return (check_text((custom(value))))
+end
 
 function run_finalizers(...)
   while true do

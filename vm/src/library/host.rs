@@ -12,12 +12,12 @@ pub(super) const PART: Part = Part {
             .with_body(|_, _| true),
     ],
     code: r#"
-        body["host.call"] = function(f, ...)
+        function body_host_call(f, ...)
           local stay <close> = nil
           return f(...)
         end
 
-        body["host.explain"] = function(err)
+        function body_host_explain(err)
           local kind = type(err)
           if kind ~= "string" and kind ~= "number" then
             local custom = metafield(err, "__tostring")

@@ -9,8 +9,9 @@ use crate::vm::Vm;
 
 pub static NEXT: NativeDef = NativeDef::new("next", Access::ReadsTables, next);
 pub static IPAIRS_STEP: NativeDef =
-    NativeDef::new("for.iterator", Access::ReadsTables, ipairs_step)
-        .with_body(|_, args| args.get(1).as_table().is_none_or(|t| !t.lacks(Event::Index)));
+    NativeDef::new("for.iterator", Access::ReadsTables, ipairs_step).with_body(|_, args| {
+        args.len() >= 2 && args.get(1).as_table().is_none_or(|t| !t.lacks(Event::Index))
+    });
 
 static PAIRS: NativeDef = NativeDef::new("pairs", Access::ReadsTables, pairs)
     .with_yielding_body(|vm, args| !vm.metamethod(args.get(1), Event::Pairs).is_nil(), Catch::No);
@@ -32,14 +33,14 @@ pub(super) const PART: Part = Part {
         }),
     ],
     code: r#"
-        body["pairs"] = function(value)
+        function body_pairs(value)
           local custom = metafield(value, "__pairs")
           if custom == nil then return next, value, nil end
           local iterator, state, control = custom(value)
           return iterator, state, control
         end
 
-        body["for.iterator"] = function(list, index)
+        function body_for_iterator(list, index)
           index = check_integer(index, 2) + 1
           local item = list[index]
           if item == nil then return nil end

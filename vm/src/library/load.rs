@@ -26,7 +26,7 @@ pub(super) const PART: Part = Part {
     ],
     // A variable to be closed keeps a body's last call from replacing its frame.
     code: r#"
-        local function read_all(reader, pieces)
+        function read_all(reader, pieces)
           for n = 1, 1 << 62 do
             local piece = reader()
             if piece == nil or piece == "" then break end
@@ -37,7 +37,7 @@ pub(super) const PART: Part = Part {
           end
         end
 
-        body["load"] = function(reader, ...)
+        function body_load(reader, ...)
           local pieces = {}
           local ok, problem = protect(read_all, nil, reader, pieces)
           if not ok then return nil, problem end
@@ -46,7 +46,7 @@ pub(super) const PART: Part = Part {
           return nil, message
         end
 
-        body["dofile"] = function(path)
+        function body_dofile(path)
           local stay <close> = nil
           return load_or_raise(path)()
         end"#,

@@ -46,7 +46,6 @@ pub(super) const PART: Part = Part {
         &of_float!("math.deg", |x| x * (180.0 / std::f64::consts::PI)),
         &of_float!("math.rad", |x| x * (std::f64::consts::PI / 180.0)),
         &def("math.atan", atan),
-        &def("math.atan2", atan),
         &def("math.log", log),
         &def("math.pow", |_, args| Ret::one(float_pow(args.float(1)?, args.float(2)?))),
         &def("math.fmod", fmod),
@@ -71,13 +70,13 @@ pub(super) const PART: Part = Part {
         &def("math.randomseed", randomseed),
     ],
     code: r#"
-        body["math.min"] = function(best, ...)
+        function body_math_min(best, ...)
           local rest = table_pack(...)
           for n = 1, rest.n do if rest[n] < best then best = rest[n] end end
           return best
         end
 
-        body["math.max"] = function(best, ...)
+        function body_math_max(best, ...)
           local rest = table_pack(...)
           for n = 1, rest.n do if best < rest[n] then best = rest[n] end end
           return best
@@ -92,6 +91,8 @@ unsafe extern "C" {
 }
 
 fn finish(vm: &mut Vm, math: Gc<Table>) {
+    let atan = vm.field(math, "atan");
+    math.set_field(&mut vm.heap, "atan2", atan);
     math.set_field(&mut vm.heap, "pi", std::f64::consts::PI);
     math.set_field(&mut vm.heap, "huge", f64::INFINITY);
     math.set_field(&mut vm.heap, "maxinteger", i64::MAX);

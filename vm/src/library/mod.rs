@@ -1,8 +1,9 @@
 //! The standard library.
 //!
 //! Each part lists its natives, and may bring Lua code for whatever has to call back. That code
-//! runs with private globals, which programs cannot change: every native is there under its own
-//! name with `_` for `.`, and `body[name]` is where the code puts a native's body.
+//! consists of definitions of global functions, and is compiled when it is first needed. Its globals
+//! are private, so programs cannot change them: every native is there under its own name with `_`
+//! for `.`, and a native's body is the function of that name after `body_`.
 
 mod arguments;
 mod base;
@@ -28,7 +29,7 @@ pub use iterate::{IPAIRS_STEP, NEXT};
 
 use crate::heap::{Gc, Marker};
 use crate::native::NativeDef;
-use crate::object::{Builtin, Chunk, Frame, Native, Table};
+use crate::object::{Builtin, Chunk, Closure, Frame, Native, Table};
 use crate::value::Value;
 use crate::vm::Vm;
 
@@ -38,6 +39,7 @@ pub struct LibraryState {
     /// `LUA_PATH` and its kin have no effect.
     pub ignores_environment: bool,
     pub shows_warnings: bool,
+    is_compiled: [bool; PARTS.len()],
     roots: Roots,
     spare: buffer::Buffer,
     patterns: string::PatternCache,
@@ -85,8 +87,9 @@ struct Part {
 }
 
 const PARTS: &[Part] = &[
-    base::PART,
     control::PART,
+    host::PART,
+    base::PART,
     iterate::PART,
     load::PART,
     collector::PART,
@@ -99,64 +102,100 @@ const PARTS: &[Part] = &[
     math::PART,
     utf8::PART,
     debug::PART,
-    host::PART,
 ];
 
+/// The first parts, whose code the VM itself or the other parts' code calls by name.
+const ESSENTIAL_PARTS: usize = 2;
+
 pub fn install(vm: &mut Vm) {
-    let (loaded, bodies) = (vm.heap.new_table(), vm.heap.new_table());
+    let loaded = vm.heap.new_table();
     vm.registry.set_field(&mut vm.heap, "_LOADED", loaded);
-    vm.private.set_field(&mut vm.heap, "body", bodies);
     vm.registry.set_int(&mut vm.heap, 1, vm.main_thread.into());
     vm.registry.set_int(&mut vm.heap, 2, vm.globals.into());
-    bodies.make_own(&mut vm.heap);
     loaded.make_own(&mut vm.heap);
     loaded.set_field(&mut vm.heap, "_G", vm.globals);
-    let mut natives = Vec::new();
-    let mut modules = Vec::new();
-    for part in PARTS {
+    for (index, part) in PARTS.iter().enumerate() {
         let module = vm.field(loaded, part.module).as_table();
         let module = module.unwrap_or_else(|| vm.heap.new_table());
         module.make_own(&mut vm.heap);
         loaded.set_field(&mut vm.heap, part.module, module);
         vm.globals.set_field(&mut vm.heap, part.module, module);
-        natives.extend(part.natives.iter().map(|def| define(vm, part, module, def)));
-        modules.push(module);
+        part.natives.iter().for_each(|def| define(vm, part, module, def));
+        if index < ESSENTIAL_PARTS {
+            compile_part(vm, index);
+        }
+        (part.finish)(vm, module);
     }
-    // Nothing has asked for a collection yet, so the natives and modules stay valid.
-    vm.heap.pace.stopped = true;
-    let source = PARTS.iter().flat_map(|part| ["do ", part.code, "\nend "]).collect::<String>();
-    let (name, source) = ((*b"=[C]").into(), source.into_bytes().into());
-    let chunk = Chunk { name, source, is_stripped: false, is_library: true };
-    let code = vm.compile(chunk, vm.private.into()).unwrap_or_else(|message| {
-        panic!("the library does not compile: {}", String::from_utf8_lossy(&message))
-    });
-    vm.call_from_host(&[code.into()]).expect("the library only defines functions");
-    natives.into_iter().for_each(|native| attach_body(vm, bodies, native));
-    PARTS.iter().zip(modules).for_each(|(part, module)| (part.finish)(vm, module));
-    vm.heap.pace.stopped = false;
 }
 
-fn define(vm: &mut Vm, part: &Part, module: Gc<Table>, def: &'static NativeDef) -> Gc<Native> {
+fn private_name(def: &NativeDef) -> String {
+    def.name.replace('.', "_")
+}
+
+fn define(vm: &mut Vm, part: &Part, module: Gc<Table>, def: &'static NativeDef) {
     let native = vm.heap.new_native(def, &[]);
-    vm.private.set_field(&mut vm.heap, &def.name.replace('.', "_"), native);
+    vm.private.set_field(&mut vm.heap, &private_name(def), native);
     let (prefix, name) = def.name.rsplit_once('.').unwrap_or(("_G", def.name));
     if prefix == part.module && !def.is_helper {
         module.set_field(&mut vm.heap, name, native);
     }
-    native
 }
 
-fn attach_body(vm: &mut Vm, bodies: Gc<Table>, native: Gc<Native>) {
-    let Some(body) = native.def.body else { return };
-    let closure = vm.field(bodies, native.def.name).as_closure();
-    let closure = closure.unwrap_or_else(|| panic!("{} lacks its body", native.def.name));
+/// Defines the functions of a part's code, without running any Lua.
+#[cold]
+fn compile_part(vm: &mut Vm, index: usize) {
+    let part = &PARTS[index];
+    if std::mem::replace(&mut vm.library.is_compiled[index], true) {
+        return;
+    }
+    let (name, source) = ((*b"=[C]").into(), part.code.as_bytes().into());
+    let chunk = Chunk { name, source, is_stripped: false, is_library: true };
+    let main = vm.compile(chunk, vm.private.into()).unwrap_or_else(|message| {
+        panic!("the library does not compile: {}", String::from_utf8_lossy(&message))
+    });
+    let (names, functions) = (&main.proto.constants, &main.proto.children);
+    assert_eq!(names.len(), functions.len(), "the library only defines global functions");
+    for (name, &proto) in names.iter().filter_map(|name| name.as_str()).zip(functions) {
+        let closure = vm.heap.new_closure(proto, |_, _| main.cell(0));
+        vm.private.set_short(&mut vm.heap, name, closure.into(), true);
+    }
+    part.natives.iter().for_each(|def| attach_body(vm, def));
+}
+
+fn attach_body(vm: &mut Vm, def: &NativeDef) {
+    let Some(body) = def.body else { return };
+    let name = private_name(def);
+    let native = private(vm, &name).as_native().expect("`define` put it there");
+    let closure = private(vm, &format!("body_{name}")).as_closure();
+    let closure = closure.unwrap_or_else(|| panic!("{} lacks its body", def.name));
     native.body.set(Some(closure));
     closure.proto.make_builtin(Builtin {
-        stands_for: Some(native).filter(|native| !native.def.is_helper),
+        stands_for: Some(native).filter(|_| !def.is_helper),
         catch: body.catch,
         frame_flags: if body.may_yield { 0 } else { Frame::NO_YIELD },
         nests: true,
     });
+    vm.heap.barrier(native);
+}
+
+impl Vm {
+    /// The body of a native that has one.
+    #[inline]
+    pub fn body_of(&mut self, native: Gc<Native>) -> Gc<Closure> {
+        native.body.get().unwrap_or_else(|| {
+            let has_it = |part: &Part| part.natives.iter().any(|def| def.name == native.def.name);
+            compile_part(self, PARTS.iter().position(has_it).expect("it is of the library"));
+            native.body.get().expect("its part has been compiled")
+        })
+    }
+
+    /// Gives every native its body, which the recorder expects to find in place.
+    #[inline]
+    pub fn compile_library(&mut self) {
+        while let Some(index) = self.library.is_compiled.iter().position(|&is_done| !is_done) {
+            compile_part(self, index);
+        }
+    }
 }
 
 /// A function or table that the library's Lua code defined.
@@ -170,7 +209,7 @@ fn table_of(vm: &mut Vm, part: &Part, prefix: &str) -> Gc<Table> {
     table.make_own(&mut vm.heap);
     for def in part.natives {
         if let Some(name) = def.name.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('.')) {
-            let native = private(vm, &def.name.replace('.', "_"));
+            let native = private(vm, &private_name(def));
             table.set_field(&mut vm.heap, name, native);
         }
     }

@@ -40,7 +40,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("plain_time", Access::WritesTables, time),
     ],
     code: r#"
-        body["os.time"] = function(date)
+        function body_os_time(date)
           local plain = {}
           for name in string_gmatch("year month day hour min sec isdst", "%a+") do
             plain[name] = date[name]

@@ -43,7 +43,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("check_name", Access::NoTables, check_name),
     ],
     code: r#"
-        body["require"] = function(...)
+        function body_require(...)
           local name, loaded, notes = check_name(...), registry._LOADED, ""
           local module = loaded[name]
           if module then return module end
@@ -65,7 +65,7 @@ pub(super) const PART: Part = Part {
           end
         end
 
-        body["search.preload"] = function(...)
+        function body_search_preload(...)
           local name = check_name(...)
           local loader = registry._PRELOAD[name]
           if loader == nil then return "no field package.preload['" .. name .. "']" end

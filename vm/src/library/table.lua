@@ -1,8 +1,8 @@
 -- The table functions for lists with metamethods, and sorting.
 
-local function size(list) return (check_length(#list)) end
+function size(list) return (check_length(#list)) end
 
-body["table.insert"] = function(list, ...)
+function body_table_insert(list, ...)
   check_list(list, 1, "__index", "__newindex", "__len")
   local last = size(list)
   local position, value = insertion(last, ...)
@@ -12,7 +12,7 @@ body["table.insert"] = function(list, ...)
   list[position] = value
 end
 
-body["table.remove"] = function(list, position)
+function body_table_remove(list, position)
   check_list(list, 1, "__index", "__newindex", "__len")
   local last = size(list)
   position = removal(last, position)
@@ -25,7 +25,7 @@ body["table.remove"] = function(list, position)
   return removed
 end
 
-body["table.concat"] = function(list, separator, first, last)
+function body_table_concat(list, separator, first, last)
   check_list(list, 1, "__index", "__len")
   separator, first, last = concatenation(size(list), separator, first, last)
   local pieces = {}
@@ -33,7 +33,7 @@ body["table.concat"] = function(list, separator, first, last)
   return (table_concat(pieces, separator))
 end
 
-body["table.unpack"] = function(list, first, last)
+function body_table_unpack(list, first, last)
   local stay <close> = nil
   if last == nil then last = size(list) end
   local items, start, count = {}, unpacking(nil, first, last)
@@ -41,7 +41,7 @@ body["table.unpack"] = function(list, first, last)
   return table_unpack(items, 1, count)
 end
 
-body["table.move"] = function(...)
+function body_table_move(...)
   local source, from, count, to, target, overlaps = movement(...)
   if overlaps and source == target then
     for n = count - 1, 0, -1 do target[to + n] = source[from + n] end
@@ -51,9 +51,9 @@ body["table.move"] = function(...)
   return target
 end
 
-local function ascending(a, b) return a < b end
+function ascending(a, b) return a < b end
 
-local function heapsort(list, less, before, count)
+function heapsort(list, less, before, count)
   local root = count // 2
   while count > 1 do
     if root == 0 then
@@ -76,7 +76,7 @@ end
 
 -- Sorts up to three items. Of more, it puts one in its final place, with none greater before it
 -- and none less after it, and returns that place.
-local function split(list, less, low, high)
+function split(list, less, low, high)
   local first, last = list[low], list[high]
   if less(last, first) then
     first, last = last, first
@@ -111,7 +111,7 @@ local function split(list, less, low, high)
 end
 
 -- Quicksort, the smaller side first. A range that has been split too often goes to heapsort.
-body["table.sort"] = function(list, less)
+function body_table_sort(list, less)
   check_list(list, 1, "__index", "__newindex", "__len")
   local low, high = 1, size(list)
   local splits, waiting, top = sorting(high, less), {}, 0

@@ -52,7 +52,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("ask", Access::NoTables, ask),
     ],
     code: r#"
-        body["debug.debug"] = function()
+        function body_debug_debug()
           local line = ask("")
           while line do
             local ok, err = load(line, "=(debug command)")

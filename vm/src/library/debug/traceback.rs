@@ -19,28 +19,34 @@ fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (&'static [u8], Value
 }
 
 impl Vm {
-    /// The name under which a loaded module holds `function`, such as `string.rep` or `print`.
-    pub fn global_name(&self, function: Value) -> Option<Vec<u8>> {
-        let (_, loaded) = named_entries(self.registry).find(|(name, _)| *name == b"_LOADED")?;
-        let name = named_entries(loaded.as_table()?).find_map(|(module_name, module)| {
-            if module == function {
-                return Some(module_name.to_vec());
+    /// The name under which a loaded module holds each function, such as `string.rep` or `print`.
+    pub fn global_names(&self, functions: &[Value]) -> Vec<Option<Vec<u8>>> {
+        let mut names = vec![None; functions.len()];
+        let mut note = |value: Value, name: &[&[u8]]| {
+            for (_, slot) in functions.iter().zip(&mut names).filter(|&(&f, _)| f == value) {
+                slot.get_or_insert_with(|| name.join(&b'.'));
             }
-            let (name, _) = named_entries(module.as_table()?).find(|&(_, v)| v == function)?;
-            Some([module_name, b".", name].concat())
-        })?;
-        Some(name.strip_prefix(b"_G.").unwrap_or(&name).to_vec())
+        };
+        let loaded = named_entries(self.registry).find(|(name, _)| *name == b"_LOADED");
+        let loaded = loaded.and_then(|(_, loaded)| loaded.as_table());
+        for (module_name, module) in loaded.into_iter().flat_map(named_entries) {
+            note(module, &[module_name]);
+            for (name, value) in module.as_table().into_iter().flat_map(named_entries) {
+                note(value, &[module_name, name][usize::from(module_name == b"_G")..]);
+            }
+        }
+        names
     }
 }
 
-fn describe_level(vm: &Vm, stack: &Stack, index: usize, out: &mut Buffer) {
+fn describe_level(stack: &Stack, index: usize, global_name: Option<Vec<u8>>, out: &mut Buffer) {
     let frame = &stack.frames[index];
     let position = stack.position(frame).filter(|(proto, _)| !proto.chunk.is_library);
     let source = position.map_or(b"[C]".to_vec(), |(proto, _)| proto.chunk.short_name());
     let line = position.and_then(|(proto, pc)| proto.line(pc));
     let line = line.map_or(String::new(), |line| format!("{line}:"));
     out.add(&[b"\n\t", &source[..], b":", line.as_bytes(), b" in "].concat());
-    let global = vm.global_name(stack.visible_function(index)).map(|name| ("function", name));
+    let global = global_name.map(|name| ("function", name));
     let first_line = position.map(|(proto, _)| proto.function.first_line);
     out.add(&match (global.or_else(|| stack.function_name(index)), first_line) {
         (Some((kind, name)), _) => [kind.as_bytes(), b" '", &name, b"'"].concat(),
@@ -67,16 +73,18 @@ pub fn traceback(vm: &mut Vm, args: Args) -> Result<Ret> {
     }
     out.add(b"stack traceback:");
     with_stack(vm, thread, |stack| {
-        let levels: Vec<usize> = stack.levels().skip(first as usize).collect();
-        let is_long = levels.len() > FIRST_SHOWN + LAST_SHOWN + 1;
-        let skipped = if is_long { FIRST_SHOWN..levels.len() - LAST_SHOWN } else { 0..0 };
-        for (place, &index) in levels.iter().enumerate() {
-            if !skipped.contains(&place) {
-                describe_level(vm, stack, index, &mut out);
-            } else if place == skipped.start {
-                // The reference counts one level fewer than it skips.
-                out.add(format!("\n\t...\t(skipping {} levels)", skipped.len() - 1).as_bytes());
+        let mut levels: Vec<usize> = stack.levels().skip(first as usize).collect();
+        // The reference counts one level fewer than it skips.
+        let counted = levels.len().saturating_sub(FIRST_SHOWN + LAST_SHOWN + 1);
+        if counted > 0 {
+            levels.drain(FIRST_SHOWN..=FIRST_SHOWN + counted);
+        }
+        let functions: Vec<_> = levels.iter().map(|&at| stack.visible_function(at)).collect();
+        for (place, name) in vm.global_names(&functions).into_iter().enumerate() {
+            if place == FIRST_SHOWN && counted > 0 {
+                out.add(format!("\n\t...\t(skipping {counted} levels)").as_bytes());
             }
+            describe_level(stack, levels[place], name, &mut out);
         }
     });
     Ret::one(out.finish(vm))

@@ -69,7 +69,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("format_plainly", Access::ReadsTables, format::format),
     ],
     code: r#"
-        body["string.gsub"] = function(text, pattern, replacement, limit)
+        function body_string_gsub(text, pattern, replacement, limit)
           local job, capture, has_many = gsub_start(text, pattern, replacement, limit)
           if not job then return capture, 0 end
           local is_table = type(replacement) == "table"
@@ -84,24 +84,24 @@ pub(super) const PART: Part = Part {
           end
         end
 
-        body["string.format"] = function(...)
+        function body_string_format(...)
           local args, wanted = table_pack(...), text_arguments(...)
           for n = 1, #wanted do args[wanted[n]] = text_of(args[wanted[n]]) end
           return (format_plainly(table_unpack(args, 1, args.n)))
         end
 
-        local function defer(a, b, event)
+        function defer(a, b, event)
           local custom = metafield(b, "__" .. event)
           if custom ~= nil then return (custom(a, b)) end
           fail("attempt to " .. event .. " a '" .. type(a) .. "' with a '" .. type(b) .. "'")
         end
-        body["strings.__add"] = function(a, b) return (defer(a, b, "add")) end
-        body["strings.__sub"] = function(a, b) return (defer(a, b, "sub")) end
-        body["strings.__mul"] = function(a, b) return (defer(a, b, "mul")) end
-        body["strings.__mod"] = function(a, b) return (defer(a, b, "mod")) end
-        body["strings.__pow"] = function(a, b) return (defer(a, b, "pow")) end
-        body["strings.__div"] = function(a, b) return (defer(a, b, "div")) end
-        body["strings.__idiv"] = function(a, b) return (defer(a, b, "idiv")) end"#,
+        function body_strings___add(a, b) return (defer(a, b, "add")) end
+        function body_strings___sub(a, b) return (defer(a, b, "sub")) end
+        function body_strings___mul(a, b) return (defer(a, b, "mul")) end
+        function body_strings___mod(a, b) return (defer(a, b, "mod")) end
+        function body_strings___pow(a, b) return (defer(a, b, "pow")) end
+        function body_strings___div(a, b) return (defer(a, b, "div")) end
+        function body_strings___idiv(a, b) return (defer(a, b, "idiv")) end"#,
     finish,
 };
 

@@ -306,8 +306,7 @@ impl PatternCache {
         let hash = if text.is_short() { text.short_hash() } else { text.long_hash(vm.heap.seed) };
         let (cache, index) = (&mut vm.library.patterns, hash as usize % PatternCache::PAIRS);
         let mut kept = cache.0.get(index).into_iter().flatten().flatten();
-        match kept.find(|kept| *kept.text == *text.bytes() && kept.honours_anchor == honours_anchor)
-        {
+        match kept.find(|kept| text.holds(&kept.text) && kept.honours_anchor == honours_anchor) {
             Some(pattern) => Rc::clone(pattern),
             None => cache.add(index, Pattern::compile(text.bytes(), honours_anchor)),
         }
