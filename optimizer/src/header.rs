@@ -49,6 +49,8 @@ enum Weakening {
     /// The value changes, and no more than this is known of it.
     Varies(Fact),
     Unbounded,
+    /// The back edge passes this value, so only routes with the same one may share a parameter.
+    Passes(Val),
     /// The object cannot stay virtual, or the place cannot stay cached.
     Lost,
     /// The loop writes another field of the virtual.
@@ -59,6 +61,8 @@ enum Weakening {
 struct Hint {
     varies: Option<Fact>,
     unbounded: bool,
+    /// A hash of what back edges were seen to pass.
+    history: u64,
     lost: bool,
     fields: SmallVec<[u32; 2]>,
 }
@@ -152,6 +156,7 @@ impl Header {
                 Weakening::Varies(fact) => {
                     hint.varies = Some(hint.varies.map_or(fact, |old| old.join(fact)));
                 }
+                Weakening::Passes(value) => hint.history = Route(hint.history).step(value).0,
                 Weakening::Unbounded => hint.unbounded = true,
                 Weakening::Lost => hint.lost = true,
                 Weakening::Field(key) => hint.fields.push(key),
@@ -168,7 +173,10 @@ impl Header {
 struct Opening {
     header: Header,
     peeled_from: Option<Val>,
+    /// The positions of the header's objects.
     positions: FxHashMap<Val, usize>,
+    /// The positions of its parameters, by their value on entry and their history.
+    twins: FxHashMap<(Val, u64), usize>,
 }
 
 /// The working state of [`Optimizer::fit`].
@@ -205,7 +213,12 @@ impl Optimizer<'_> {
             hints,
             failed: false,
         };
-        let mut opening = Opening { header, peeled_from, positions: FxHashMap::default() };
+        let mut opening = Opening {
+            header,
+            peeled_from,
+            positions: FxHashMap::default(),
+            twins: FxHashMap::default(),
+        };
         let mut inside = Vec::with_capacity(args.len());
         for (position, arg) in args.into_iter().enumerate() {
             let (slot, value) = self.generalize(&mut opening, arg, Route::argument(position), true);
@@ -284,13 +297,20 @@ impl Optimizer<'_> {
             Some((tag, payload)) => (Some(tag), payload, route.payload()),
             None => (None, entry, route),
         };
-        let fact = match header.hints.assume_nothing {
-            true => Fact::Unknown,
-            false => self.assumed_fact(inner, header.hint(inner_route)),
-        };
-        let param = self.values.fresh(Def::Opaque, self.values.kind(inner));
-        let slot = Slot { route, tag, want: Want::Param(header.params.len(), fact) };
-        header.params.push((param, fact, inner));
+        let (hint, mut position) = (header.hint(inner_route), header.params.len());
+        let mut fact = Fact::Unknown;
+        if !header.hints.assume_nothing {
+            // Values that start equal are assumed to stay equal.
+            let key = (self.resolve(inner), hint.map_or(0, |hint| hint.history));
+            position = *opening.twins.entry(key).or_insert(position);
+            fact = self.assumed_fact(inner, hint);
+        }
+        if position == header.params.len() {
+            let param = self.values.fresh(Def::Opaque, self.values.kind(inner));
+            header.params.push((param, fact, inner));
+        }
+        let (param, fact, _) = header.params[position];
+        let slot = Slot { route, tag, want: Want::Param(position, fact) };
         (slot, tag.map_or(param, |tag| self.boxed(tag, param)))
     }
 
@@ -417,20 +437,21 @@ impl Optimizer<'_> {
             fit.surplus.push(object);
         }
         let parts = self.parts(value);
-        let mut weaken = |this: &Self, route, assumed: Fact, value| {
+        let weaken = |this: &Self, fit: &mut Fit, route, assumed: Fact, value| {
             let fact = match assumed.combine(this.summary(value), Range::widen) {
                 Fact::Int(range, _) => Fact::Int(range, None),
                 other => other,
             };
-            fit.weakenings.push((route, Weakening::Varies(fact)));
+            let passes = Weakening::Passes(this.resolve(value));
+            fit.weakenings.extend([(route, Weakening::Varies(fact)), (route, passes)]);
         };
         match slot.want {
             Want::Same(entry) if self.is_same(entry, value) => {}
             Want::Same(entry) => match (self.parts(entry), parts) {
                 (Some((tag, old)), Some((new_tag, new))) if tag == new_tag => {
-                    weaken(self, slot.route.payload(), self.summary(old), new);
+                    weaken(self, fit, slot.route.payload(), self.summary(old), new);
                 }
-                _ => weaken(self, slot.route, self.summary(entry), value),
+                _ => weaken(self, fit, slot.route, self.summary(entry), value),
             },
             Want::Param(position, assumed) => {
                 let (route, inner) = match (slot.tag, parts) {
@@ -440,7 +461,7 @@ impl Optimizer<'_> {
                     }
                     (Some(tag), _) => {
                         let tags = Fact::Int(Range::constant(tag.0.into()), None);
-                        return weaken(self, slot.route, tags, value);
+                        return weaken(self, fit, slot.route, tags, value);
                     }
                 };
                 let inner = self.resolve(inner);
@@ -453,13 +474,16 @@ impl Optimizer<'_> {
                     }
                     (_, found) => (assumed.join(found) == assumed, true),
                 };
-                if !holds {
-                    weaken(self, route, assumed, inner);
+                let twin = fit.passed[position];
+                if !holds || twin != Val::NONE && !self.is_same(twin, inner) {
+                    weaken(self, fit, route, assumed, inner);
                 }
                 if !is_bounded {
                     fit.weakenings.push((route, Weakening::Unbounded));
                 }
-                fit.passed[position] = inner;
+                if twin == Val::NONE {
+                    fit.passed[position] = inner;
+                }
             }
             Want::Object(_) => {}
         }
