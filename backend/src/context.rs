@@ -116,6 +116,8 @@ struct Record {
 /// The part of a compiled frame that exits read. The saved slots follow it.
 #[repr(C)]
 pub(crate) struct SaveArea {
+    pub context: *mut Context,
+    pub exit_index: usize,
     /// Only written if the resume data reads inputs.
     pub inputs: *const Slot,
 }
@@ -124,16 +126,12 @@ pub(crate) struct SaveArea {
 ///
 /// # Safety
 ///
-/// Only the code of `unit` calls this, with its own context and save area.
-pub(crate) unsafe extern "C" fn leave(
-    context: *mut Context,
-    exit_index: usize,
-    area: *const SaveArea,
-    unit: *const Unit,
-) -> i64 {
+/// Only the code of `unit` calls this, with its own save area.
+pub(crate) unsafe extern "C" fn leave(area: *const SaveArea, unit: *const Unit) -> i64 {
     // SAFETY: the context and the unit outlive the run, as `run` demands. The area has room for
     // the slots of every exit, and resume data reads no input past the graph's last.
     unsafe {
+        let (context, exit_index) = ((*area).context, (*area).exit_index);
         let (Exits { records, values }, resume) = (&mut (*context).exits, &(*unit).resume);
         let first_value = values.len();
         let saved = area.add(1).cast::<Slot>();

@@ -1,13 +1,16 @@
 //! Lowers the ways out through snapshots.
 //!
-//! Each saved variable has a slot in the frame. An exit's block fills the slots, and jumps with its
-//! number to one shared block, which has the slots copied to the context and returns -1.
+//! Each saved variable has a slot in the frame. An exit's block fills the slots, notes its number,
+//! and jumps to one shared block, which has the slots copied to the context and returns -1. That
+//! block takes everything from the frame, so the register allocator has nothing to carry there.
 //!
 //! Stores in every exit make compile time grow with guards times live values, and hold registers
 //! for values that only exits need. So a variable that many exits save, or that a loop leaves
 //! alone, is stored once where it is defined, and exits leave its slot as it is.
 //!
 //! Invariant: at the shared block, every slot that the exit's resume data reads is filled.
+
+use std::mem::offset_of;
 
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I64;
@@ -35,18 +38,24 @@ pub(super) struct Exits {
     /// Cranelift folds this address into each store.
     area_address: Value,
     /// The block that all exits end in, once there is one.
-    shared: Option<(clif::Block, Value)>,
+    shared: Option<clif::Block>,
     blocks: FxHashMap<SnapshotId, (Point, clif::Block)>,
 }
 
 impl Exits {
-    pub fn new(cursor: &mut FuncCursor, plan: &Plan, unit: &Unit, inputs: Value) -> Exits {
+    pub fn new(
+        cursor: &mut FuncCursor,
+        plan: &Plan,
+        unit: &Unit,
+        [context, inputs]: [Value; 2],
+    ) -> Exits {
         let size = size_of::<SaveArea>() + plan.slot_count() * SLOT_SIZE as usize;
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
         let area = cursor.func.create_sized_stack_slot(data);
         let area_address = cursor.ins().stack_addr(I64, area, 0);
+        cursor.ins().store(TRUSTED, context, area_address, offset_of!(SaveArea, context) as i32);
         if unit.resume.input_count() > 0 {
-            cursor.ins().store(TRUSTED, inputs, area_address, 0);
+            cursor.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         }
         Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
     }
@@ -70,13 +79,7 @@ impl Lowering<'_> {
         if let Some(block) = self.recall(self.exits.blocks.get(&snapshot)) {
             return block;
         }
-        let (shared, _) = match self.exits.shared {
-            Some(shared) => shared,
-            None => {
-                let shared = self.new_join();
-                *self.exits.shared.insert(shared)
-            }
-        };
+        let shared = *self.exits.shared.get_or_insert_with(|| self.cursor.func.dfg.make_block());
         let (plan, block) = (self.plan, self.new_block());
         let index = plan.exit_index(snapshot).unwrap_or_default();
         self.aside(block, true, |this| {
@@ -86,21 +89,22 @@ impl Lowering<'_> {
                 }
             }
             let index = this.constant(index as i64);
-            this.jump_with(shared, index);
+            this.write(index, (this.exits.area_address, offset_of!(SaveArea, exit_index) as i32));
+            this.ins().jump(shared, &[]);
         });
         self.exits.blocks.insert(snapshot, (self.here, block));
         block
     }
 
     pub(super) fn finish_exits(&mut self) {
-        let Some((shared, index)) = self.exits.shared else { return };
+        let Some(shared) = self.exits.shared else { return };
         let area = self.exits.area;
         self.aside(shared, true, |this| {
             let area = this.ins().stack_addr(I64, area, 0);
             let unit = std::ptr::from_ref(this.linkage.unit).expose_provenance();
             let unit = this.constant(unit as i64);
             let function = this.constant(leave as *const () as i64);
-            let results = this.call(Callee::Leave, function, &[this.context, index, area, unit]);
+            let results = this.call(Callee::Leave, function, &[area, unit]);
             this.ins().return_(&results);
         });
     }
