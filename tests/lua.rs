@@ -53,3 +53,13 @@ macro_rules! folders {
 }
 
 folders!(generated library limits robustness semantics);
+
+#[test]
+fn no_builtin_aborts_a_trace() {
+    let stats = Path::new(env!("CARGO_TARGET_TMPDIR")).join("builtins.json");
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lua/library/hot.lua");
+    assert_eq!(fault(&program, &["--jit=eager", &format!("--stats={}", stats.display())]), None);
+    let stats: serde_json::Value = serde_json::from_slice(&std::fs::read(stats).unwrap()).unwrap();
+    assert_eq!(stats["aborts"], 0);
+    assert!(stats["loops"].as_u64().unwrap() > 130, "{stats}");
+}
