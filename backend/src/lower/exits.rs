@@ -5,8 +5,8 @@
 //! block takes everything from the frame, so the register allocator has nothing to carry there.
 //!
 //! Stores in every exit make compile time grow with guards times live values, and hold registers
-//! for values that only exits need. So a variable that many exits save, or that a loop leaves
-//! alone, is stored once where it is defined, and exits leave its slot as it is.
+//! for values that only exits need. So a variable that a loop leaves alone is stored once where it
+//! is defined, and exits leave its slot as it is. In a large graph, so are the most often saved.
 //!
 //! Invariant: at the shared block, every slot that the exit's resume data reads is filled.
 
@@ -17,7 +17,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     self as clif, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
 };
-use moonwake_ir::{Point, SnapshotId, Storage, Var};
+use moonwake_ir::{Graph, Point, SnapshotId, Storage, Var};
 use moonwake_resume::{Plan, Save};
 use rustc_hash::FxHashMap;
 
@@ -26,14 +26,29 @@ use super::{Lowering, TRUSTED};
 use crate::SLOT_SIZE;
 use crate::context::{SaveArea, Unit, leave};
 
-/// A variable that more exits than this save is stored where it is defined.
-const MAX_LATE_SAVES: u32 = 4;
+/// Exits may hold this many stores, and one more for every two operations of the graph.
+const LATE_STORE_BUDGET: usize = 256;
+/// A variable that no more exits than this save is left to them, whatever the budget.
+const ALWAYS_LATE: u32 = 3;
 
-fn is_saved_early(save: Save) -> bool {
-    save.outlives_loop || save.exits > MAX_LATE_SAVES
+/// The most exits that may save a variable before it is stored at its definition instead.
+fn late_limit(graph: &Graph, plan: &Plan) -> u32 {
+    let saves = (0..graph.kinds.len() as u32).filter_map(|var| plan.save(Var(var)));
+    let mut counts: Vec<_> =
+        saves.filter(|save| !save.outlives_loop).map(|save| save.exits).collect();
+    counts.sort_unstable();
+    let mut budget = LATE_STORE_BUDGET + graph.ops().count() / 2;
+    for count in counts {
+        let Some(rest) = budget.checked_sub(count as usize) else {
+            return ALWAYS_LATE.max(count - 1);
+        };
+        budget = rest;
+    }
+    u32::MAX
 }
 
 pub(super) struct Exits {
+    late_limit: u32,
     area: StackSlot,
     /// Cranelift folds this address into each store.
     area_address: Value,
@@ -45,6 +60,7 @@ pub(super) struct Exits {
 impl Exits {
     pub fn new(
         cursor: &mut FuncCursor,
+        graph: &Graph,
         plan: &Plan,
         unit: &Unit,
         [context, inputs]: [Value; 2],
@@ -57,14 +73,24 @@ impl Exits {
         if unit.resume.input_count() > 0 {
             cursor.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         }
-        Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
+        Exits {
+            late_limit: late_limit(graph, plan),
+            area,
+            area_address,
+            shared: None,
+            blocks: FxHashMap::default(),
+        }
+    }
+
+    fn is_saved_early(&self, save: Save) -> bool {
+        save.outlives_loop || save.exits > self.late_limit
     }
 }
 
 impl Lowering<'_> {
     /// Stores a variable that has just been defined, if exits rely on that.
     pub(super) fn save_early(&mut self, var: Var) {
-        if let Some(save) = self.plan.save(var).filter(|&save| is_saved_early(save)) {
+        if let Some(save) = self.plan.save(var).filter(|&save| self.exits.is_saved_early(save)) {
             self.save(var, save);
         }
     }
@@ -84,7 +110,8 @@ impl Lowering<'_> {
         let index = plan.exit_index(snapshot).unwrap_or_default();
         self.aside(block, true, |this| {
             for &var in plan.variables(index) {
-                if let Some(save) = plan.save(var).filter(|&save| !is_saved_early(save)) {
+                if let Some(save) = plan.save(var).filter(|&save| !this.exits.is_saved_early(save))
+                {
                     this.save(var, save);
                 }
             }

@@ -70,7 +70,7 @@ pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut
         graph,
         plan,
         linkage,
-        exits: Exits::new(&mut cursor, plan, linkage.unit, [context, inputs]),
+        exits: Exits::new(&mut cursor, graph, plan, linkage.unit, [context, inputs]),
         cursor,
         context,
         inputs,

@@ -304,7 +304,7 @@ fn an_exit_builds_shared_and_cyclic_virtuals_and_does_its_stores() {
 
 #[test]
 fn values_that_many_exits_save_survive_loops_that_swap_them() {
-    let probes: String = (0..8)
+    let probes: String = (0..80)
         .map(|n| {
             format!("i_{n} = int_ne(i7, {n})\nguard_true(i_{n}) [exit {n}; i3, i4, i5, i6, i2]\n")
         })
@@ -315,7 +315,7 @@ fn values_that_many_exits_save_survive_loops_that_swap_them() {
          jump(i0, i1, 0) -> L1
          L1: [i3, i4, i5]
          i6 = int_add(i5, 1)
-         i7 = int_sub(12, i6)
+         i7 = int_sub(84, i6)
          {probes}
          jump(i4, i3, i6) -> L1"
     ));
