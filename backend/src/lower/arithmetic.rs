@@ -47,6 +47,11 @@ impl Lowering<'_> {
         if let Some(condition) = float_condition(op.opcode) {
             return Held::Test(Test::Float(condition, self.part(first), self.part(last)));
         }
+        if let (Opcode::IntAdd, Some(constant), Some(sum)) = (op.opcode, last.as_int(), op.result)
+            && !self.usage[sum.index()].is_operand
+        {
+            return Held::Sum(self.part(first), constant);
+        }
         match op.opcode {
             Opcode::IntIsTrue => Held::Test(self.truth(first)),
             Opcode::IntIsZero => Held::Test(self.truth(first).inverse()),

@@ -13,13 +13,21 @@ pub(super) struct Usage {
     pub bits: bool,
     /// It is needed as a whole word, and not only compared with constants.
     pub widens: bool,
+    /// An operation or an edge takes it, other than as an index.
+    pub is_operand: bool,
     as_float: bool,
     as_int: bool,
 }
 
 impl Usage {
-    const NONE: Usage =
-        Usage { tag: false, bits: false, widens: false, as_float: false, as_int: false };
+    const NONE: Usage = Usage {
+        tag: false,
+        bits: false,
+        widens: false,
+        is_operand: false,
+        as_float: false,
+        as_int: false,
+    };
     const WHOLE: Usage = Usage { tag: true, bits: true, widens: true, ..Usage::NONE };
 
     pub fn is_unused(self) -> bool {
@@ -34,6 +42,7 @@ impl Usage {
         self.tag |= other.tag;
         self.bits |= other.bits;
         self.widens |= other.widens;
+        self.is_operand |= other.is_operand;
         self.as_float |= other.as_float;
         self.as_int |= other.as_int;
     }
@@ -50,7 +59,7 @@ pub(super) fn analyze(graph: &Graph, plan: &Plan, order: &[BlockId]) -> Vec<Usag
         if let Exit::Edge(edge) = &op.exit {
             for (&arg, param) in edge.args.iter().zip(&graph[edge.target].params) {
                 let Usage { as_float, as_int, .. } = usages[param.index()];
-                add(&mut usages, arg, Usage { as_float, as_int, ..Usage::WHOLE });
+                add(&mut usages, arg, Usage { as_float, as_int, is_operand: true, ..Usage::WHOLE });
             }
         }
         let is_unused = op.result.is_none_or(|var| usages[var.index()].is_unused());
@@ -73,7 +82,10 @@ pub(super) fn analyze(graph: &Graph, plan: &Plan, order: &[BlockId]) -> Vec<Usag
             Opcode::GuardValue => Usage { as_int: true, ..Usage::WHOLE },
             _ => Usage::WHOLE,
         };
-        op.args.iter().for_each(|&arg| add(&mut usages, arg, usage));
+        for (position, &arg) in op.args.iter().enumerate() {
+            let is_index = position == 1 && matches!(op.opcode, Opcode::GetItem | Opcode::SetItem);
+            add(&mut usages, arg, Usage { is_operand: !is_index, ..usage });
+        }
     }
     usages
 }

@@ -44,7 +44,12 @@ impl Test {
 pub(super) enum Held {
     Scalar(Part),
     Test(Test),
-    Dyn { tag: Part, payload: Part },
+    /// A sum with a constant, which is only computed in the exits that save it.
+    Sum(Part, i64),
+    Dyn {
+        tag: Part,
+        payload: Part,
+    },
 }
 
 impl From<Value> for Part {
@@ -92,13 +97,17 @@ impl Lowering<'_> {
         match held {
             Held::Scalar(part) | Held::Dyn { payload: part, .. } => part,
             Held::Test(test) => self.condition(test).into(),
+            Held::Sum(part, constant) => {
+                let value = self.value(part, I64);
+                self.ins().iadd_imm_s(value, constant).into()
+            }
         }
     }
 
     pub(super) fn tag(&self, operand: Operand) -> Part {
         match self.held(operand) {
             Held::Dyn { tag, .. } => tag,
-            Held::Scalar(_) | Held::Test(_) => Part::Const(0),
+            Held::Scalar(_) | Held::Test(_) | Held::Sum(..) => Part::Const(0),
         }
     }
 
