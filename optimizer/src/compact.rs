@@ -13,7 +13,7 @@ use moonwake_ir::{
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::engine::Notes;
-use crate::flow::{Flow, Site};
+use crate::flow::{Flow, Site, incoming_edges};
 use crate::passes::dce;
 use crate::passes::families::Families;
 use crate::snapshots::map_parts;
@@ -41,10 +41,7 @@ pub fn compact(
     options: &Options,
     notes: Option<Notes>,
 ) -> (Graph, Journal) {
-    let mut incoming = vec![Vec::new(); old.blocks.len()];
-    for edge in old.ops().filter_map(Op::edge) {
-        incoming[edge.target.index()].push(edge);
-    }
+    let incoming = incoming_edges(old);
     let families = match options.has(Pass::Families) {
         true => Families::find(old, &incoming),
         false => Families::singletons(old),

@@ -3,11 +3,15 @@
 //! Invariant: in `order` a loop is contiguous and starts with its head, and only an edge to the
 //! head of an enclosing loop goes backwards. An irreducible loop is also entered in its middle.
 
-use moonwake_ir::{
-    Areas, BlockId, Descr, Exit, Graph, Op, OpClass, Opcode, Operand, Saved, SnapshotId, Var,
-};
-use rustc_hash::FxHashSet;
+use std::hash::BuildHasher;
 
+use moonwake_ir::{
+    Areas, BlockId, Descr, Edge, Effects, Exit, Graph, Op, OpClass, Opcode, Operand, Saved,
+    SnapshotId, Var,
+};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use crate::passes::families::Families;
 use crate::{Error, OpRef};
 
 /// The deepest nest of loops. It bounds the optimizer's recursion.
@@ -25,10 +29,14 @@ pub struct Loop {
     /// The number of its operations.
     pub size: usize,
     pub innermost: bool,
-    /// The fields and array types that it stores to.
+    /// The fields and array types that it stores to, except in objects that it has just made.
     pub stored: FxHashSet<Descr>,
     /// The areas that its calls may write.
     pub clobbered: Areas,
+    /// Whether any of its calls may raise.
+    pub raises: bool,
+    /// The head's parameters that a back edge changes, each with a hash of what those edges pass.
+    pub assigned: Vec<(usize, u64)>,
 }
 
 pub struct Flow {
@@ -48,6 +56,15 @@ pub struct Flow {
 
 fn successors(graph: &Graph, block: BlockId) -> impl DoubleEndedIterator<Item = BlockId> {
     graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target)
+}
+
+/// By block: the edges that lead to it.
+pub fn incoming_edges(graph: &Graph) -> Vec<Vec<&Edge>> {
+    let mut incoming = vec![Vec::new(); graph.blocks.len()];
+    for edge in graph.ops().filter_map(Op::edge) {
+        incoming[edge.target.index()].push(edge);
+    }
+    incoming
 }
 
 impl Flow {
@@ -70,6 +87,7 @@ impl Flow {
             successors: blocks().map(|block| successors(graph, block).collect()).collect(),
             mark: vec![0; count],
             last_mark: 0,
+            families: None,
         };
         let reachable = walk.reverse_postorder(&[BlockId(0)], 0);
         for &block in &reachable {
@@ -128,31 +146,49 @@ impl Flow {
                 walk.mark[head.index()] = walk.new_mark();
                 let body = walk.reverse_postorder(&walk.successors[head.index()].clone(), member);
                 self.place_components(graph, walk, &body, depth + 1)?;
-                self.loops[head.index()] = Some(self.describe_loop(graph, start));
+                let families = walk
+                    .families
+                    .get_or_insert_with(|| Families::find(graph, &incoming_edges(graph)));
+                self.loops[head.index()] = Some(self.describe_loop(graph, families, start));
             }
         }
         Ok(())
     }
 
-    fn describe_loop(&self, graph: &Graph, start: usize) -> Loop {
+    fn describe_loop(&self, graph: &Graph, families: &Families, start: usize) -> Loop {
         let blocks = &self.order[start..];
-        let innermost = blocks.iter().all(|block| self.loops[block.index()].is_none());
         let mut found = Loop {
             end: self.order.len(),
             size: 0,
-            innermost,
+            innermost: blocks.iter().all(|block| self.loops[block.index()].is_none()),
             stored: FxHashSet::default(),
             clobbered: Areas::NONE,
+            raises: false,
+            assigned: Vec::new(),
         };
+        let (mut made, mut back_edges) = (FxHashSet::default(), Vec::new());
         for op in blocks.iter().flat_map(|&block| &graph[block].ops) {
             found.size += 1;
-            match (op.opcode, op.descr) {
-                (Opcode::CallUnit, _) => found.clobbered = Areas::ALL,
-                (Opcode::Call, Descr::Function(function)) => {
-                    found.clobbered.0 |= graph.descrs[function].effects.writes.0;
-                }
-                _ if op.opcode.class() == OpClass::Store => _ = found.stored.insert(op.descr),
+            back_edges.extend(op.edge().filter(|edge| edge.target == blocks[0]));
+            let effects = match (op.opcode, op.descr) {
+                (Opcode::CallUnit, _) => Effects::ANY,
+                (Opcode::Call, Descr::Function(function)) => graph.descrs[function].effects,
+                (Opcode::SetField | Opcode::SetItem, _) if made.contains(&op.args[0]) => continue,
+                _ => Effects::PURE,
+            };
+            found.clobbered.0 |= effects.writes.0;
+            found.raises |= effects.raises;
+            match op.opcode.class() {
+                OpClass::Store => _ = found.stored.insert(op.descr),
+                OpClass::Allocate => made.extend(op.result.map(Operand::Var)),
                 _ => {}
+            }
+        }
+        for (position, &param) in graph[blocks[0]].params.iter().enumerate() {
+            let passed = || back_edges.iter().map(|edge| families.leader(edge.args[position]));
+            if passed().any(|arg| arg != families.leader(param.into())) {
+                let hash = passed().fold(1, |hash, arg| FxBuildHasher.hash_one((hash, arg)));
+                found.assigned.push((position, hash));
             }
         }
         found
@@ -203,6 +239,8 @@ struct Walk {
     successors: Vec<Vec<BlockId>>,
     mark: Vec<u32>,
     last_mark: u32,
+    /// Found when the first loop needs them.
+    families: Option<Families>,
 }
 
 impl Walk {

@@ -17,9 +17,13 @@ use crate::passes::heap::Cached;
 use crate::passes::joins::MAX_VIRTUALS;
 use crate::passes::virtuals::{Contents, Shape};
 use crate::range::Range;
-use crate::state::{Bound, Fact};
+use crate::state::{Bound, Fact, RefFact};
 use crate::values::{Def, Val};
 use crate::{Escape, Pass};
+
+/// The most raw operations in a loop that finds out what changes by trying. A larger one starts
+/// from what its text suggests, which saves attempts.
+const MAX_PROBED_SIZE: usize = 150;
 
 /// A hash of the steps that lead to a value. A collision only weakens an assumption too many.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,8 +75,6 @@ struct Hint {
 #[derive(Default)]
 pub struct Hints {
     by_route: FxHashMap<Route, Hint>,
-    may_have_raised: bool,
-    results_lost: bool,
     pub assume_nothing: bool,
 }
 
@@ -109,8 +111,6 @@ pub struct Header {
     cached: Vec<(Cached, Slot)>,
     /// Each parameter, with its fact and its value on entry.
     params: Vec<(Val, Fact, Val)>,
-    may_have_raised: bool,
-    results_lost: bool,
     pub hints: Hints,
     /// A back edge has broken an assumption, so this attempt is void.
     pub failed: bool,
@@ -124,8 +124,6 @@ pub struct Fit {
     /// The virtuals that are where the header has none.
     pub surplus: Vec<Val>,
     weakenings: Vec<(Route, Weakening)>,
-    may_have_raised: bool,
-    results_lost: bool,
     /// An object exists where the header has a virtual.
     escaped: bool,
     /// A virtual has another shape than the header's.
@@ -147,9 +145,7 @@ impl Fit {
 
 impl Header {
     pub fn weaken(&mut self, fit: &Fit) {
-        self.failed |= !fit.weakenings.is_empty() || fit.may_have_raised || fit.results_lost;
-        self.hints.may_have_raised |= fit.may_have_raised;
-        self.hints.results_lost |= fit.results_lost;
+        self.failed |= !fit.weakenings.is_empty();
         for &(route, weakening) in &fit.weakenings {
             let hint = self.hints.by_route.entry(route).or_default();
             match weakening {
@@ -162,6 +158,10 @@ impl Header {
                 Weakening::Field(key) => hint.fields.push(key),
             }
         }
+    }
+
+    pub fn has_virtuals(&self) -> bool {
+        !self.objects.is_empty()
     }
 
     fn hint(&self, route: Route) -> Option<&Hint> {
@@ -194,22 +194,23 @@ impl Optimizer<'_> {
     pub fn open_header(
         &mut self,
         args: Vec<Val>,
-        hints: Hints,
+        mut hints: Hints,
         found: &Loop,
         peeled_from: Option<Val>,
     ) -> (Header, Vec<Val>) {
         self.escape = Escape::Carried;
         while self.force_lost(&args, &hints) {}
-        self.state.may_have_raised |= hints.may_have_raised || hints.assume_nothing;
-        self.state.results_lost |= hints.results_lost || hints.assume_nothing;
+        self.state.may_have_raised |= found.raises;
+        self.state.results_lost = true;
+        if found.size > MAX_PROBED_SIZE && hints.by_route.is_empty() {
+            self.guess_hints(&args, found, &mut hints);
+        }
         let header = Header {
             block: BlockId(self.out.blocks.len() as u32),
             args: Vec::with_capacity(args.len()),
             objects: Vec::new(),
             cached: Vec::new(),
             params: Vec::new(),
-            may_have_raised: self.state.may_have_raised,
-            results_lost: self.state.results_lost,
             hints,
             failed: false,
         };
@@ -236,6 +237,29 @@ impl Optimizer<'_> {
         header.params.iter().for_each(|&(param, fact, _)| self.add_param(param, fact));
         virtuals.into_iter().for_each(|(object, contents)| self.set_contents(object, contents));
         (header, inside)
+    }
+
+    /// Assumes of each argument that the loop assigns little more than its tag.
+    fn guess_hints(&mut self, args: &[Val], found: &Loop, hints: &mut Hints) {
+        for &(position, history) in &found.assigned {
+            let (entry, route) = (args[position], Route::argument(position));
+            if self.virtual_in(entry).is_some() {
+                continue;
+            }
+            let (value, route, is_payload) = match self.parts(entry) {
+                Some((_, payload)) => (payload, route.payload(), true),
+                None => (entry, route, false),
+            };
+            let fact = match (self.values.kind(value), self.assumed_fact(value, None)) {
+                (Kind::Int, Fact::Int(range, Some(Bound { slack: 0.., .. }))) => {
+                    Fact::Int(Range::between(range.lo, i64::MAX), None)
+                }
+                (Kind::Int, _) => Fact::Int(Range::ALL, None),
+                (Kind::Ref, _) => Fact::Ref(RefFact { nonnull: is_payload, ..RefFact::default() }),
+                _ => Fact::Unknown,
+            };
+            hints.by_route.insert(route, Hint { varies: Some(fact), history, ..Hint::default() });
+        }
     }
 
     /// Forces the virtuals that cannot go around the loop, and tells whether there were any.
@@ -387,8 +411,13 @@ impl Optimizer<'_> {
             let is_young = |value| opening.peeled_from.is_some_and(|first| value >= first);
             let is_passing = is_young(entry.index) && self.values.as_const(entry.index).is_none()
                 || is_young(entry.object) && self.made_object(entry.object).is_some();
+            let is_doubtful =
+                found.size > MAX_PROBED_SIZE && self.constant_of(entry.value).is_none();
             let route = Route::cached(entry);
-            if !is_passing && !opening.header.hint(route).is_some_and(|hint| hint.lost) {
+            if !is_passing
+                && !is_doubtful
+                && !opening.header.hint(route).is_some_and(|hint| hint.lost)
+            {
                 let (slot, value) = self.generalize(opening, entry.value, route, entry.stored);
                 opening.header.cached.push((*entry, slot));
                 kept.push(Cached { value, ..*entry });
@@ -399,12 +428,7 @@ impl Optimizer<'_> {
 
     /// Compares the current path with a header. It emits nothing.
     pub fn fit(&mut self, header: &Header, args: &[Val]) -> Fit {
-        let fit = Fit {
-            passed: vec![Val::NONE; header.params.len()],
-            may_have_raised: self.state.may_have_raised && !header.may_have_raised,
-            results_lost: self.state.results_lost && !header.results_lost,
-            ..Fit::default()
-        };
+        let fit = Fit { passed: vec![Val::NONE; header.params.len()], ..Fit::default() };
         let partners = vec![None; header.objects.len()];
         let mut matching =
             Matching { header, fit, partners, taken: FxHashMap::default(), unchecked: Vec::new() };

@@ -130,7 +130,7 @@ impl Run {
                 }
                 Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
                 Err(Stop::TooLarge) => return Err(Error::TooLarge),
-                // Only two things can lose results, and this is rare enough to start again without.
+                // This is rare enough to start again without what may have lost them.
                 Err(Stop::LostResults) => {
                     if recursion.signature().and_then(|found| found.results.take()).is_none() {
                         options = options.without(Pass::Strings);

@@ -5,12 +5,12 @@
 //! output, only hints, which make the next attempt and later visits to the loop assume less.
 
 use moonwake_ir::BlockId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::{Optimizer, Path, Stop};
 use crate::flow::Loop;
 use crate::header::{Fit, Header, Hints};
-use crate::passes::peel;
+use crate::passes::peel::{self, Peeled};
 use crate::passes::versions::MAX_VERSIONS;
 use crate::values::Val;
 use crate::{Escape, Pass};
@@ -18,7 +18,7 @@ use crate::{Escape, Pass};
 /// The number of attempts after which a loop assumes nothing.
 const MAX_ATTEMPTS: usize = 16;
 /// The most raw operations in a loop that gets several versions.
-const MAX_VERSIONED_SIZE: usize = 800;
+const MAX_VERSIONED_SIZE: usize = 400;
 
 pub struct Loops {
     /// By the loop's head, and the number of its versions that enclose this one.
@@ -26,11 +26,18 @@ pub struct Loops {
     /// The number of raw operations that peeling may still copy.
     pub peel_budget: usize,
     pub peeling: bool,
+    /// The heads of the loops that were not worth peeling.
+    pub unpeeled: FxHashSet<BlockId>,
 }
 
 impl Loops {
     pub fn new(size: usize) -> Loops {
-        Loops { hints: FxHashMap::default(), peel_budget: peel::budget(size), peeling: false }
+        Loops {
+            hints: FxHashMap::default(),
+            peel_budget: peel::budget(size),
+            peeling: false,
+            unpeeled: FxHashSet::default(),
+        }
     }
 }
 
@@ -39,17 +46,19 @@ struct Visit<'a> {
     start: usize,
     head: BlockId,
     found: &'a Loop,
-    /// The first value made by the peeled iteration.
-    peeled_from: Option<Val>,
+    peeled: Option<Peeled>,
+    /// Peeling has turned out not to pay, and the output is to be rolled back.
+    is_given_up: bool,
     /// The versions that the current point is inside of, outermost first.
     headers: Vec<Header>,
     versions: usize,
 }
 
 /// The sizes to go back to after a failed attempt.
-struct Checkpoint {
-    blocks: usize,
-    ops: usize,
+pub struct Checkpoint {
+    pub blocks: usize,
+    /// The blocks that were still open, with their lengths.
+    open: Vec<(BlockId, usize)>,
     tables: [usize; 4],
     arrivals: usize,
     notes: (usize, usize),
@@ -64,16 +73,37 @@ impl<'a> Optimizer<'a> {
         if !from_the_side && !is_entered(self, &blocks[0]) {
             return Ok(());
         }
-        let first_value = self.values.next();
-        let peeled_from = self.peel(start, found)?.then_some(first_value);
-        if from_the_side && peeled_from.is_none() {
+        if from_the_side {
             // A copy of the body leads these paths to the head, which makes the loop reducible.
             self.run_blocks(start + 1, found.end)?;
         }
-        let head = blocks[0];
+        if !self.run_peeled(start, found)? {
+            self.run_repeated(start, found, None)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the loop for the paths that wait at its head. Tells whether it did, which it does not
+    /// once it is clear that the iteration before it was not worth peeling.
+    pub fn run_repeated(
+        &mut self,
+        start: usize,
+        found: &'a Loop,
+        peeled: Option<Peeled>,
+    ) -> Result<bool, Stop> {
+        let head = self.flow.order[start];
         let entries = std::mem::take(&mut self.waiting[head.index()]);
-        let mut visit = Visit { start, head, found, peeled_from, headers: Vec::new(), versions: 0 };
-        self.run_versions(&mut visit, entries)
+        let mut visit = Visit {
+            start,
+            head,
+            found,
+            peeled,
+            headers: Vec::new(),
+            versions: 0,
+            is_given_up: false,
+        };
+        self.run_versions(&mut visit, entries)?;
+        Ok(!visit.is_given_up)
     }
 
     fn run_versions(&mut self, visit: &mut Visit, entries: Vec<Path>) -> Result<(), Stop> {
@@ -86,7 +116,7 @@ impl<'a> Optimizer<'a> {
         for group in groups {
             let entry = self.join(group);
             self.run_version(visit, entry)?;
-            if visit.headers.iter().any(|header| header.failed) {
+            if visit.is_given_up || visit.headers.iter().any(|header| header.failed) {
                 break;
             }
         }
@@ -97,25 +127,38 @@ impl<'a> Optimizer<'a> {
         self.on(&mut entry, |this, _| this.flush_stores(|_, _| true));
         let key = (visit.head, visit.headers.len());
         let mut hints = self.loops.hints.remove(&key).unwrap_or_default();
-        let (checkpoint, versions) = (self.checkpoint(entry.block), visit.versions);
+        let (checkpoint, versions) = (self.checkpoint([&entry]), visit.versions);
         for attempt in 0.. {
             hints.assume_nothing |=
                 !self.has(Pass::Joins) || attempt == MAX_ATTEMPTS || self.work > self.effort();
             let state = self.on(&mut entry, |this, _| this.fork());
             let args = self.resume(Path { state, args: entry.args.clone(), ..entry });
-            let (header, args) = self.open_header(args, hints, visit.found, visit.peeled_from);
+            let (header, args) = self.open_header(
+                args,
+                hints,
+                visit.found,
+                visit.peeled.map(|peeled| peeled.first_value),
+            );
             visit.headers.push(header);
             let path = self.suspend(args);
             self.run_block(visit.head, path)?;
             self.run_blocks(visit.start + 1, visit.found.end)?;
-            self.close_back_edges(visit)?;
+            let carries_virtuals = visit.headers.iter().any(Header::has_virtuals);
+            visit.is_given_up |= !carries_virtuals
+                && visit
+                    .peeled
+                    .is_some_and(|peeled| !peeled.pays(self.burden_since(checkpoint.blocks)));
+            if !visit.is_given_up {
+                self.close_back_edges(visit)?;
+            }
 
             let header = visit.headers.pop().expect("this attempt pushed it");
             hints = header.hints;
-            if !header.failed || visit.headers.iter().any(|outer| outer.failed) {
+            if !header.failed || visit.is_given_up || visit.headers.iter().any(|outer| outer.failed)
+            {
                 break;
             }
-            self.roll_back(&checkpoint, entry.block);
+            self.roll_back(&checkpoint);
             visit.versions = versions;
         }
         self.loops.hints.insert(key, hints);
@@ -178,11 +221,11 @@ impl<'a> Optimizer<'a> {
         }
     }
 
-    fn checkpoint(&self, open: BlockId) -> Checkpoint {
+    pub fn checkpoint<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) -> Checkpoint {
         let out = &self.out;
         Checkpoint {
             blocks: out.blocks.len(),
-            ops: out[open].ops.len(),
+            open: paths.into_iter().map(|path| (path.block, out[path.block].ops.len())).collect(),
             tables: [out.kinds.len(), out.snapshots.len(), out.frames.len(), out.virtuals.len()],
             arrivals: self.arrivals.len(),
             notes: self.notes.as_ref().map_or((0, 0), |n| (n.rewrites.len(), n.forcings.len())),
@@ -190,9 +233,9 @@ impl<'a> Optimizer<'a> {
         }
     }
 
-    fn roll_back(&mut self, to: &Checkpoint, open: BlockId) {
+    pub fn roll_back(&mut self, to: &Checkpoint) {
         self.out.blocks.truncate(to.blocks);
-        self.out[open].ops.truncate(to.ops);
+        to.open.iter().for_each(|&(block, length)| self.out[block].ops.truncate(length));
         self.out.kinds.truncate(to.tables[0]);
         self.out.snapshots.truncate(to.tables[1]);
         self.out.frames.truncate(to.tables[2]);

@@ -24,7 +24,8 @@ pub struct State {
     pub delayed: Vec<Delayed>,
     /// A call may have raised an exception that no guard has ruled out.
     pub may_have_raised: bool,
-    /// The latest call's results cannot be read: a string was built since, or a worker gave them.
+    /// The latest call's results cannot be read: a string was built or a loop begun since, or a
+    /// worker gave them.
     pub results_lost: bool,
     /// What a constant was last compared with: a guess at the limit of a loop that counts from it.
     pub likely_limit: Option<Val>,

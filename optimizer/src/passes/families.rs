@@ -6,7 +6,7 @@
 use moonwake_ir::{Edge, Graph, Operand, Var};
 
 /// How often the blocks are gone through. Each round sees through one more level of loops.
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 8;
 
 /// By variable: the value that replaces it.
 pub struct Families(Vec<Option<Operand>>);

@@ -18,7 +18,7 @@ pub const MAX_VERSIONS: usize = 4;
 
 /// The number of operations that versions may copy in a graph of this size.
 pub fn budget(size: usize) -> usize {
-    1500 + size / 2
+    (size / 16).max(400)
 }
 
 /// Groups paths by key, in order of arrival. `may_open` is asked before each further group.
