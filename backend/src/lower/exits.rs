@@ -26,10 +26,10 @@ use super::{Lowering, TRUSTED};
 use crate::SLOT_SIZE;
 use crate::context::{SaveArea, Unit, leave};
 
-/// Exits may hold this many stores, and one more for every two operations of the graph.
+/// Exits may hold this many stores, and one more for every four operations of the graph.
 const LATE_STORE_BUDGET: usize = 256;
 /// A variable that no more exits than this save is left to them, whatever the budget.
-const ALWAYS_LATE: u32 = 3;
+const ALWAYS_LATE: u32 = 2;
 
 /// The most exits that may save a variable before it is stored at its definition instead.
 fn late_limit(graph: &Graph, plan: &Plan) -> u32 {
@@ -37,7 +37,7 @@ fn late_limit(graph: &Graph, plan: &Plan) -> u32 {
     let mut counts: Vec<_> =
         saves.filter(|save| !save.outlives_loop).map(|save| save.exits).collect();
     counts.sort_unstable();
-    let mut budget = LATE_STORE_BUDGET + graph.ops().count() / 2;
+    let mut budget = LATE_STORE_BUDGET + graph.ops().count() / 4;
     for count in counts {
         let Some(rest) = budget.checked_sub(count as usize) else {
             return ALWAYS_LATE.max(count - 1);
