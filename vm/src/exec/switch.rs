@@ -13,7 +13,6 @@ use crate::vm::Vm;
 
 impl Vm {
     fn switch_to(&mut self, next: Gc<Thread>, status_left: Status) {
-        self.stop_recording();
         let left = std::mem::replace(&mut self.thread, next);
         left.stack.replace(std::mem::replace(&mut self.stack, next.stack.take()));
         left.status.set(status_left);
@@ -22,11 +21,16 @@ impl Vm {
         self.update_stepping();
     }
 
-    fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
+    #[inline(always)]
+    pub fn become_resumer_of(&mut self, thread: Gc<Thread>, by: Resumer) {
         thread.resumer.set(Some(self.thread));
         thread.resumed_by.set(by);
         thread.depth.set(self.thread.depth.get() + 1);
         self.heap.barrier(thread);
+    }
+
+    fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
+        self.become_resumer_of(thread, by);
         self.switch_to(thread, Status::Normal);
     }
 
@@ -91,6 +95,10 @@ impl Vm {
         {
             return Err(Error::value(self.string("attempt to yield across a C-call boundary")));
         }
+        let callers = self.stack.frames.iter().rev().skip(1).take(2);
+        callers
+            .filter_map(|frame| self.stack.closure(frame))
+            .for_each(|f| f.proto.has_yielded.set(true));
         self.succeed(Status::Suspended).and(Ok(Ret::Switched))
     }
 

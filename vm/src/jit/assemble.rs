@@ -351,7 +351,11 @@ pub struct Sabotage {
 
 impl Sabotage {
     pub fn new(unit: &mut Unit, countdown: &Word) -> Sabotage {
-        let is_harmless = unit.exits.iter().map(|exit| exit.kind != ExitKind::Jump).collect();
+        let is_harmless = unit
+            .exits
+            .iter()
+            .map(|exit| exit.kind != ExitKind::Jump && !exit.follows_effect)
+            .collect();
         Sabotage {
             countdown: countdown.operand(),
             field: Descr::Field(unit.catalog.field(Field::Word)),

@@ -72,6 +72,8 @@ pub enum Field {
     Entry,
     Arity,
     Definition,
+    /// The first upvalue of a native that never changes it.
+    Upvalue,
     Word,
 }
 
@@ -141,7 +143,7 @@ impl Catalog {
             }
             Type::Cell => plain("Cell", Class::Cell, size_of::<VarCell>()),
             Type::Proto => plain("Proto", Class::Proto, size_of::<Proto>()),
-            Type::Native => plain("Native", Class::Native, size_of::<Native>()),
+            Type::Native => plain("Native", Class::Native, size_of::<Native>() + value),
             Type::Word => plain("Word", Class::Userdata, 16),
             Type::Array(class) => {
                 let items = |storage| place(Array::ITEMS_OFFSET, storage, Some(area::ITEMS));
@@ -253,6 +255,7 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         Field::Definition => {
             fixed(Type::Native, "definition", offset_of!(Native, def), Storage::Int)
         }
+        Field::Upvalue => fixed(Type::Native, "upvalue", size_of::<Native>(), Storage::Dyn),
         Field::Word => (Type::Word, "word".into(), place(8, Storage::Int, Some(area::RUNTIME))),
     }
 }

@@ -4,15 +4,16 @@
 //! compiled calls unwinds all of them, so the collector, errors, coroutines and the debug library
 //! only ever see heap frames.
 
-use moonwake_backend::{Context, Resumed, run, take_exit};
+use moonwake_backend::{Context, ResumedFrame, run, take_exit};
 use moonwake_ir::Slot;
 
+use super::frames::{Placement, value};
 use super::helpers::Unfinished;
-use super::unit::{Activity, ExitId, Position, Unit, UnitId};
+use super::unit::{Activity, ExitId, UnitId};
 use crate::error::Result;
-use crate::exec::{Call, DEEPEST_NESTING};
-use crate::object::{Frame, Stack};
-use crate::value::Value;
+use crate::exec::Call;
+use crate::heap::Gc;
+use crate::object::Thread;
 use crate::vm::Vm;
 
 /// How much of the native stack compiled calls may use before they move to the heap.
@@ -24,8 +25,6 @@ const SMALLEST_FRAME: usize = 2;
 pub struct Departure {
     pub unit: UnitId,
     pub exit: ExitId,
-    /// The index of its outermost frame.
-    pub root_depth: usize,
 }
 
 /// A call that an activation was waiting for.
@@ -35,43 +34,10 @@ struct Outside {
     count: i64,
 }
 
-fn value(slot: Slot) -> Value {
-    // SAFETY: every value in a frame's snapshot and every result is a dynamic value of this VM.
-    unsafe { Value::from_slot(slot) }
-}
-
-/// Pushes the frame that `position` describes, with `call` saying how it hangs on its caller.
-#[inline]
-fn push_frame(stack: &mut Stack, position: &Position, call: Call) {
-    let (proto, pc) = match position.activity {
-        Activity::Running { proto, pc, .. } => (proto, pc),
-        Activity::Calling { proto, pc, .. } => (proto, pc + 1),
-        Activity::Outside => return,
-    };
-    let (inherited, mut nesting) = stack.frames.last().map_or((0, 0), |f| (f.flags, f.nesting));
-    let mut flags = call.flags | inherited & Frame::INHERITED;
-    if proto.chunk.is_library && pc > 0 {
-        let builtin = proto.builtin.get();
-        flags |= builtin.frame_flags;
-        // Compiled code does not count, so the next nested call is the one to fail.
-        nesting += u8::from(builtin.nests && nesting < DEEPEST_NESTING - 1);
-    }
-    stack.frames.push(Frame {
-        pc: proto.code_at(pc),
-        base: call.function as u32 + position.varargs + 1,
-        results: call.results as u32,
-        varargs: position.varargs,
-        want: call.want,
-        flags,
-        nesting,
-    });
-}
-
 impl Vm {
     /// Runs the code at `entry` in place of the running frame, which is at that code's anchor.
     pub(super) fn run_compiled(&mut self, entry: usize) -> Result<()> {
-        let root = *self.frame();
-        let start = root.start();
+        let (start, thread) = (self.frame().start(), self.thread);
         let room = self.frame_limit.saturating_sub(self.stack.frames.len());
         let budget = NATIVE_STACK_BUDGET.min(room * SMALLEST_FRAME);
         let inputs = self.stack.values[start..].as_ptr().cast::<Slot>();
@@ -84,13 +50,7 @@ impl Vm {
             self.place_results(start, count);
             return self.return_values(start, count);
         }
-        self.stack.frames.pop();
-        let call = Call {
-            results: root.results as usize,
-            flags: root.flags,
-            ..Call::in_place(start, 0, root.want)
-        };
-        let (departure, outside) = self.rebuild_frames(call);
+        let (departure, outside) = self.rebuild_frames(thread);
         let may_extend = match outside {
             Some(outside) => self.finish_outside_call(outside)?,
             None => true,
@@ -106,18 +66,34 @@ impl Vm {
         self.stack.values[at..].iter_mut().zip(results).for_each(|(to, &slot)| *to = value(slot));
     }
 
-    /// Pushes the frames of every activation that has left, the first of which `call` made.
-    fn rebuild_frames(&mut self, mut call: Call) -> (Departure, Option<Outside>) {
+    /// Replaces the running frame by the frames of every activation that has left. The VM's stack
+    /// is still that of `owner`.
+    fn rebuild_frames(&mut self, mut owner: Gc<Thread>) -> (Departure, Option<Outside>) {
+        let mut placement = Placement::replacing(&mut self.stack, 0);
         let mut resumed = self.jit.resumed.take().unwrap_or_default();
         let mut last = None;
         let context = |vm: &mut Vm| std::ptr::from_mut(vm).cast::<Context>();
         // SAFETY: as for `run`, and nothing has collected or dropped code since.
         while let Some(token) = unsafe { take_exit(context(self), &mut resumed) } {
-            let (unit, root_depth) = (UnitId(token), self.stack.frames.len());
-            let outside = restore(&mut self.stack, &self.jit.units[&unit], &resumed, call);
-            call = outside.as_ref().map_or(call, |outside| outside.call);
+            let (unit, mut outside) = (&self.jit.units[&UnitId(token)], None);
+            for ResumedFrame { position: id, values } in resumed.frames() {
+                let position = unit.position(id);
+                if position.activity == Activity::Outside {
+                    let (call, count) = (placement.call(position.link), values[0].bits as i64);
+                    outside = Some(Outside { call, varargs: position.varargs as usize, count });
+                    placement = Placement::new(call, 0);
+                    continue;
+                }
+                placement.push(&mut self.stack, position, unit.slots(id), values);
+                if let Activity::Resuming(_) = position.activity {
+                    let resumed = value(values[1]).as_thread().expect("the trace checked its tag");
+                    owner.stack.replace(std::mem::replace(&mut self.stack, resumed.stack.take()));
+                    self.heap.barrier(std::mem::replace(&mut owner, resumed));
+                    placement = Placement::replacing(&mut self.stack, position.base() + 1);
+                }
+            }
             let exit = resumed.exit().expect("the recorder names every exit");
-            last = Some((Departure { unit, exit, root_depth }, outside));
+            last = Some((Departure { unit: unit.id, exit }, outside));
         }
         self.jit.resumed = Some(resumed);
         last.expect("compiled code left through a snapshot")
@@ -146,42 +122,4 @@ impl Vm {
         }
         Ok(false)
     }
-}
-
-/// Writes one activation's frames, and gives the call that it was waiting for.
-fn restore(stack: &mut Stack, unit: &Unit, resumed: &Resumed, root: Call) -> Option<Outside> {
-    let origin = root.function;
-    for frame in resumed.frames() {
-        let position = unit.position(frame.position);
-        let link = position.link;
-        let tail = if link.is_tail { Frame::TAIL } else { 0 };
-        let call = match position.parent {
-            None => Call { flags: root.flags | tail, ..root },
-            Some(_) => {
-                let in_place = Call::in_place(origin + link.start as usize, 0, link.want);
-                Call { results: origin + link.results as usize, flags: tail, ..in_place }
-            }
-        };
-        let base = origin + position.base() as usize;
-        let end = match position.activity {
-            Activity::Outside => {
-                let (varargs, count) = (position.varargs as usize, frame.values[0].bits as i64);
-                return Some(Outside { call, varargs, count });
-            }
-            Activity::Running { proto, top, .. } => {
-                stack.top = origin + top.unwrap_or(0) as usize;
-                stack.top.max(base + proto.frame_size as usize)
-            }
-            Activity::Calling { proto, .. } => base + proto.frame_size as usize,
-        };
-        if end > stack.values.len() {
-            stack.values.resize(end.max(stack.values.len() * 3 / 2), Value::NIL);
-        }
-        let values = &mut stack.values[origin..];
-        for (&offset, &slot) in unit.slots(frame.position).iter().zip(frame.values) {
-            values[offset as usize] = value(slot);
-        }
-        push_frame(stack, position, call);
-    }
-    None
 }

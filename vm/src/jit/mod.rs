@@ -10,12 +10,14 @@ mod assemble;
 mod catalog;
 mod compile;
 mod execute;
+mod frames;
 mod helpers;
 mod names;
 mod options;
 mod policy;
 mod record;
 mod stats;
+mod switching;
 mod unit;
 
 use std::io::Write;
@@ -48,6 +50,7 @@ pub struct Jit {
     awaited: Vec<Awaited>,
     worker: Option<Worker>,
     pipeline: Option<Box<Pipeline>>,
+    budget: policy::Budget,
     /// Jobs whose outcome has not been installed.
     backlog: usize,
     resumed: Option<Box<Resumed>>,
@@ -78,6 +81,7 @@ impl Jit {
             awaited: Vec::new(),
             worker: None,
             pipeline: None,
+            budget: policy::Budget::new(),
             backlog: 0,
             resumed: None,
             unfinished: None,

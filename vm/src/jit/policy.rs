@@ -10,6 +10,7 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::time::Instant;
 
 use moonwake_ir::{Graph, Opcode};
 use moonwake_syntax::{Pc, RegSet};
@@ -30,6 +31,8 @@ use crate::vm::Vm;
 pub const MOST_OPS: usize = 16_000;
 /// An anchor whose compiled code has been discarded this often stays in the interpreter.
 const MOST_DISCARDS: u32 = 10;
+/// How many megamorphic instructions make a unit start over before it is first compiled.
+const MOST_RESTARTS: usize = 12;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
 /// No new unit is begun while this many wait for the compiler.
@@ -67,6 +70,44 @@ impl Thresholds {
     }
 }
 
+/// How much time may go into compiling.
+pub struct Budget {
+    started: Instant,
+    spent: f64,
+    /// Whether the compiler has a core of its own. Asking takes too long for start-up.
+    has_spare_core: OnceCell<bool>,
+}
+
+impl Budget {
+    /// On one core the compiler takes its time from the program. It gets these seconds, and
+    /// this share of the time that has passed.
+    const ALLOWANCE: f64 = 0.02;
+    const SHARE: f64 = 0.12;
+
+    pub fn new() -> Budget {
+        Budget { started: Instant::now(), spent: 0.0, has_spare_core: OnceCell::new() }
+    }
+
+    fn spend(&mut self, seconds: f64) {
+        self.spent += seconds;
+    }
+
+    fn allows(&self, backlog: usize) -> bool {
+        let has_spare_core =
+            || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        if backlog == 0 && self.spent < Budget::ALLOWANCE {
+            true
+        } else if *self.has_spare_core.get_or_init(has_spare_core) {
+            backlog < LONGEST_BACKLOG
+        } else {
+            // The two threads share the core, so a job's time counts about twice.
+            backlog == 0
+                && self.spent
+                    < Budget::ALLOWANCE + 2.0 * Budget::SHARE * self.started.elapsed().as_secs_f64()
+        }
+    }
+}
+
 /// Facts about a function's bytecode that only the recorder needs.
 pub struct Flow {
     pub live: Vec<RegSet>,
@@ -92,6 +133,8 @@ struct Site {
     /// It has been counted down, or compiled code wants to call it.
     is_warm: bool,
     discards: u32,
+    /// What its earlier units found to be megamorphic. The functions are only compared.
+    megamorphic: Vec<(Gc<Proto>, Pc)>,
 }
 
 impl Proto {
@@ -118,6 +161,7 @@ impl Anchor {
                 entry,
                 is_warm: false,
                 discards: 0,
+                megamorphic: Vec::new(),
             });
             sites.len() - 1
         });
@@ -227,7 +271,11 @@ impl Vm {
             }
             None => {
                 let id = self.jit.new_unit(anchor, &mut self.heap);
-                anchor.with_site(|site| site.unit = Some(id));
+                let unit = self.jit.units.get_mut(&id).expect("just made");
+                anchor.with_site(|site| {
+                    site.unit = Some(id);
+                    unit.megamorphic.clone_from(&site.megamorphic);
+                });
                 id
             }
         };
@@ -236,7 +284,7 @@ impl Vm {
             // Its code is on the way, or is only worth calling from other compiled code.
             return self.snooze(anchor, threshold << 10);
         }
-        self.start_recording(id, self.stack.frames.len() - 1, Start::Anchor);
+        self.start_recording(id, Start::Anchor);
     }
 
     /// Whether exploring `unit` has stopped bringing news.
@@ -248,6 +296,16 @@ impl Vm {
     /// The recorder has left `id`.
     pub(super) fn after_recording(&mut self, id: UnitId) {
         let Some(unit) = self.jit.units.get(&id) else { return };
+        let known = unit.anchor.with_site(|site| site.megamorphic.len());
+        if unit.megamorphic.len() > known
+            && known < MOST_RESTARTS
+            && unit.progress.compilations == 0
+        {
+            // Its traces have specialized that instruction wherever they inlined it, in vain.
+            let anchor = unit.anchor;
+            self.discard(id, false);
+            return anchor.with_site(|site| site.is_warm = true);
+        }
         let is_stuck = unit.progress.explorations > 400;
         if unit.progress.compilations == 0 && (self.is_explored(unit) || is_stuck) {
             self.submit(id);
@@ -279,9 +337,10 @@ impl Vm {
         let is_due =
             unit.has_news() && !unit.progress.is_compiling && unit.progress.failures >= price;
         let is_hot = failures.is_power_of_two() && failures >= self.jit.thresholds.hot_exit;
-        if is_hot && may_extend && !self.stepping {
+        let is_worth_exploring = unit.progress.steps < 2 * unit.progress.steps_compiled + 200;
+        if is_hot && is_worth_exploring && may_extend && !self.stepping {
             unit.progress.quiet_steps = 0;
-            self.start_recording(departure.unit, departure.root_depth, Start::Exit(departure.exit));
+            self.start_recording(departure.unit, Start::Exit(departure.exit));
         } else if is_due && self.jit.can_afford_more() {
             self.submit(departure.unit);
         }
@@ -349,6 +408,7 @@ impl Vm {
         let jit = &mut self.jit;
         jit.backlog -= 1;
         jit.stats.add_compilation(&outcome);
+        jit.budget.spend(outcome.seconds);
         super::print_dump(&outcome.dump);
         let Some(unit) = jit.units.get_mut(&outcome.unit) else { return };
         let Ok(code) = outcome.code else {
@@ -373,6 +433,7 @@ impl Vm {
         unit.anchor.publish(0, false);
         unit.anchor.with_site(|site| {
             site.unit = None;
+            site.megamorphic.clone_from(&unit.megamorphic);
             site.is_warm = false;
             site.discards += u32::from(is_hopeless || unit.progress.compilations > 0);
         });
@@ -391,9 +452,9 @@ fn pays_to_enter(graph: &Graph, steps: usize) -> bool {
 }
 
 impl super::Jit {
-    /// Whether the compiler keeps up.
+    /// Whether the compiler keeps up, and has not taken too much of the program's time.
     fn can_afford_more(&self) -> bool {
-        self.backlog < LONGEST_BACKLOG
+        self.options.mode == JitMode::Eager || self.budget.allows(self.backlog)
     }
 
     /// When guards are being stressed, each entry gets one guard further than the last.

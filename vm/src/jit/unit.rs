@@ -12,8 +12,9 @@ use moonwake_syntax::{Instr, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::Catalog;
+use super::switching::{Landing, Layout};
 use crate::heap::{Gc, Header};
-use crate::object::{Proto, Want};
+use crate::object::{Proto, Resumer, Want};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UnitId(pub u64);
@@ -43,6 +44,9 @@ pub enum Activity {
     Running { proto: Gc<Proto>, pc: Pc, top: Option<u32> },
     /// Its instruction `pc` waits for the frame that starts at offset `callee`.
     Calling { proto: Gc<Proto>, pc: Pc, callee: u32 },
+    /// It is a native that has resumed a coroutine, which is its one argument. The frames after it
+    /// are that coroutine's, and only its stack knows where the first one's results go.
+    Resuming(Resumer),
     /// It is a call that was not inlined. Its one value is the count that the call gave.
     Outside,
 }
@@ -71,6 +75,7 @@ impl Position {
         };
         match self.activity {
             Activity::Outside => slots.clear(),
+            Activity::Resuming(_) => slots.push(base),
             Activity::Running { proto, pc, top } => {
                 slots.extend(registers(proto, pc));
                 if let Some(top) = top {
@@ -127,6 +132,8 @@ pub struct Exit {
     /// How many other versions of the instruction lead here.
     pub version: u8,
     pub failures: u32,
+    /// Its guard tests whether an effect has happened, so it must not be made to fail otherwise.
+    pub follows_effect: bool,
 }
 
 /// How a trace ends.
@@ -194,6 +201,11 @@ pub struct Unit {
     pub joins: FxHashMap<PositionId, TraceId>,
     /// Whether a call site inlines a function. A decision stands, so that recordings agree.
     pub inlining: FxHashMap<(Position, Gc<Proto>), bool>,
+    /// What its traces tell the helpers that switch coroutines, by address.
+    pub landings: FxHashMap<PositionId, Box<Landing>>,
+    pub layouts: FxHashMap<(PositionId, Link), Box<Layout>>,
+    /// Instructions that see too many shapes or functions, wherever the unit inlines them.
+    pub megamorphic: Vec<(Gc<Proto>, Pc)>,
     /// The objects that its traces name.
     pub constants: FxHashSet<Gc<Header>>,
     pub ops: usize,
@@ -213,6 +225,9 @@ impl Unit {
             exits: Vec::new(),
             joins: FxHashMap::default(),
             inlining: FxHashMap::default(),
+            landings: FxHashMap::default(),
+            layouts: FxHashMap::default(),
+            megamorphic: Vec::new(),
             constants: FxHashSet::default(),
             ops: 0,
             progress: Default::default(),

@@ -8,7 +8,7 @@ use crate::object::{Frame, Resumer, Status, Thread};
 use crate::value::Value;
 use crate::vm::Vm;
 
-static WRAPPED: NativeDef = NativeDef::new("?", Access::Frames, |vm, args| {
+pub static WRAPPED: NativeDef = NativeDef::new("?", Access::Frames, |vm, args| {
     let thread = args.callee().upvalue(0).as_thread().expect("`wrap` put it there");
     vm.returns.clear();
     vm.returns.extend(args.from(1));

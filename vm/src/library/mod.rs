@@ -24,6 +24,7 @@ mod string;
 mod table;
 mod utf8;
 
+pub use coroutine::WRAPPED;
 pub use io::{Stream, flush_all};
 pub use iterate::{IPAIRS_STEP, NEXT};
 

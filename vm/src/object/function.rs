@@ -75,6 +75,8 @@ pub struct Proto {
     pub builtin: Cell<Builtin>,
     /// How many closures the interpreter has made of it, up to 255.
     pub closures_made: Cell<u8>,
+    /// One of its frames has been seen waiting for a yield.
+    pub has_yielded: Cell<bool>,
     pub profile: RefCell<ProtoProfile>,
 }
 
@@ -257,6 +259,7 @@ impl Heap {
             ordinal: own_ordinal,
             builtin: Cell::default(),
             closures_made: Cell::new(0),
+            has_yielded: Cell::new(false),
             profile: RefCell::default(),
         };
         let external = proto.external_size();

@@ -117,11 +117,15 @@ pub struct Shape {
 
 /// The empty shapes, by number of inline slots and whether they are one-off.
 #[derive(Default)]
-pub struct Shapes(FxHashMap<(usize, bool), Gc<Shape>>);
+pub struct Shapes {
+    empty: FxHashMap<(usize, bool), Gc<Shape>>,
+    /// How many shapes have been made for computed keys.
+    computed: usize,
+}
 
 impl Shapes {
     pub fn trace(&self, marker: &mut Marker) {
-        self.0.values().for_each(|&shape| marker.object(shape));
+        self.empty.values().for_each(|&shape| marker.object(shape));
     }
 }
 
@@ -339,11 +343,11 @@ impl Heap {
     }
 
     pub fn empty_shape(&mut self, inline_slots: usize, is_one_off: bool) -> Gc<Shape> {
-        if let Some(&shape) = self.shapes.0.get(&(inline_slots, is_one_off)) {
+        if let Some(&shape) = self.shapes.empty.get(&(inline_slots, is_one_off)) {
             return shape;
         }
         let shape = self.new_shape(Shape { is_one_off, ..Shape::empty(inline_slots) });
-        self.shapes.0.insert((inline_slots, is_one_off), shape);
+        self.shapes.empty.insert((inline_slots, is_one_off), shape);
         shape
     }
 
@@ -375,6 +379,24 @@ impl Heap {
         };
         shape.transitions.borrow_mut().insert(transition, next);
         next
+    }
+
+    /// Whether a computed key gets a slot. Records that are copied or decoded have the same few
+    /// keys again and again, so a bounded number of shapes is spent on finding those.
+    pub(super) fn admits_computed_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> bool {
+        const MOST_SHAPES: usize = 600;
+        const MOST_KEYS: usize = 12;
+        const MOST_SIBLINGS: usize = 12;
+        let plain = shape.parent.filter(|_| shape.meta != Meta::None).unwrap_or(shape);
+        let transitions = plain.transitions.borrow();
+        if transitions.contains_key(&Transition::Key(key)) {
+            return true;
+        }
+        let is_admitted = self.shapes.computed < MOST_SHAPES
+            && shape.key_count() < MOST_KEYS
+            && transitions.len() < MOST_SIBLINGS;
+        self.shapes.computed += usize::from(is_admitted);
+        is_admitted
     }
 
     /// The shape of a table of `shape` once it has a slot for `key`, and that slot.

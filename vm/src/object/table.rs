@@ -256,7 +256,7 @@ impl Gc<Table> {
     }
 
     /// Stores under a short string key. A new key gets a slot if the program's text spells it.
-    /// Computed keys are those of dictionaries, whose shapes would never be seen again.
+    /// Computed keys are mostly those of dictionaries, whose shapes would never be seen again.
     pub fn set_short(self, heap: &mut Heap, key: Gc<Str>, value: Value, is_spelled: bool) {
         let shape = self.shape();
         if shape.is_own {
@@ -273,8 +273,11 @@ impl Gc<Table> {
             entry.value.set(value);
             heap.barrier_for(hash, value);
         } else if value.is_nil() {
-        } else if (is_spelled || shape.is_own || key.header.flags.get() != 0)
-            && shape.has_room_for_key()
+        } else if shape.has_room_for_key()
+            && (is_spelled
+                || shape.is_own
+                || key.header.flags.get() != 0
+                || self.hash().is_none() && heap.admits_computed_key(shape, key))
         {
             let (shape, location) = heap.shape_with_key(shape, key);
             self.add_slot(heap, shape, location, value);

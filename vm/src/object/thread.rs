@@ -139,7 +139,7 @@ pub enum Status {
 }
 
 /// How a coroutine was resumed, which decides what its resumer gets back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Resumer {
     Resume,
     Wrap,

@@ -6,7 +6,7 @@ use moonwake_ir::{Descr, Kind, Opcode, Operand, Var};
 use moonwake_syntax::{Count, Instr, Reg};
 
 use super::emit::{Recorder, Symbol, Traced};
-use super::tables::MEGAMORPHIC;
+
 use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::heap::Gc;
 use crate::jit::catalog::Field;
@@ -14,17 +14,31 @@ use crate::jit::helpers;
 use crate::jit::policy::{MOST_OPS, MOST_VARARGS};
 use crate::jit::unit::{Activity, Anchor, ExitId, ExitKind, Link, Position, State};
 use crate::native::{Access, Args};
-use crate::object::{Event, Native, Proto, Want};
+use crate::object::{Event, Native, Proto, Resumer, Want};
 use crate::value::Value;
 
 /// The most arguments or results of a recorded call.
 const MOST_VALUES: usize = 64;
-const DEEPEST_INLINING: usize = 16;
+pub const DEEPEST_INLINING: usize = 16;
 /// A function of at most this many instructions costs about as much to inline as to call.
 const TINY: usize = 16;
 
 /// A slot that the calling instruction sets before the call starts.
 pub type Write = Option<(u32, Symbol)>;
+
+/// Turns a function and its arguments into its frame's slots, which are the varargs, the function
+/// and the parameters. Gives the number of varargs.
+pub fn arrange(proto: Gc<Proto>, call: &mut Vec<Traced>) -> Recorded<u32> {
+    let params = usize::from(proto.function.params);
+    let varargs =
+        if proto.function.is_vararg { (call.len() - 1).saturating_sub(params) } else { 0 };
+    if varargs > MOST_VARARGS as usize || params > MOST_VALUES {
+        return Err(Untraceable);
+    }
+    call.resize(1 + params + varargs, Traced::NIL);
+    call.rotate_right(varargs);
+    Ok(varargs as u32)
+}
 
 impl Recorder<'_> {
     pub(super) fn call_register(
@@ -86,16 +100,17 @@ impl Recorder<'_> {
         let is_loop_left =
             link.is_tail && self.session.frames.len() == 1 && self.unit.anchor.pc != 0;
         let params = usize::from(proto.function.params);
-        let varargs =
-            if proto.function.is_vararg { (call.len() - 1).saturating_sub(params) } else { 0 };
-        if is_loop_left || varargs > MOST_VARARGS as usize || params > MOST_VALUES {
+        if is_loop_left || params > MOST_VALUES {
             return Err(Untraceable);
         }
         // Where the results decide a jump or repeat the instruction, they must be in sight.
         let want = if link.is_tail { self.frame().link.want } else { link.want };
-        let must_inline = want.0 < Want::ALL.0;
+        let must_inline = want.0 < Want::ALL.0 || link.is_tail && self.is_at_coroutine_root();
+        // A compiled call could only yield by unwinding.
+        let yielding_root = self.coroutine_root().filter(|_| proto.has_yielded.get());
         let closure = self.payload(&mut call[0]);
-        if self.version() >= MEGAMORPHIC && !proto.function.is_vararg && !must_inline {
+        let may_be_indirect = !proto.function.is_vararg && !must_inline && yielding_root.is_none();
+        if may_be_indirect && !call[0].is_constant() && self.is_megamorphic() {
             Anchor { proto, pc: 0, varargs: 0 }.demand();
             call.resize(call.len().max(1 + params), Traced::NIL);
             let proto = self.load(closure, Field::Proto);
@@ -110,18 +125,20 @@ impl Recorder<'_> {
             let (actual, expected) = (self.load(closure, Field::Proto), self.reference(proto));
             self.guard_value(actual, expected);
         }
-        // The frame's slots: the varargs, the function, and the parameters.
-        call.resize(1 + params + varargs, Traced::NIL);
-        call.rotate_right(varargs);
+        let varargs = arrange(proto, &mut call)?;
         if self.inlines(proto, link) {
-            return Ok(self.inline(proto, &call, link, varargs as u32, write));
+            let link = self.start_call(link, write);
+            return Ok(self.push_inlined(proto, &call, link, varargs));
         } else if must_inline {
             return Err(Untraceable);
         }
+        if let Some(root) = yielding_root.filter(|_| write.is_none() && !link.is_tail) {
+            return Ok(self.call_as_root(root, proto, &call, link, varargs));
+        }
         self.reference(proto);
-        let word = Anchor { proto, pc: 0, varargs: varargs as u32 }.demand();
+        let word = Anchor { proto, pc: 0, varargs }.demand();
         let entry = self.load(word, Field::Word);
-        Ok(self.call_unit(entry, &call, link, varargs as u32, write))
+        Ok(self.call_unit(entry, &call, link, varargs, write))
     }
 
     /// Whether this site inlines `proto`.
@@ -131,7 +148,8 @@ impl Recorder<'_> {
             return decision;
         }
         let (frames, size) = (&self.session.frames, proto.code.len());
-        let callers = &frames[..frames.len() - usize::from(link.is_tail)];
+        let first = self.coroutine_root().unwrap_or(0);
+        let callers = &frames[first..frames.len() - usize::from(link.is_tail)];
         let recursion = callers.iter().filter(|frame| frame.proto == proto).count();
         let own_unit =
             Anchor { proto, pc: 0, varargs: 0 }.unit().and_then(|id| self.vm.jit.units.get(&id));
@@ -147,8 +165,15 @@ impl Recorder<'_> {
         let decision = match recursion {
             _ if frames.len() >= DEEPEST_INLINING => false,
             _ if is_loop || proto.chunk.is_library && size <= TINY => true,
+            // Inlining every target of a polymorphic site, at every level, would never end.
+            0 if self.version() >= 2 && frames.len() > 2 => size <= TINY / 2,
             0 => self.unit.ops < room && !is_large,
-            1 => size <= TINY && proto == self.unit.anchor.proto && self.unit.ops < 300,
+            1 => {
+                size <= TINY
+                    && !proto.has_yielded.get()
+                    && proto == self.unit.anchor.proto
+                    && self.unit.ops < 300
+            }
             _ => false,
         };
         self.reference(proto);
@@ -164,27 +189,16 @@ impl Recorder<'_> {
         replaced.map_or(link, |frame| Link { is_tail: true, ..frame.link })
     }
 
-    fn inline(
+    pub(super) fn push_inlined(
         &mut self,
         proto: Gc<Proto>,
         slots: &[Traced],
         link: Link,
         varargs: u32,
-        write: Write,
     ) -> Sequel {
-        let link = self.start_call(link, write);
         self.reference(proto);
         (link.start..).zip(slots).for_each(|(slot, value)| self.session.set(slot, value.symbol));
-        let flow = proto.flow();
-        self.session.frames.push(Inlined {
-            proto,
-            flow,
-            pc: 0,
-            link,
-            varargs,
-            calling: None,
-            state: None,
-        });
+        self.session.frames.push(Inlined::new(proto, link, varargs));
         Sequel::Continue
     }
 
@@ -265,8 +279,15 @@ impl Recorder<'_> {
         if link.want.0 < Want::ALL.0 {
             return Err(Untraceable);
         }
-        if def.name == "error" {
-            return self.raise(&mut call[1..]);
+        match def.name {
+            "error" => return self.raise(&mut call[1..]),
+            _ if write.is_some() => {}
+            "coroutine.yield" => return self.yield_values(&call, link),
+            "coroutine.resume" => return self.resume(call, link, Resumer::Resume),
+            _ if std::ptr::eq(def, &crate::library::WRAPPED) => {
+                return self.resume(call, link, Resumer::Wrap);
+            }
+            _ => {}
         }
         if let Some(results) = self.builtin(def.name, &mut call[1..])? {
             self.start_call(link, write);
@@ -293,7 +314,7 @@ impl Recorder<'_> {
     }
 
     /// Hands results that decide no jump to the innermost frame.
-    fn deliver(&mut self, results: &[Symbol], link: Link) -> Sequel {
+    pub(super) fn deliver(&mut self, results: &[Symbol], link: Link) -> Sequel {
         self.wake_frame();
         let wanted = match link.want {
             Want::ALL => results.len(),
@@ -317,6 +338,9 @@ impl Recorder<'_> {
             self.effect(Opcode::Finish, &values, Descr::None);
             return Ok(Sequel::Finished);
         }
+        if self.is_at_coroutine_root() {
+            return self.return_from_root(values);
+        }
         self.session.frames.pop();
         if let Want::BRANCH | Want::BRANCH_NOT = link.want {
             self.wake_frame();
@@ -334,7 +358,12 @@ impl Recorder<'_> {
     fn raise(&mut self, args: &mut [Traced]) -> Recorded<Sequel> {
         let frames = &self.session.frames;
         let catches = |frame: &Inlined| frame.proto.builtin.get().catch != crate::object::Catch::No;
-        let catcher = frames.iter().rposition(catches).ok_or(Untraceable)?;
+        let root = self.coroutine_root();
+        let catcher = frames
+            .iter()
+            .rposition(catches)
+            .filter(|&catcher| Some(catcher) > root)
+            .ok_or(Untraceable)?;
         let has_handler = frames[catcher].proto.builtin.get().catch != crate::object::Catch::Plain;
         let closes = |frame: &Inlined| {
             frame.proto.function.closables.iter().any(|c| c.scope.contains(&frame.pc))
@@ -352,8 +381,10 @@ impl Recorder<'_> {
             };
         let mut error = args.first().copied().unwrap_or(Traced::NIL);
         if level > 0 && self.tag(&mut error) == crate::value::Tag::Str {
-            let mut levels =
-                self.session.frames.iter().rev().filter(|frame| !frame.proto.is_hidden());
+            let mut levels = self.session.frames[root.unwrap_or(0)..]
+                .iter()
+                .rev()
+                .filter(|frame| !frame.proto.is_hidden());
             let frame =
                 levels.nth(level as usize - 1).filter(|frame| !frame.proto.chunk.is_stripped);
             let prefix =

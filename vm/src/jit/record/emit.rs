@@ -113,6 +113,11 @@ impl<'a> Recorder<'a> {
         self.frame().link.start + self.frame().varargs + 1
     }
 
+    /// Where a slot of the innermost frame is on the interpreter's stack.
+    pub(super) fn index_of_slot(&self, slot: u32) -> usize {
+        (self.vm.frame().base + slot).wrapping_sub(self.base()) as usize
+    }
+
     /// The slot of a register.
     pub(super) fn at(&self, reg: Reg) -> u32 {
         self.base() + u32::from(reg)
@@ -128,10 +133,25 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Whether this instruction sees too many shapes or functions to be specialized for them.
+    pub(super) fn is_megamorphic(&mut self) -> bool {
+        const MOST_SPECIALIZATIONS: u8 = 5;
+        let site = (self.frame().proto, self.frame().pc);
+        let is_known = self.unit.megamorphic.contains(&site);
+        if !is_known && self.version() >= MOST_SPECIALIZATIONS {
+            self.unit.megamorphic.push(site);
+            return true;
+        }
+        is_known
+    }
+
     /// The position of the frame at `index`, which waits for a callee that starts at `callee`.
     pub(super) fn calling_position(&mut self, index: usize, callee: u32) -> Position {
-        let Inlined { proto, pc, .. } = self.session.frames[index];
-        self.position_of(index, Activity::Calling { proto, pc, callee })
+        let Inlined { proto, pc, resumes, .. } = self.session.frames[index];
+        self.position_of(
+            index,
+            resumes.map_or(Activity::Calling { proto, pc, callee }, Activity::Resuming),
+        )
     }
 
     fn position_of(&mut self, index: usize, activity: Activity) -> Position {
@@ -194,7 +214,14 @@ impl<'a> Recorder<'a> {
             return ExitId::MAX;
         }
         let (state, version) = (state(self), self.version());
-        self.unit.exits.push(Exit { kind, state, bridge: None, version, failures: 0 });
+        self.unit.exits.push(Exit {
+            kind,
+            state,
+            bridge: None,
+            version,
+            failures: 0,
+            follows_effect: false,
+        });
         self.unit.exits.len() as ExitId - 1
     }
 
@@ -382,8 +409,7 @@ impl Recorder<'_> {
     /// recorded could have changed it.
     pub(super) fn slot(&self, slot: u32) -> Recorded<Traced> {
         let symbol = self.session.get(slot).ok_or(Untraceable)?;
-        let value =
-            *self.vm.stack.values.get(self.session.origin + slot as usize).ok_or(Untraceable)?;
+        let value = *self.vm.stack.values.get(self.index_of_slot(slot)).ok_or(Untraceable)?;
         let is_same = |constant: Const| {
             constant.to_slot() == value.to_slot()
                 || value.tag() == Tag::Float && constant.to_slot().tag == Tag::Float as u8

@@ -31,7 +31,10 @@ impl Recorder<'_> {
         let name = |this: &mut Self, key: u32| this.constant(proto.constants[key as usize]);
         match proto.instr(pc) {
             // An inlined function needs no poll: any cycle passes a loop, a tail call or a unit.
-            Instr::Enter if self.session.frames.len() > 1 && !self.frame().link.is_tail => {}
+            Instr::Enter
+                if self.session.frames.len() > 1
+                    && !self.frame().link.is_tail
+                    && !self.is_at_coroutine_root() => {}
             Instr::Enter | Instr::Loop { .. } => self.poll(),
             Instr::Move { dst, src } => {
                 let value = self.read(src)?;

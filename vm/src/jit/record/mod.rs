@@ -9,6 +9,7 @@
 
 mod builtins;
 mod calls;
+mod coroutines;
 mod emit;
 mod instructions;
 mod loops;
@@ -28,11 +29,13 @@ use super::unit::{
     UnitId,
 };
 use crate::heap::Gc;
-use crate::object::{Frame, Proto};
+use crate::object::{Frame, Proto, Resumer};
 use crate::vm::Vm;
 
 /// An instruction gets no more versions than this.
 const MOST_VERSIONS: u8 = 14;
+/// The most recordings that wait for calls.
+const MOST_AWAITED: usize = 64;
 /// A longer trace is continued by another.
 const LONGEST_TRACE: usize = 2000;
 
@@ -50,9 +53,8 @@ pub enum Start {
 /// A recording that waits for a call that it did not inline.
 pub struct Awaited {
     unit: UnitId,
-    root_depth: usize,
-    /// The index of the callee's frame.
-    depth: usize,
+    /// The callee's frame: the address of its coroutine, and its index there.
+    frame: (usize, usize),
     outside: PositionId,
 }
 
@@ -63,9 +65,18 @@ struct Inlined {
     pc: Pc,
     link: Link,
     varargs: u32,
+    /// It is not a frame of `proto`, but that of a native which has resumed a coroutine.
+    resumes: Option<Resumer>,
     /// Its position and values while it waits for the next frame, once somebody has needed them.
     calling: Option<PositionId>,
     state: Option<Rc<State>>,
+}
+
+impl Inlined {
+    fn new(proto: Gc<Proto>, link: Link, varargs: u32) -> Inlined {
+        let flow = proto.flow();
+        Inlined { proto, flow, pc: 0, link, varargs, resumes: None, calling: None, state: None }
+    }
 }
 
 /// What the next instruction is to the recording.
@@ -97,9 +108,7 @@ type Recorded<T> = Result<T, Untraceable>;
 
 pub struct Session {
     unit: UnitId,
-    /// The index of the unit's outermost frame, and where that starts on the stack.
-    root_depth: usize,
-    origin: usize,
+
     next: Next,
     trace: TraceId,
     /// How many steps of the trace have been followed, unless it is being recorded.
@@ -119,11 +128,8 @@ pub struct Session {
 }
 
 impl Vm {
-    pub(super) fn start_recording(&mut self, id: UnitId, root_depth: usize, start: Start) {
-        let Some(root) = self.stack.frames.get(root_depth).filter(|_| !self.stepping) else {
-            return;
-        };
-        let Some(unit) = self.jit.units.get_mut(&id) else { return };
+    pub(super) fn start_recording(&mut self, id: UnitId, start: Start) {
+        let Some(unit) = self.jit.units.get_mut(&id).filter(|_| !self.stepping) else { return };
         unit.progress.explorations += 1;
         let next = match start {
             Start::Anchor => Next::Join(unit.intern(unit.anchor.position())),
@@ -136,8 +142,7 @@ impl Vm {
         };
         self.jit.session = Some(Box::new(Session {
             unit: id,
-            root_depth,
-            origin: root.start(),
+
             next,
             trace: 0,
             followed: Some(0),
@@ -193,15 +198,10 @@ impl Vm {
 
     /// A frame that a recording waited for has returned.
     pub fn resume_recording(&mut self) {
-        let depth = self.stack.frames.len();
-        while let Some(awaited) = self.jit.awaited.pop_if(|awaited| awaited.depth >= depth) {
-            if awaited.depth == depth {
-                self.start_recording(
-                    awaited.unit,
-                    awaited.root_depth,
-                    Start::Return(awaited.outside),
-                );
-            }
+        let frame = (self.thread.address(), self.stack.frames.len());
+        if let Some(index) = self.jit.awaited.iter().rposition(|awaited| awaited.frame == frame) {
+            let awaited = self.jit.awaited.remove(index);
+            self.start_recording(awaited.unit, Start::Return(awaited.outside));
         }
     }
 }
@@ -280,7 +280,7 @@ impl Recorder<'_> {
 
     fn is_at_join(&self) -> bool {
         let (frame, trace) = (self.frame(), &self.unit.traces[self.session.trace as usize]);
-        let restarts = frame.pc == 0 && frame.link.is_tail;
+        let restarts = frame.pc == 0 && (frame.link.is_tail || self.is_at_coroutine_root());
         let is_join =
             frame.flow.joins[frame.pc as usize] || self.session.is_after_return || restarts;
         let is_beyond = self.session.frames.len() == 1
@@ -291,18 +291,19 @@ impl Recorder<'_> {
     /// Where the recording goes on if the call at `outside` has returned. If that has only just
     /// started, the recording waits for it.
     fn after_call(&mut self, outside: PositionId) -> Option<PositionId> {
-        let Session { unit, root_depth, origin, .. } = *self.session;
-        let depth = root_depth + self.unit.chain(outside).len() - 1;
-        if let Some(callee) = self.vm.stack.frames.get_mut(depth) {
-            if self.unit.position(outside).parent.is_some() && callee.flags & Frame::AWAITED == 0 {
-                callee.flags |= Frame::AWAITED;
-                self.vm.jit.awaited.retain(|awaited| awaited.depth < depth);
-                self.vm.jit.awaited.push(Awaited { unit, root_depth, depth, outside });
-            }
+        let Position { parent, link, .. } = *self.unit.position(outside);
+        let caller = self.unit.position(parent?).base();
+        let frame = (self.vm.thread.address(), self.vm.stack.frames.len() - 1);
+        if self.vm.frame().pc == self.vm.closure().proto.code_at(0) {
+            let awaited = &mut self.vm.jit.awaited;
+            // Errors end frames without a return, and leave their entries behind.
+            awaited.drain(..awaited.len().saturating_sub(MOST_AWAITED));
+            awaited.push(Awaited { unit: self.session.unit, frame, outside });
+            self.vm.frame_mut().flags |= Frame::AWAITED;
             return None;
         }
-        let link = self.unit.position(outside).link;
-        let count = self.vm.stack.top.wrapping_sub(origin + link.results as usize);
+        let results = (self.vm.frame().base + link.results).wrapping_sub(caller);
+        let count = self.vm.stack.top.wrapping_sub(results as usize);
         let is_open = link.want == crate::object::Want::ALL;
         (!is_open || count <= MOST_OPEN_RESULTS as usize).then_some(())?;
         Some(self.unit.intern(self.unit.continuation(outside, count as u32 * u32::from(is_open))?))
@@ -325,7 +326,12 @@ impl Recorder<'_> {
         session.kinds.clear();
         for id in self.unit.chain(position) {
             let Position { link, varargs, activity, .. } = *self.unit.position(id);
+            let mut resumes = None;
             let (proto, pc, calling) = match activity {
+                Activity::Resuming(by) => {
+                    resumes = Some(by);
+                    (self.unit.anchor.proto, 0, Some(id))
+                }
                 Activity::Calling { proto, pc, .. } => (proto, pc, Some(id)),
                 Activity::Running { proto, pc, top } => {
                     session.top = top;
@@ -333,8 +339,12 @@ impl Recorder<'_> {
                 }
                 Activity::Outside => return None,
             };
-            let flow = proto.flow();
-            session.frames.push(Inlined { proto, flow, pc, link, varargs, calling, state: None });
+            session.frames.push(Inlined {
+                pc,
+                resumes,
+                calling,
+                ..Inlined::new(proto, link, varargs)
+            });
             for &slot in self.unit.slots(id) {
                 session.set(slot, Symbol::unknown(Var(session.kinds.len() as u32).into()));
                 session.kinds.push(Kind::Dyn);
@@ -360,14 +370,9 @@ impl Recorder<'_> {
     /// Whether the interpreter is where the recording expects it to be.
     fn is_in_step(&self) -> bool {
         let (expected, actual) = (self.frame(), self.vm.frame());
-        self.vm.stack.frames.len() == self.session.root_depth + self.session.frames.len()
-            && actual.pc == expected.proto.code_at(expected.pc)
-            && actual.base as usize == self.session.origin + self.base() as usize
+        actual.pc == expected.proto.code_at(expected.pc)
             && actual.varargs == expected.varargs
-            && self
-                .session
-                .top
-                .is_none_or(|top| self.vm.stack.top == self.session.origin + top as usize)
+            && self.session.top.is_none_or(|top| self.vm.stack.top == self.index_of_slot(top))
     }
 
     /// Adds the instruction to the trace that is being recorded.

@@ -281,7 +281,8 @@ impl Recorder<'_> {
     /// The lookup of a name at a site that has seen too many shapes.
     fn look_up_anywhere(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
         let (table, name) = (object.value.as_table()?, name_of(key)?);
-        let value = lookup_name(table, name).filter(|_| self.version() >= MEGAMORPHIC)?;
+        let value =
+            lookup_name(table, name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
         let args = [self.payload(object), self.reference(name)];
         let found = Traced::new(
             Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::LOOK_UP, &args)),
@@ -368,8 +369,9 @@ impl Recorder<'_> {
         is_spelled: bool,
     ) -> Recorded<bool> {
         if let Some(name) = name_of(key) {
-            return Ok(self.version() < MEGAMORPHIC
-                && self.try_store_name(table, name, value, is_spelled)?);
+            return Ok(
+                !self.is_megamorphic() && self.try_store_name(table, name, value, is_spelled)?
+            );
         }
         self.table(table)?;
         match self.index_of(key) {

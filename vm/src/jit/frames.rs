@@ -1,0 +1,101 @@
+//! Writes the frames that positions describe onto a stack.
+//!
+//! Both ways out of compiled code use this: a failing guard, and a coroutine that a trace suspends.
+
+use moonwake_ir::Slot;
+
+use super::unit::{Activity, Link, Position};
+use crate::exec::{Call, DEEPEST_NESTING};
+use crate::object::{Frame, Stack};
+use crate::value::Value;
+
+#[inline(always)]
+pub fn value(slot: Slot) -> Value {
+    // SAFETY: every value of a frame and every result is a dynamic value of this VM.
+    unsafe { Value::from_slot(slot) }
+}
+
+/// Where the frames of a unit go on one stack. Only the outermost knows how it was called.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    root: Call,
+    /// The offset at which positions have the outermost frame start.
+    root_start: u32,
+}
+
+impl Placement {
+    pub fn new(root: Call, root_start: u32) -> Placement {
+        Placement { root, root_start }
+    }
+
+    /// In place of the innermost frame, which this removes.
+    #[inline]
+    pub fn replacing(stack: &mut Stack, root_start: u32) -> Placement {
+        let frame = stack.frames.pop().expect("a function is running");
+        let call = Call::in_place(frame.start(), 0, frame.want);
+        Placement::new(
+            Call { results: frame.results as usize, flags: frame.flags, ..call },
+            root_start,
+        )
+    }
+
+    #[inline(always)]
+    pub fn index(&self, offset: u32) -> usize {
+        (self.root.function + offset as usize).wrapping_sub(self.root_start as usize)
+    }
+
+    /// The call that made the frame with this link.
+    #[inline(always)]
+    pub fn call(&self, link: Link) -> Call {
+        let tail = if link.is_tail { Frame::TAIL } else { 0 };
+        if link.start == self.root_start {
+            return Call { flags: self.root.flags | tail, ..self.root };
+        }
+        let call = Call::in_place(self.index(link.start), 0, link.want);
+        // A call whose results are not wanted does not say where they go.
+        Call { results: self.index(link.results.max(self.root_start)), flags: tail, ..call }
+    }
+
+    /// Pushes the frame at `position`, whose live `slots` have these `values`.
+    #[inline(always)]
+    pub fn push(&self, stack: &mut Stack, position: &Position, slots: &[u32], values: &[Slot]) {
+        let (call, base) = (self.call(position.link), self.index(position.base()));
+        let (proto, pc) = match position.activity {
+            Activity::Running { proto, pc, top } => {
+                stack.top = top.map_or(0, |top| self.index(top));
+                reserve(stack, stack.top);
+                (Some(proto), pc)
+            }
+            Activity::Calling { proto, pc, .. } => (Some(proto), pc + 1),
+            Activity::Resuming(_) | Activity::Outside => (None, 0),
+        };
+        reserve(stack, base + proto.map_or(1, |proto| proto.frame_size as usize));
+        for (&offset, &slot) in slots.iter().zip(values) {
+            stack.values[self.index(offset)] = value(slot);
+        }
+        let (inherited, mut nesting) = stack.frames.last().map_or((0, 0), |f| (f.flags, f.nesting));
+        let mut flags = call.flags | inherited & Frame::INHERITED;
+        if let Some(proto) = proto.filter(|proto| pc > 0 && proto.chunk.is_library) {
+            let builtin = proto.builtin.get();
+            flags |= builtin.frame_flags;
+            // Compiled code does not count, so the next nested call is the one to fail.
+            nesting += u8::from(builtin.nests && nesting < DEEPEST_NESTING - 1);
+        }
+        stack.frames.push(Frame {
+            pc: proto.map_or(std::ptr::null(), |proto| proto.code_at(pc)),
+            base: base as u32,
+            results: call.results as u32,
+            varargs: position.varargs,
+            want: call.want,
+            flags,
+            nesting,
+        });
+    }
+}
+
+#[inline(always)]
+fn reserve(stack: &mut Stack, len: usize) {
+    if len > stack.values.len() {
+        stack.values.resize(len.max(stack.values.len() * 3 / 2), Value::NIL);
+    }
+}
