@@ -40,7 +40,7 @@ impl Optimizer<'_> {
         };
         self.escape = Escape::Passed;
         if function.is_none()
-            && let Some(count) = self.call_worker(op, &args[1..], rest)
+            && let Some(count) = self.call_worker(op, &args[1..], rest)?
         {
             return Ok(count);
         }

@@ -196,15 +196,22 @@ impl Optimizer<'_> {
     }
 
     /// The count of a `call_unit`, if it was turned into a call of the worker.
-    pub fn call_worker(&mut self, call: &Op, inputs: &[Val], rest: &[Op]) -> Option<Val> {
+    pub fn call_worker(
+        &mut self,
+        call: &Op,
+        inputs: &[Val],
+        rest: &[Op],
+    ) -> Result<Option<Val>, Stop> {
         let expected = self.raw.blocks[0].params.iter().map(|&var| self.raw[var]);
         if !self.recursion.sites.contains(&self.site)
             || !expected.eq(inputs.iter().map(|&input| self.values.kind(input)))
         {
-            return None;
+            return Ok(None);
         }
         self.flush_stores(|_, _| true);
-        let kept = self.used_after(call, rest);
+        let later: FxHashSet<Var> = rest.iter().chain([call]).filter_map(|op| op.result).collect();
+        let kept = self.used_by(rest).into_iter().filter(|var| !later.contains(var));
+        let kept = kept.map(|var| self.value(var.into())).collect();
         let pinned = self.pinned(inputs, kept);
         let (signature, address) = match &self.recursion.role {
             Role::Entry(signature) => (signature.clone(), UNLINKED),
@@ -214,17 +221,56 @@ impl Optimizer<'_> {
                 if let Role::Survey(seen, _) = &mut self.recursion.role {
                     seen.add(forms);
                 }
-                return None;
+                return Ok(None);
             }
         };
-        let mut args = vec![address; 2];
-        args.extend(self.take_apart(&signature.inputs, inputs, &pinned)?);
+        let Some(leaves) = self.take_apart(&signature.inputs, inputs, &pinned) else {
+            return Ok(None);
+        };
+        if signature
+            .results
+            .as_ref()
+            .is_some_and(|forms| !self.hides_count(call, rest, forms.len()))
+        {
+            return Err(Stop::LostResults);
+        }
+        let args = [vec![address; 2], leaves].concat();
         self.credit(Pass::Signatures, "calls the worker");
         let var = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
         self.after_call(moonwake_ir::Effects::ANY);
         let count = self.values.fresh(Def::Opaque, Kind::Int);
         self.set_entry(count, Entry { location: Some(var), fact: Fact::Unknown });
-        Some(signature.results.map_or(count, |forms| self.receive(&forms, count, var)))
+        Ok(Some(signature.results.map_or(count, |forms| self.receive(&forms, count, var))))
+    }
+
+    /// Whether the guest sees the call's count only when it is -1. With any other count in a
+    /// snapshot it could read the results itself, and would find leaves.
+    fn hides_count(&self, call: &Op, rest: &[Op], results: usize) -> bool {
+        let Some(count) = call.result else { return true };
+        let expected = Const::Int(results as i64);
+        let after = match rest {
+            [guard, after @ ..]
+                if guard.opcode == Opcode::GuardValue
+                    && guard.args[..] == [count.into(), expected.into()] =>
+            {
+                after
+            }
+            [test, guard, after @ ..]
+                if guard.opcode == Opcode::GuardTrue && guard.args[0].as_var() == test.result =>
+            {
+                let holds = |limit| test.opcode.apply(&[expected, limit]) == Some(Const::Int(1));
+                match test.args[..] {
+                    [Operand::Var(tested), Operand::Const(limit)]
+                        if tested == count && holds(limit) =>
+                    {
+                        after
+                    }
+                    _ => rest,
+                }
+            }
+            _ => rest,
+        };
+        !self.used_by(after).contains(&count)
     }
 
     /// Reads the leaves that the worker gave. The count is theirs, or -1.
@@ -271,10 +317,10 @@ impl Optimizer<'_> {
         Ok(None)
     }
 
-    /// The values from before `call` that the `rest` of its block, or a later block, uses.
-    fn used_after(&mut self, call: &Op, rest: &[Op]) -> Vec<Val> {
+    /// The variables that the end of a block, or a later block, uses other than to read results.
+    fn used_by(&self, rest: &[Op]) -> Vec<Var> {
         let (mut used, mut uses) = (Vec::new(), Uses::new(self.raw));
-        for op in rest {
+        for op in rest.iter().filter(|op| op.opcode != Opcode::CallResult) {
             used.extend(op.args.iter().filter_map(|arg| arg.as_var()));
             match &op.exit {
                 Exit::Edge(edge) => {
@@ -285,11 +331,7 @@ impl Optimizer<'_> {
                 Exit::None => {}
             }
         }
-        let later: FxHashSet<Var> = rest.iter().chain([call]).filter_map(|op| op.result).collect();
-        used.into_iter()
-            .filter(|var| !later.contains(var))
-            .map(|var| self.value(var.into()))
-            .collect()
+        used
     }
 
     /// The virtuals that must not be taken apart: those that `passed` reaches by several routes,

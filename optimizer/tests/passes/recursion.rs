@@ -145,3 +145,38 @@ fn results_that_are_read_in_another_block_stay_whole() {
         "#]],
     );
 }
+
+#[test]
+fn results_that_the_guest_may_read_stay_whole() {
+    check(
+        "L0: [i0]
+         guard_true(i0) -> L1()
+         finish(integer(7))
+         L1: []
+         i1 = call_unit(1, 5)
+         leave() [i1]",
+        expect![[r#"
+            L0: [i0]
+            guard_stack_room() -> L1()
+            guard_true(i0) -> L2()
+            finish(integer(7))
+
+            L1: []
+            i1 = call_unit(&1, i0)
+            finish_call(i1)
+
+            L2: []
+            i2 = call_unit(&2, 2)
+            leave() [i2]
+
+            # The worker
+            L0: [i0]
+            guard_stack_room() -> L1()
+            finish(integer(7))
+
+            L1: []
+            i1 = call_unit(&1, 5)
+            finish_call(i1)
+        "#]],
+    );
+}
