@@ -27,6 +27,8 @@ Options of the JIT:
   --opt=PASSES      none, or a list such as -virtuals,-heap to switch those off
   --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error
   --stats[=FILE]    sum up what the JIT did, on standard error or as JSON in FILE
+  --explain         tell where the time went, and what in the source could be faster
+  --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
   --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll)
   --optimize FILE   optimize the text trace in FILE, or - for the standard input
   --each-pass       with --optimize, print the trace after each pass
@@ -68,6 +70,8 @@ pub struct Arguments<'a> {
     pub is_interactive: bool,
     pub shows_version: bool,
     pub shows_each_pass: bool,
+    pub explains: bool,
+    pub writes_perf_map: bool,
     pub stats: Option<StatsOutput<'a>>,
 }
 
@@ -112,6 +116,8 @@ impl<'a> Arguments<'a> {
                 b"-E" => arguments.options.ignores_environment = true,
                 b"-W" => arguments.steps.push(Step::ShowWarnings),
                 b"-h" | b"--help" => arguments.task = Task::Help,
+                b"--explain" => arguments.explains = true,
+                b"--perf-map" => arguments.writes_perf_map = true,
                 b"--each-pass" => arguments.shows_each_pass = true,
                 [b'-', b'e', code @ ..] => {
                     arguments.steps.push(Step::Execute(operand(Some(code))?))

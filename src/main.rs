@@ -1,6 +1,7 @@
 //! The `moonwake` command, which stands in for `lua`.
 
 mod arguments;
+mod explanation;
 mod repl;
 mod session;
 mod signals;

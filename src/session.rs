@@ -6,13 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use moonwake_vm::{Error, Lua, Source, write_output};
 
 use crate::arguments::{Arguments, Step};
+use crate::explanation::Explanation;
 use crate::signals::{self, interruptibly};
 use crate::{complain, repl, statistics};
 
 /// Gives the status to exit with, or what kept the command itself from working.
 pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32, String> {
     let report = arguments.stats.map(statistics::Report::prepare).transpose()?;
+    let explanation = Explanation::prepare(arguments)?;
     let mut lua = Lua::new(arguments.options.clone());
+    explanation.watch(&mut lua, arguments)?;
     signals::interrupt_with(lua.interrupter());
     lua.set_arguments(words, arguments.script.unwrap_or(0));
     let status = match run_all(&mut lua, words, arguments) {
@@ -24,6 +27,7 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
         }
     };
     report.map(|report| report.write(&lua.stats())).transpose()?;
+    lua.take_profile().map(|profile| explanation.write(&profile)).transpose()?;
     // The process is about to end, which frees the heap faster.
     std::mem::forget(lua);
     Ok(status)

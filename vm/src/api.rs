@@ -188,6 +188,22 @@ impl Lua {
         self.vm.jit.stats()
     }
 
+    /// Starts gathering a profile, which slows compiled code a little and takes a thread.
+    /// Code that has been compiled already is not covered.
+    pub fn observe(&mut self, keeps_machine_code: bool) -> std::io::Result<()> {
+        self.vm.observe(keeps_machine_code)
+    }
+
+    /// Ends what [`Lua::observe`] began, and discards the code that was compiled meanwhile.
+    pub fn take_profile(&mut self) -> Option<moonwake_report::Profile> {
+        self.vm.take_profile()
+    }
+
+    /// From now on, writes a line to `map` for each piece of compiled code, as `perf` reads them.
+    pub fn write_perf_map(&mut self, map: std::fs::File) {
+        self.vm.jit.perf_map = Some(map);
+    }
+
     /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
     /// It fails only if a finalizer exits.
     pub fn close(&mut self) -> Result<(), Error> {

@@ -146,7 +146,7 @@ impl Vm {
             self.heap.barrier(userdata);
         } else {
             self.type_metatables[metatable_index(value.tag())] = metatable;
-            self.invalidate_all_units();
+            self.invalidate_all_units(moonwake_report::Setback::TypeMetatable);
             return;
         }
         let has_finalizer = !self.metamethod(value, Event::Gc).is_nil();

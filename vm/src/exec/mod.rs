@@ -90,6 +90,7 @@ impl Vm {
         if self.heap.take_request(interrupt::STOP) {
             return Err(Error::runtime("interrupted!"));
         }
+        self.observe_poll();
         self.attend_to_units();
         let is_exhausted = self.heap.take_request(interrupt::OUT_OF_MEMORY);
         if is_exhausted || self.heap.take_request(interrupt::COLLECT) {

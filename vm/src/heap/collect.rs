@@ -5,6 +5,7 @@
 //! clears weak entries, finds finalizers due, or frees shapes and compiled code.
 
 use super::{Class, Gc, Header, Heap, MIN_NURSERY, interrupt, space};
+use crate::jit::Phase;
 use crate::object::{
     Array, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata, VarCell,
 };
@@ -316,6 +317,7 @@ impl Heap {
 impl Vm {
     /// Collects garbage. The running stack's values from `top` up must be dead.
     pub fn collect(&mut self, force_major: bool, top: usize) {
+        self.jit.observe_phase(Phase::Collector);
         let heap = &mut self.heap;
         let major = force_major || heap.is_major_due();
         let mode = major.then(|| self.events[Event::Mode as usize]);
@@ -355,5 +357,6 @@ impl Vm {
         heap.set_pace(major, marker.work);
         heap.pace.external += self.stack.external_size() * usize::from(major);
         heap.take_request(interrupt::COLLECT);
+        self.jit.observe_phase(Phase::Interpreter);
     }
 }

@@ -183,7 +183,7 @@ pub struct Heap {
     /// Objects whose finalizer is due, the next one last.
     pub to_finalize: Vec<Value>,
     /// Compiled units whose assumptions a write has broken.
-    pub invalidated: Vec<UnitId>,
+    pub invalidated: Vec<(UnitId, moonwake_report::Setback)>,
     pub pace: Pace,
 }
 

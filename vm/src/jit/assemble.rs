@@ -28,6 +28,8 @@ pub struct Extras<'a> {
     /// waiting to see collected.
     pub garbage_clock: Option<&'a Word>,
     pub with_origins: bool,
+    /// The origins that an observer wants instead, by trace and operation.
+    pub origins: Option<&'a [Vec<Origin>]>,
 }
 
 /// Where a call goes on: the number of results if that matters, the position and its trace.
@@ -222,6 +224,9 @@ impl Assembler<'_> {
         for (index, op) in (0..).zip(&trace.ops) {
             while let Some(step) = steps.next_if(|step| step.first_op <= index) {
                 self.note_origin(step);
+            }
+            if let Some(origins) = self.extras.origins {
+                self.origin = origins[id as usize].get(index as usize).copied();
             }
             let args = op.args.iter().map(|&arg| self.map(arg)).collect();
             let result = op.result.map(|var| self.graph.add_var(trace.kinds[var.index()]));

@@ -14,6 +14,7 @@ use moonwake_ir::{Graph, OpClass};
 
 use super::assemble::Sabotage;
 use super::helpers::RUNTIME;
+use super::observer::Probe;
 use super::options::JitOptions;
 use super::unit::UnitId;
 use crate::heap::interrupt;
@@ -24,6 +25,7 @@ pub struct Job {
     pub title: String,
     pub graph: Graph,
     pub sabotage: Option<Sabotage>,
+    pub probe: Option<Probe>,
 }
 
 /// The size of a graph.
@@ -51,6 +53,8 @@ pub struct Outcome {
     pub seconds: f64,
     /// The stages that were asked for.
     pub dump: String,
+    /// What the job's probe saw.
+    pub compilation: Option<moonwake_report::Compilation>,
 }
 
 /// The optimizer and the backend.
@@ -74,6 +78,7 @@ impl Pipeline {
             optimize_seconds: 0.0,
             seconds: 0.0,
             dump: String::new(),
+            compilation: None,
         };
         outcome.code = self.compile(&job, &mut outcome);
         outcome.seconds = started.elapsed().as_secs_f64();
@@ -98,7 +103,12 @@ impl Pipeline {
             Ok(())
         );
         let started = Instant::now();
-        let optimized = moonwake_optimizer::optimize(&job.graph, &self.options.passes);
+        let optimized = match &job.probe {
+            None => moonwake_optimizer::optimize(&job.graph, &self.options.passes),
+            Some(probe) => {
+                probe.optimize(&job.graph, &self.options.passes, &mut outcome.compilation)
+            }
+        };
         outcome.optimize_seconds = started.elapsed().as_secs_f64();
         let mut graph = optimized.map_err(|error| error.to_string())?;
         let after = Census::of(&graph);
@@ -124,28 +134,46 @@ impl Pipeline {
         if let Some(sabotage) = &job.sabotage {
             sabotage.apply(&mut graph);
         }
+        job.probe.as_ref().inspect(|probe| probe.add_marks(&mut graph));
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),
         };
-        let listings = Listings { clif: dumps.clif, asm: dumps.asm };
+        let asm = dumps.asm || job.probe.as_ref().is_some_and(|probe| probe.wants_machine_code);
+        let listings = Listings { clif: dumps.clif, asm };
         let mut code = backend.compile(&graph, listings).map_err(|error| error.to_string())?;
         code.set_token(job.unit.0);
         code.clif().inspect(|text| show("Cranelift IR", text));
-        code.asm().inspect(|text| show(&format!("machine code, {} bytes", code.size()), text));
+        if let (Some(compilation), Some(text)) = (&mut outcome.compilation, code.asm()) {
+            compilation.machine_code = text.into();
+        }
+        code.asm()
+            .filter(|_| dumps.asm)
+            .inspect(|text| show(&format!("machine code, {} bytes", code.size()), text));
         Ok(code)
     }
 }
 
 /// The VM's interrupt byte, for as long as the VM exists.
 #[derive(Clone)]
-struct Bell(Arc<Mutex<Option<usize>>>);
+pub struct Bell(Arc<Mutex<Option<usize>>>);
 
 impl Bell {
+    /// Its owner, which the VM must own, silences it on being dropped.
+    pub fn new(interrupt: &AtomicU8) -> Bell {
+        Bell(Arc::new(Mutex::new(Some(std::ptr::from_ref(interrupt) as usize))))
+    }
+
+    pub fn silence(&self) {
+        if let Ok(mut address) = self.0.lock() {
+            *address = None;
+        }
+    }
+
     /// Rings, and tells whether the VM is still there.
-    fn ring(&self) -> bool {
+    pub fn ring(&self) -> bool {
         let Ok(address) = self.0.lock() else { return false };
-        // SAFETY: the worker, which the VM owns, removes the address under this lock on being dropped.
+        // SAFETY: its owner, which the VM owns, removes the address under this lock on being dropped.
         let byte = address.map(|address| unsafe { &*(address as *const AtomicU8) });
         byte.inspect(|byte| _ = byte.fetch_or(interrupt::COMPILED, Ordering::Release)).is_some()
     }
@@ -162,7 +190,7 @@ impl Worker {
     /// `interrupt` must belong to the VM that will own the worker. Gives `None` without threads.
     pub fn start(options: JitOptions, interrupt: &AtomicU8) -> Option<Worker> {
         let ((jobs, queue), (results, outcomes)) = (channel::<Job>(), channel());
-        let bell = Bell(Arc::new(Mutex::new(Some(std::ptr::from_ref(interrupt) as usize))));
+        let bell = Bell::new(interrupt);
         let ringer = bell.clone();
         let work = move || {
             let mut pipeline = Pipeline::new(options);
@@ -184,8 +212,6 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Ok(mut address) = self.bell.0.lock() {
-            *address = None;
-        }
+        self.bell.silence();
     }
 }

@@ -46,6 +46,7 @@ impl Vm {
         // the start of the VM, which is not used until the call returns, and helpers leave the
         // stack alone. Code is only dropped by the interpreter.
         let count = unsafe { run(context, entry, inputs, budget) };
+        self.jit.observe_phase(super::Phase::Interpreter);
         if let Ok(count) = usize::try_from(count) {
             self.place_results(start, count);
             return self.return_values(start, count);
@@ -56,6 +57,7 @@ impl Vm {
             None => true,
         };
         self.jit.stats.guard_failures += 1;
+        self.observe_exit(&departure);
         self.count_exit(departure, may_extend);
         Ok(())
     }

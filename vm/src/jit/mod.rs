@@ -13,6 +13,7 @@ mod execute;
 mod frames;
 mod helpers;
 mod names;
+mod observer;
 mod options;
 mod policy;
 mod record;
@@ -23,10 +24,13 @@ mod unit;
 use std::io::Write;
 
 use moonwake_backend::Resumed;
+use moonwake_report::Setback;
 use rustc_hash::FxHashMap;
 
 use self::catalog::Word;
 use self::compile::{Pipeline, Worker};
+use self::observer::Observer;
+pub use self::observer::Phase;
 pub use self::options::{Dumps, JitMode, JitOptions};
 pub use self::policy::ProtoProfile;
 use self::policy::Thresholds;
@@ -60,6 +64,8 @@ pub struct Jit {
     trusts_cells: bool,
     garbage_clock: Box<Word>,
     countdown: Box<Word>,
+    observer: Option<Box<Observer>>,
+    pub perf_map: Option<std::fs::File>,
 }
 
 fn print_dump(text: &str) {
@@ -88,6 +94,8 @@ impl Jit {
             trusts_cells: true,
             garbage_clock,
             countdown: Box::default(),
+            observer: None,
+            perf_map: None,
         }
     }
 
@@ -133,24 +141,32 @@ fn may_keep(object: Gc<Header>) -> bool {
     }
 }
 
+impl Heap {
+    /// Has `units` discarded at the next poll.
+    #[cold]
+    pub fn invalidate(&mut self, units: impl Iterator<Item = UnitId>, why: Setback) {
+        self.invalidated.extend(units.map(|unit| (unit, why.clone())));
+        self.request(interrupt::INVALIDATED);
+    }
+}
+
 impl Vm {
     /// For a change that no watch covers.
-    pub fn invalidate_all_units(&mut self) {
-        self.heap.invalidated.extend(self.jit.units.keys());
-        self.heap.request(interrupt::INVALIDATED);
+    pub fn invalidate_all_units(&mut self, why: Setback) {
+        self.heap.invalidate(self.jit.units.keys().copied(), why);
     }
 
     /// The debug library is about to change a variable behind the compiler's back.
     pub fn distrust_constant_cells(&mut self) {
         if std::mem::take(&mut self.jit.trusts_cells) {
-            self.invalidate_all_units();
+            self.invalidate_all_units(Setback::DebugLibrary);
         }
     }
 
     /// From now on, compiled loops must keep collections coming.
     pub fn note_collections_are_observed(&mut self) {
         if !std::mem::replace(&mut self.heap.pace.observed, true) {
-            self.invalidate_all_units();
+            self.invalidate_all_units(Setback::Finalizers);
         }
     }
 
@@ -158,10 +174,10 @@ impl Vm {
     pub fn discard_units_of_dead_objects(&mut self, marker: &mut Marker) {
         let units = self.jit.units.values();
         let dead = units.filter(|unit| !unit.constants.iter().copied().all(may_keep));
-        dead.map(|unit| unit.id)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.discard(id, false));
+        for id in dead.map(|unit| unit.id).collect::<Vec<_>>() {
+            self.observe_discard(id, Setback::Collected);
+            self.discard(id, false);
+        }
         let constants = self.jit.units.values().flat_map(|unit| &unit.constants);
         constants.for_each(|&object| marker.object(object));
     }

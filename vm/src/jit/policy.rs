@@ -19,6 +19,7 @@ use super::assemble::{Extras, Sabotage, assemble, source_line};
 use super::catalog::Word;
 use super::compile::{Job, Outcome, Pipeline, Worker};
 use super::execute::Departure;
+use super::observer::{Phase, add_to_perf_map};
 use super::options::JitMode;
 use super::record::Start;
 use super::unit::{Anchor, ExitKind, Unit, UnitId};
@@ -351,9 +352,12 @@ impl Vm {
         let Some(unit) = jit.units.get_mut(&id) else { return };
         let with_origins = jit.options.dumps.shows_traces();
         let garbage_clock = self.heap.pace.observed.then_some(&*jit.garbage_clock);
-        let Some((mut graph, bridges)) = assemble(unit, Extras { garbage_clock, with_origins })
-        else {
+        let probe = jit.observer.as_mut().map(|observer| observer.probe(unit));
+        let origins = probe.as_ref().map(|probe| &probe.origins.of_ops[..]);
+        let extras = Extras { garbage_clock, with_origins, origins };
+        let Some((mut graph, bridges)) = assemble(unit, extras) else {
             jit.stats.aborts += 1;
+            self.observe_discard(id, moonwake_report::Setback::Unrecorded);
             return self.discard(id, true);
         };
         let progress = &mut unit.progress;
@@ -369,10 +373,13 @@ impl Vm {
             let kind = if pc == 0 { "function" } else { "loop" };
             let version = unit.progress.compilations;
             title = format!("{kind} {}.{version} at {}", id.0, source_line(proto, pc));
+        }
+        probe.as_ref().inspect(|probe| graph.origins.clone_from(&probe.origins.comments));
+        if with_origins || probe.is_some() {
             graph.descrs.ref_names = super::names::of_constants(unit, self.globals);
         }
         let sabotage = jit.options.stress_guards.then(|| Sabotage::new(unit, &jit.countdown));
-        let job = Job { unit: id, title, graph, sabotage };
+        let job = Job { unit: id, title, graph, sabotage, probe };
         jit.backlog += 1;
         if jit.options.mode == JitMode::On && jit.worker.is_none() {
             jit.worker = Worker::start(jit.options.clone(), &self.heap.context.interrupt);
@@ -380,10 +387,12 @@ impl Vm {
         match &jit.worker {
             Some(worker) => worker.submit(job),
             None => {
+                jit.observe_phase(Phase::Compiler);
                 let pipeline = jit
                     .pipeline
                     .get_or_insert_with(|| Box::new(Pipeline::new(jit.options.clone())));
                 let outcome = pipeline.run(job);
+                jit.observe_phase(Phase::Interpreter);
                 self.install(outcome);
             }
         }
@@ -393,7 +402,8 @@ impl Vm {
     #[inline]
     pub fn attend_to_units(&mut self) {
         if self.heap.take_request(interrupt::INVALIDATED) {
-            for id in std::mem::take(&mut self.heap.invalidated) {
+            for (id, why) in std::mem::take(&mut self.heap.invalidated) {
+                self.observe_discard(id, why);
                 self.discard(id, false);
             }
         }
@@ -404,11 +414,14 @@ impl Vm {
         }
     }
 
-    fn install(&mut self, outcome: Outcome) {
+    fn install(&mut self, mut outcome: Outcome) {
         let jit = &mut self.jit;
         jit.backlog -= 1;
         jit.stats.add_compilation(&outcome);
         jit.budget.spend(outcome.seconds);
+        if let Some(observer) = &mut jit.observer {
+            observer.note_outcome(&mut outcome);
+        }
         super::print_dump(&outcome.dump);
         let Some(unit) = jit.units.get_mut(&outcome.unit) else { return };
         let Ok(code) = outcome.code else {
@@ -421,6 +434,7 @@ impl Vm {
             (None, _) => jit.stats.loops += 1,
         }
         jit.stats.code_bytes += code.size() as u64;
+        jit.perf_map.as_ref().inspect(|map| add_to_perf_map(map, unit, &code));
         unit.anchor.publish(code.entry(), unit.progress.pays_to_enter);
         unit.progress.is_compiling = false;
         unit.code = Some(code);

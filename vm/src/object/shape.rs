@@ -8,10 +8,11 @@
 
 use std::cell::{Cell, RefCell};
 
+use moonwake_report::Setback;
 use rustc_hash::FxHashMap;
 
 use super::{Array, Str, Table};
-use crate::heap::{Class, Gc, Header, Heap, Marker, interrupt};
+use crate::heap::{Class, Gc, Header, Heap, Marker};
 use crate::jit::UnitId;
 use crate::value::Value;
 
@@ -295,8 +296,8 @@ impl Shape {
             let was_assumed = !watch.units.is_empty();
             watch.changes = watch.changes.saturating_add(weight.max(u8::from(was_assumed)));
             if was_assumed {
-                heap.invalidated.append(&mut watch.units);
-                heap.request(interrupt::INVALIDATED);
+                let why = key.map_or(Setback::Metatable, |key| Setback::Assigned(key.to_text()));
+                heap.invalidate(watch.units.drain(..), why);
             }
         }
     }
@@ -310,8 +311,7 @@ impl Shape {
     pub fn break_watches(&self, heap: &mut Heap) {
         for watch in self.watches.borrow_mut().values_mut().filter(|w| !w.units.is_empty()) {
             watch.changes = VOLATILE;
-            heap.invalidated.append(&mut watch.units);
-            heap.request(interrupt::INVALIDATED);
+            heap.invalidate(watch.units.drain(..), Setback::Table);
         }
     }
 

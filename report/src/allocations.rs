@@ -1,0 +1,88 @@
+//! Puts the optimizer's reasons for keeping an allocation into Lua's terms.
+//!
+//! Invariant: the parts of one object, such as a table and its array, get one description.
+
+use moonwake_ir::{Descr, Op, Opcode};
+use moonwake_optimizer::{Escape, Forcing};
+
+use crate::steady::{callee, purpose};
+use crate::{Compilation, Profile};
+
+pub struct Escaping {
+    /// Such as `a table`.
+    pub object: &'static str,
+    /// Such as `a.lua:5 stores it in a table`.
+    pub reason: String,
+    pub advice: &'static str,
+}
+
+const REUSE: &str = "Store its fields instead, or update an object that is already there.";
+const PASS_FIELDS: &str = "Pass and return its fields as separate values.";
+const ONE_FORM: &str = "Keep its fields in local variables, and build it where it is needed.";
+
+fn object(compilation: &Compilation, allocation: &Op) -> &'static str {
+    let Descr::Type(id) = allocation.descr else { return "a string" };
+    match compilation.raw.descrs[id].name.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        "Closure" => "a closure",
+        "Cell" => "a captured variable",
+        "Str" => "a string",
+        "Table" | "Spill" | "Values" | "Ints" | "Floats" => "a table",
+        _ => "an object",
+    }
+}
+
+pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing) -> Escaping {
+    let (raw, by) = (&compilation.raw, compilation.raw_op(forcing.by));
+    let object = object(compilation, compilation.raw_op(forcing.allocation));
+    let there = match compilation.place_of(by) {
+        None => format!("operation {} of L{}", forcing.by.index + 1, forcing.by.block.0),
+        place => profile.name_of(place),
+    };
+    // What is held escapes for the reason that its holder does.
+    let forcings = compilation.journal.forcings.iter();
+    let mut holders =
+        forcings.filter(|other| other.by == forcing.by && other.reason != Escape::Held);
+    let holder = holders.next().filter(|_| forcing.reason == Escape::Held);
+    let is_own_part = |holder: &Forcing| {
+        let places =
+            [holder, forcing].map(|f| compilation.place_of(compilation.raw_op(f.allocation)));
+        places[0] == places[1]
+    };
+    let it = if holder.is_none_or(is_own_part) { "it" } else { "what holds it" };
+    let is_variable = matches!(by.descr, Descr::Field(id) if raw.descrs[id].name == "variable");
+    let (reason, advice) = match (holder.unwrap_or(forcing).reason, callee(raw, by)) {
+        (Escape::Stored, _) if is_variable => (format!("{there} stores {it} in an upvalue"), REUSE),
+        (Escape::Stored, _) | (Escape::Passed, Some("set" | "set_unnamed" | "set_list")) => {
+            (format!("{there} stores {it} in a table"), REUSE)
+        }
+        (Escape::Passed, _) if by.opcode == Opcode::CallUnit => {
+            (format!("{there} passes {it} to a function that is not inlined"), PASS_FIELDS)
+        }
+        (Escape::Passed, _) => (
+            format!("{there} passes {it} to {}", purpose(raw, by).unwrap_or("a call")),
+            "The runtime needs a real object. Make it once, outside the loop, if you can.",
+        ),
+        (Escape::Returned, _) => (format!("{there} returns {it}"), PASS_FIELDS),
+        (Escape::Accessed, _) => (
+            format!("{there} indexes {it} with a key that varies"),
+            "Use constant keys, or make it once, outside the loop.",
+        ),
+        (Escape::Length, _) => (
+            "its length is large or varies".into(),
+            "Make it once, outside the loop, and refill it.",
+        ),
+        (Escape::Joined, _) => {
+            (format!("{it} meets another value where paths join after {there}"), ONE_FORM)
+        }
+        (Escape::Carried, _) => (format!("{there} carries {it} into the next iteration"), ONE_FORM),
+        (other, _) => (format!("{other}, at {there}"), ONE_FORM),
+    };
+    let advice = match object {
+        "a string" => "Compare or look up its parts, or collect them for one table.concat.",
+        "a closure" | "a captured variable" => {
+            "Define the function once, outside, and pass what it captures as arguments."
+        }
+        _ => advice,
+    };
+    Escaping { object, reason, advice }
+}

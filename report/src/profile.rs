@@ -1,0 +1,251 @@
+//! What is known about one run.
+//!
+//! Invariant: it holds copies, so it outlives the VM and the units that it describes.
+
+use moonwake_ir::{Graph, Op};
+use moonwake_optimizer::{Journal, OpRef, Options};
+
+/// What the JIT did in one run.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The sources that places refer to.
+    pub files: Vec<File>,
+    /// The loops and functions that became hot, in that order.
+    pub units: Vec<Unit>,
+    /// The time outside compiled code.
+    pub time: Time,
+    /// The passes that the optimizer ran.
+    pub passes: Options,
+    /// What kept all code in the interpreter, for some or all of the run.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A chunk of source.
+#[derive(Clone, Debug)]
+pub struct File {
+    /// What error messages call it.
+    pub name: String,
+    /// Its lines, without their ends.
+    pub lines: Vec<String>,
+}
+
+/// A line of source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Place {
+    /// An index into [`Profile::files`].
+    pub file: usize,
+    /// Counted from 1.
+    pub line: u32,
+}
+
+/// Seconds that were spent at a line, or in code that has none.
+pub type Sample = (Option<Place>, f64);
+
+/// Seconds spent outside compiled code.
+#[derive(Clone, Debug, Default)]
+pub struct Time {
+    /// In the interpreter, and in the library functions that it called.
+    pub interpreter: Vec<Sample>,
+    /// In the collector.
+    pub collector: f64,
+    /// In the compiler, while the program waited.
+    pub compiler: f64,
+}
+
+/// Why nothing is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// The JIT is switched off.
+    Off,
+    /// A debug hook is set.
+    Hook,
+}
+
+/// A hot loop or function.
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    /// Its number in dumps.
+    pub id: u64,
+    /// What it is, such as `loop` or `function`.
+    pub kind: String,
+    /// Where it starts.
+    pub place: Option<Place>,
+    /// The time in its compiled code.
+    pub samples: Vec<Sample>,
+    /// How often it was compiled.
+    pub compilations: u32,
+    /// How long that took altogether.
+    pub compile_seconds: f64,
+    /// The latest of those.
+    pub compilation: Option<Compilation>,
+    /// The ways by which it has gone back to the interpreter.
+    pub exits: Vec<Exit>,
+    /// What put an end to it.
+    pub setback: Option<Setback>,
+}
+
+/// A graph on its way through the optimizer and the backend.
+#[derive(Clone, Debug, Default)]
+pub struct Compilation {
+    /// As it was recorded.
+    pub raw: Graph,
+    /// After the optimizer.
+    pub optimized: Graph,
+    /// How the one became the other.
+    pub journal: Journal,
+    /// For each origin of the graphs: its line, and then the calls that it is inlined into.
+    pub sites: Vec<Vec<Place>>,
+    /// The listing of its machine code, if that was asked for.
+    pub machine_code: String,
+}
+
+/// A way from compiled code back to the interpreter.
+#[derive(Clone, Debug)]
+pub struct Exit {
+    /// Its number in snapshots.
+    pub id: u32,
+    /// Where the interpreter goes on.
+    pub place: Option<Place>,
+    /// How often it was taken.
+    pub count: u64,
+    /// Whether the path behind it has since been recorded.
+    pub is_bridged: bool,
+    /// Why it was first taken.
+    pub cause: Cause,
+}
+
+/// Why compiled code left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A guard met a value that the code was not specialized for.
+    Guard {
+        /// What about the value was different.
+        aspect: Aspect,
+        /// What the source calls the value, such as `local 'x'`.
+        subject: String,
+        /// Such as `an integer`.
+        expected: String,
+        /// Such as `a float`.
+        saw: String,
+    },
+    /// A branch went a way that had not been compiled.
+    Branch,
+    /// The loop was over.
+    LoopEnd,
+    /// A call could not be finished in compiled code.
+    Call,
+    /// The recorder does not handle this, such as `a call of coroutine.yield`.
+    Unsupported(String),
+    /// The unit has reached its largest size, so this path will never be added.
+    Full,
+}
+
+/// What a guard checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Aspect {
+    /// The type of a value, or of an array's items.
+    Type,
+    /// The fields and the metatable of a table.
+    Shape,
+    /// Which function is called.
+    Callee,
+    /// Anything else, such as whether an index is in range.
+    Value,
+}
+
+/// Why a unit has no code, or no longer has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Setback {
+    /// The global or field of this name, which was compiled as a constant, was assigned.
+    Assigned(String),
+    /// A table that was compiled as a constant got another metatable.
+    Metatable,
+    /// Such a table became weak, or was reorganized.
+    Table,
+    /// The metatable of a whole type was replaced.
+    TypeMetatable,
+    /// The debug library changed a variable.
+    DebugLibrary,
+    /// The program began to use finalizers or weak tables.
+    Finalizers,
+    /// An object that the code names was collected.
+    Collected,
+    /// Not even its first instruction could be recorded.
+    Unrecorded,
+    /// The optimizer or the backend refused it, with this message.
+    Refused(String),
+}
+
+impl File {
+    /// Splits `source` where Lua counts a new line.
+    pub fn new(name: &[u8], source: &[u8]) -> File {
+        let source = String::from_utf8_lossy(source);
+        let mut rest = source.trim_start_matches('\u{feff}');
+        let mut lines = Vec::new();
+        while !rest.is_empty() {
+            let (line, end) = rest.split_at(rest.find(['\n', '\r']).unwrap_or(rest.len()));
+            let is_pair = end.starts_with("\r\n") || end.starts_with("\n\r");
+            rest = end.get(1 + usize::from(is_pair)..).unwrap_or_default();
+            lines.push(line.into());
+        }
+        File { name: String::from_utf8_lossy(name).into(), lines }
+    }
+}
+
+pub(crate) fn total(samples: &[Sample]) -> f64 {
+    samples.iter().fold(0.0, |sum, sample| sum + sample.1)
+}
+
+impl Profile {
+    /// `file.lua:12`.
+    pub fn name_of(&self, place: Option<Place>) -> String {
+        place.map_or("[no source]".into(), |at| format!("{}:{}", self.files[at.file].name, at.line))
+    }
+
+    pub(crate) fn title_of(&self, unit: &Unit) -> String {
+        match unit.place {
+            Some(_) => format!("{} at {}", unit.kind, self.name_of(unit.place)),
+            None => unit.kind.clone(),
+        }
+    }
+
+    pub(crate) fn compiled_seconds(&self) -> f64 {
+        self.units.iter().fold(0.0, |sum, unit| sum + unit.seconds())
+    }
+
+    pub(crate) fn seconds(&self) -> f64 {
+        let Time { interpreter, collector, compiler } = &self.time;
+        self.compiled_seconds() + total(interpreter) + collector + compiler
+    }
+
+    /// The units, those that took longest first.
+    pub(crate) fn ranked_units(&self) -> Vec<&Unit> {
+        let mut units: Vec<_> = self.units.iter().collect();
+        units.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+        units
+    }
+}
+
+impl Unit {
+    pub(crate) fn seconds(&self) -> f64 {
+        total(&self.samples)
+    }
+
+    pub(crate) fn seconds_at(&self, place: Option<Place>) -> f64 {
+        self.samples.iter().filter(|sample| sample.0 == place).map(|sample| sample.1).sum()
+    }
+}
+
+impl Compilation {
+    pub(crate) fn raw_op(&self, at: OpRef) -> &Op {
+        &self.raw[at.block].ops[at.index]
+    }
+
+    pub(crate) fn place_of(&self, op: &Op) -> Option<Place> {
+        self.sites.get(op.origin?.index())?.first().copied()
+    }
+}

@@ -1,0 +1,107 @@
+//! What a unit does each time round: for a loop, the blocks on a cycle, which leaves out the
+//! peeled first iteration.
+//!
+//! Invariant: counts are of recorded operations, however many copies the optimizer made of each.
+
+use std::collections::BTreeSet;
+
+use moonwake_ir::{Descr, Graph, Op, OpClass, Opcode};
+use moonwake_optimizer::OpRef;
+
+use crate::{Compilation, Unit};
+
+/// By block: whether control can come back to it.
+pub fn cyclic_blocks(graph: &Graph) -> Vec<bool> {
+    let count = graph.blocks.len();
+    let mut predecessors = vec![Vec::new(); count];
+    for (from, block) in graph.blocks.iter().enumerate() {
+        let edges = block.ops.iter().filter_map(Op::edge);
+        edges.for_each(|edge| predecessors[edge.target.index()].push(from));
+    }
+    // Kosaraju's algorithm: in this order, walking backwards stays within one component.
+    let mut components = vec![None; count];
+    for root in graph.block_order() {
+        let mut waiting = vec![root.index()];
+        while let Some(block) = waiting.pop() {
+            if components[block].is_none() {
+                components[block] = Some(root);
+                waiting.extend(&predecessors[block]);
+            }
+        }
+    }
+    let is_cyclic = |block: usize| {
+        predecessors[block].iter().any(|&from| components[from] == components[block])
+    };
+    (0..count).map(is_cyclic).collect()
+}
+
+/// The name of the function that `op` calls.
+pub fn callee<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
+    let Descr::Function(id) = op.descr else { return None };
+    Some(&graph.descrs[id].name)
+}
+
+/// What a call that stayed does, for people who know Lua and not the VM.
+pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
+    if op.opcode == Opcode::CallUnit {
+        return Some("a function that is not inlined");
+    }
+    Some(match callee(graph, op)? {
+        "get" | "get_unnamed" => "a hash lookup",
+        "get_name" | "look_up" => "a lookup by name",
+        "set" | "set_unnamed" | "set_list" => "a general table store",
+        "join" | "concat" => "concatenation",
+        "slice" | "character" => "string.sub",
+        "next_entry" => "next",
+        "compare_strings" | "strings_equal" => "string comparison",
+        "compare_numbers" => "comparison of an integer with a float",
+        "float_mod" => "% on floats",
+        "float_pow" => "^",
+        "shift_left" => "a variable shift",
+        name => name,
+    })
+}
+
+pub struct Steady<'a> {
+    pub compilation: &'a Compilation,
+    /// The operations that were recorded there.
+    recorded: Vec<&'a Op>,
+    /// The recorded operations that still run there.
+    pub kept: BTreeSet<OpRef>,
+    /// The operations that run there.
+    pub emitted: Vec<&'a Op>,
+}
+
+impl<'a> Steady<'a> {
+    pub fn of(unit: &'a Unit) -> Option<Steady<'a>> {
+        let compilation = unit.compilation.as_ref()?;
+        let Compilation { raw, optimized, journal, .. } = compilation;
+        let (before, after) = (cyclic_blocks(raw), cyclic_blocks(optimized));
+        let takes_all = unit.kind.starts_with("function") || !after.contains(&true);
+        let ops = |graph: &'a Graph, cyclic: &[bool]| {
+            let blocks = graph.blocks.iter().zip(cyclic).filter(|(_, is)| takes_all || **is);
+            blocks.flat_map(|(block, _)| &block.ops).collect()
+        };
+        let sources = journal.sources.iter().zip(&after).filter(|(_, is)| takes_all || **is);
+        let sources = sources.flat_map(|(sources, _)| sources).copied();
+        let kept = sources.filter(|source| takes_all || before[source.block.index()]).collect();
+        let (recorded, emitted) = (ops(raw, &before), ops(optimized, &after));
+        Some(Steady { compilation, recorded, kept, emitted })
+    }
+
+    /// `keeps 9 of 61 operations, 2 of 17 guards, 0 of 3 allocations`.
+    pub fn balance(&self) -> String {
+        let classes = [
+            ("operations", None),
+            ("guards", Some(OpClass::Guard)),
+            ("allocations", Some(OpClass::Allocate)),
+        ];
+        let parts = classes.into_iter().filter_map(|(name, class)| {
+            let counts = |op: &&Op| class.is_none_or(|class| op.opcode.class() == class);
+            let recorded = self.recorded.iter().copied().filter(counts).count();
+            let kept = self.kept.iter().map(|&op| self.compilation.raw_op(op)).filter(counts);
+            (recorded > 0).then(|| format!("{} of {recorded} {name}", kept.count()))
+        });
+        format!("keeps {}", parts.collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,119 @@
+//! The account that fits one screen.
+//!
+//! Invariant: names from the program cannot move the cursor or start a line of their own.
+
+use crate::profile::total;
+use crate::steady::{Steady, purpose};
+use crate::{Place, Profile, Unit, findings};
+
+const MOST_HOT_SPOTS: usize = 4;
+const MOST_CALLS: usize = 2;
+const MOST_FINDINGS: usize = 5;
+/// A smaller share of the run is no hot spot.
+const SMALLEST_SHARE: f64 = 0.02;
+
+impl Profile {
+    /// Where the time went, what the hot code kept, and what the user could change.
+    pub fn explain(&self) -> String {
+        let mut lines = vec![self.account_of_time()];
+        let hot_spots = self.hot_spots();
+        if !hot_spots.is_empty() {
+            lines.extend(["".into(), "Hot code".into()]);
+            lines.extend(hot_spots);
+        }
+        let findings = findings::of(self);
+        let heading = if findings.is_empty() { "Found nothing to change." } else { "Findings" };
+        lines.extend(["".into(), heading.into()]);
+        let mut given = Vec::new();
+        for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
+            let place = finding.place.map(|place| self.name_of(Some(place)) + ": ");
+            lines.push(format!("{number:4}. {}{}", place.unwrap_or_default(), finding.sentence()));
+            if !given.contains(&finding.advice) {
+                given.push(finding.advice);
+                lines.push(format!("      {}", finding.advice));
+            }
+        }
+        if findings.len() > MOST_FINDINGS {
+            lines.push(format!(
+                "      --report=FILE shows {} more.",
+                findings.len() - MOST_FINDINGS
+            ));
+        }
+        lines.iter().map(|line| line.replace(char::is_control, "?") + "\n").collect()
+    }
+
+    /// The parts of the run, with their seconds.
+    pub(crate) fn parts(&self) -> [(&'static str, f64); 4] {
+        [
+            ("compiled code", self.compiled_seconds()),
+            ("interpreter", total(&self.time.interpreter)),
+            ("collector", self.time.collector),
+            ("compiler", self.time.compiler),
+        ]
+    }
+
+    /// The compiler's seconds on its own thread.
+    pub(crate) fn background_seconds(&self) -> f64 {
+        let all = self.units.iter().fold(0.0, |sum, unit| sum + unit.compile_seconds);
+        (all - self.time.compiler).max(0.0)
+    }
+
+    fn percent(&self, seconds: f64) -> f64 {
+        100.0 * seconds / self.seconds().max(f64::EPSILON)
+    }
+
+    fn account_of_time(&self) -> String {
+        if self.seconds() == 0.0 {
+            return "The run was too short to time.".into();
+        }
+        let parts = self.parts().map(|(name, time)| format!("{:.0}% {name}", self.percent(time)));
+        let mut text = format!("{:.2} s: {}", self.seconds(), parts.join(", "));
+        if self.background_seconds() >= 0.005 {
+            text += &format!(" (and {:.2} s in the background)", self.background_seconds());
+        }
+        text
+    }
+
+    fn hot_spots(&self) -> Vec<String> {
+        let smallest = self.seconds() * SMALLEST_SHARE;
+        let mut spots = Vec::new();
+        let compiled = self.ranked_units().into_iter().filter(|unit| unit.compilation.is_some());
+        for (rank, unit) in compiled.take(MOST_HOT_SPOTS).enumerate() {
+            if rank == 0 || unit.seconds() > smallest {
+                spots.push((unit.seconds(), self.account_of_unit(unit)));
+            }
+        }
+        for &(place, seconds) in &self.time.interpreter {
+            if place.is_some() && seconds > smallest {
+                spots.push((seconds, vec![format!("interpreted, near {}", self.name_of(place))]));
+            }
+        }
+        spots.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut lines = Vec::new();
+        for (seconds, account) in spots.iter().take(MOST_HOT_SPOTS) {
+            lines.push(format!("{:4.0}% {}", self.percent(*seconds), account[0]));
+            lines.extend(account[1..].iter().map(|line| format!("      {line}")));
+        }
+        lines
+    }
+
+    fn account_of_unit(&self, unit: &Unit) -> Vec<String> {
+        let Some(steady) = Steady::of(unit) else { return vec![self.title_of(unit)] };
+        let mut lines = vec![format!("{} {}", self.title_of(unit), steady.balance())];
+        let compilation = steady.compilation;
+        let call = |&op| Some((purpose(&compilation.optimized, op)?, compilation.place_of(op)));
+        let mut calls: Vec<(&str, Option<Place>)> =
+            steady.emitted.iter().filter_map(call).collect();
+        calls.sort_unstable();
+        calls.dedup();
+        calls.sort_by(|a, b| unit.seconds_at(b.1).total_cmp(&unit.seconds_at(a.1)));
+        let shown = calls.iter().take(MOST_CALLS);
+        let mut shown: Vec<_> =
+            shown.map(|&(purpose, place)| format!("{purpose} ({})", self.name_of(place))).collect();
+        shown.extend(
+            (calls.len() > MOST_CALLS).then(|| format!("{} more", calls.len() - MOST_CALLS)),
+        );
+        lines.extend((!shown.is_empty()).then(|| format!("calls out for {}", shown.join(", "))));
+        lines
+    }
+}
