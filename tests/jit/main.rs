@@ -1,0 +1,235 @@
+//! Shows that the JIT does its job: what it compiles, what stays in compiled code, what it removes.
+//! Everything runs with `--jit=eager`, so the figures do not depend on timing.
+
+#[path = "../observed/mod.rs"]
+mod observed;
+#[path = "../support/mod.rs"]
+mod support;
+
+use observed::{Run, programs_in};
+
+/// Runs `code` compiled, after checking that the interpreter prints `expected` too.
+#[track_caller]
+fn run(code: &str, expected: &str) -> Run {
+    let [interpreted, compiled] =
+        ["--jit=off", "--jit=eager"].map(|mode| Run::of(&[mode, "--dump=opt", "-e", code]));
+    assert_eq!(interpreted.output.trim_end(), expected, "interpreted");
+    assert_eq!(compiled.output.trim_end(), expected, "compiled");
+    assert!(compiled.units() > 0);
+    assert_eq!(compiled.count("aborts"), 0);
+    compiled
+}
+
+/// Each test's hot path runs tens of thousands of times, so few exits mean that it ran natively.
+#[track_caller]
+fn assert_stays_compiled(run: &Run) {
+    let exits = run.count("guard_failures");
+    assert!(exits < 300, "{exits} exits");
+}
+
+/// The operations of the last block of the last unit, which for a peeled loop is its body.
+fn loop_body(run: &Run) -> Vec<&str> {
+    let (_, block) = run.dump.rsplit_once("\nL").expect("a loop has a label");
+    let lines = block.lines().skip(1).filter(|line| !line.starts_with(['#', ' ']));
+    let calls = lines.filter_map(|line| line.split_once('('));
+    calls.filter_map(|(head, _)| head.rsplit(' ').next()).collect()
+}
+
+#[test]
+fn a_loop_keeps_only_its_arithmetic() {
+    let code = "local config, sum = { scale = 3 }, 0
+        for i = 1, 50000 do sum = sum + math.abs(config.scale) * i end
+        print(sum)";
+    let run = run(code, "3750075000");
+    assert_stays_compiled(&run);
+    let body = loop_body(&run);
+    assert!(body.contains(&"int_mul"), "{body:?}");
+    let is_hoistable = |op: &&str| ["get", "guard_tag", "call"].iter().any(|s| op.starts_with(s));
+    assert!(!body.iter().any(is_hoistable), "{body:?}");
+}
+
+#[test]
+fn a_branch_that_turns_hot_gets_a_bridge() {
+    let code = "local sum = 0
+        for i = 1, 50000 do
+          if i > 40000 then sum = sum + 0.5 elseif i > 100 then sum = sum + 2 end
+        end
+        print(sum)";
+    let run = run(code, "84800.0");
+    assert!(run.count("bridges") >= 2 && run.count("recompilations") >= 2);
+    assert_stays_compiled(&run);
+}
+
+#[test]
+fn short_inner_loops_are_part_of_the_outer_one() {
+    let code = "local function triangle(n) local s = 0 for k = 1, n do s = s + k end return s end
+        local sum = 0
+        for i = 1, 20000 do for j = 1, i % 4 do sum = sum + triangle(j) end end
+        print(sum)";
+    assert_stays_compiled(&run(code, "75000"));
+}
+
+#[test]
+fn recursion_stays_native() {
+    let code = "local function fib(n) return n < 2 and n or fib(n - 1) + fib(n - 2) end
+        print(fib(25))";
+    let run = run(code, "75025");
+    assert_eq!((run.count("functions"), run.count("loops")), (1, 0));
+    assert_stays_compiled(&run);
+}
+
+#[test]
+fn tail_calls_need_no_stack() {
+    let code = "local odd
+        local function even(n) if n == 0 then return true end return odd(n - 1) end
+        function odd(n) if n == 0 then return false end return even(n - 1) end
+        print(even(1000001))";
+    assert_stays_compiled(&run(code, "false"));
+}
+
+#[test]
+fn many_classes_at_one_site_stay_compiled() {
+    let code = "local objects, sum = {}, 0
+        for n = 1, 20 do
+          local class = { get = load('return ' .. n) }
+          objects[n] = setmetatable({ ['k' .. n] = n }, { __index = class })
+        end
+        for i = 1, 40000 do sum = sum + objects[i % 20 + 1]:get() end
+        print(sum)";
+    assert!(run(code, "420000").count("guard_failures") < 1000);
+}
+
+#[test]
+fn caught_errors_stay_compiled() {
+    let code = "local function check(n) if n % 3 == 0 then error({ code = n }) end return n end
+        local sum = 0
+        for i = 1, 30000 do
+          local ok, value = pcall(check, i)
+          sum = sum + (ok and 1 or value.code % 2)
+        end
+        print(sum)";
+    assert_stays_compiled(&run(code, "25000"));
+}
+
+#[test]
+fn a_generator_stays_compiled() {
+    let code = "local sum = 0
+        for n in coroutine.wrap(function() for i = 1, 30000 do coroutine.yield(i) end end) do
+          sum = sum + n
+        end
+        print(sum)";
+    assert_stays_compiled(&run(code, "450015000"));
+}
+
+#[test]
+fn a_global_is_a_constant_until_it_is_replaced() {
+    let code = "function step() return 1 end
+        local sum = 0
+        for i = 1, 50000 do
+          if i == 30001 then step = function() return 10 end end
+          sum = sum + step()
+        end
+        print(sum)";
+    let run = run(code, "230000");
+    assert!(run.count("invalidations") > 0);
+    assert_stays_compiled(&run);
+}
+
+#[test]
+fn a_global_that_keeps_changing_stops_being_assumed() {
+    let code = "count = 0
+        local function bump() rawset(_G, 'count', count + 1) end
+        local sum = 0
+        for i = 1, 50000 do
+          if i % 100 == 0 then bump() end
+          sum = sum + count
+        end
+        print(sum)";
+    let run = run(code, "12475500");
+    assert!(run.count("invalidations") < 10);
+    assert!(run.count("guard_failures") < 1000);
+}
+
+#[test]
+fn common_builtins_stay_compiled() {
+    let calls = "assert(i) | type(i) | select('#', i) | tostring(i) | tonumber('1') | next(list)
+        rawget(list, 1) | rawset(list, 1, i) | rawequal(i, 1) | rawlen(list) | pcall(type, i)
+        getmetatable(setmetatable({}, list)) | ipairs(list) | pairs(list) | xpcall(type, print, i)
+        math.floor(i / 3) | math.max(i, 9) | math.sqrt(i) | math.sin(i) | math.fmod(i, 3)
+        math.random(i) | math.tointeger(i) | math.type(i) | os.clock() | io.write()
+        string.byte('abc', i % 4) | string.char(i % 9) | string.sub('abc', i % 4) | utf8.char(i)
+        string.find('a1', '%d') | string.format('%d', i) | string.gmatch('a b', '%a')()
+        string.gsub('ab', '.', string.upper) | string.rep('a', 2) | string.pack('i4', i)
+        table.concat(list) | table.insert({}, i) | table.remove({ i }) | table.unpack(list)
+        table.pack(i) | table.move(list, 1, 2, 1, {}) | table.sort(list)
+        table.sort({ i, 2, 1 }, function(a, b) return a < b end)";
+    for call in calls.split(['|', '\n']).map(str::trim) {
+        let code = format!("local list = {{ 1, 2, 3 }} for i = 1, 5000 do local _ = {call} end");
+        let run = Run::of(&["--jit=eager", "-e", &code]);
+        assert!(run.count("loops") > 0 && run.count("aborts") == 0, "{call}");
+        assert!(run.count("guard_failures") < 300, "{call}");
+    }
+}
+
+/// The result of a function in `allocations/`, and the bytes that it allocates per iteration.
+fn allocation(program: &std::path::Path, options: &[&str]) -> (String, f64) {
+    let code = format!(
+        "local run = dofile([[{}]])
+        for _ = 1, 5 do run(2000) end
+        collectgarbage() collectgarbage('stop')
+        local before = collectgarbage('count')
+        local result = run(20000)
+        print(result, (collectgarbage('count') - before) * 1024 / 20000)",
+        program.display()
+    );
+    let output = Run::of(&[options, &["-e", &code]].concat()).output;
+    let (result, bytes) = output.trim_end().split_once('\t').unwrap();
+    (result.into(), bytes.parse().unwrap())
+}
+
+#[test]
+fn objects_that_do_not_escape_are_not_allocated() {
+    for program in programs_in("tests/jit/allocations") {
+        let name = program.display();
+        let (expected, unoptimized) = allocation(&program, &["--jit=eager", "--opt=none"]);
+        let (result, optimized) = allocation(&program, &["--jit=eager"]);
+        assert_eq!(result, expected, "{name}");
+        assert!(unoptimized > 8.0 && optimized < 1.0, "{name}: {unoptimized} to {optimized}");
+    }
+}
+
+#[test]
+fn cyclic_garbage_from_compiled_code_is_collected() {
+    // Over 400 MB of it. The ring makes every pair escape, and keeps some until they are old.
+    let code = "local ring, most = {}, 0
+        for i = 1, 3000000 do
+          local a = { i, i }
+          a.peer = { peer = a }
+          ring[i % 20000 + 1] = a
+          if i % 1000 == 0 then most = math.max(most, collectgarbage('count')) end
+        end
+        print(ring[1].peer.peer[1], most < 64 * 1024)";
+    assert!(run(code, "3000000\ttrue").count("allocations_emitted") > 0);
+}
+
+#[test]
+fn removing_garbage_does_not_starve_the_collector() {
+    let code = "local weak, is_finalized = setmetatable({ {} }, { __mode = 'v' }), false
+        while weak[1] do local _ = {} end
+        setmetatable({}, { __gc = function() is_finalized = true end })
+        repeat local _ = {} until is_finalized
+        print('ended')";
+    run(code, "ended");
+}
+
+#[test]
+fn failing_guards_on_purpose_repeats_no_store() {
+    let code = "local calls = 0
+        local watched = { __newindex = function() calls = calls + 1 end }
+        for i = 1, 2000 do
+          local t, key = setmetatable({ [0.5] = i }, watched), 0.5
+          t[key] = nil
+        end
+        print(calls)";
+    assert_eq!(Run::of(&["--jit=eager", "--stress=guards", "-e", code]).output, "0\n");
+}

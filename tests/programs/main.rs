@@ -1,0 +1,157 @@
+//! Generates Lua programs, and compares what they print when interpreted, when compiled in several
+//! ways, and on the reference implementation where that is installed. A failure is shrunk.
+//!
+//! `MOONWAKE_PROGRAMS=COUNT` or `COUNT@FIRST_SEED` chooses the programs, and `LUA54` the reference.
+
+mod generate;
+mod shrink;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use generate::{Node, generate};
+use shrink::shrink;
+use support::{moonwake, text};
+
+const USUAL_COUNT: u64 = 60;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// Besides plain `--jit=eager`, each program runs in one of these ways.
+const VARIANTS: [&[&str]; 6] = [
+    &["--jit=eager", "--stress=guards"],
+    &["--jit=eager", "--stress=collector"],
+    &["--jit=on"],
+    &["--jit=eager", "--stress=guards,collector"],
+    &["--jit=eager", "--opt=none"],
+    &["--jit=on"],
+];
+
+/// Something to compare with the interpreter.
+#[derive(Clone, Copy, Debug)]
+enum Rival<'a> {
+    Compiled(&'a [&'a str]),
+    Reference(&'a str),
+}
+
+#[derive(PartialEq)]
+struct Outcome {
+    output: String,
+    /// The status and the standard error, unless it succeeded.
+    failure: Option<String>,
+}
+
+/// A folder in which programs are run.
+struct Bench(PathBuf);
+
+impl Bench {
+    fn new(name: &str) -> Bench {
+        let name = format!("{name}-{}", std::process::id());
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::create_dir_all(&folder).unwrap();
+        Bench(folder)
+    }
+
+    fn write(&self, name: &str, program: &Node) -> PathBuf {
+        let path = self.0.join(name);
+        std::fs::write(&path, include_str!("prelude.lua").to_owned() + &body(program)).unwrap();
+        path
+    }
+
+    fn run(&self, mut command: Command, arguments: &[&str]) -> Outcome {
+        let [output, errors] = ["output", "errors"].map(|name| self.0.join(name));
+        let create = |path| std::fs::File::create(path).unwrap();
+        command.arg("program.lua").args(arguments).current_dir(&self.0);
+        let mut child = command.stdout(create(&output)).stderr(create(&errors)).spawn().unwrap();
+        let start = Instant::now();
+        while child.try_wait().unwrap().is_none() {
+            std::thread::sleep((start.elapsed() / 8).max(Duration::from_millis(1)));
+            if start.elapsed() > TIME_LIMIT {
+                child.kill().unwrap();
+            }
+        }
+        let (status, read) = (child.wait().unwrap(), |path| text(&std::fs::read(path).unwrap()));
+        let failure = (!status.success()).then(|| format!("{status}: {}", read(&errors)));
+        Outcome { output: read(&output), failure }
+    }
+
+    /// How `rival` differs from the interpreter, or `Err` if the program is not valid.
+    fn difference(&self, program: &Node, rival: Rival) -> Result<Option<String>, String> {
+        self.write("program.lua", program);
+        let (command, arguments): (_, &[&str]) = match rival {
+            Rival::Compiled(options @ ["--jit=on"]) => (moonwake(options), &["40", "0.04"]),
+            Rival::Compiled(options) => (moonwake(options), &["2"]),
+            Rival::Reference(path) => (Command::new(path), &["2"]),
+        };
+        let expected = self.run(moonwake(&["--jit=off"]), &arguments[..1]);
+        if let Some(failure) = expected.failure {
+            return Err(failure);
+        }
+        let actual = self.run(command, arguments);
+        if actual.failure.is_some() || actual == expected {
+            return Ok(actual.failure);
+        }
+        let pairs = expected.output.lines().zip(actual.output.lines());
+        let same = pairs.take_while(|(expected, actual)| expected == actual).count();
+        let [expected, actual] = [&expected, &actual].map(|run| run.output.lines().nth(same));
+        Ok(Some(format!("line {} is {actual:?}, but {expected:?} with --jit=off", same + 1)))
+    }
+
+    /// Describes the least part of a program that fails, if it does.
+    fn fault(&self, seed: u64, rival: Rival) -> Option<String> {
+        let program = generate(seed);
+        let difference = match self.difference(&program, rival) {
+            Ok(difference) => difference?,
+            Err(failure) => return Some(format!("seed {seed}: {failure}{}", body(&program))),
+        };
+        let least = shrink(program, |part| matches!(self.difference(part, rival), Ok(Some(_))));
+        let difference = self.difference(&least, rival).ok().flatten().unwrap_or(difference);
+        let path = self.write(&format!("{seed}.lua"), &least);
+        Some(format!("seed {seed}, {rival:?}: {difference}\n{}:\n{}", path.display(), body(&least)))
+    }
+}
+
+fn body(program: &Node) -> String {
+    let source = program.source();
+    source.lines().filter(|line| !line.trim().is_empty()).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    let Ok(setting) = std::env::var("MOONWAKE_PROGRAMS") else { return 0..USUAL_COUNT };
+    let (count, first) = setting.split_once('@').unwrap_or((&setting, "0"));
+    let [count, first] = [count, first].map(|n| n.parse::<u64>().expect("COUNT or COUNT@SEED"));
+    first..first + count
+}
+
+#[test]
+fn generated_programs_agree() {
+    let reference = std::env::var("LUA54").unwrap_or_else(|_| "lua5.4".into());
+    let is_installed = Command::new(&reference).arg("-v").output().is_ok();
+    let (bench, mut failures) = (Bench::new("programs"), 0);
+    for seed in seeds() {
+        let variant = VARIANTS[seed as usize % VARIANTS.len()];
+        let compiled = [Rival::Compiled(&["--jit=eager"]), Rival::Compiled(variant)];
+        let mut rivals =
+            compiled.into_iter().chain(is_installed.then_some(Rival::Reference(&reference)));
+        if let Some(fault) = rivals.find_map(|rival| bench.fault(seed, rival)) {
+            println!("{fault}");
+            failures += 1;
+        }
+        if seed % 100 == 99 {
+            println!("up to seed {seed}: {failures} failures");
+        }
+    }
+    assert_eq!(failures, 0);
+    std::fs::remove_dir_all(bench.0).unwrap();
+}
+
+#[test]
+fn shrinking_keeps_only_what_matters() {
+    let has_call = |program: &Node| program.source().contains("table.remove");
+    let program = (0..).map(generate).find(has_call).unwrap();
+    let least = shrink(program.clone(), has_call);
+    assert_eq!(least.source().matches("table.remove").count(), 1);
+    assert!(least.source().len() < program.source().len());
+}
