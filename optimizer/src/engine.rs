@@ -130,7 +130,7 @@ impl<'a> Optimizer<'a> {
     pub fn run(&mut self) -> Result<(), Stop> {
         self.block = self.new_block();
         let args = self.declare_inputs();
-        self.refuse_without_room(&args);
+        self.refuse_without_room(&args)?;
         let path = self.suspend(args);
         self.waiting[0].push(path);
         self.run_blocks(0, self.flow.order.len())
@@ -170,16 +170,20 @@ impl<'a> Optimizer<'a> {
     }
 
     pub fn run_block(&mut self, block: BlockId, path: Path) -> Result<(), Stop> {
-        let ops = &self.raw[block].ops;
-        self.work += ops.len();
+        self.work += self.raw[block].ops.len();
         if self.work > 4 * self.effort() {
             return Err(Stop::TooLarge);
         }
         self.bind(block, &path.args);
         self.resume(path);
+        self.run_from(block, 0)
+    }
+
+    /// Runs the current path from the operation at `index` to its end in that block.
+    pub fn run_from(&mut self, block: BlockId, mut index: usize) -> Result<(), Stop> {
+        let ops = &self.raw[block].ops;
         self.described.forget();
         self.recursion.returned = None;
-        let mut index = 0;
         loop {
             let (op, rest) = (&ops[index], &ops[index + 1..]);
             self.site = self.flow.site(block, index);

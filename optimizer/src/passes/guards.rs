@@ -96,7 +96,7 @@ impl Optimizer<'_> {
     }
 
     fn fail(&mut self, guard: &Op) -> Result<(), Stop> {
-        let is_first_run = self.work == self.flow.size;
+        let is_first_run = self.work == self.flow.size && self.recursion.signature().is_none();
         if self.raw.blocks.len() == 1 && is_first_run && guard.edge().is_none() {
             return Err(Stop::Contradiction(self.flow.op_ref(self.site)));
         }

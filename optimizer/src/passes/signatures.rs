@@ -5,7 +5,7 @@
 //! longer reach it, and it is reached by one route. So the copy made on the other side is the only
 //! one. A call that does not fit the signature stays as it was.
 
-use moonwake_ir::{Const, Descr, Edge, Exit, Kind, Op, Opcode, Operand, Tag, Var};
+use moonwake_ir::{Const, Descr, Edge, Effects, Exit, Kind, Op, Opcode, Operand, Tag, Var};
 use rustc_hash::FxHashSet;
 
 use crate::Pass;
@@ -178,21 +178,51 @@ impl Optimizer<'_> {
     }
 
     /// The guest takes over a call that finds no room on the stack, and could not read a worker's
-    /// inputs. So a body that may call the worker first makes sure of the room, and otherwise has
-    /// a call with its own raw inputs refused in its place.
-    pub fn refuse_without_room(&mut self, inputs: &[Val]) {
-        if self.recursion.signature().is_none() {
-            return;
+    /// inputs. So the worker first makes sure of room for its calls, and otherwise has a call with
+    /// its raw inputs refused in its own place.
+    pub fn refuse_without_room(&mut self, inputs: &[Val]) -> Result<(), Stop> {
+        if !matches!(self.recursion.role, Role::Worker(_)) {
+            return Ok(());
         }
-        let (state, entry, refusal) = (self.fork(), self.block, self.new_block());
+        self.without_room(inputs, |this, count| {
+            this.emit(Opcode::FinishCall, Descr::None, &[count.into()], None, Exit::None);
+            Ok(())
+        })
+    }
+
+    /// Branches off a path for when there is no room, which makes a call that is sure to be refused.
+    fn without_room(
+        &mut self,
+        inputs: &[Val],
+        go_on: impl FnOnce(&mut Self, Var) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let (state, block, site, refusal) = (self.fork(), self.block, self.site, self.new_block());
         let exit = Exit::Edge(Box::new(Edge { target: refusal, args: Vec::new() }));
         self.emit(Opcode::GuardStackRoom, Descr::None, &[], None, exit);
         self.block = refusal;
         let mut args = vec![Operand::int(0)];
         args.extend(inputs.iter().map(|&input| self.operand(input)));
         let count = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
-        self.emit(Opcode::FinishCall, Descr::None, &[count.into()], None, Exit::None);
-        (self.state, self.block) = (state, entry);
+        go_on(self, count)?;
+        (self.state, self.block, self.site) = (state, block, site);
+        self.described.forget();
+        Ok(())
+    }
+
+    /// The entry graph may have no compiled caller, so it tests for room at each call instead.
+    fn run_refused(&mut self, call: &Op, inputs: &[Val]) -> Result<(), Stop> {
+        self.without_room(inputs, |this, var| {
+            this.after_call(Effects::ANY);
+            let (count, refused) = (this.values.fresh(Def::Opaque, Kind::Int), this.values.int(-1));
+            this.set_entry(count, Entry { location: Some(var), fact: Fact::Same(refused) });
+            this.define(call, count);
+            // With no room, all later calls are refused too, so they stay as they are.
+            let (here, sites) =
+                (this.flow.op_ref(this.site), std::mem::take(&mut this.recursion.sites));
+            this.run_from(here.block, here.index + 1)?;
+            this.recursion.sites = sites;
+            Ok(())
+        })
     }
 
     /// The count of a `call_unit`, if it was turned into a call of the worker.
@@ -224,6 +254,9 @@ impl Optimizer<'_> {
                 return Ok(None);
             }
         };
+        if address == UNLINKED && self.fit_all(&signature.inputs, inputs, &pinned).is_some() {
+            self.run_refused(call, inputs)?;
+        }
         let Some(leaves) = self.take_apart(&signature.inputs, inputs, &pinned) else {
             return Ok(None);
         };
@@ -237,7 +270,7 @@ impl Optimizer<'_> {
         let args = [vec![address; 2], leaves].concat();
         self.credit(Pass::Signatures, "calls the worker");
         let var = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
-        self.after_call(moonwake_ir::Effects::ANY);
+        self.after_call(Effects::ANY);
         let count = self.values.fresh(Def::Opaque, Kind::Int);
         self.set_entry(count, Entry { location: Some(var), fact: Fact::Unknown });
         Ok(Some(signature.results.map_or(count, |forms| self.receive(&forms, count, var))))
@@ -384,10 +417,20 @@ impl Optimizer<'_> {
         values: &[Val],
         pinned: &FxHashSet<Val>,
     ) -> Option<Vec<Operand>> {
+        let leaves = self.fit_all(forms, values, pinned)?;
+        Some(leaves.into_iter().map(|leaf| self.operand(leaf)).collect())
+    }
+
+    fn fit_all(
+        &mut self,
+        forms: &[Form],
+        values: &[Val],
+        pinned: &FxHashSet<Val>,
+    ) -> Option<Vec<Val>> {
         let mut leaves = Vec::new();
         let fits = forms.len() == values.len()
             && forms.iter().zip(values).all(|(form, &v)| self.fits(form, v, pinned, &mut leaves));
-        fits.then(|| leaves.into_iter().map(|leaf| self.operand(leaf)).collect())
+        fits.then_some(leaves)
     }
 
     fn fits(

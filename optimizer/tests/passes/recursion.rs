@@ -42,10 +42,10 @@ fn tags_are_checked_once() {
          finish(d5)",
         expect![[r#"
             L0: [d0]
-            guard_stack_room() -> L1()
             guard_tag(d0, integer) [d0]
             i1 = unbox_i(d0, descr=integer)
             i2 = int_rshift(i1, 1)
+            guard_stack_room() -> L1()
             i3 = call_unit(&1, 2, i2)
             i4 = call_result_i(i3, 0)
             guard_value(i3, 1) [d0]
@@ -53,8 +53,9 @@ fn tags_are_checked_once() {
             finish(d5)
 
             L1: []
-            i6 = call_unit(&2, d0)
-            finish_call(i6)
+            d6 = box(i2, descr=integer)
+            i7 = call_unit(&2, d6)
+            leave() [d0]
 
             # The worker
             L0: [i0, i1]
@@ -123,13 +124,16 @@ fn results_that_are_read_in_another_block_stay_whole() {
             L0: [i0]
             guard_stack_room() -> L1()
             i1 = call_unit(&1, 2)
-            d2 = call_result_d(i1, 0)
-            guard_tag(d2, real) [i0]
-            finish(d2)
+            jump(i1) -> L2
 
             L1: []
-            i3 = call_unit(&2, i0)
-            finish_call(i3)
+            i2 = call_unit(&2, 5)
+            jump(-1) -> L2
+
+            L2: [i3]
+            d4 = call_result_d(i3, 0)
+            guard_tag(d4, real) [i0]
+            finish(d4)
 
             # The worker
             L0: [i0]
@@ -157,17 +161,17 @@ fn results_that_the_guest_may_read_stay_whole() {
          leave() [i1]",
         expect![[r#"
             L0: [i0]
-            guard_stack_room() -> L1()
-            guard_true(i0) -> L2()
+            guard_true(i0) -> L1()
             finish(integer(7))
 
             L1: []
-            i1 = call_unit(&1, i0)
-            finish_call(i1)
+            guard_stack_room() -> L2()
+            i1 = call_unit(&1, 2)
+            leave() [i1]
 
             L2: []
-            i2 = call_unit(&2, 2)
-            leave() [i2]
+            i2 = call_unit(&2, 5)
+            leave() [-1]
 
             # The worker
             L0: [i0]
