@@ -49,7 +49,7 @@ use crate::flow::Flow;
 pub use crate::journal::{Escape, Forcing, Journal, OpRef, Rewrite};
 pub use crate::options::{Options, Pass, UnknownPass};
 use crate::passes::signatures::Recursion;
-pub use crate::recursive::{Recursive, optimize_recursive};
+pub use crate::recursive::{Recursive, optimize_recursive, optimize_recursive_with_journal};
 
 /// Why a graph was not optimized.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use moonwake_ir::{Graph, Opcode, Operand};
 
 use crate::flow::Flow;
 use crate::passes::signatures::{Recursion, Role, Seen, Signature, UNLINKED};
-use crate::{Error, OpRef, Options, Pass, Run};
+use crate::{Error, Journal, OpRef, Options, Pass, Run};
 
 /// A function that was optimized together with its calls of itself.
 ///
@@ -23,6 +23,11 @@ impl Recursive {
     /// The body that recursive calls run, with inputs and results of its own.
     pub fn worker(&self) -> Option<&Graph> {
         self.worker.as_ref()
+    }
+
+    /// The graph that most calls run: the worker if there is one, and otherwise the only graph.
+    pub fn body(&self) -> &Graph {
+        self.worker.as_ref().unwrap_or(&self.entry)
     }
 
     /// The graph that takes the raw graph's place, given the entry address of the compiled worker.
@@ -46,8 +51,27 @@ pub fn optimize_recursive(
     self_calls: &[OpRef],
     options: &Options,
 ) -> Result<Recursive, Error> {
+    split(graph, self_calls, options, false).map(|(both, _)| both)
+}
+
+/// Like [`optimize_recursive`], and also gives the journal of [`Recursive::body`].
+pub fn optimize_recursive_with_journal(
+    graph: &Graph,
+    self_calls: &[OpRef],
+    options: &Options,
+) -> Result<(Recursive, Journal), Error> {
+    split(graph, self_calls, options, true)
+}
+
+fn split(
+    graph: &Graph,
+    self_calls: &[OpRef],
+    options: &Options,
+    journal: bool,
+) -> Result<(Recursive, Journal), Error> {
     if self_calls.is_empty() || !options.has(Pass::Signatures) {
-        return Ok(Recursive { entry: crate::optimize(graph, options)?, worker: None });
+        let (entry, journal) = crate::run(graph, options, journal)?;
+        return Ok((Recursive { entry, worker: None }, journal));
     }
     moonwake_ir::verify(graph).map_err(Error::Malformed)?;
     let flow = Flow::new(graph)?;
@@ -57,11 +81,11 @@ pub fn optimize_recursive(
         self_calls.iter().filter(exists).map(|op| flow.site(op.block, op.index)).collect();
     let run = |role| {
         let recursion = Recursion { role, sites: sites.clone(), returned: None };
-        Run::new(graph, &flow, options, recursion, false)
+        Run::new(graph, &flow, options, recursion, journal)
     };
 
     let survey = run(Role::Survey(Seen::Nothing, Seen::Nothing))?;
-    let plain = Recursive { entry: survey.graph, worker: None };
+    let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
     let Role::Survey(inputs, results) = survey.recursion.role else { return Ok(plain) };
     let Some(mut signature) = Signature::choose(inputs, results, flow.size) else {
         return Ok(plain);
@@ -74,7 +98,10 @@ pub fn optimize_recursive(
             return Ok(plain);
         };
         if worker.recursion.packs_results() == entry.recursion.packs_results() {
-            return Ok(Recursive { entry: entry.graph, worker: Some(worker.graph) });
+            return Ok((
+                Recursive { entry: entry.graph, worker: Some(worker.graph) },
+                worker.journal,
+            ));
         }
         signature.results = None;
     }

@@ -200,11 +200,13 @@ impl Optimizer<'_> {
         let exit = Exit::Edge(Box::new(Edge { target: refusal, args: Vec::new() }));
         self.emit(Opcode::GuardStackRoom, Descr::None, &[], None, exit);
         self.block = refusal;
+        // What this path allocates says nothing about the program.
+        let notes = self.notes.take();
         let mut args = vec![Operand::int(0)];
         args.extend(inputs.iter().map(|&input| self.operand(input)));
         let count = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
         go_on(self, count)?;
-        (self.state, self.block, self.site) = (state, block, site);
+        (self.state, self.block, self.site, self.notes) = (state, block, site, notes);
         self.described.forget();
         Ok(())
     }
