@@ -28,6 +28,7 @@ Options of the JIT:
   --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error
   --stats[=FILE]    sum up what the JIT did, on standard error or as JSON in FILE
   --explain         tell where the time went, and what in the source could be faster
+  --report=FILE     write that, the traces and the machine code as one HTML page
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
   --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll)
   --optimize FILE   optimize the text trace in FILE, or - for the standard input
@@ -71,6 +72,7 @@ pub struct Arguments<'a> {
     pub shows_version: bool,
     pub shows_each_pass: bool,
     pub explains: bool,
+    pub report: Option<&'a Path>,
     pub writes_perf_map: bool,
     pub stats: Option<StatsOutput<'a>>,
 }
@@ -129,6 +131,7 @@ impl<'a> Arguments<'a> {
                 }
                 [b'-', _, ..] => match split(word, b'=') {
                     (b"--optimize", file) => arguments.task = Task::Optimize(path(operand(file)?)),
+                    (b"--report", Some(file)) => arguments.report = Some(path(file)),
                     (b"--stats", None) => arguments.stats = Some(StatsOutput::Summary),
                     (b"--stats", Some(file)) => {
                         arguments.stats = Some(StatsOutput::Json(path(file)))
@@ -179,7 +182,7 @@ impl<'a> Arguments<'a> {
                         true;
                 }
             }
-            None if matches!(word, "--jit" | "--opt" | "--dump" | "--stress") => {
+            None if matches!(word, "--report" | "--jit" | "--opt" | "--dump" | "--stress") => {
                 return Err(format!("'{word}' needs a value after '='"));
             }
             _ => return Err(format!("unrecognized option '{word}'")),

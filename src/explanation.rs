@@ -1,7 +1,9 @@
-//! `--explain` and `--perf-map`.
+//! `--explain`, `--report` and `--perf-map`.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use moonwake_report::Profile;
 use moonwake_vm::Lua;
@@ -10,8 +12,13 @@ use crate::arguments::Arguments;
 use crate::complain;
 
 /// What has been asked for.
-pub struct Explanation {
+pub struct Explanation<'a> {
     prints_summary: bool,
+    report: Option<(&'a Path, File)>,
+}
+
+fn failure(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot write the report to {}: {error}", path.display())
 }
 
 fn create_perf_map() -> Result<File, String> {
@@ -22,25 +29,35 @@ fn create_perf_map() -> Result<File, String> {
     options.open(&path).map_err(|error| format!("cannot write {path}: {error}"))
 }
 
-impl Explanation {
-    pub fn prepare(arguments: &Arguments) -> Result<Explanation, String> {
-        Ok(Explanation { prints_summary: arguments.explains })
+impl<'a> Explanation<'a> {
+    /// Opens the file now, so that a bad path does not cost a whole run.
+    pub fn prepare(arguments: &Arguments<'a>) -> Result<Explanation<'a>, String> {
+        let open =
+            |path| Ok::<_, String>((path, File::create(path).map_err(|e| failure(path, &e))?));
+        let report = arguments.report.map(open).transpose()?;
+        Ok(Explanation { prints_summary: arguments.explains, report })
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.prints_summary || self.report.is_some()
     }
 
     pub fn watch(&self, lua: &mut Lua, arguments: &Arguments) -> Result<(), String> {
         if arguments.writes_perf_map {
             lua.write_perf_map(create_perf_map()?);
         }
-        if self.prints_summary {
-            lua.observe(false).map_err(|error| format!("cannot start sampling: {error}"))?;
+        if self.is_wanted() {
+            let observing = lua.observe(self.report.is_some());
+            observing.map_err(|error| format!("cannot start sampling: {error}"))?;
         }
         Ok(())
     }
 
-    pub fn write(self, profile: &Profile) -> Result<(), String> {
+    pub fn write(self, title: &str, profile: &Profile) -> Result<(), String> {
         if self.prints_summary {
             complain(&[profile.explain().trim_end().as_bytes()]);
         }
-        Ok(())
+        let Some((path, mut file)) = self.report else { return Ok(()) };
+        file.write_all(profile.to_html(title).as_bytes()).map_err(|error| failure(path, &error))
     }
 }

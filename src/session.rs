@@ -27,7 +27,8 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
         }
     };
     report.map(|report| report.write(&lua.stats())).transpose()?;
-    lua.take_profile().map(|profile| explanation.write(&profile)).transpose()?;
+    let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
+    lua.take_profile().map(|profile| explanation.write(&title, &profile)).transpose()?;
     // The process is about to end, which frees the heap faster.
     std::mem::forget(lua);
     Ok(status)

@@ -4,8 +4,10 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use moonwake_ir::Graph;
+use moonwake_report::Profile;
 
 use crate::arguments::Arguments;
+use crate::explanation::Explanation;
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     if path != "-" {
@@ -24,6 +26,12 @@ pub fn optimize(path: &Path, arguments: &Arguments) -> Result<(), String> {
     let bytes = read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     let raw = moonwake_ir::parse(&String::from_utf8_lossy(&bytes));
     let raw = raw.map_err(|error| format!("{name}:{error}"))?;
+    let explanation = Explanation::prepare(arguments)?;
+    if explanation.is_wanted() {
+        let profile = Profile::of_trace(raw.clone(), passes.clone());
+        let profile = profile.map_err(|error| format!("{name}: {error}"))?;
+        explanation.write(&name.to_string(), &profile)?;
+    }
     let optimize = |passes: &_| {
         moonwake_optimizer::optimize(&raw, passes).map_err(|error| format!("{name}: {error}"))
     };

@@ -38,6 +38,10 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
         None => format!("operation {} of L{}", forcing.by.index + 1, forcing.by.block.0),
         place => profile.name_of(place),
     };
+    if compilation.sites.is_empty() {
+        let reason = format!("{} ({there})", forcing.reason);
+        return Escaping { object: "an object", reason, advice: "" };
+    }
     // What is held escapes for the reason that its holder does.
     let forcings = compilation.journal.forcings.iter();
     let mut holders =

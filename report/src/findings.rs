@@ -139,7 +139,8 @@ fn of_code(profile: &Profile, unit: &Unit, steady: &Steady) -> Vec<Finding> {
         let escaping = allocations::describe(profile, compilation, forcing);
         let text = format!("{} is allocated, because {}", escaping.object, escaping.reason);
         let cost = unit.seconds_at(place).max(unit.seconds() * NEGLIGIBLE) * markup;
-        found.entry((place, escaping.object)).or_insert((text, escaping.advice, cost));
+        let subject = if place.is_some() { escaping.object.into() } else { text.clone() };
+        found.entry((place, subject)).or_insert((text, escaping.advice, cost));
     }
     for &op in &steady.emitted {
         let (text, advice) = match callee(&compilation.optimized, op) {
@@ -154,7 +155,7 @@ fn of_code(profile: &Profile, unit: &Unit, steady: &Steady) -> Vec<Finding> {
             _ => continue,
         };
         let place = compilation.place_of(op);
-        found.insert((place, text), (text.into(), advice, unit.seconds_at(place)));
+        found.insert((place, text.into()), (text.into(), advice, unit.seconds_at(place)));
     }
     let finding = |((place, _), (text, advice, cost))| Finding {
         unit: Some(unit.id),

@@ -3,7 +3,7 @@
 //! Invariant: it holds copies, so it outlives the VM and the units that it describes.
 
 use moonwake_ir::{Graph, Op};
-use moonwake_optimizer::{Journal, OpRef, Options};
+use moonwake_optimizer::{Error, Journal, OpRef, Options, optimize_with_journal};
 
 /// What the JIT did in one run.
 #[derive(Clone, Debug, Default)]
@@ -201,8 +201,16 @@ pub(crate) fn total(samples: &[Sample]) -> f64 {
 }
 
 impl Profile {
+    /// The profile of optimizing `raw`, which has no source and never runs.
+    pub fn of_trace(raw: Graph, passes: Options) -> Result<Profile, Error> {
+        let (optimized, journal) = optimize_with_journal(&raw, &passes)?;
+        let compilation = Some(Compilation { raw, optimized, journal, ..Compilation::default() });
+        let unit = Unit { id: 1, kind: "trace".into(), compilation, ..Unit::default() };
+        Ok(Profile { units: vec![unit], passes, ..Profile::default() })
+    }
+
     /// `file.lua:12`.
-    pub fn name_of(&self, place: Option<Place>) -> String {
+    pub(crate) fn name_of(&self, place: Option<Place>) -> String {
         place.map_or("[no source]".into(), |at| format!("{}:{}", self.files[at.file].name, at.line))
     }
 

@@ -24,7 +24,7 @@ impl Profile {
         let findings = findings::of(self);
         let heading = if findings.is_empty() { "Found nothing to change." } else { "Findings" };
         lines.extend(["".into(), heading.into()]);
-        let mut given = Vec::new();
+        let mut given = vec![""];
         for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
             let place = finding.place.map(|place| self.name_of(Some(place)) + ": ");
             lines.push(format!("{number:4}. {}{}", place.unwrap_or_default(), finding.sentence()));
@@ -64,7 +64,7 @@ impl Profile {
 
     fn account_of_time(&self) -> String {
         if self.seconds() == 0.0 {
-            return "The run was too short to time.".into();
+            return "No time was sampled.".into();
         }
         let parts = self.parts().map(|(name, time)| format!("{:.0}% {name}", self.percent(time)));
         let mut text = format!("{:.2} s: {}", self.seconds(), parts.join(", "));
@@ -91,7 +91,8 @@ impl Profile {
         spots.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut lines = Vec::new();
         for (seconds, account) in spots.iter().take(MOST_HOT_SPOTS) {
-            lines.push(format!("{:4.0}% {}", self.percent(*seconds), account[0]));
+            let share = (self.seconds() > 0.0).then(|| format!("{:.0}%", self.percent(*seconds)));
+            lines.push(format!("{:>5} {}", share.unwrap_or_default(), account[0]));
             lines.extend(account[1..].iter().map(|line| format!("      {line}")));
         }
         lines
