@@ -50,25 +50,52 @@ impl Vm {
         thread: Gc<Thread>,
         by: Resumer,
     ) -> std::result::Result<Result<Ret>, &'static str> {
-        let is_fresh = match thread.status.get() {
-            Status::Fresh => true,
-            Status::Suspended => false,
-            Status::Running | Status::Normal => {
-                return Err("cannot resume non-suspended coroutine");
-            }
-            Status::Finished | Status::Failed => return Err("cannot resume dead coroutine"),
-        };
-        if self.thread.depth.get() >= DEEPEST_NESTING {
-            return Err("C stack overflow");
-        }
+        let is_fresh = self.check_resumable(thread)?;
         self.enter_coroutine(thread, by);
-        let started = if is_fresh {
+        Ok(self.go_on(is_fresh))
+    }
+
+    /// Tells whether `thread` is fresh, or why it cannot be run.
+    fn check_resumable(&self, thread: Gc<Thread>) -> std::result::Result<bool, &'static str> {
+        match thread.status.get() {
+            Status::Running | Status::Normal => Err("cannot resume non-suspended coroutine"),
+            Status::Finished | Status::Failed => Err("cannot resume dead coroutine"),
+            _ if self.thread.depth.get() >= DEEPEST_NESTING => Err("C stack overflow"),
+            status => Ok(status == Status::Fresh),
+        }
+    }
+
+    /// Gives the values in transit to the coroutine that has just been entered.
+    fn go_on(&mut self, is_fresh: bool) -> Result<Ret> {
+        if is_fresh {
             let args = self.place_returns(1);
-            self.call(Call::in_place(0, args, Want::RESUMER))
+            self.call(Call::in_place(0, args, Want::RESUMER))?;
         } else {
-            self.wake()
-        };
-        Ok(started.and(Ok(Ret::Switched)))
+            self.wake()?;
+        }
+        Ok(Ret::Switched)
+    }
+
+    /// Suspends the running coroutine, and runs `thread` in its place with the values in transit.
+    pub fn hand_over_to(&mut self, thread: Gc<Thread>) -> Result<Ret> {
+        self.check_yieldable()?;
+        let is_fresh = self.check_resumable(thread).map_err(Error::library)?;
+        thread.resumer.set(self.thread.resumer.take());
+        thread.resumed_by.set(self.thread.resumed_by.get());
+        thread.depth.set(self.thread.depth.get());
+        self.heap.barrier(thread);
+        self.switch_to(thread, Status::Suspended);
+        self.go_on(is_fresh)
+    }
+
+    /// Resumes `thread` by raising `error` where it waits.
+    pub fn throw_into(&mut self, thread: Gc<Thread>, error: Value) -> Result<Ret> {
+        if let Err(refusal) = self.check_resumable(thread) {
+            let message = self.string(refusal);
+            return self.return_all([Value::FALSE, message]);
+        }
+        self.enter_coroutine(thread, Resumer::Resume);
+        Err(Error::value(error))
     }
 
     /// Goes back to the resumer, and tells how that resumed the coroutine which is being left.
@@ -85,8 +112,7 @@ impl Vm {
         self.wake()
     }
 
-    /// Suspends the running coroutine, and passes on the values in transit.
-    pub fn yield_to_resumer(&mut self) -> Result<Ret> {
+    fn check_yieldable(&mut self) -> Result<()> {
         if self.thread == self.main_thread {
             return Err(Error::value(self.string("attempt to yield from outside a coroutine")));
         }
@@ -95,6 +121,12 @@ impl Vm {
         {
             return Err(Error::value(self.string("attempt to yield across a C-call boundary")));
         }
+        Ok(())
+    }
+
+    /// Suspends the running coroutine, and passes on the values in transit.
+    pub fn yield_to_resumer(&mut self) -> Result<Ret> {
+        self.check_yieldable()?;
         let callers = self.stack.frames.iter().rev().skip(1).take(2);
         callers
             .filter_map(|frame| self.stack.closure(frame))

@@ -27,6 +27,8 @@ pub struct Extras<'a> {
     /// Each poll counts this down, in case the optimizer removes the garbage that the program is
     /// waiting to see collected.
     pub garbage_clock: Option<&'a Word>,
+    /// For testing: each guard counts this down, and fails when it runs out.
+    pub countdown: Option<&'a Word>,
     pub with_origins: bool,
     /// The origins that an observer wants instead, by trace and operation.
     pub origins: Option<&'a [Vec<Origin>]>,
@@ -228,6 +230,7 @@ impl Assembler<'_> {
             if let Some(origins) = self.extras.origins {
                 self.origin = origins[id as usize].get(index as usize).copied();
             }
+            guard_exit(op).inspect(|&exit| self.sabotage(exit));
             let args = op.args.iter().map(|&arg| self.map(arg)).collect();
             let result = op.result.map(|var| self.graph.add_var(trace.kinds[var.index()]));
             self.vars.extend(result.map(Operand::Var));
@@ -235,14 +238,17 @@ impl Assembler<'_> {
                 Some((bridge, args)) => self.edge(bridge, args),
                 None => self.resume(exit),
             });
-            self.push(
-                Op { args, result, exit: exit.clone(), ..Op::new(op.opcode, &[]) }.about(op.descr),
-            );
+            self.push(Op {
+                args,
+                result,
+                exit: exit.clone(),
+                descr: op.descr,
+                ..Op::new(op.opcode, &[])
+            });
             if let Some(clock) =
                 self.extras.garbage_clock.filter(|_| op.opcode == Opcode::GuardNoInterrupt)
             {
-                let ops = count_down(&mut self.graph, clock.operand(), self.word, exit);
-                ops.into_iter().for_each(|op| self.push(op));
+                self.count_down(clock, exit);
             }
         }
         match trace.end {
@@ -282,6 +288,7 @@ impl Assembler<'_> {
             Some(expected) => Op::new(Opcode::IntEq, &[count, Operand::int(expected.into())]),
             None => Op::new(Opcode::IntGe, &[count, Operand::int(0)]),
         };
+        self.sabotage(exit);
         let (holds, resume) = (self.compute(Kind::Int, test), self.resume(exit));
         self.push(Op { exit: resume, ..Op::new(Opcode::GuardTrue, &[holds]) });
         let args = self.deliver(count, exit, last.1);
@@ -311,6 +318,26 @@ impl Assembler<'_> {
         args
     }
 
+    /// Counts `word` down, and takes `exit` once it is used up.
+    fn count_down(&mut self, word: &Word, exit: ir::Exit) {
+        let (word, descr) = (word.operand(), self.word);
+        let before = self.compute(Kind::Int, Op { descr, ..Op::new(Opcode::GetField, &[word]) });
+        let after = self.compute(Kind::Int, Op::new(Opcode::IntSub, &[before, Operand::int(1)]));
+        self.push(Op { descr, ..Op::new(Opcode::SetField, &[word, after]) });
+        let is_left = self.compute(Kind::Int, Op::new(Opcode::IntGt, &[after, Operand::int(0)]));
+        self.push(Op { exit, ..Op::new(Opcode::GuardTrue, &[is_left]) });
+    }
+
+    /// Lets the countdown take a guard's exit although the guard holds, where that is harmless.
+    fn sabotage(&mut self, id: ExitId) {
+        let exit = &self.unit.exits[id as usize];
+        let is_harmless = exit.kind != ExitKind::Jump && !exit.follows_effect;
+        if let Some(countdown) = self.extras.countdown.filter(|_| is_harmless) {
+            let exit = self.resume(id);
+            self.count_down(countdown, exit);
+        }
+    }
+
     fn note_origin(&mut self, step: &Step) {
         if self.extras.with_origins {
             let line = step.proto.function.lines[step.pc as usize];
@@ -318,69 +345,6 @@ impl Assembler<'_> {
                 self.graph.origins.push(source_line(step.proto, step.pc));
                 Origin(self.graph.origins.len() as u32 - 1)
             }));
-        }
-    }
-}
-
-trait About {
-    fn about(self, descr: Descr) -> Op;
-}
-
-impl About for Op {
-    fn about(self, descr: Descr) -> Op {
-        Op { descr, ..self }
-    }
-}
-
-/// Operations that count `word` down, and take `exit` once it is used up.
-fn count_down(graph: &mut Graph, word: Operand, field: Descr, exit: ir::Exit) -> [Op; 5] {
-    let [before, after, is_left] = [(); 3].map(|()| graph.add_var(Kind::Int));
-    let defining =
-        |result, opcode, args: &[Operand]| Op { result: Some(result), ..Op::new(opcode, args) };
-    [
-        defining(before, Opcode::GetField, &[word]).about(field),
-        defining(after, Opcode::IntSub, &[before.into(), Operand::int(1)]),
-        Op::new(Opcode::SetField, &[word, after.into()]).about(field),
-        defining(is_left, Opcode::IntGt, &[after.into(), Operand::int(0)]),
-        Op { exit, ..Op::new(Opcode::GuardTrue, &[is_left.into()]) },
-    ]
-}
-
-/// What it takes to make an optimized graph fail guards that hold.
-pub struct Sabotage {
-    pub countdown: Operand,
-    pub field: Descr,
-    /// By exit: whether resuming there is right even though the guard holds.
-    pub is_harmless: Vec<bool>,
-}
-
-impl Sabotage {
-    pub fn new(unit: &mut Unit, countdown: &Word) -> Sabotage {
-        let is_harmless = unit
-            .exits
-            .iter()
-            .map(|exit| exit.kind != ExitKind::Jump && !exit.follows_effect)
-            .collect();
-        Sabotage {
-            countdown: countdown.operand(),
-            field: Descr::Field(unit.catalog.field(Field::Word)),
-            is_harmless,
-        }
-    }
-
-    /// Makes each guard fail, with its own resume data, when the countdown reaches it.
-    pub fn apply(&self, graph: &mut Graph) {
-        for block in 0..graph.blocks.len() {
-            for op in std::mem::take(&mut graph.blocks[block].ops) {
-                let exit = guard_exit(&op).and_then(|id| graph[SnapshotId(id)].exit);
-                let is_plain = op.opcode.class() == OpClass::Guard
-                    && !matches!(op.opcode, Opcode::GuardNoOverflow | Opcode::GuardOverflow);
-                if is_plain && exit.is_some_and(|exit| self.is_harmless[exit as usize]) {
-                    let ops = count_down(graph, self.countdown, self.field, op.exit.clone());
-                    graph.blocks[block].ops.extend(ops);
-                }
-                graph.blocks[block].ops.push(op);
-            }
         }
     }
 }

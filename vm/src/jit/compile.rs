@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moonwake_backend::{Code, Compiler, Listings};
-use moonwake_ir::{Graph, OpClass};
+use moonwake_ir::{BlockId, Graph, OpClass, Opcode, Operand};
+use moonwake_optimizer::{OpRef, optimize_recursive};
 
-use super::assemble::Sabotage;
 use super::helpers::RUNTIME;
 use super::observer::Probe;
 use super::options::JitOptions;
@@ -24,8 +24,26 @@ pub struct Job {
     /// What dumps call it.
     pub title: String,
     pub graph: Graph,
-    pub sabotage: Option<Sabotage>,
+    /// The word from which compiled calls read this unit's entry.
+    pub entry_word: Operand,
     pub probe: Option<Probe>,
+}
+
+impl Job {
+    /// The calls by which the unit runs itself.
+    fn self_calls(&self) -> Vec<OpRef> {
+        let loads = self.graph.ops().filter(|op| op.args[..] == [self.entry_word]);
+        let entries: Vec<Operand> = loads.filter_map(|op| op.result.map(Operand::Var)).collect();
+        let mut calls = Vec::new();
+        for (block, content) in (0..).map(BlockId).zip(&self.graph.blocks) {
+            for (index, op) in content.ops.iter().enumerate() {
+                if op.opcode == Opcode::CallUnit && entries.contains(&op.args[0]) {
+                    calls.push(OpRef { block, index });
+                }
+            }
+        }
+        calls
+    }
 }
 
 /// The size of a graph.
@@ -47,6 +65,8 @@ impl Census {
 pub struct Outcome {
     pub unit: UnitId,
     pub code: Result<Code, String>,
+    /// The body that the code's calls of itself run, if they have one of their own.
+    pub recursive_body: Option<Code>,
     pub recorded: Census,
     pub emitted: Census,
     pub optimize_seconds: f64,
@@ -73,6 +93,7 @@ impl Pipeline {
         let mut outcome = Outcome {
             unit: job.unit,
             code: Err(String::new()),
+            recursive_body: None,
             recorded: Census::of(&job.graph),
             emitted: Census::default(),
             optimize_seconds: 0.0,
@@ -103,14 +124,28 @@ impl Pipeline {
             Ok(())
         );
         let started = Instant::now();
+        let (calls, passes) = (job.self_calls(), &self.options.passes);
         let optimized = match &job.probe {
-            None => moonwake_optimizer::optimize(&job.graph, &self.options.passes),
-            Some(probe) => {
-                probe.optimize(&job.graph, &self.options.passes, &mut outcome.compilation)
-            }
+            None => optimize_recursive(&job.graph, &calls, passes),
+            Some(probe) => probe.optimize(&job.graph, &calls, passes, &mut outcome.compilation),
         };
         outcome.optimize_seconds = started.elapsed().as_secs_f64();
-        let mut graph = optimized.map_err(|error| error.to_string())?;
+        let optimized = optimized.map_err(|error| error.to_string())?;
+        let backend = match &mut self.backend {
+            Some(backend) => backend,
+            none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),
+        };
+        let asm = dumps.asm || job.probe.as_ref().is_some_and(|probe| probe.wants_machine_code);
+        let listings = Listings { clif: dumps.clif, asm };
+        if let Some(mut body) = optimized.worker().cloned() {
+            if dumps.opt {
+                show("optimized for its calls of itself", &body);
+            }
+            job.probe.as_ref().inspect(|probe| probe.add_marks(&mut body));
+            let code = backend.compile(&body, listings).map_err(|error| error.to_string())?;
+            outcome.recursive_body.insert(code).set_token(job.unit.0);
+        }
+        let mut graph = optimized.link(outcome.recursive_body.as_ref().map_or(0, Code::entry));
         let after = Census::of(&graph);
         outcome.emitted = after;
         if dumps.opt {
@@ -131,20 +166,13 @@ impl Pipeline {
                 &moonwake_resume::listing(&graph).map_err(|error| error.to_string())?,
             );
         }
-        if let Some(sabotage) = &job.sabotage {
-            sabotage.apply(&mut graph);
-        }
+
         job.probe.as_ref().inspect(|probe| probe.add_marks(&mut graph));
-        let backend = match &mut self.backend {
-            Some(backend) => backend,
-            none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),
-        };
-        let asm = dumps.asm || job.probe.as_ref().is_some_and(|probe| probe.wants_machine_code);
-        let listings = Listings { clif: dumps.clif, asm };
         let mut code = backend.compile(&graph, listings).map_err(|error| error.to_string())?;
         code.set_token(job.unit.0);
         code.clif().inspect(|text| show("Cranelift IR", text));
-        if let (Some(compilation), Some(text)) = (&mut outcome.compilation, code.asm()) {
+        let hottest = outcome.recursive_body.as_ref().unwrap_or(&code);
+        if let (Some(compilation), Some(text)) = (&mut outcome.compilation, hottest.asm()) {
             compilation.machine_code = text.into();
         }
         code.asm()

@@ -86,7 +86,7 @@ impl Vm {
                     placement = Placement::new(call, 0);
                     continue;
                 }
-                placement.push(&mut self.stack, position, unit.slots(id), values);
+                placement.push(&mut self.stack, unit.template(id), values);
                 if let Activity::Resuming(_) = position.activity {
                     let resumed = value(values[1]).as_thread().expect("the trace checked its tag");
                     owner.stack.replace(std::mem::replace(&mut self.stack, resumed.stack.take()));

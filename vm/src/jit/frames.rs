@@ -5,7 +5,7 @@
 use moonwake_ir::Slot;
 
 use super::unit::{Activity, Link, Position};
-use crate::exec::{Call, DEEPEST_NESTING};
+use crate::exec::{Call, Code, DEEPEST_NESTING};
 use crate::object::{Frame, Stack};
 use crate::value::Value;
 
@@ -13,6 +13,47 @@ use crate::value::Value;
 pub fn value(slot: Slot) -> Value {
     // SAFETY: every value of a frame and every result is a dynamic value of this VM.
     unsafe { Value::from_slot(slot) }
+}
+
+/// What a position's frame looks like, with the unit's offsets for indexes.
+#[derive(Clone)]
+pub struct Template {
+    /// The live slots.
+    pub slots: Box<[u32]>,
+    pub link: Link,
+    pub pc: *const Code,
+    pub base: u32,
+    varargs: u32,
+    top: u32,
+    pub end: u32,
+    pub flags: u8,
+    nests: bool,
+}
+
+impl Template {
+    pub fn new(position: &Position, slots: Box<[u32]>) -> Template {
+        let (&Position { link, varargs, .. }, base) = (position, position.base());
+        let (proto, pc, top) = match position.activity {
+            Activity::Running { proto, pc, top } => (Some(proto), pc, top),
+            Activity::Calling { proto, pc, .. } => (Some(proto), pc + 1, None),
+            Activity::Resuming(_) | Activity::Outside => (None, 0, None),
+        };
+        let builtin = proto.filter(|_| pc > 0).map(|proto| proto.builtin.get()).unwrap_or_default();
+        let top = top.unwrap_or(base);
+        let end = top.max(base + proto.map_or(1, |proto| proto.frame_size));
+        let pc = proto.map_or(std::ptr::null(), |proto| proto.code_at(pc));
+        Template {
+            slots,
+            link,
+            pc,
+            base,
+            varargs,
+            top,
+            end,
+            flags: builtin.frame_flags,
+            nests: builtin.nests,
+        }
+    }
 }
 
 /// Where the frames of a unit go on one stack. Only the outermost knows how it was called.
@@ -56,39 +97,25 @@ impl Placement {
         Call { results: self.index(link.results.max(self.root_start)), flags: tail, ..call }
     }
 
-    /// Pushes the frame at `position`, whose live `slots` have these `values`.
+    /// Pushes a frame whose live slots have these `values`.
     #[inline(always)]
-    pub fn push(&self, stack: &mut Stack, position: &Position, slots: &[u32], values: &[Slot]) {
-        let (call, base) = (self.call(position.link), self.index(position.base()));
-        let (proto, pc) = match position.activity {
-            Activity::Running { proto, pc, top } => {
-                stack.top = top.map_or(0, |top| self.index(top));
-                reserve(stack, stack.top);
-                (Some(proto), pc)
-            }
-            Activity::Calling { proto, pc, .. } => (Some(proto), pc + 1),
-            Activity::Resuming(_) | Activity::Outside => (None, 0),
-        };
-        reserve(stack, base + proto.map_or(1, |proto| proto.frame_size as usize));
-        for (&offset, &slot) in slots.iter().zip(values) {
+    pub fn push(&self, stack: &mut Stack, template: &Template, values: &[Slot]) {
+        reserve(stack, self.index(template.end));
+        for (&offset, &slot) in template.slots.iter().zip(values) {
             stack.values[self.index(offset)] = value(slot);
         }
-        let (inherited, mut nesting) = stack.frames.last().map_or((0, 0), |f| (f.flags, f.nesting));
-        let mut flags = call.flags | inherited & Frame::INHERITED;
-        if let Some(proto) = proto.filter(|proto| pc > 0 && proto.chunk.is_library) {
-            let builtin = proto.builtin.get();
-            flags |= builtin.frame_flags;
-            // Compiled code does not count, so the next nested call is the one to fail.
-            nesting += u8::from(builtin.nests && nesting < DEEPEST_NESTING - 1);
-        }
+        let (inherited, nesting) = stack.frames.last().map_or((0, 0), |f| (f.flags, f.nesting));
+        let call = self.call(template.link);
+        stack.top = self.index(template.top);
         stack.frames.push(Frame {
-            pc: proto.map_or(std::ptr::null(), |proto| proto.code_at(pc)),
-            base: base as u32,
+            pc: template.pc,
+            base: self.index(template.base) as u32,
             results: call.results as u32,
-            varargs: position.varargs,
+            varargs: template.varargs,
             want: call.want,
-            flags,
-            nesting,
+            flags: call.flags | template.flags | inherited & Frame::INHERITED,
+            // Compiled code does not count, so the next nested call is the one to fail.
+            nesting: nesting + u8::from(template.nests && nesting < DEEPEST_NESTING - 1),
         });
     }
 }

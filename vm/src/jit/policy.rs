@@ -15,7 +15,7 @@ use std::time::Instant;
 use moonwake_ir::{Graph, Opcode};
 use moonwake_syntax::{Pc, RegSet};
 
-use super::assemble::{Extras, Sabotage, assemble, source_line};
+use super::assemble::{Extras, assemble, source_line};
 use super::catalog::Word;
 use super::compile::{Job, Outcome, Pipeline, Worker};
 use super::execute::Departure;
@@ -75,6 +75,8 @@ impl Thresholds {
 pub struct Budget {
     started: Instant,
     spent: f64,
+    /// How many instructions the recorder has looked at, on the program's own thread.
+    pub steps: u64,
     /// Whether the compiler has a core of its own. Asking takes too long for start-up.
     has_spare_core: OnceCell<bool>,
 }
@@ -86,11 +88,20 @@ impl Budget {
     const SHARE: f64 = 0.12;
 
     pub fn new() -> Budget {
-        Budget { started: Instant::now(), spent: 0.0, has_spare_core: OnceCell::new() }
+        Budget { started: Instant::now(), spent: 0.0, steps: 0, has_spare_core: OnceCell::new() }
     }
 
     fn spend(&mut self, seconds: f64) {
         self.spent += seconds;
+    }
+
+    /// A recorded instruction takes some fifty times as long as an interpreted one.
+    fn allows_exploring(&self) -> bool {
+        const FREE_STEPS: u64 = 70_000;
+        const STEPS_PER_MILLISECOND: u64 = 200;
+        self.steps < FREE_STEPS
+            || self.steps
+                < FREE_STEPS + STEPS_PER_MILLISECOND * self.started.elapsed().as_millis() as u64
     }
 
     fn allows(&self, backlog: usize) -> bool {
@@ -254,6 +265,11 @@ impl Vm {
     }
 
     fn snooze(&self, anchor: Anchor, passes: i64) {
+        // A function's anchors for all numbers of varargs share one counter, so one that is settled
+        // must not keep the interpreter from looking at the others.
+        let has_siblings =
+            anchor.proto.function.is_vararg && anchor.proto.profile.borrow().sites.len() > 1;
+        let passes = if has_siblings { passes.min(101) } else { passes };
         anchor.snooze(if self.jit.options.stress_collector { 0 } else { passes });
     }
 
@@ -267,7 +283,10 @@ impl Vm {
         let id = match unit {
             Some(id) => id,
             None if discards >= MOST_DISCARDS => return self.snooze(anchor, threshold << 20),
-            None if !was_warm || !self.jit.can_afford_more() => {
+            None if !was_warm
+                || !self.jit.can_afford_more()
+                || !self.jit.can_afford_exploring() =>
+            {
                 return self.snooze(anchor, threshold << (2 * discards));
             }
             None => {
@@ -281,7 +300,9 @@ impl Vm {
             }
         };
         let progress = &self.jit.units[&id].progress;
-        if progress.compilations > 0 {
+        if progress.compilations == 0 && !self.jit.can_afford_exploring() {
+            return self.snooze(anchor, threshold);
+        } else if progress.compilations > 0 {
             // Its code is on the way, or is only worth calling from other compiled code.
             return self.snooze(anchor, threshold << 10);
         }
@@ -291,7 +312,9 @@ impl Vm {
     /// Whether exploring `unit` has stopped bringing news.
     pub(super) fn is_explored(&self, unit: &Unit) -> bool {
         let (progress, quiet_steps) = (&unit.progress, self.jit.thresholds.quiet_steps);
-        progress.quiet_steps > (quiet_steps + 2 * progress.steps).min(quiet_steps * 10)
+        let patience =
+            if progress.compilations == 0 { quiet_steps + progress.steps } else { quiet_steps / 2 };
+        progress.quiet_steps > patience.min(quiet_steps * 6)
     }
 
     /// The recorder has left `id`.
@@ -337,9 +360,15 @@ impl Vm {
         } << (unit.progress.compilations / 2).min(20);
         let is_due =
             unit.has_news() && !unit.progress.is_compiling && unit.progress.failures >= price;
-        let is_hot = failures.is_power_of_two() && failures >= self.jit.thresholds.hot_exit;
+        let hot_exit = self.jit.thresholds.hot_exit;
+        let is_hot = failures % hot_exit == 0
+            && failures / hot_exit
+                >= 1 << (2 * unit.exits[departure.exit as usize].explorations).min(30);
         let is_worth_exploring = unit.progress.steps < 2 * unit.progress.steps_compiled + 200;
-        if is_hot && is_worth_exploring && may_extend && !self.stepping {
+        let is_affordable =
+            || self.jit.options.mode == JitMode::Eager || self.jit.budget.allows_exploring();
+        if is_hot && is_worth_exploring && may_extend && !self.stepping && is_affordable() {
+            unit.exits[departure.exit as usize].explorations += 1;
             unit.progress.quiet_steps = 0;
             self.start_recording(departure.unit, Start::Exit(departure.exit));
         } else if is_due && self.jit.can_afford_more() {
@@ -351,10 +380,11 @@ impl Vm {
         let jit = &mut self.jit;
         let Some(unit) = jit.units.get_mut(&id) else { return };
         let with_origins = jit.options.dumps.shows_traces();
+        let countdown = jit.options.stress_guards.then_some(&*jit.countdown);
         let garbage_clock = self.heap.pace.observed.then_some(&*jit.garbage_clock);
         let probe = jit.observer.as_mut().map(|observer| observer.probe(unit));
         let origins = probe.as_ref().map(|probe| &probe.origins.of_ops[..]);
-        let extras = Extras { garbage_clock, with_origins, origins };
+        let extras = Extras { garbage_clock, countdown, with_origins, origins };
         let Some((mut graph, bridges)) = assemble(unit, extras) else {
             jit.stats.aborts += 1;
             self.observe_discard(id, moonwake_report::Setback::Unrecorded);
@@ -378,8 +408,9 @@ impl Vm {
         if with_origins || probe.is_some() {
             graph.descrs.ref_names = super::names::of_constants(unit, self.globals);
         }
-        let sabotage = jit.options.stress_guards.then(|| Sabotage::new(unit, &jit.countdown));
-        let job = Job { unit: id, title, graph, sabotage, probe };
+
+        let entry_word = unit.anchor.with_site(|site| site.entry.operand());
+        let job = Job { unit: id, title, graph, entry_word, probe };
         jit.backlog += 1;
         if jit.options.mode == JitMode::On && jit.worker.is_none() {
             jit.worker = Worker::start(jit.options.clone(), &self.heap.context.interrupt);
@@ -433,11 +464,13 @@ impl Vm {
             (None, 0) => jit.stats.functions += 1,
             (None, _) => jit.stats.loops += 1,
         }
-        jit.stats.code_bytes += code.size() as u64;
-        jit.perf_map.as_ref().inspect(|map| add_to_perf_map(map, unit, &code));
+        for code in outcome.recursive_body.iter().chain([&code]) {
+            jit.stats.code_bytes += code.size() as u64;
+            jit.perf_map.as_ref().inspect(|map| add_to_perf_map(map, unit, code));
+        }
         unit.anchor.publish(code.entry(), unit.progress.pays_to_enter);
         unit.progress.is_compiling = false;
-        unit.code = Some(code);
+        (unit.code, unit.recursive_body) = (Some(code), outcome.recursive_body);
     }
 
     /// Forgets a unit. Its anchor may get a new one, each time after a longer wait.
@@ -471,11 +504,15 @@ impl super::Jit {
         self.options.mode == JitMode::Eager || self.budget.allows(self.backlog)
     }
 
+    fn can_afford_exploring(&self) -> bool {
+        self.options.mode == JitMode::Eager || self.budget.allows_exploring()
+    }
+
     /// When guards are being stressed, each entry gets one guard further than the last.
     #[inline]
     fn arm_countdown(&mut self) {
         if self.options.stress_guards {
-            const LONGEST: u64 = 1009;
+            const LONGEST: u64 = 211;
             self.countdown.value.set((self.stats.guard_failures % LONGEST) as i64 + 2);
         }
     }

@@ -9,8 +9,7 @@
 
 use moonwake_ir::Slot;
 
-use super::frames::Placement;
-use super::unit::Position;
+use super::frames::{Placement, Template};
 use crate::exec::{Code, DEEPEST_NESTING};
 use crate::heap::Gc;
 use crate::object::{Frame, Proto, Resumer, Stack, Status, Thread, Want};
@@ -25,9 +24,15 @@ pub struct Landing {
     pub slots: Box<[u32]>,
 }
 
-/// The frames that a trace gives back, outermost first, each with its live slots. The last is the
+/// The frames that a trace gives back, outermost first. The last is the
 /// call that they wait for.
-pub struct Layout(pub Box<[(Position, Box<[u32]>)]>);
+pub struct Layout(Box<[Template]>);
+
+impl Layout {
+    pub fn new(frames: Vec<Template>) -> Layout {
+        Layout(frames.into())
+    }
+}
 
 impl Vm {
     #[inline(always)]
@@ -135,10 +140,10 @@ impl Vm {
         if stack.frames.len() + 2 * layout.0.len() + 32 > self.frame_limit {
             return false;
         }
-        let placement = Placement::replacing(&mut stack, layout.0[0].0.link.start);
-        for (position, slots) in &layout.0 {
-            let (own, rest) = values.split_at(slots.len());
-            placement.push(&mut stack, position, slots, own);
+        let placement = Placement::replacing(&mut stack, layout.0[0].link.start);
+        for frame in &layout.0 {
+            let (own, rest) = values.split_at(frame.slots.len());
+            placement.push(&mut stack, frame, own);
             values = rest;
         }
         self.heap.barrier(self.thread);

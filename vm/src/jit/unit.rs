@@ -12,6 +12,7 @@ use moonwake_syntax::{Instr, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::Catalog;
+use super::frames::Template;
 use super::switching::{Landing, Layout};
 use crate::heap::{Gc, Header};
 use crate::object::{Proto, Resumer, Want};
@@ -132,6 +133,8 @@ pub struct Exit {
     /// How many other versions of the instruction lead here.
     pub version: u8,
     pub failures: u32,
+    /// How many recordings have started here.
+    pub explorations: u8,
     /// Its guard tests whether an effect has happened, so it must not be made to fail otherwise.
     pub follows_effect: bool,
 }
@@ -193,7 +196,7 @@ pub struct Unit {
     pub id: UnitId,
     pub anchor: Anchor,
     pub catalog: Catalog,
-    positions: Vec<(Position, Box<[u32]>)>,
+    positions: Vec<(Position, Template)>,
     position_ids: FxHashMap<Position, PositionId>,
     pub traces: Vec<Trace>,
     pub exits: Vec<Exit>,
@@ -211,6 +214,8 @@ pub struct Unit {
     pub ops: usize,
     pub progress: super::policy::Progress,
     pub code: Option<Code>,
+    /// What `code` calls in place of itself, which must live as long.
+    pub recursive_body: Option<Code>,
 }
 
 impl Unit {
@@ -232,12 +237,13 @@ impl Unit {
             ops: 0,
             progress: Default::default(),
             code: None,
+            recursive_body: None,
         }
     }
 
     pub fn intern(&mut self, position: Position) -> PositionId {
         *self.position_ids.entry(position).or_insert_with(|| {
-            self.positions.push((position, position.live_slots()));
+            self.positions.push((position, Template::new(&position, position.live_slots())));
             self.positions.len() as PositionId - 1
         })
     }
@@ -249,6 +255,11 @@ impl Unit {
 
     #[inline]
     pub fn slots(&self, id: PositionId) -> &[u32] {
+        &self.template(id).slots
+    }
+
+    #[inline]
+    pub fn template(&self, id: PositionId) -> &Template {
         &self.positions[id as usize].1
     }
 

@@ -20,6 +20,7 @@ mod load;
 mod math;
 mod os;
 mod package;
+mod stackless;
 mod string;
 mod table;
 mod utf8;

@@ -78,6 +78,8 @@ fn finish(vm: &mut Vm, package: Gc<Table>) {
     let searchers = ["search_preload", "search_lua", "search_c", "search_c_root"];
     let searchers = searchers.map(|name| private(vm, name));
     let preload = vm.heap.new_table();
+    let stackless = vm.heap.new_native(&super::stackless::LOADER, &[]);
+    preload.set_field(&mut vm.heap, "moonwake.stackless", stackless);
     let fields = [
         ("searchers", vm.heap.new_list(&searchers).into()),
         ("preload", preload.into()),

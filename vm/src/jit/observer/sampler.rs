@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use moonwake_ir::{
     Const, Descr, FieldDescr, Graph, Layout, Op, Opcode, Operand, Place, Storage, TypeDescr,
 };
-use moonwake_optimizer::{Error, Options, optimize_with_journal};
+use moonwake_optimizer::{Error, OpRef, Options, Recursive, optimize_recursive_with_journal};
 use moonwake_report::Compilation;
 use rustc_hash::FxHashMap;
 
@@ -121,13 +121,15 @@ impl Probe {
     pub fn optimize(
         &self,
         raw: &Graph,
+        self_calls: &[OpRef],
         passes: &Options,
         record: &mut Option<Compilation>,
-    ) -> Result<Graph, Error> {
-        let (graph, journal) = optimize_with_journal(raw, passes)?;
-        let (raw, optimized, sites) = (raw.clone(), graph.clone(), self.origins.sites.clone());
+    ) -> Result<Recursive, Error> {
+        let (graphs, journal) = optimize_recursive_with_journal(raw, self_calls, passes)?;
+        let (raw, optimized, sites) =
+            (raw.clone(), graphs.body().clone(), self.origins.sites.clone());
         *record = Some(Compilation { raw, optimized, journal, sites, machine_code: String::new() });
-        Ok(graph)
+        Ok(graphs)
     }
 
     /// Makes `graph` leave a mark wherever it comes to another line.

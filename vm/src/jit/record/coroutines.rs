@@ -3,13 +3,14 @@
 //! A frame of the `resume` itself parts the two. The frame after it is the coroutine's *root*: the
 //! outermost of its frames that the trace holds.
 
-use moonwake_ir::{self as ir, Descr, Kind, Opcode, Operand, SnapshotId};
+use moonwake_ir::{Descr, Kind, Opcode, Operand};
 use moonwake_syntax::Instr;
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::heap::Gc;
 use crate::jit::catalog::Field;
+use crate::jit::frames::Template;
 use crate::jit::helpers::{self, Helper};
 use crate::jit::switching::{Landing, Layout};
 use crate::jit::unit::{Activity, Link, Position};
@@ -54,12 +55,7 @@ impl Recorder<'_> {
     /// Calls a helper that switches or declines, and gives its count of results.
     fn switch(&mut self, helper: &Helper, args: &[Operand]) -> Operand {
         let count = self.call_helper(Kind::Int, helper, args);
-        self.guard(Opcode::GuardTrue, &[count], Descr::None);
-        if let Some(ir::Exit::Resume(SnapshotId(exit))) = self.session.ops.last().map(|op| &op.exit)
-            && let Some(exit) = self.unit.exits.get_mut(*exit as usize)
-        {
-            exit.follows_effect = true;
-        }
+        self.guard_done(count);
         count
     }
 
@@ -162,20 +158,15 @@ impl Recorder<'_> {
         let innermost = self.calling_position(self.session.frames.len() - 1, link.start);
         let innermost = self.unit.intern(innermost);
         let frames = self.unit.chain(innermost).into_iter().skip(root);
-        let mut layout: Vec<_> =
-            frames.map(|id| (*self.unit.position(id), self.unit.slots(id).into())).collect();
-        let slots = layout.iter().flat_map(|(_, slots): &(_, Box<[u32]>)| slots.iter());
+        let mut layout: Vec<_> = frames.map(|id| self.unit.template(id).clone()).collect();
+        let slots = layout.iter().flat_map(|frame| &frame.slots);
         let values = slots.map(|&slot| self.session.get(slot).unwrap_or(Symbol::NIL).boxed);
         let values: Vec<_> = values.chain([callee.boxed]).collect();
-        layout.push((
-            Position { parent: None, link, varargs: 0, activity: Activity::Outside },
-            [link.start].into(),
-        ));
-        let layout = self
-            .unit
-            .layouts
-            .entry((innermost, link))
-            .or_insert_with(|| Box::new(Layout(layout.into())));
+        let awaited = Position { parent: None, link, varargs: 0, activity: Activity::Outside };
+        layout.push(Template::new(&awaited, [link.start].into()));
+        let layouts = &mut self.unit.layouts;
+        let layout =
+            layouts.entry((innermost, link)).or_insert_with(|| Box::new(Layout::new(layout)));
         let layout = Operand::int(std::ptr::from_ref::<Layout>(layout) as i64);
         self.switch(
             &helpers::STORE_FRAMES,

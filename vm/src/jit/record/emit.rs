@@ -220,6 +220,7 @@ impl<'a> Recorder<'a> {
             bridge: None,
             version,
             failures: 0,
+            explorations: 0,
             follows_effect: false,
         });
         self.unit.exits.len() as ExitId - 1
@@ -341,6 +342,15 @@ impl Recorder<'_> {
         if condition.as_int() != Some(truth.into()) {
             self.guard(truth_guard(truth), &[condition], Descr::None);
         }
+    }
+
+    /// Guards that a helper has had its effect, and has not declined.
+    pub(super) fn guard_done(&mut self, outcome: Operand) {
+        let id = self.exit_before(ExitKind::Retry);
+        if let Some(exit) = self.unit.exits.get_mut(id as usize) {
+            exit.follows_effect = true;
+        }
+        self.guard_to(id, Opcode::GuardTrue, &[outcome], Descr::None);
     }
 
     /// Guards that a reference is null, or that it is not, and passes that on.

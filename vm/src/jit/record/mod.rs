@@ -171,6 +171,7 @@ impl Vm {
             return;
         }
         self.attend_to_units();
+        self.jit.budget.steps += 1;
         let Some(mut session) = self.jit.session.take() else { return };
         let Some(mut unit) = self.jit.units.remove(&session.unit) else { return };
         let goes_on = Recorder::new(self, &mut unit, &mut session).advance().is_some();

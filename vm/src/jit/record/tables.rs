@@ -356,7 +356,7 @@ impl Recorder<'_> {
             Operand::int(is_spelled.into()),
         ];
         let stored = self.call_helper(Kind::Int, helper, &args);
-        self.assume(true, Opcode::IntIsTrue, &[stored]);
+        self.guard_done(stored);
         Ok(())
     }
 
@@ -617,7 +617,7 @@ impl Recorder<'_> {
         let mut args = vec![reference, Operand::int(stored.into())];
         args.extend(items.iter().map(|item| item.symbol.boxed));
         let is_stored = self.call_helper(Kind::Int, &helpers::SET_LIST, &args);
-        self.assume(true, Opcode::IntIsTrue, &[is_stored]);
+        self.guard_done(is_stored);
         Ok(())
     }
 }
