@@ -3,6 +3,7 @@
 
 #[path = "../observed/mod.rs"]
 mod observed;
+mod regions;
 #[path = "../support/mod.rs"]
 mod support;
 
