@@ -5,7 +5,7 @@
 use moonwake_ir::Slot;
 
 use super::unit::{Activity, Link, Position};
-use crate::exec::{Call, Code, DEEPEST_NESTING};
+use crate::exec::{Call, Code};
 use crate::object::{Frame, Stack};
 use crate::value::Value;
 
@@ -114,8 +114,7 @@ impl Placement {
             varargs: template.varargs,
             want: call.want,
             flags: call.flags | template.flags | inherited & Frame::INHERITED,
-            // Compiled code does not count, so the next nested call is the one to fail.
-            nesting: nesting + u8::from(template.nests && nesting < DEEPEST_NESTING - 1),
+            nesting: nesting.saturating_add(template.nests.into()),
         });
     }
 }

@@ -24,6 +24,7 @@ use super::options::JitMode;
 use super::record::Start;
 use super::unit::{Anchor, ExitKind, Unit, UnitId};
 use crate::error::Result;
+use crate::exec::DEEPEST_NESTING;
 use crate::heap::{Gc, interrupt};
 use crate::object::Proto;
 use crate::vm::Vm;
@@ -240,7 +241,8 @@ impl Vm {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        if self.stepping {
+        // Compiled code does not check how deeply calls nest, so near the limit it is not used.
+        if self.stepping || self.frame().nesting >= DEEPEST_NESTING - 1 {
             return Ok(());
         }
         let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
@@ -258,6 +260,7 @@ impl Vm {
             0 => self.warm(anchor),
             entry => {
                 self.jit.arm_countdown();
+                self.fuel.refund(&proto);
                 return self.run_compiled(entry);
             }
         }
