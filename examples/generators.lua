@@ -1,7 +1,7 @@
 -- Chains coroutines into a pipeline of generators. The size is how many numbers enter it.
 --
--- In the trace (--dump=opt): look for the switches between coroutines. Their frames are on the
--- heap, so a resume or a yield changes no native stack.
+-- In the trace (--dump=opt): all four coroutines are inlined into the last loop. A resume is a call
+-- of `resume_at` that fetches a frame's values, and a yield is one of `store_frames`.
 --
 -- quick size: 15000
 

@@ -1,7 +1,7 @@
 -- Interprets a stack machine that adds up Collatz path lengths. The size is the last start value.
 --
--- In the trace (--dump=opt): the dispatch guards on the handler and inlines it. Each of the other
--- opcodes becomes a bridge, and the machine's fields are read once on each path.
+-- In the trace (--dump=opt): the dispatch sees too many handlers to inline them, so it is one
+-- `call_unit`. Each handler is compiled by itself, with its pushes and pops inlined.
 --
 -- quick size: 90
 

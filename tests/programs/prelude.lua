@@ -36,6 +36,7 @@ local function restarted(body)
 end
 local function upto(n, i) if i < n then return i + 1, i * 0.5 end end
 local function line() return debug.getinfo(2, "l").currentline end
+local function caller() local info = debug.getinfo(3, "lS") return info and info.what .. info.currentline end
 local function find_local(name)
   for n = 1, 200 do
     local found, value = debug.getlocal(3, n)
