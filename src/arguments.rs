@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
-use moonwake_optimizer::Pass;
-use moonwake_vm::{JitMode, Options};
+use moonwake::{JitMode, Options, Pass};
 
 pub fn usage(program: &str) -> String {
     let passes: Vec<_> = Pass::ALL.iter().map(|pass| pass.name()).collect();
@@ -22,6 +22,11 @@ Options of Lua:
   -W                turn warnings on
   --                take the next word for the script, whatever it is
   -                 run the standard input
+Limits:
+  --fuel=N          stop after N calls and iterations, at the same point with or without the JIT
+  --timeout=SECONDS stop after this long
+  --max-memory=SIZE stop if the heap needs more bytes, or K, M or G of them
+  --sandbox         allow no files, processes, environment, debug library or binary chunks
 Options of the JIT:
   --jit=MODE        on (the default), off, or eager to compile early and reproducibly
   --opt=PASSES      none, or a list such as -virtuals,-heap to switch those off
@@ -75,6 +80,9 @@ pub struct Arguments<'a> {
     pub report: Option<&'a Path>,
     pub writes_perf_map: bool,
     pub stats: Option<StatsOutput<'a>>,
+    pub fuel: Option<u64>,
+    pub timeout: Option<Duration>,
+    pub max_memory: Option<usize>,
 }
 
 fn path(word: &[u8]) -> &Path {
@@ -91,6 +99,17 @@ fn requirement(word: &[u8]) -> Step<'_> {
         (global, Some(module)) => Step::Require { global, module },
         (module, None) => Step::Require { global: split(module, b'-').0, module },
     }
+}
+
+const WITH_VALUES: [&str; 8] =
+    ["--fuel", "--timeout", "--max-memory", "--jit", "--opt", "--dump", "--report", "--stress"];
+
+fn bytes(size: &str) -> Option<usize> {
+    let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20), (['g', 'G'], 1 << 30)];
+    let suffixed =
+        units.into_iter().find_map(|(letter, unit)| Some((size.strip_suffix(letter)?, unit)));
+    let (number, unit) = suffixed.unwrap_or((size, 1));
+    number.parse::<usize>().ok()?.checked_mul(unit)
 }
 
 fn choose<T>(option: &str, word: &str, choices: Vec<(&str, T)>) -> Result<T, String> {
@@ -116,6 +135,10 @@ impl<'a> Arguments<'a> {
                 b"-i" => (arguments.is_interactive, arguments.shows_version) = (true, true),
                 b"-v" | b"--version" => arguments.shows_version = true,
                 b"-E" => arguments.options.ignores_environment = true,
+                b"--sandbox" => {
+                    (arguments.options.sandbox, arguments.options.ignores_environment) =
+                        (true, true);
+                }
                 b"-W" => arguments.steps.push(Step::ShowWarnings),
                 b"-h" | b"--help" => arguments.task = Task::Help,
                 b"--explain" => arguments.explains = true,
@@ -136,7 +159,7 @@ impl<'a> Arguments<'a> {
                     (b"--stats", Some(file)) => {
                         arguments.stats = Some(StatsOutput::Json(path(file)))
                     }
-                    _ => arguments.set_jit_option(&String::from_utf8_lossy(word))?,
+                    _ => arguments.set(&String::from_utf8_lossy(word))?,
                 },
                 _ => {
                     (arguments.script, arguments.script_is_input) = (Some(index), word == b"-");
@@ -154,9 +177,24 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    fn set_jit_option(&mut self, word: &str) -> Result<(), String> {
+    fn set(&mut self, word: &str) -> Result<(), String> {
         let jit = &mut self.options.jit;
+        let refusal = |wanted| {
+            let (option, given) = word.split_once('=').unwrap_or_default();
+            format!("'{option}' takes {wanted}, not '{given}'")
+        };
         match word.split_once('=') {
+            Some(("--fuel", units)) => {
+                self.fuel = Some(units.parse().map_err(|_| refusal("a whole number"))?);
+            }
+            Some(("--timeout", seconds)) => {
+                let timeout =
+                    seconds.parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
+                self.timeout = Some(timeout.ok_or_else(|| refusal("a number of seconds"))?);
+            }
+            Some(("--max-memory", size)) => {
+                self.max_memory = Some(bytes(size).ok_or_else(|| refusal("a size such as 64M"))?);
+            }
             Some((option @ "--jit", mode)) => {
                 let modes = [("on", JitMode::On), ("off", JitMode::Off), ("eager", JitMode::Eager)];
                 jit.mode = choose(option, mode, modes.into())?;
@@ -182,7 +220,7 @@ impl<'a> Arguments<'a> {
                         true;
                 }
             }
-            None if matches!(word, "--report" | "--jit" | "--opt" | "--dump" | "--stress") => {
+            None if WITH_VALUES.contains(&word) => {
                 return Err(format!("'{word}' needs a value after '='"));
             }
             _ => return Err(format!("unrecognized option '{word}'")),

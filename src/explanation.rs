@@ -42,13 +42,13 @@ impl<'a> Explanation<'a> {
         self.prints_summary || self.report.is_some()
     }
 
-    pub fn watch(&self, lua: &mut Lua, arguments: &Arguments) -> Result<(), String> {
+    pub fn watch(&self, lua: &Lua, arguments: &Arguments) -> Result<(), String> {
         if arguments.writes_perf_map {
-            lua.write_perf_map(create_perf_map()?);
+            lua.write_perf_map(create_perf_map()?).map_err(|error| error.to_string())?;
         }
         if self.is_wanted() {
             let observing = lua.observe(self.report.is_some());
-            observing.map_err(|error| format!("cannot start sampling: {error}"))?;
+            observing.map_err(|error| error.to_string())?;
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use std::io::IsTerminal;
 
-use moonwake_vm::{Error, Lua, Source, read_input_line, write_output};
+use moonwake::{Error, Function, Lua, Result, Value, Variadic};
+use moonwake_vm::{read_input_line, write_output};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -18,23 +19,34 @@ enum Input {
 }
 
 struct Prompt<'a> {
-    lua: &'a mut Lua,
+    lua: &'a Lua,
     editor: Option<DefaultEditor>,
 }
 
+/// Shows an error, unless it ends the session.
+fn report<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(fatal @ (Error::Exit(_) | Error::Limit(_))) => Err(fatal),
+        Err(error) => {
+            complain(&[&message(error)]);
+            Ok(None)
+        }
+    }
+}
+
 impl Prompt<'_> {
-    fn read(&mut self, global: &str, default: &str) -> Result<Input, Error> {
-        let prompt = match self.lua.global_text(global) {
-            Err(exit @ Error::Exit(_)) => return Err(exit),
-            text => text.ok().flatten().unwrap_or(default.into()),
-        };
+    fn read(&mut self, global: &str, default: &str) -> Result<Input> {
+        let custom: Option<Value> = self.lua.globals().raw_get(global)?;
+        let custom = report(custom.map(|custom| self.lua.to_text(custom)).transpose())?;
+        let prompt = custom.flatten().unwrap_or(default.into());
         let Some(editor) = &mut self.editor else {
             write_output(&prompt);
             return Ok(read_input_line().map_or(Input::End, Input::Line));
         };
         // The editor writes past the buffer that `io.write` fills.
         write_output(b"");
-        Ok(match editor.readline(&*String::from_utf8_lossy(&prompt)) {
+        Ok(match editor.readline(&prompt.to_string()) {
             Ok(line) => {
                 editor.add_history_entry(&line).ok();
                 Input::Line(line.into())
@@ -44,43 +56,50 @@ impl Prompt<'_> {
         })
     }
 
-    fn attempt(&mut self, code: &[u8]) -> Result<(), Error> {
-        interruptibly(|| self.lua.run_and_print(Source::Bytes { code, name: b"=stdin" }))
-    }
-
-    /// Runs a line as an expression, or else as the start of some statements.
-    fn evaluate(&mut self, line: Vec<u8>) -> Result<(), Error> {
+    /// Compiles a line as an expression, or else as the start of some statements.
+    fn compile(&mut self, line: Vec<u8>) -> Result<Option<Function>> {
+        let lua = self.lua;
+        let compile = |code: &[u8]| lua.load(code).name("stdin").into_function();
         let mut code =
             line.strip_prefix(b"=").map(|rest| [b"return ", rest].concat()).unwrap_or(line);
-        match self.attempt(&[b"return ", &code[..], b";"].concat()) {
-            Err(Error::Load(_)) => {}
-            outcome => return outcome,
-        }
-        loop {
-            let outcome = self.attempt(&code);
-            if !outcome.as_ref().is_err_and(Error::is_incomplete_input) {
-                return outcome;
-            }
+        let mut compiled =
+            compile(&[b"return ", &code[..], b";"].concat()).or_else(|_| compile(&code));
+        while compiled.as_ref().is_err_and(Error::is_incomplete_input) {
             match self.read("_PROMPT2", ">> ")? {
                 Input::Line(line) => code.extend([b"\n", &line[..]].concat()),
-                Input::Cancelled => return Ok(()),
-                Input::End => return outcome,
+                Input::Cancelled => return Ok(None),
+                Input::End => break,
             }
+            compiled = compile(&code);
         }
+        compiled.map(Some)
+    }
+
+    fn evaluate(&mut self, line: Vec<u8>) -> Result<()> {
+        let Some(chunk) = self.compile(line)? else { return Ok(()) };
+        let results: Variadic<Value> = interruptibly(|| chunk.call(()))?;
+        if results.0.is_empty() {
+            return Ok(());
+        }
+        let print = self.lua.globals().get::<Function>("print");
+        print.and_then(|print| interruptibly(|| print.call(results))).map_err(|error| {
+            let cause = match error {
+                Error::Runtime { message, .. } => message.to_string(),
+                Error::Conversion { problem, .. } => problem,
+                fatal => return fatal,
+            };
+            Error::runtime(format!("error calling 'print' ({cause})"))
+        })
     }
 }
 
-/// Runs what is typed until the input ends. It fails only if that code exits.
-pub fn run(lua: &mut Lua) -> Result<(), Error> {
+/// Runs what is typed until the input ends. It fails only if that code exits or meets a limit.
+pub fn run(lua: &Lua) -> Result<()> {
     let editor = std::io::stdin().is_terminal().then(DefaultEditor::new).and_then(Result::ok);
     let mut prompt = Prompt { lua, editor };
     loop {
         match prompt.read("_PROMPT", "> ")? {
-            Input::Line(line) => match prompt.evaluate(line) {
-                Ok(()) => {}
-                Err(exit @ Error::Exit(_)) => return Err(exit),
-                Err(error) => complain(&[&message(error)]),
-            },
+            Input::Line(line) => _ = report(prompt.evaluate(line))?,
             Input::Cancelled => {}
             Input::End => break,
         }

@@ -1,9 +1,12 @@
 //! One run of the VM: `LUA_INIT`, the options in order, the script, the prompt, and the end.
 
+use std::ffi::OsStr;
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
-use moonwake_vm::{Error, Lua, Source, write_output};
+use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
+use moonwake_vm::write_output;
 
 use crate::arguments::{Arguments, Step};
 use crate::explanation::Explanation;
@@ -14,19 +17,27 @@ use crate::{complain, repl, statistics};
 pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32, String> {
     let report = arguments.stats.map(statistics::Report::prepare).transpose()?;
     let explanation = Explanation::prepare(arguments)?;
-    let mut lua = Lua::new(arguments.options.clone());
-    explanation.watch(&mut lua, arguments)?;
+    let lua = Lua::with_options(arguments.options.clone());
+    explanation.watch(&lua, arguments)?;
     signals::interrupt_with(lua.interrupter());
-    lua.set_arguments(words, arguments.script.unwrap_or(0));
-    let status = match run_all(&mut lua, words, arguments) {
-        Ok(()) => close(&mut lua, 0),
-        Err(Error::Exit(status)) => status,
-        Err(error) => {
+    if let Some(timeout) = arguments.timeout {
+        exit_if_stuck(program, timeout)?;
+    }
+    let status_after = |error| match error {
+        Error::Exit(status) => status,
+        error => {
             complain(&[program, b": ", &message(error)]);
-            close(&mut lua, 1)
+            1
         }
     };
-    report.map(|report| report.write(&lua.stats())).transpose()?;
+    let status = match run_all(&lua, words, arguments) {
+        Err(error @ (Error::Exit(_) | Error::Limit(_))) => status_after(error),
+        outcome => {
+            let status = outcome.map_or_else(status_after, |()| 0);
+            lua.close().map_or_else(status_after, |()| status)
+        }
+    };
+    report.zip(lua.stats().ok()).map(|(report, stats)| report.write(&stats)).transpose()?;
     let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
     lua.take_profile().map(|profile| explanation.write(&title, &profile)).transpose()?;
     // The process is about to end, which frees the heap faster.
@@ -34,13 +45,26 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     Ok(status)
 }
 
-fn close(lua: &mut Lua, status: i32) -> i32 {
-    if let Err(Error::Exit(status)) = lua.close() { status } else { status }
+/// The VM cannot stop a program that waits for input or for a command, but the process can end.
+fn exit_if_stuck(program: &[u8], timeout: Duration) -> Result<(), String> {
+    const GRACE: Duration = Duration::from_millis(500);
+    let program = program.to_vec();
+    let wait = move || {
+        std::thread::sleep(timeout.saturating_add(GRACE));
+        complain(&[&program, b": ", &message(Error::Limit(Limit::Time))]);
+        signals::exit_at_once(1);
+    };
+    let thread = std::thread::Builder::new().spawn(wait);
+    thread.map(drop).map_err(|cause| format!("cannot keep time: {cause}"))
 }
 
 pub fn message(error: Error) -> Vec<u8> {
     match error {
-        Error::Load(text) | Error::Runtime(text) => text,
+        Error::Load(message) | Error::Runtime { message, traceback: None } => message.0,
+        Error::Runtime { message, traceback: Some(calls) } => [message.0, calls.0].join(&b'\n'),
+        Error::Limit(limit @ Limit::Fuel) => format!("{limit} (--fuel)").into(),
+        Error::Limit(limit @ Limit::Time) => format!("{limit} (--timeout)").into(),
+        Error::Limit(limit @ Limit::Memory) => format!("{limit} (--max-memory)").into(),
         other => other.to_string().into(),
     }
 }
@@ -49,27 +73,41 @@ fn show_version() {
     write_output(concat!("Lua 5.4 (Moonwake ", env!("CARGO_PKG_VERSION"), ")\n").as_bytes());
 }
 
-fn run_init(lua: &mut Lua) -> Result<(), Error> {
-    let set = |name: &'static str| Some((name, std::env::var_os(&name[1..])?));
-    let Some((name, init)) = set("=LUA_INIT_5_4").or_else(|| set("=LUA_INIT")) else {
-        return Ok(());
-    };
+fn run_init(lua: &Lua) -> Result<()> {
+    let set = |name| Some((name, std::env::var_os(name)?));
+    let Some((name, init)) = set("LUA_INIT_5_4").or_else(|| set("LUA_INIT")) else { return Ok(()) };
     match init.as_bytes() {
-        [b'@', path @ ..] => lua.run(Source::File(path), &[]),
-        code => lua.run(Source::Bytes { code, name: name.as_bytes() }, &[]),
+        [b'@', path @ ..] => lua.load_file(OsStr::from_bytes(path))?.call(()),
+        code => lua.load(code).name(name).exec(),
     }
 }
 
-fn run_step(lua: &mut Lua, step: Step) -> Result<(), Error> {
+fn run_step(lua: &Lua, step: Step) -> Result<()> {
     match step {
-        Step::Execute(code) => lua.run(Source::Bytes { code, name: b"=(command line)" }, &[])?,
-        Step::Require { global, module } => lua.require(global, module)?,
+        Step::Execute(code) => lua.load(code).name("(command line)").exec(),
+        Step::Require { global, module } => {
+            let require: Function = lua.globals().get("require")?;
+            lua.globals().set(Bytes::from(global), require.call::<Value>(Bytes::from(module))?)
+        }
         Step::ShowWarnings => lua.show_warnings(true),
     }
-    Ok(())
 }
 
-fn run_all(lua: &mut Lua, words: &[&[u8]], arguments: &Arguments) -> Result<(), Error> {
+fn run_script(lua: &Lua, script: Function) -> Result<()> {
+    let arguments: Vec<Value> = lua.globals().get("arg").map_err(|error| match error {
+        Error::Conversion { .. } => Error::runtime("'arg' is not a table"),
+        other => other,
+    })?;
+    interruptibly(|| script.call(Variadic(arguments)))
+}
+
+fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
+    let first_index = -(arguments.script.unwrap_or(0) as i64);
+    let numbered = (first_index..).zip(words.iter().map(|&word| Bytes::from(word)));
+    lua.globals().set("arg", lua.create_table_from(numbered)?)?;
+    lua.set_fuel(arguments.fuel)?;
+    lua.set_memory_limit(arguments.max_memory)?;
+    lua.set_timeout(arguments.timeout)?;
     if arguments.shows_version {
         show_version();
     }
@@ -77,10 +115,10 @@ fn run_all(lua: &mut Lua, words: &[&[u8]], arguments: &Arguments) -> Result<(), 
         interruptibly(|| run_init(lua))?;
     }
     arguments.steps.iter().try_for_each(|&step| interruptibly(|| run_step(lua, step)))?;
-    if let Some(index) = arguments.script {
-        let script =
-            if arguments.script_is_input { Source::Input } else { Source::File(words[index]) };
-        interruptibly(|| lua.run_script(script))?;
+    match arguments.script {
+        Some(_) if arguments.script_is_input => run_script(lua, lua.load_input()?)?,
+        Some(index) => run_script(lua, lua.load_file(OsStr::from_bytes(words[index]))?)?,
+        None => {}
     }
     let executes = arguments.steps.iter().any(|step| matches!(step, Step::Execute(_)));
     if arguments.is_interactive {
@@ -91,6 +129,7 @@ fn run_all(lua: &mut Lua, words: &[&[u8]], arguments: &Arguments) -> Result<(), 
         show_version();
         repl::run(lua)
     } else {
-        interruptibly(|| lua.run(Source::Input, &[]))
+        let script = lua.load_input()?;
+        interruptibly(|| script.call(()))
     }
 }

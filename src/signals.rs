@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use moonwake_vm::Interrupter;
+use moonwake::Interrupter;
 
 static TARGET: OnceLock<Interrupter> = OnceLock::new();
 
@@ -24,6 +24,12 @@ extern "C" fn on_interrupt(_: c_int) {
 /// Undoes Rust's ignoring of the signal, so that `moonwake script | head` ends quietly.
 pub fn die_on_closed_pipe() {
     set_action(libc::SIGPIPE, libc::SIG_DFL);
+}
+
+/// Ends the process without flushing, which could wait for a lock that another thread holds.
+pub fn exit_at_once(status: c_int) -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(status) }
 }
 
 pub fn interrupt_with(interrupter: Interrupter) {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use moonwake_vm::Stats;
+use moonwake::Stats;
 
 use crate::arguments::StatsOutput;
 use crate::complain;

@@ -212,6 +212,38 @@ fn ctrl_c_interrupts_a_hot_loop() {
 }
 
 #[test]
+fn a_limit_ends_the_program_and_is_named() {
+    let stubborn = "kept = setmetatable({}, { __gc = function() while true do end end })
+        while true do pcall(function() while true do end end) end";
+    fails(&["--fuel=100000", "-e", stubborn], "fuel limit exceeded (--fuel)\n");
+    fails(&["--timeout=0.05", "-e", stubborn], "time limit exceeded (--timeout)\n");
+    let at_the_end = stubborn.lines().next().unwrap();
+    fails(&["--fuel=1000", "-e", at_the_end], "fuel limit exceeded (--fuel)\n");
+    let greedy = "local t while true do t = { t } end";
+    fails(&["--max-memory=8M", "-e", greedy], "memory limit exceeded (--max-memory)\n");
+    prints(&["--fuel=10", "--timeout=60", "--max-memory=1g", "-e", "print(1)"], "1\n");
+    fails(&["--fuel=-1"], "'--fuel' takes a whole number, not '-1'");
+    fails(&["--timeout=nan"], "'--timeout' takes a number of seconds, not 'nan'");
+    fails(&["--max-memory=64MB"], "'--max-memory' takes a size such as 64M, not '64MB'");
+}
+
+#[test]
+fn a_timeout_also_ends_a_wait_for_input() {
+    let mut command = moonwake(&["--timeout=0.05", "-e", "io.read()"]);
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let _still_open = child.stdin.take();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(text(&output.stderr).ends_with("time limit exceeded (--timeout)\n"));
+}
+
+#[test]
+fn the_sandbox_ignores_the_environment() {
+    let mut command = moonwake(&["--sandbox", "-e", "print(x, io, debug, os.getenv)"]);
+    assert_eq!(output_of(command.env("LUA_INIT", "x = 1"), b""), "nil\tnil\tnil\tnil\n");
+}
+
+#[test]
 fn statistics_are_a_summary_or_json() {
     let (_, _, summary) = feed(&mut moonwake(&["--stats", "-e", "x = 1"]), b"");
     assert!(summary.starts_with("loops") && summary.contains("\nguard failures "), "{summary}");

@@ -32,7 +32,27 @@ pub enum Halt {
     /// The host's call is over, and its results are in `Vm::returns`.
     Returned,
     /// The program asked to exit with this status, perhaps after closing the VM.
-    Exit { status: i32, close: bool },
+    Exit {
+        status: i32,
+        close: bool,
+    },
+    Limit(Limit),
+    /// A function of the host's has panicked.
+    Panic,
+}
+
+/// What ended a program from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// Its fuel ran out.
+    Fuel,
+    /// Its deadline passed.
+    Time,
+    /// It needed more memory than it may have.
+    Memory,
+    /// An [`Interrupter`](crate::Interrupter) stopped it.
+    Stopped,
 }
 
 impl Error {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use moonwake_syntax::Function;
 
 use crate::error::Halt;
+use crate::exec::Fuel;
 use crate::heap::{Gc, Heap, Marker};
 use crate::jit::{Jit, JitOptions};
 use crate::library::{self, LibraryState};
@@ -40,6 +41,7 @@ pub struct Vm {
     /// The strings of one byte, made as they are needed.
     characters: Box<[Option<Gc<Str>>; 256]>,
     pub library: LibraryState,
+    pub fuel: Fuel,
     pub jit: Jit,
 }
 
@@ -84,6 +86,7 @@ impl Vm {
             memory_message: heap.string(b"not enough memory"),
             characters: Box::new([None; 256]),
             library,
+            fuel: Fuel::default(),
             jit: Jit::new(jit),
             heap,
         });
@@ -185,7 +188,7 @@ impl Vm {
             .new_closure(proto, |heap, n| heap.new_cell((n == 0).then_some(environment).into()))
     }
 
-    /// Calls `function` from Rust, while no Lua code is running. `handler`, unless nil, sees an
+    /// Calls `function` from Rust, as [`Vm::call_from_host`] does. `handler`, unless nil, sees an
     /// error before the stack unwinds. This collects, so only its results may be used afterwards.
     pub fn protected_call(
         &mut self,

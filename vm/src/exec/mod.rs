@@ -9,6 +9,7 @@ mod code;
 mod fast;
 mod hook;
 mod inspect;
+mod limits;
 mod operators;
 mod raise;
 mod step;
@@ -20,17 +21,18 @@ pub use call::{Call, DEEPEST_NESTING};
 pub use code::{Code, lower};
 pub use fast::lookup_name;
 pub use hook::Hook;
+pub use limits::Fuel;
 pub use operators::{LONGEST_CHAIN, arith_event, compare_primitives};
 
-use crate::error::{Error, Fault, Halt, Result};
+use crate::error::{Error, Fault, Halt, Limit, Result};
 use crate::heap::{OutOfMemory, interrupt};
 use crate::object::{Frame, Want};
 use crate::value::Value;
 use crate::vm::Vm;
 
 impl Vm {
-    /// Calls the first of `call` with the others, while no Lua code is running. The function must
-    /// catch its own errors.
+    /// Calls the first of `call` with the others, while no Lua code is running or from a native
+    /// that has a frame. The function must catch its own errors, and must not yield.
     pub fn call_from_host(&mut self, call: &[Value]) -> std::result::Result<Vec<Value>, Halt> {
         let mut outcome = self.call_above(self.stack.frame_end(), call, Want::HOST);
         let halt = loop {
@@ -64,6 +66,9 @@ impl Vm {
 
     fn memory_error(&mut self) -> Error {
         self.heap.request(interrupt::COLLECT);
+        if self.heap.has_limit() {
+            return Halt::Limit(Limit::Memory).into();
+        }
         Fault::Handled(self.memory_message.into()).into()
     }
 
@@ -87,9 +92,7 @@ impl Vm {
     /// Serves the requests that wait for a safe moment, and tells whether that made a call.
     /// The running frame's values from `top` up are dead.
     fn serve_requests(&mut self, top: usize) -> Result<bool> {
-        if self.heap.take_request(interrupt::STOP) {
-            return Err(Error::runtime("interrupted!"));
-        }
+        self.check_interruption()?;
         self.observe_poll();
         self.attend_to_units();
         let is_exhausted = self.heap.take_request(interrupt::OUT_OF_MEMORY);

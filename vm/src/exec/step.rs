@@ -252,8 +252,8 @@ impl Vm {
         if self.jit.collects_at_every_poll() {
             self.collect(false, top);
         }
-        if self.heap.requests() != 0 && self.serve_requests(top)? {
-            return Ok(());
+        if self.heap.requests() != 0 {
+            return self.busy_poll(&here.proto, top, |vm| vm.reach_anchor(here.proto, here.pc));
         }
         self.reach_anchor(here.proto, here.pc)
     }

@@ -105,6 +105,12 @@ impl Vm {
         by
     }
 
+    /// Ends the running coroutine where it is, without closing its variables or waking its resumer.
+    pub fn abandon_coroutine(&mut self) {
+        self.stack = Default::default();
+        self.leave_coroutine(Status::Finished);
+    }
+
     fn succeed(&mut self, status: Status) -> Result<()> {
         if self.leave_coroutine(status) != Resumer::Wrap {
             self.returns.insert(0, Value::TRUE);

@@ -66,6 +66,7 @@ fn external_size(object: Gc<Header>) -> usize {
         Object::Thread(thread) => thread.stack.borrow().external_size(),
         Object::Proto(proto) => proto.external_size(),
         Object::Shape(shape) => shape.external_size(),
+        Object::Userdata(userdata) => userdata.external_size.get(),
         _ => 0,
     }
 }

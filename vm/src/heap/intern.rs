@@ -15,6 +15,11 @@ pub struct Interner {
 }
 
 impl Interner {
+    /// Its bytes.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.buckets[..])
+    }
+
     #[inline]
     fn find(&self, bytes: &[u8], hash: u32) -> Option<Gc<Str>> {
         let mask = self.buckets.len().wrapping_sub(1);

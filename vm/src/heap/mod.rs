@@ -36,6 +36,10 @@ pub mod interrupt {
     pub const STOP: u8 = 16;
     /// The compiler thread has finished a job.
     pub const COMPILED: u8 = 32;
+    /// The host wants the program ended. The request stands until the host withdraws it.
+    pub const HALT: u8 = 64;
+    /// Polls burn fuel. It stands while the interpreter runs.
+    pub const METERED: u8 = 128;
 }
 
 /// What unwinds to the interpreter's loop when a large allocation fails.
@@ -201,7 +205,7 @@ pub struct Pace {
     pub observed: bool,
     pub stopped: bool,
     /// The most that may be live.
-    pub limit: usize,
+    limit: usize,
 }
 
 const MIN_NURSERY: usize = 1 << 20;
@@ -289,9 +293,25 @@ impl Heap {
         memory.unwrap_or_else(|| out_of_memory())
     }
 
-    /// The size past which no single object can fit under the limit, whatever is collected.
+    pub fn set_limit(&mut self, bytes: Option<usize>) {
+        self.pace.limit = bytes.unwrap_or(usize::MAX);
+        self.pace.nursery = self.pace.nursery.min(self.pace.limit / 8);
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.pace.limit != usize::MAX
+    }
+
+    /// What counts against the limit.
+    fn footprint(&self) -> usize {
+        self.space.live_bytes() + self.pace.external + self.pace.allocated + self.strings.size()
+    }
+
+    /// The size of the largest object that may be made now. Nothing can be collected before the next
+    /// poll, so until then the heap may pass its limit by half.
     pub fn room(&self) -> usize {
-        self.pace.limit.saturating_sub(self.pace.live_after_major / 2)
+        let limit = self.pace.limit;
+        limit.saturating_add(limit / 2).saturating_sub(self.footprint()).min(limit)
     }
 
     /// Counts bytes towards the next collection.
@@ -318,7 +338,7 @@ impl Heap {
     }
 
     pub fn is_over_limit(&self) -> bool {
-        self.space.live_bytes() + self.pace.external + self.pace.allocated > self.pace.limit
+        self.footprint() > self.pace.limit
     }
 
     /// The bytes in objects that have not been found dead.

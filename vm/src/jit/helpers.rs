@@ -308,7 +308,9 @@ pub fn native_call(def: &'static NativeDef) -> Helper {
     });
     // Deciding on the body may read metatables, whatever the native itself does.
     let reads = if def.body.is_some() { area::TABLES_AND_CELLS } else { effects.reads };
-    helper!(def.name, Effects { reads, ..effects }, |vm, args| call_native(vm, args))
+    // Any native may burn fuel.
+    let [reads, writes] = [reads, effects.writes].map(|areas| Areas(areas.0 | area::RUNTIME.0));
+    helper!(def.name, Effects { reads, writes, ..effects }, |vm, args| call_native(vm, args))
 }
 
 #[inline(always)]

@@ -27,7 +27,7 @@ use moonwake_backend::Resumed;
 use moonwake_report::Setback;
 use rustc_hash::FxHashMap;
 
-use self::catalog::Word;
+pub use self::catalog::Word;
 use self::compile::{Pipeline, Worker};
 use self::observer::Observer;
 pub use self::observer::Phase;

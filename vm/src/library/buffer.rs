@@ -1,14 +1,22 @@
 //! A growing string.
 //!
-//! Invariant: it never outgrows the longest string, and a refused allocation is a Lua error.
+//! Invariant: it never outgrows a string that could be made, and a refused allocation is a Lua error.
 
 use crate::heap::{Gc, out_of_memory};
 use crate::object::Str;
 use crate::value::Value;
 use crate::vm::Vm;
 
-#[derive(Default)]
-pub(super) struct Buffer(Vec<u8>);
+pub(super) struct Buffer {
+    bytes: Vec<u8>,
+    longest: usize,
+}
+
+impl Default for Buffer {
+    fn default() -> Buffer {
+        Buffer { bytes: Vec::new(), longest: Str::MAX_LEN }
+    }
+}
 
 impl Buffer {
     /// The most memory that is kept for the next call.
@@ -17,29 +25,30 @@ impl Buffer {
     /// An empty buffer, which has memory already unless another is in use.
     #[inline]
     pub fn take(vm: &mut Vm) -> Buffer {
-        std::mem::take(&mut vm.library.spare)
+        let longest = if vm.heap.has_limit() { vm.heap.room() } else { usize::MAX };
+        Buffer { bytes: std::mem::take(&mut vm.library.spare), longest: longest.min(Str::MAX_LEN) }
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.bytes.len()
     }
 
     #[inline]
     fn reserve(&mut self, more: usize) {
-        if more > self.0.capacity() - self.0.len() {
+        if more > self.bytes.capacity() - self.bytes.len() {
             self.grow(more);
         }
     }
 
     #[cold]
     fn grow(&mut self, more: usize) {
-        if more > Str::MAX_LEN.saturating_sub(self.len()) || self.0.try_reserve(more).is_err() {
+        if more > self.longest.saturating_sub(self.len()) || self.bytes.try_reserve(more).is_err() {
             out_of_memory();
         }
     }
@@ -47,7 +56,7 @@ impl Buffer {
     #[inline]
     pub fn push(&mut self, byte: u8) {
         self.reserve(1);
-        self.0.push(byte);
+        self.bytes.push(byte);
     }
 
     #[inline]
@@ -57,7 +66,7 @@ impl Buffer {
             &[byte] => self.push(byte),
             _ => {
                 self.reserve(bytes.len());
-                self.0.extend_from_slice(bytes);
+                self.bytes.extend_from_slice(bytes);
             }
         }
     }
@@ -66,26 +75,26 @@ impl Buffer {
     pub fn pad(&mut self, byte: u8, count: usize) -> &mut [u8] {
         let start = self.len();
         self.reserve(count);
-        self.0.resize(start + count, byte);
-        &mut self.0[start..]
+        self.bytes.resize(start + count, byte);
+        &mut self.bytes[start..]
     }
 
     pub fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
+        self.bytes.truncate(len);
     }
 
     /// Leaves its memory to the next buffer.
     #[inline]
     pub fn release(mut self, vm: &mut Vm) {
-        if self.0.capacity() <= Buffer::LARGEST_SPARE {
-            self.0.clear();
-            vm.library.spare = self;
+        if self.bytes.capacity() <= Buffer::LARGEST_SPARE {
+            self.bytes.clear();
+            vm.library.spare = self.bytes;
         }
     }
 
     #[inline]
     pub fn finish(self, vm: &mut Vm) -> Value {
-        let string = vm.short_or_new_string(&self.0);
+        let string = vm.short_or_new_string(&self.bytes);
         self.release(vm);
         string.into()
     }

@@ -63,6 +63,10 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
     if vm.stack.frames.last().is_some_and(|frame| frame.flags & Frame::FINALIZING != 0) {
         return Ret::one(Value::NIL);
     }
+    if matches!(request, Request::Collect | Request::Step) {
+        // The size of the heap depends on the JIT, so the price is that of a small one.
+        vm.spend(1000 * Vm::STEPS_PER_UNIT)?;
+    }
     let settings = &mut vm.library.collector;
     match request {
         Request::Collect => collect(vm, 0.into()),

@@ -8,6 +8,7 @@ pub(super) const PART: Part = Part {
     natives: &[
         // The native that tracebacks end with, as they end with the reference's host.
         &NativeDef::new("host.call", Access::NoTables, |_, _| Ok(Ret::None)).with_body(|_, _| true),
+        // The message handler. It leaves the error as it is, and its description in `last_failure`.
         &NativeDef::new("host.explain", Access::NoTables, |_, _| Ok(Ret::None))
             .with_body(|_, _| true),
     ],
@@ -18,21 +19,13 @@ pub(super) const PART: Part = Part {
         end
 
         function body_host_explain(err)
-          local kind = type(err)
-          if kind ~= "string" and kind ~= "number" then
-            local custom = metafield(err, "__tostring")
-            local text = custom and custom(err)
-            if type(text) == "string" then return text end
-            err = "(error object is a " .. kind .. " value)"
-          end
-          return (debug_traceback(err, 2))
+          local custom = type(err) ~= "string" and metafield(err, "__tostring")
+          local text = custom and custom(err)
+          last_failure = type(text) == "string" and { err, text } or { err, err, debug_traceback(nil, 2) }
+          return err
         end
 
-        function import(globals, name, module) globals[name] = globals.require(module) end
-
-        function text_of_global(globals, name)
-          local value = globals[name]
-          if value ~= nil then return (text_of(value)) end
-        end"#,
+        function host_get(object, key) return object[key] end
+        function host_set(object, key, value) object[key] = value end"#,
     finish: |_, _| {},
 };

@@ -5,7 +5,7 @@ use super::buffer::Buffer;
 use super::io::{Stream, describe_error};
 use super::{Part, dump};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
+use crate::heap::{Gc, out_of_memory};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::object::{Catch, Chunk, Closure};
 use crate::value::Value;
@@ -19,6 +19,12 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("loadfile", Access::NoTables, loadfile),
         &NativeDef::new("dofile", Access::NoTables, load_or_raise)
             .with_yielding_body(|_, _| true, Catch::No),
+        &NativeDef::helper("check_read", Access::NoTables, |vm, args| {
+            // A reader that is no Lua function burns no fuel of its own.
+            vm.spend(Vm::STEPS_PER_UNIT)?;
+            let piece = vm.heap.coerce_to_string(args.get(1));
+            Ret::one(piece.ok_or_else(|| Error::library("reader function must return a string"))?)
+        }),
         &NativeDef::helper("load_or_raise", Access::NoTables, load_or_raise),
         &NativeDef::helper("load_read", Access::NoTables, |vm, args| {
             load_named(vm, args, Some(b"=(load)"))
@@ -30,10 +36,7 @@ pub(super) const PART: Part = Part {
           for n = 1, 1 << 62 do
             local piece = reader()
             if piece == nil or piece == "" then break end
-            if type(piece) ~= "string" and type(piece) ~= "number" then
-              fail("reader function must return a string")
-            end
-            pieces[n] = piece
+            pieces[n] = check_read(piece)
           end
         end
 
@@ -41,7 +44,7 @@ pub(super) const PART: Part = Part {
           local pieces = {}
           local ok, problem = protect(read_all, nil, reader, pieces)
           if not ok then return nil, problem end
-          local chunk, message = load_read(table_concat(pieces), ...)
+          local chunk, message = load_read(join_pieces(pieces), ...)
           if chunk then return chunk end
           return nil, message
         end
@@ -52,6 +55,9 @@ pub(super) const PART: Part = Part {
         end"#,
     finish: |_, _| {},
 };
+
+/// About the most memory that the compiler needs for a byte of source.
+const COMPILER_BYTES_PER_BYTE: usize = 64;
 
 /// A function, or the message that says why there is none.
 pub type Loaded = std::result::Result<Gc<Closure>, Vec<u8>>;
@@ -64,6 +70,12 @@ impl Vm {
         if !mode.contains(&kind.as_bytes()[0]) {
             let refusal = format!("attempt to load a {kind} chunk (mode is '");
             return Err([refusal.as_bytes(), mode, b"')"].concat());
+        }
+        if is_binary && self.library.is_sandboxed {
+            return Err(b"attempt to load a binary chunk in a sandbox".into());
+        }
+        if source.len().saturating_mul(COMPILER_BYTES_PER_BYTE) > self.heap.room() {
+            out_of_memory();
         }
         if is_binary {
             return dump::load(self, source, name, environment);
@@ -81,7 +93,7 @@ impl Vm {
         };
         let stream = path.map_or_else(|| Ok(Stream::input()), |path| Stream::open(path, b"r"));
         let mut stream = stream.map_err(|error| failure("open", error))?;
-        let mut content = Buffer::default();
+        let mut content = Buffer::take(self);
         stream.read_up_to(usize::MAX, &mut content);
         stream.take_error().map_err(|error| failure("read", error))?;
         let name = [if path.is_some() { b"@" } else { b"=" }, shown].concat();
@@ -119,6 +131,7 @@ fn load(vm: &mut Vm, args: Args) -> Result<Ret> {
 fn load_named(vm: &mut Vm, args: Args, default_name: Option<&[u8]>) -> Result<Ret> {
     let mode = args.bytes_or(vm, 3, b"bt")?;
     let source = args.string(vm, 1).map_err(|_| args.type_error(1, "function"))?.bytes();
+    vm.spend(source.len() as u64)?;
     let name = args.bytes_or(vm, 2, default_name.unwrap_or(source))?;
     let loaded = vm.load(source, name, mode, environment(vm, args, 4));
     report(vm, loaded)

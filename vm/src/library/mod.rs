@@ -20,6 +20,7 @@ mod load;
 mod math;
 mod os;
 mod package;
+mod sandbox;
 mod stackless;
 mod string;
 mod table;
@@ -28,6 +29,10 @@ mod utf8;
 pub use coroutine::WRAPPED;
 pub use io::{Stream, flush_all};
 pub use iterate::{IPAIRS_STEP, NEXT};
+pub use load::Loaded;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use crate::heap::{Gc, Marker};
 use crate::native::NativeDef;
@@ -40,10 +45,13 @@ use crate::vm::Vm;
 pub struct LibraryState {
     /// `LUA_PATH` and its kin have no effect.
     pub ignores_environment: bool,
+    pub is_sandboxed: bool,
     pub shows_warnings: bool,
+    pub pins: Rc<RefCell<Pins>>,
     is_compiled: [bool; PARTS.len()],
     roots: Roots,
-    spare: buffer::Buffer,
+    /// The memory of the last [`buffer::Buffer`].
+    spare: Vec<u8>,
     patterns: string::PatternCache,
     random: math::Random,
     collector: collector::Settings,
@@ -61,6 +69,28 @@ struct Roots {
     default_files: [Value; 2],
 }
 
+/// The objects that the host's handles keep alive.
+#[derive(Default)]
+pub struct Pins {
+    objects: Vec<Value>,
+    free: Vec<usize>,
+}
+
+impl Pins {
+    /// Gives the slot to [`Pins::remove`] it by.
+    pub fn add(&mut self, object: Value) -> usize {
+        let slot = self.free.pop().unwrap_or(self.objects.len());
+        self.objects.resize(self.objects.len().max(slot + 1), Value::NIL);
+        self.objects[slot] = object;
+        slot
+    }
+
+    pub fn remove(&mut self, slot: usize) {
+        self.objects[slot] = Value::NIL;
+        self.free.push(slot);
+    }
+}
+
 impl LibraryState {
     pub fn warn(&mut self, message: &[u8]) {
         if self.shows_warnings {
@@ -73,6 +103,7 @@ impl LibraryState {
             self.roots;
         marker.values([next, ipairs_step, n, integer, float, file_metatable].into_iter());
         marker.values(default_files.into_iter());
+        marker.values(self.pins.borrow().objects.iter().copied());
     }
 }
 
@@ -127,6 +158,9 @@ pub fn install(vm: &mut Vm) {
             compile_part(vm, index);
         }
         (part.finish)(vm, module);
+    }
+    if vm.library.is_sandboxed {
+        sandbox::confine(vm, loaded);
     }
 }
 

@@ -30,7 +30,7 @@ function body_table_concat(list, separator, first, last)
   separator, first, last = concatenation(size(list), separator, first, last)
   local pieces = {}
   for index = first, last do pieces[#pieces + 1] = check_piece(list[index], index) end
-  return (table_concat(pieces, separator))
+  return (join_pieces(pieces, separator))
 end
 
 function body_table_unpack(list, first, last)
@@ -38,7 +38,7 @@ function body_table_unpack(list, first, last)
   if last == nil then last = size(list) end
   local items, start, count = {}, unpacking(nil, first, last)
   for n = 1, count do items[n] = list[start + n - 1] end
-  return table_unpack(items, 1, count)
+  return spread(items, count)
 end
 
 function body_table_move(...)

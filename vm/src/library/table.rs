@@ -52,19 +52,28 @@ pub(super) const PART: Part = Part {
             Ret::one(vm.heap.coerce_to_string(piece).ok_or_else(|| bad_piece(piece, index))?)
         }),
         &NativeDef::helper("insertion", Access::NoTables, |vm, args| {
-            vm.return_all([insertion(args, args.int(1)?)?.into(), args.get(args.len())])
+            vm.return_all([insertion(vm, args, args.int(1)?)?.into(), args.get(args.len())])
         }),
-        &NativeDef::helper("removal", Access::NoTables, |_, args| {
-            Ret::one(removal(args, args.int(1)?)?)
+        &NativeDef::helper("removal", Access::NoTables, |vm, args| {
+            Ret::one(removal(vm, args, args.int(1)?)?)
         }),
         &NativeDef::helper("concatenation", Access::NoTables, |vm, args| {
             let separator = args.optional_string(vm, 2)?;
-            let (first, last) = (args.int_or(3, 1)?, args.int_or(4, args.int(1)?)?);
+            let (first, last) = concatenation(vm, args, args.int(1)?)?;
             vm.return_all([separator.into(), first.into(), last.into()])
         }),
         &NativeDef::helper("unpacking", Access::NoTables, |vm, args| {
-            let (first, count) = unpacking(args, 0)?;
+            let (first, count) = unpacking(vm, args, 0)?;
             vm.return_all([first.into(), count.into()])
+        }),
+        &NativeDef::helper("join_pieces", Access::ReadsTables, |vm, args| {
+            let pieces = args.table(1)?;
+            let separator = args.bytes_or(vm, 2, b"")?;
+            join(vm, pieces, separator, (1, pieces.len() as i64))
+        }),
+        &NativeDef::helper("spread", Access::ReadsTables, |vm, args| {
+            let items = args.table(1)?;
+            vm.return_all((1..=args.int(2)?).map(|n| items.get_int(n)))
         }),
         &NativeDef::helper("movement", Access::ReadsTables, |vm, args| {
             let Movement { source, from, count, to, target, overlaps } = movement(vm, args)?;
@@ -101,14 +110,15 @@ fn has_fields(vm: &Vm, list: Value, mut names: impl Iterator<Item = Value>) -> b
 
 /// Where `table.insert` puts its value in a list of length `last`.
 #[inline]
-fn insertion(args: Args, last: i64) -> Result<i64> {
+fn insertion(vm: &Vm, args: Args, last: i64) -> Result<i64> {
     let end = last.wrapping_add(1);
     match args.len() {
         2 => Ok(end),
         3 => {
             let position = args.int(2)?;
             let is_inside = (position.wrapping_sub(1) as u64) < end as u64;
-            ensure(is_inside, 2, "position out of bounds").and(Ok(position))
+            ensure(is_inside, 2, "position out of bounds")?;
+            vm.spend(end.abs_diff(position)).and(Ok(position))
         }
         _ => Err(Error::library("wrong number of arguments to 'insert'")),
     }
@@ -117,10 +127,10 @@ fn insertion(args: Args, last: i64) -> Result<i64> {
 fn insert(vm: &mut Vm, args: Args) -> Result<Ret> {
     let table = args.table(1)?;
     let last = table.len() as i64;
-    let position = insertion(args, last)?;
+    let position = insertion(vm, args, last)?;
     if position <= last {
         table.set_int(&mut vm.heap, last + 1, table.get_int(last));
-        copy_items(vm, (table, position), (table, position + 1), last - position);
+        copy_items(vm, (table, position), (table, position + 1), last - position)?;
     }
     table.set_int(&mut vm.heap, position, args.get(args.len()));
     Ok(Ret::None)
@@ -128,19 +138,20 @@ fn insert(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 /// Which item `table.remove` takes from a list of length `last`.
 #[inline]
-fn removal(args: Args, last: i64) -> Result<i64> {
+fn removal(vm: &Vm, args: Args, last: i64) -> Result<i64> {
     let position = args.int_or(2, last)?;
     let is_inside = position == last || position.wrapping_sub(1) as u64 <= last as u64;
-    ensure(is_inside, 2, "position out of bounds").and(Ok(position))
+    ensure(is_inside, 2, "position out of bounds")?;
+    vm.spend(last.abs_diff(position)).and(Ok(position))
 }
 
 fn remove(vm: &mut Vm, args: Args) -> Result<Ret> {
     let table = args.table(1)?;
     let last = table.len() as i64;
-    let position = removal(args, last)?;
+    let position = removal(vm, args, last)?;
     let removed = table.get_int(position);
     if position < last {
-        copy_items(vm, (table, position + 1), (table, position), last - position);
+        copy_items(vm, (table, position + 1), (table, position), last - position)?;
     }
     table.set_int(&mut vm.heap, position.max(last), Value::NIL);
     Ret::one(removed)
@@ -152,17 +163,21 @@ fn copy_items(
     (source, from): (Gc<Table>, i64),
     (target, to): (Gc<Table>, i64),
     count: i64,
-) {
+) -> Result<()> {
     let is_in_array = |first: i64| first >= 1 && first - 1 <= source.len() as i64 - count;
     if source == target && is_in_array(from) && is_in_array(to) {
         source.array().copy_within(from as usize - 1, to as usize - 1, count as usize);
-        return source.trim();
+        source.trim();
+        return Ok(());
     }
-    let copy = |n| target.set_int(&mut vm.heap, to + n, source.get_int(from + n));
+    let copy = |n| {
+        target.set_int(&mut vm.heap, to + n, source.get_int(from + n));
+        if n % 4096 == 4095 { vm.check_interruption() } else { Ok(()) }
+    };
     if source == target && to > from && to.abs_diff(from) < count as u64 {
-        (0..count).rev().for_each(copy);
+        (0..count).rev().try_for_each(copy)
     } else {
-        (0..count).for_each(copy);
+        (0..count).try_for_each(copy)
     }
 }
 
@@ -190,12 +205,13 @@ fn movement(vm: &Vm, args: Args) -> Result<Movement> {
     let count = i64::try_from((i128::from(last) - i128::from(from) + 1).max(0));
     let count = count.map_err(|_| Error::argument(3, "too many elements to move"))?;
     ensure(count == 0 || to.checked_add(count - 1).is_some(), 4, "destination wrap around")?;
+    vm.spend(count as u64)?;
     Ok(Movement { source, from, count, to, target, overlaps: from < to && to <= last })
 }
 
 fn move_items(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Movement { from, count, to, target, .. } = movement(vm, args)?;
-    copy_items(vm, (args.table(1)?, from), (args.table(target_argument(args))?, to), count);
+    copy_items(vm, (args.table(1)?, from), (args.table(target_argument(args))?, to), count)?;
     Ret::one(target)
 }
 
@@ -204,9 +220,19 @@ fn bad_piece(piece: Value, index: i64) -> Error {
     Error::library(format!("invalid value ({kind}) at index {index} in table for 'concat'"))
 }
 
+/// The first and the last key that `table.concat` reads.
+fn concatenation(vm: &Vm, args: Args, len: i64) -> Result<(i64, i64)> {
+    let (first, last) = (args.int_or(3, 1)?, args.int_or(4, len)?);
+    vm.spend(last.max(first).abs_diff(first)).and(Ok((first, last)))
+}
+
 fn concat(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (table, separator) = (args.table(1)?, args.bytes_or(vm, 2, b"")?);
-    let (first, last) = (args.int_or(3, 1)?, args.int_or(4, table.len() as i64)?);
+    let range = concatenation(vm, args, table.len() as i64)?;
+    join(vm, table, separator, range)
+}
+
+fn join(vm: &mut Vm, table: Gc<Table>, separator: &[u8], (first, last): (i64, i64)) -> Result<Ret> {
     let mut text = Buffer::take(vm);
     for index in first..=last {
         let piece = table.get_int(index);
@@ -223,12 +249,12 @@ fn concat(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 /// The first key that `table.unpack` reads, and how many.
 #[inline]
-fn unpacking(args: Args, len: i64) -> Result<(i64, i64)> {
+fn unpacking(vm: &Vm, args: Args, len: i64) -> Result<(i64, i64)> {
     let (first, last) = (args.int_or(2, 1)?, args.int_or(3, len)?);
     if first > last {
         Ok((first, 0))
     } else if last.abs_diff(first) < Vm::MOST_VALUES as u64 - 1 {
-        Ok((first, last - first + 1))
+        vm.spend(last.abs_diff(first)).and(Ok((first, last - first + 1)))
     } else {
         Err(Error::library("too many results to unpack"))
     }
@@ -236,7 +262,7 @@ fn unpacking(args: Args, len: i64) -> Result<(i64, i64)> {
 
 fn unpack(vm: &mut Vm, args: Args) -> Result<Ret> {
     let table = args.table(1)?;
-    let (first, count) = unpacking(args, table.len() as i64)?;
+    let (first, count) = unpacking(vm, args, table.len() as i64)?;
     vm.return_all((0..count).map(|n| table.get_int(first + n)))
 }
 
@@ -251,13 +277,19 @@ fn pack(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 /// Checks a list's length and its order function, and says how often a range may be split.
-fn sorting(_: &mut Vm, args: Args) -> Result<Ret> {
+fn sorting(vm: &mut Vm, args: Args) -> Result<Ret> {
     let len = args.int(1)?;
     ensure(len < i32::MAX.into(), 1, "array too big")?;
     if len > 1 && !args.get(2).is_nil() {
         args.function(2)?;
     }
+    spend_on_sorting(vm, len)?;
     Ret::one(2 * i64::from(len.max(1).ilog2()) + 8)
+}
+
+fn spend_on_sorting(vm: &Vm, len: i64) -> Result<()> {
+    let len = len.max(1) as u64;
+    vm.spend(len * u64::from(len.ilog2()))
 }
 
 /// The kinds of list that sort without a call.
@@ -281,12 +313,13 @@ fn natural_order(list: Value) -> Option<Order> {
     }
 }
 
-fn sort(_: &mut Vm, args: Args) -> Result<Ret> {
+fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
     let table = args.table(1)?;
     let as_int = |bits: u64| bits as i64;
     let by_float = |a: u64, b: u64| f64::from_bits(a).total_cmp(&f64::from_bits(b));
     let bytes = |value: Value| value.as_str().map_or(&[][..], Gc::bytes);
     let (array, len) = (table.array(), table.len());
+    spend_on_sorting(vm, len as i64)?;
     match natural_order(table.into()) {
         Some(Order::Ints) => array.sort_by_payload(len, |a, b| as_int(a).cmp(&as_int(b))),
         Some(Order::Floats) => array.sort_by_payload(len, by_float),

@@ -201,6 +201,12 @@ impl Gc<Table> {
         Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index as u64 + 1))
     }
 
+    /// Its keys and values, in the order of a traversal.
+    pub fn pairs(self) -> impl Iterator<Item = (Value, Value)> {
+        let steps = std::iter::successors(self.next_from(0), move |&(.., at)| self.next_from(at));
+        steps.map(|(key, value, _)| (key, value))
+    }
+
     /// The cursor after `key`, unless the table cannot have had that key.
     pub fn cursor_after(self, key: Value) -> Option<u64> {
         let key = normalize(key);

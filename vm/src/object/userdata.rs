@@ -10,6 +10,8 @@ use crate::heap::{Class, Gc, Header, Heap, Marker};
 pub struct Userdata {
     header: Header,
     pub metatable: Cell<Option<Gc<Table>>>,
+    /// The bytes that its value owns outside the heap.
+    pub external_size: Cell<usize>,
     /// It must not hold references to the heap: the collector cannot see them.
     data: RefCell<Box<dyn Any>>,
 }
@@ -25,12 +27,19 @@ impl Userdata {
     }
 }
 
+impl Gc<Userdata> {
+    pub fn set_external_size(self, heap: &mut Heap, bytes: usize) {
+        heap.charge(bytes.saturating_sub(self.external_size.replace(bytes)));
+    }
+}
+
 impl Heap {
     /// The value is dropped when the userdata is collected, or with the heap.
     pub fn new_userdata<T: Any>(&mut self, data: T, metatable: Option<Gc<Table>>) -> Gc<Userdata> {
         let userdata = Userdata {
             header: Header::new(Class::Userdata, 0),
             metatable: Cell::new(metatable),
+            external_size: Cell::new(size_of::<T>()),
             data: RefCell::new(Box::new(data)),
         };
         self.allocate_owner(userdata, size_of::<T>())

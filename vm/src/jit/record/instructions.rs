@@ -1,13 +1,14 @@
 //! Sends each instruction to the part of the recorder that knows it, and records those about
 //! registers, cells and closures.
 
-use moonwake_ir::{Opcode, Operand};
+use moonwake_ir::{Descr, Opcode, Operand};
 use moonwake_syntax::{Capture, Count, Instr, Pc, Reg};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::heap::Gc;
-use crate::jit::catalog::{Field, Type};
+use crate::jit::catalog::{Field, Type, Word};
+use crate::jit::unit::ExitKind;
 use crate::object::{Event, Proto, VarCell, Want};
 use crate::value::{Tag, Value};
 
@@ -34,8 +35,14 @@ impl Recorder<'_> {
             Instr::Enter
                 if self.session.frames.len() > 1
                     && !self.frame().link.is_tail
-                    && !self.is_at_coroutine_root() => {}
-            Instr::Enter | Instr::Loop { .. } => self.poll(),
+                    && !self.is_at_coroutine_root() =>
+            {
+                self.burn_fuel();
+            }
+            Instr::Enter | Instr::Loop { .. } => {
+                self.poll();
+                self.burn_fuel();
+            }
             Instr::Move { dst, src } => {
                 let value = self.read(src)?;
                 self.write(dst, value.symbol);
@@ -166,6 +173,17 @@ impl Recorder<'_> {
             }
         }
         Ok(self.next_instruction())
+    }
+
+    /// This must follow the instruction's other guards: whoever repeats that burns again.
+    fn burn_fuel(&mut self) {
+        let Some(tank) = self.vm.fuel.tank(&self.frame().proto).map(Word::operand) else { return };
+        let left = self.load(tank, Field::Word);
+        let has_some = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
+        let exit = self.exit_here(ExitKind::Poll);
+        self.guard_to(exit, Opcode::GuardTrue, &[has_some], Descr::None);
+        let rest = self.compute(Opcode::IntSub, &[left, Operand::int(1)]);
+        self.store(tank, Field::Word, rest);
     }
 
     pub(super) fn next_instruction(&mut self) -> Sequel {

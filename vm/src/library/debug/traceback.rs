@@ -14,8 +14,7 @@ const FIRST_SHOWN: usize = 10;
 const LAST_SHOWN: usize = 11;
 
 fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (&'static [u8], Value)> {
-    let entries = std::iter::successors(table.next_from(0), move |&(.., at)| table.next_from(at));
-    entries.filter_map(|(key, value, _)| Some((key.as_str()?.bytes(), value)))
+    table.pairs().filter_map(|(key, value)| Some((key.as_str()?.bytes(), value)))
 }
 
 impl Vm {

@@ -14,12 +14,16 @@ use crate::value::Value;
 use crate::vm::Vm;
 
 const DEEPEST: u32 = 200;
+/// Work is paid for in batches of this many steps, so a small search is free.
+const BATCH: usize = 1024;
 
 /// Where a match and its captures lie. Offsets fit 32 bits, as the lengths of strings do.
 #[derive(Default)]
 pub struct Match {
     pub whole: Range<usize>,
     captures: [(u32, u32); MOST_CAPTURES],
+    /// The steps taken that have not been paid for.
+    work: usize,
 }
 
 /// What a capture holds.
@@ -29,7 +33,7 @@ pub enum Capture<'a> {
 }
 
 /// The end of the match, if there is one.
-type Outcome = std::result::Result<Option<usize>, Flaw>;
+type Outcome = Result<Option<usize>>;
 
 #[inline(always)]
 fn run_end(subject: &[u8], at: usize, set: &ByteSet) -> usize {
@@ -61,18 +65,33 @@ fn may_start(items: &[Item], byte: Option<&u8>) -> bool {
 }
 
 impl Match {
-    fn attempt(&mut self, subject: &[u8], mut at: usize, items: &[Item], depth: u32) -> Outcome {
+    fn attempt(
+        &mut self,
+        vm: &Vm,
+        subject: &[u8],
+        mut at: usize,
+        items: &[Item],
+        depth: u32,
+    ) -> Outcome {
         if depth == DEEPEST {
-            return Err(Flaw::Malformed("pattern too complex"));
+            return Err(Error::library("pattern too complex"));
+        }
+        self.work += items.len() + 1;
+        if self.work >= BATCH {
+            vm.spend(std::mem::take(&mut self.work) as u64)?;
         }
         let has = |set: &ByteSet, at: usize| subject.get(at).is_some_and(|&byte| set.has(byte));
         let mut items = items.iter();
         while let Some(item) = items.next() {
             let rest = items.as_slice();
-            let mut attempt_rest = |at: usize| match may_start(rest, subject.get(at)) {
-                true => self.attempt(subject, at, rest, depth + 1),
-                false => Ok(None),
+            let mut attempt_rest = |at: usize| {
+                self.work += 1;
+                match may_start(rest, subject.get(at)) {
+                    true => self.attempt(vm, subject, at, rest, depth + 1),
+                    false => Ok(None),
+                }
             };
+            let before = at;
             match item {
                 Item::One(set) if has(set, at) => at += 1,
                 Item::One(_) => return Ok(None),
@@ -106,7 +125,11 @@ impl Match {
                 Item::Close(index) => self.captures[usize::from(*index)].1 = at as u32,
                 Item::Balanced(open, close) => match balanced_end(subject, at, *open, *close) {
                     Some(end) => at = end,
-                    None => return Ok(None),
+                    None => {
+                        self.work +=
+                            if subject.get(at) == Some(open) { subject.len() - at } else { 0 };
+                        return Ok(None);
+                    }
                 },
                 Item::Frontier(set) => {
                     let byte = |at: usize| subject.get(at).copied().unwrap_or(0);
@@ -116,14 +139,16 @@ impl Match {
                 }
                 Item::Again(index) => {
                     let (start, end) = self.captures[usize::from(*index)];
+                    self.work += (end - start) as usize;
                     if !subject[at..].starts_with(&subject[start as usize..end as usize]) {
                         return Ok(None);
                     }
                     at += (end - start) as usize;
                 }
                 Item::End => return Ok((at == subject.len()).then_some(at)),
-                Item::Flaw(flaw) => return Err(*flaw),
+                Item::Flaw(flaw) => return Err(error_for(*flaw)),
             }
+            self.work += at - before;
         }
         Ok(Some(at))
     }
@@ -132,6 +157,7 @@ impl Match {
     #[inline]
     pub fn search(
         &mut self,
+        vm: &Vm,
         pattern: &Pattern,
         subject: &[u8],
         mut at: usize,
@@ -146,7 +172,7 @@ impl Match {
             };
             let Some(skipped) = skipped else { break };
             at += skipped;
-            match self.attempt(subject, at, &pattern.items, 0).map_err(error_for)? {
+            match self.attempt(vm, subject, at, &pattern.items, 0)? {
                 Some(end) if Some(end) != previous_end => {
                     self.whole = at..end;
                     return Ok(true);
@@ -260,7 +286,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
         };
     }
     let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
-    if !found.search(&pattern, subject.bytes(), at, None)? {
+    if !found.search(vm, &pattern, subject.bytes(), at, None)? {
         return Ret::one(Value::NIL);
     }
     vm.return_all(positions(found.whole.clone()))?;
@@ -270,7 +296,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
     let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
-    match found.search(&pattern, subject.bytes(), at, None)? {
+    match found.search(vm, &pattern, subject.bytes(), at, None)? {
         true => found.return_captures(vm, &pattern, subject),
         false => Ret::one(Value::NIL),
     }
@@ -293,7 +319,13 @@ fn next_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let [subject, text] = [subject, text].map(|s| s.get().as_str().expect("`gmatch` put it there"));
     let at = offset.get().bits() as usize;
     let (pattern, mut found) = (PatternCache::get(vm, text, false), Match::default());
-    if !found.search(&pattern, subject.bytes(), at, has_matched.get().is_truthy().then_some(at))? {
+    if !found.search(
+        vm,
+        &pattern,
+        subject.bytes(),
+        at,
+        has_matched.get().is_truthy().then_some(at),
+    )? {
         return Ok(Ret::None);
     }
     offset.set((found.whole.end as i64).into());

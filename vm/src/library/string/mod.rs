@@ -87,7 +87,7 @@ pub(super) const PART: Part = Part {
         function body_string_format(...)
           local args, wanted = table_pack(...), text_arguments(...)
           for n = 1, #wanted do args[wanted[n]] = text_of(args[wanted[n]]) end
-          return (format_plainly(table_unpack(args, 1, args.n)))
+          return (format_plainly(spread(args, args.n)))
         end
 
         function defer(a, b, event)
@@ -194,6 +194,7 @@ fn rep(vm: &mut Vm, args: Args) -> Result<Ret> {
     if period.saturating_mul(count) > Str::MAX_LEN {
         return Err(Error::library("resulting string too large"));
     }
+    vm.spend((period * count / 16) as u64)?;
     let len = (period * count).saturating_sub(separator.len());
     Ret::one(vm.heap.string_with(len, |result| {
         let first = text.iter().chain(separator);

@@ -298,12 +298,15 @@ pub struct PatternCache(Vec<[Option<Rc<Pattern>>; 2]>);
 
 impl PatternCache {
     const PAIRS: usize = 256;
-    const LONGEST_KEPT: usize = 1024;
+    const LONGEST_KEPT: usize = 256;
 
     /// The compiled form of `text`. To `gmatch`, a leading `^` is no anchor.
     #[inline]
     pub(super) fn get(vm: &mut Vm, text: Gc<Str>, honours_anchor: bool) -> Rc<Pattern> {
         let hash = if text.is_short() { text.short_hash() } else { text.long_hash(vm.heap.seed) };
+        if !text.is_short() && text.len() * size_of::<Item>() > vm.heap.room() {
+            out_of_memory();
+        }
         let (cache, index) = (&mut vm.library.patterns, hash as usize % PatternCache::PAIRS);
         let mut kept = cache.0.get(index).into_iter().flatten().flatten();
         match kept.find(|kept| text.holds(&kept.text) && kept.honours_anchor == honours_anchor) {

@@ -36,10 +36,10 @@ impl Job {
     }
 
     #[inline]
-    fn advance(&mut self, subject: &[u8]) -> Result<bool> {
+    fn advance(&mut self, vm: &Vm, subject: &[u8]) -> Result<bool> {
         let at = self.found.whole.end;
         let has_next = self.count < self.limit
-            && self.found.search(&self.pattern, subject, at, (self.count > 0).then_some(at))?;
+            && self.found.search(vm, &self.pattern, subject, at, (self.count > 0).then_some(at))?;
         self.count += i64::from(has_next);
         Ok(has_next)
     }
@@ -116,14 +116,15 @@ pub fn calls_back(_: &Vm, args: Args) -> bool {
 pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
     if let Some(table) = args.get(3).as_table() {
-        while job.advance(subject.bytes())? {
+        while job.advance(vm, subject.bytes())? {
             let key = job.found.value(vm, &job.pattern, subject, 0)?;
             job.replace_by_value(subject.bytes(), table.raw_get(key))?;
         }
     } else {
         let template =
             args.string(vm, 3).map_err(|_| args.type_error(3, "string/function/table"))?;
-        while job.advance(subject.bytes())? {
+        while job.advance(vm, subject.bytes())? {
+            vm.spend(template.len() as u64)?;
             job.replace_by_template(subject.bytes(), template.bytes())?;
         }
     }
@@ -134,7 +135,7 @@ pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
 /// are several. Without a match, returns nil and the subject.
 pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
-    if !job.advance(subject.bytes())? {
+    if !job.advance(vm, subject.bytes())? {
         job.result.release(vm);
         return vm.return_all([Value::NIL, subject.into()]);
     }
@@ -161,7 +162,10 @@ fn resume(
 pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
     resume(vm, args, |vm, job, subject| {
         job.replace_by_value(subject.bytes(), args.get(3))?;
-        match job.advance(subject.bytes())? {
+        if let Some(holder) = args.get(1).as_userdata() {
+            holder.set_external_size(&mut vm.heap, size_of::<Job>() + job.result.len());
+        }
+        match job.advance(vm, subject.bytes())? {
             true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
             false => job.finish(vm, subject),
         }

@@ -1,0 +1,173 @@
+//! The embedding API.
+//!
+//! Invariant: no reference to the heap crosses it except inside a handle, which roots its object.
+
+mod callback;
+mod chunk;
+mod convert;
+mod error;
+mod function;
+mod interrupt;
+mod state;
+mod table;
+mod userdata;
+mod value;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use self::chunk::Chunk;
+pub use self::convert::{FromLua, FromLuaMulti, IntoLua, IntoLuaMulti, Values, Variadic};
+pub use self::error::{Error, Result};
+pub use self::function::{Function, Thread, ThreadStatus};
+pub use self::interrupt::Interrupter;
+use self::state::{Reach, State};
+pub use self::table::Table;
+pub use self::userdata::{AnyUserData, Methods, UserData};
+pub use self::value::{Bytes, Value};
+pub use crate::error::Limit;
+pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};
+use crate::library::{LibraryState, Stream, flush_all};
+use crate::vm::Vm;
+
+/// How to make a [`Lua`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// How it compiles.
+    pub jit: JitOptions,
+    /// `LUA_PATH` and `LUA_CPATH` have no effect.
+    pub ignores_environment: bool,
+    /// Programs get no files, processes, environment, debug library or binary chunks.
+    pub sandbox: bool,
+}
+
+/// A Lua 5.4 VM with its standard library.
+///
+/// It stays on the thread that made it, and any number of threads can each have their own. Dropping
+/// it frees its heap and its code and closes its files, but only [`Lua::close`] runs finalizers.
+pub struct Lua(Rc<State>);
+
+impl Default for Lua {
+    fn default() -> Lua {
+        Lua::new()
+    }
+}
+
+impl Lua {
+    /// A VM with the JIT on, the whole library, and no limits.
+    pub fn new() -> Lua {
+        Lua::with_options(Options::default())
+    }
+
+    /// A VM with no limits yet.
+    pub fn with_options(options: Options) -> Lua {
+        let mut library = LibraryState::default();
+        library.ignores_environment = options.ignores_environment;
+        library.is_sandboxed = options.sandbox;
+        Lua(State::new(Vm::new(options.jit, library)))
+    }
+
+    /// The table of global variables.
+    pub fn globals(&self) -> Table {
+        Table(self.0.anchors.hold(self.0.globals))
+    }
+
+    /// What Lua's `tostring` gives for a value.
+    pub fn to_text(&self, value: impl IntoLua) -> Result<Bytes> {
+        self.call_routine("text_of", (value,))
+    }
+
+    /// Turns warnings on or off, as `warn("@on")` and `warn("@off")` do.
+    pub fn show_warnings(&self, on: bool) -> Result<()> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.library.shows_warnings = on))
+    }
+
+    /// Gives programs this much fuel from now on, or with `None` stops counting.
+    ///
+    /// A Lua function burns one unit when it starts and one for each iteration of a loop, and the
+    /// library burns more for large jobs. Running out is [`Limit::Fuel`], at the same point whether
+    /// or not the JIT is on. Switching between some and none discards all compiled code.
+    pub fn set_fuel(&self, fuel: Option<u64>) -> Result<()> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.set_fuel(fuel)))
+    }
+
+    /// The fuel that is left, if it is being counted.
+    pub fn fuel(&self) -> Result<Option<u64>> {
+        self.with_vm(Reach::Tables, |vm| Ok(vm.fuel.left()))
+    }
+
+    /// Sets a deadline this long from now, or removes it. Once that has passed, all Lua code fails
+    /// with [`Limit::Time`] until this is called again.
+    pub fn set_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.0.alarm.set(timeout)
+    }
+
+    /// Caps the heap at this many bytes, or removes the cap. A program whose live objects pass it
+    /// fails with [`Limit::Memory`].
+    pub fn set_memory_limit(&self, bytes: Option<usize>) -> Result<()> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.heap.set_limit(bytes)))
+    }
+
+    /// The bytes in objects that have not been collected.
+    pub fn memory_in_use(&self) -> Result<usize> {
+        self.with_vm(Reach::Tables, |vm| Ok(vm.heap.bytes_in_use()))
+    }
+
+    /// Does a full collection, and runs the finalizers that become due.
+    pub fn collect(&self) -> Result<()> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.collect(true, vm.stack.frame_end())))?;
+        self.call_routine("run_finalizers", ())
+    }
+
+    /// A handle with which another thread, or a signal handler, stops this VM's code.
+    pub fn interrupter(&self) -> Interrupter {
+        self.0.alarm.interrupter.clone()
+    }
+
+    /// What the JIT has done so far.
+    pub fn stats(&self) -> Result<Stats> {
+        self.with_vm(Reach::Tables, |vm| Ok(vm.jit.stats()))
+    }
+
+    /// Starts gathering a profile, which slows compiled code a little and takes a thread.
+    /// Code that has been compiled already is not covered.
+    pub fn observe(&self, keeps_machine_code: bool) -> Result<()> {
+        let failure = |cause| Error::runtime(format!("cannot start sampling: {cause}"));
+        self.with_vm(Reach::Everything, |vm| vm.observe(keeps_machine_code).map_err(failure))
+    }
+
+    /// Ends what [`Lua::observe`] began, and discards the code that was compiled meanwhile.
+    pub fn take_profile(&self) -> Option<moonwake_report::Profile> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.take_profile())).ok()?
+    }
+
+    /// From now on, writes a line to `map` for each piece of compiled code, as `perf` reads them.
+    pub fn write_perf_map(&self, map: std::fs::File) -> Result<()> {
+        self.with_vm(Reach::Everything, |vm| Ok(vm.jit.perf_map = Some(map)))
+    }
+
+    /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
+    /// The limits hold meanwhile.
+    pub fn close(&self) -> Result<()> {
+        // A finalizer may close the VM again, but not to finalize the objects that it has made.
+        if !self.0.is_closing.get() {
+            self.with_vm(Reach::Everything, |vm| Ok(vm.heap.finalize_all()))?;
+        }
+        let was_closing = self.0.is_closing.replace(true);
+        let outcome = self.call_routine("run_finalizers", ());
+        self.0.is_closing.set(was_closing);
+        flush_all();
+        outcome
+    }
+}
+
+/// Reads a line, without its newline, through the buffer that `io.read` uses.
+pub fn read_input_line() -> Option<Vec<u8>> {
+    Stream::input().next_line()
+}
+
+/// Writes to the standard output at once, after whatever `io.write` has left in its buffer.
+pub fn write_output(bytes: &[u8]) {
+    Stream::output().show(bytes);
+}

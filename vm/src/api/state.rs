@@ -1,0 +1,171 @@
+//! Who may use the VM and when, and the roots of handles.
+//!
+//! Invariant: there is one way to the VM, the pointer in `State::vm`, and whoever uses the VM has
+//! taken it from there. A Rust function that Lua calls puts its own borrow there while it runs. So
+//! code that the VM runs at any other moment, such as a userdata's `Drop`, finds nothing.
+
+use std::any::{Any, TypeId};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+use std::ptr::NonNull;
+use std::rc::{Rc, Weak};
+
+use super::interrupt::Alarm;
+use super::{Error, Limit, Lua, Result, Table};
+use crate::heap::interrupt;
+use crate::library::Pins;
+use crate::value::Value as Raw;
+use crate::vm::Vm;
+
+/// How much of the VM the running Rust code may use.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    /// It may make strings and userdata, and pass handles on.
+    Values,
+    /// It may also read and change tables.
+    Tables,
+    /// It may also run Lua code and collect.
+    Everything,
+}
+
+pub(super) struct State {
+    /// From `Box::into_raw`.
+    owned: NonNull<Vm>,
+    vm: Cell<Option<(NonNull<Vm>, Reach)>>,
+    pub globals: Raw,
+    pub anchors: Rc<Anchors>,
+    pub alarm: Alarm,
+    /// How many calls of Lua from Rust are in progress.
+    pub depth: Cell<u32>,
+    pub is_closing: Cell<bool>,
+    /// The latest `os.exit` asked for the VM to be closed.
+    pub exit_closes: Cell<bool>,
+    /// The panic of a Rust function, on its way past Lua's frames.
+    pub panic: Cell<Option<Box<dyn Any + Send>>>,
+    pub metatables: RefCell<HashMap<TypeId, Table>>,
+}
+
+impl State {
+    pub fn new(vm: Box<Vm>) -> Rc<State> {
+        let (globals, pins) = (vm.globals.into(), Rc::clone(&vm.library.pins));
+        let owned = NonNull::from(Box::leak(vm));
+        Rc::new_cyclic(|state| State {
+            owned,
+            vm: Cell::new(Some((owned, Reach::Everything))),
+            globals,
+            anchors: Rc::new(Anchors { pins, state: state.clone() }),
+            // SAFETY: nobody else has the VM yet, and `drop` disconnects before it frees that.
+            alarm: unsafe { Alarm::new(&owned.as_ref().heap.context.interrupt) },
+            depth: Cell::new(0),
+            is_closing: Cell::new(false),
+            exit_closes: Cell::new(false),
+            panic: Cell::new(None),
+            metatables: RefCell::default(),
+        })
+    }
+
+    /// Lets `action` use this much of the VM, through the API. It must not unwind.
+    #[inline]
+    pub fn lend<T>(&self, vm: &mut Vm, reach: Reach, action: impl FnOnce() -> T) -> T {
+        self.vm.set(Some((vm.into(), reach)));
+        let result = action();
+        // A panic inside the VM has left it in no state to go on in.
+        if self.vm.take().is_none() {
+            std::process::abort();
+        }
+        result
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.alarm.disconnect();
+        // SAFETY: it was a box, and whoever uses the VM holds the state.
+        drop(unsafe { Box::from_raw(self.owned.as_ptr()) });
+    }
+}
+
+impl Lua {
+    /// Runs `action` on the VM. Every object that the caller still needs must be in a handle.
+    #[inline]
+    pub(super) fn with_vm<T>(
+        &self,
+        needed: Reach,
+        action: impl FnOnce(&mut Vm) -> Result<T>,
+    ) -> Result<T> {
+        let (mut pointer, reach) = match self.0.vm.get() {
+            Some((pointer, reach)) if reach >= needed => (pointer, reach),
+            Some((_, Reach::Values)) => {
+                return Err(Error::Misuse("a pure function cannot use the VM"));
+            }
+            Some(_) => return Err(Error::Misuse("a leaf function cannot run Lua or set limits")),
+            None => return Err(Error::Misuse("the VM is in the middle of something else")),
+        };
+        self.0.vm.set(None);
+        // SAFETY: the module's invariant.
+        let vm = unsafe { pointer.as_mut() };
+        let outcome = vm.catching_exhaustion(|vm| {
+            // A host that runs no Lua code reaches no poll.
+            if reach == Reach::Everything && vm.heap.take_request(interrupt::COLLECT) {
+                vm.collect(false, vm.stack.frame_end());
+            }
+            Ok(action(vm))
+        });
+        let outcome = outcome.unwrap_or_else(|_| match vm.heap.has_limit() {
+            true => Err(Error::Limit(Limit::Memory)),
+            false => Err(Error::runtime("not enough memory")),
+        });
+        self.0.vm.set(Some((pointer, reach)));
+        outcome
+    }
+}
+
+/// What the handles of one VM share. It outlives the VM if they do.
+pub(super) struct Anchors {
+    pins: Rc<RefCell<Pins>>,
+    state: Weak<State>,
+}
+
+impl Anchors {
+    pub fn hold(self: &Rc<Anchors>, object: Raw) -> Handle {
+        Handle { object, slot: self.pins.borrow_mut().add(object), anchors: Rc::clone(self) }
+    }
+
+    #[inline]
+    pub fn lua(&self) -> Result<Lua> {
+        self.state.upgrade().map(Lua).ok_or(Error::Misuse("the VM has been dropped"))
+    }
+}
+
+/// Keeps an object alive, though not its VM.
+pub(super) struct Handle {
+    /// Valid only while the VM exists, so it must be followed only inside `with_vm`.
+    pub object: Raw,
+    slot: usize,
+    pub anchors: Rc<Anchors>,
+}
+
+impl Clone for Handle {
+    fn clone(&self) -> Handle {
+        self.anchors.hold(self.object)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.anchors.pins.borrow_mut().remove(self.slot);
+    }
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Handle) -> bool {
+        self.object == other.object && Rc::ptr_eq(&self.anchors, &other.anchors)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.object.bits())
+    }
+}
