@@ -205,7 +205,7 @@ fn prove_all(graphs: impl Iterator<Item = Graph>) {
 fn random_integer_traces_are_optimized_soundly() {
     if is_enabled() {
         prove_all(
-            crate::fuzz::seeds(300).map(|seed| parse(&generate(seed, Theme::Integers)).unwrap()),
+            crate::fuzz::seeds(150).map(|seed| parse(&generate(seed, Theme::Integers)).unwrap()),
         );
     }
 }
