@@ -234,3 +234,12 @@ fn failing_guards_on_purpose_repeats_no_store() {
         print(calls)";
     assert_eq!(Run::of(&["--jit=eager", "--stress=guards", "-e", code]).output, "0\n");
 }
+
+#[test]
+fn assumptions_give_way() {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jit/assumptions.lua");
+    assert!(run(&format!("dofile([[{program}]])"), "ok").count("invalidations") > 0);
+    for stress in ["--stress=guards", "--stress=collector"] {
+        assert_eq!(Run::of(&["--jit=eager", stress, program]).output, "ok\n");
+    }
+}

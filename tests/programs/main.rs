@@ -39,7 +39,7 @@ enum Rival<'a> {
 #[derive(PartialEq)]
 struct Outcome {
     output: String,
-    /// The status and the standard error, unless it succeeded.
+    /// The status and the standard error, unless it succeeded quietly.
     failure: Option<String>,
 }
 
@@ -73,16 +73,26 @@ impl Bench {
             }
         }
         let (status, read) = (child.wait().unwrap(), |path| text(&std::fs::read(path).unwrap()));
-        let failure = (!status.success()).then(|| format!("{status}: {}", read(&errors)));
+        // A panic of the compiler's thread shows only on the standard error.
+        let errors = read(&errors);
+        let failure =
+            (!status.success() || !errors.is_empty()).then(|| format!("{status}: {errors}"));
         Outcome { output: read(&output), failure }
+    }
+
+    /// How many compilations the latest run gave up. Its output is right all the same.
+    fn aborts(&self) -> u64 {
+        let stats = std::fs::read(self.0.join("stats.json")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&stats).unwrap()["aborts"].as_u64().unwrap()
     }
 
     /// How `rival` differs from the interpreter, or `Err` if the program is not valid.
     fn difference(&self, program: &Node, rival: Rival) -> Result<Option<String>, String> {
         self.write("program.lua", program);
+        let counting = |options| moonwake(&[options, &["--stats=stats.json"][..]].concat());
         let (command, arguments): (_, &[&str]) = match rival {
-            Rival::Compiled(options @ ["--jit=on"]) => (moonwake(options), &["40", "0.04"]),
-            Rival::Compiled(options) => (moonwake(options), &["2"]),
+            Rival::Compiled(options @ ["--jit=on"]) => (counting(options), &["40", "0.04"]),
+            Rival::Compiled(options) => (counting(options), &["2"]),
             Rival::Reference(path) => (Command::new(path), &["2"]),
         };
         let expected = self.run(moonwake(&["--jit=off"]), &arguments[..1]);
@@ -90,8 +100,11 @@ impl Bench {
             return Err(failure);
         }
         let actual = self.run(command, arguments);
-        if actual.failure.is_some() || actual == expected {
+        if actual.failure.is_some() {
             return Ok(actual.failure);
+        } else if actual == expected {
+            let has_aborted = matches!(rival, Rival::Compiled(_)) && self.aborts() > 0;
+            return Ok(has_aborted.then(|| "a compilation was given up".into()));
         }
         let pairs = expected.output.lines().zip(actual.output.lines());
         let same = pairs.take_while(|(expected, actual)| expected == actual).count();

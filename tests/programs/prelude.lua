@@ -75,7 +75,8 @@ G1, G2, Config = 1, 2.5, { x = 1, y = 2 }
 function Global(n) return n end
 
 -- Runs `loop(from)` until it has done each iteration, and prints what was noted.
-local function run(loop, is_coroutine)
+local function run(is_coroutine, is_made, loop)
+  if not is_made then note(loop) loop = type end
   local function resume(from)
     local thread = coroutine.create(loop)
     repeat
