@@ -11,6 +11,7 @@ use moonwake_ir::{
     Snapshot, SnapshotId, Var, VirtualId,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use crate::engine::Notes;
 use crate::flow::{Flow, Site, incoming_edges};
@@ -57,8 +58,8 @@ pub fn compact(
         live,
         vars: vec![None; old.kinds.len()],
         frames: vec![None; old.frames.len()],
-        frames_by_hash: FxHashMap::default(),
-        snapshots: FxHashMap::default(),
+        frames_by_hash: FxHashMap::with_capacity_and_hasher(old.frames.len(), FxBuildHasher),
+        snapshots: FxHashMap::with_capacity_and_hasher(old.snapshots.len(), FxBuildHasher),
         virtuals: vec![None; old.virtuals.len()],
     };
     let layout = compactor.lay_out();
@@ -175,9 +176,11 @@ impl<'a> Compactor<'a> {
             }
             for &(op, exit) in ops {
                 let source = self.op_ref(op);
+                let mut args = SmallVec::from_slice(&op.args);
+                args.iter_mut().for_each(|arg| *arg = self.operand(*arg));
                 block.ops.push(Op {
                     opcode: op.opcode,
-                    args: op.args.iter().map(|&arg| self.operand(arg)).collect(),
+                    args,
                     result: op.result.map(|result| self.var(result)),
                     descr: op.descr,
                     exit: self.exit(exit, layout),
@@ -242,7 +245,8 @@ impl<'a> Compactor<'a> {
     fn frame(&mut self, innermost: FrameId) -> FrameId {
         let old = self.old;
         let chain = || std::iter::once(innermost).chain(old.callers(innermost));
-        let missing: Vec<_> = chain().take_while(|id| self.frames[id.index()].is_none()).collect();
+        let missing: SmallVec<[_; 8]> =
+            chain().take_while(|id| self.frames[id.index()].is_none()).collect();
         let mut parent = chain().nth(missing.len()).and_then(|id| self.frames[id.index()]);
         for &id in missing.iter().rev() {
             let values = old[id].values.iter().map(|&saved| self.saved(saved)).collect();

@@ -176,6 +176,7 @@ impl<'a> Optimizer<'a> {
         }
         self.bind(block, &path.args);
         self.resume(path);
+        self.out[self.block].ops.reserve(self.raw[block].ops.len() * 3 / 4);
         self.run_from(block, 0)
     }
 
@@ -360,7 +361,11 @@ impl<'a> Optimizer<'a> {
 
     /// The operands for up to three values, leaving out [`Val::NONE`].
     pub fn operands(&mut self, values: &[Val]) -> SmallVec<[Operand; 3]> {
-        values.iter().filter(|&&v| v != Val::NONE).map(|&value| self.operand(value)).collect()
+        let mut operands = SmallVec::new();
+        for &value in values.iter().filter(|&&value| value != Val::NONE) {
+            operands.push(self.operand(value));
+        }
+        operands
     }
 
     pub fn new_block(&mut self) -> BlockId {

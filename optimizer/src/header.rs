@@ -350,9 +350,12 @@ impl Optimizer<'_> {
         if !self.has(Pass::Ranges) {
             return Fact::Unknown;
         }
-        let likely = self.state.likely_limit.map(|limit| self.resolve(limit));
-        let likely =
-            likely.filter(|&limit| first.lo == first.hi && first.hi <= self.range(limit).lo);
+        let likely = self.state.likely_count.and_then(|(start, limit)| {
+            // After a peeled iteration, the counter is one further.
+            let is_counter = matches!(first.as_constant()?.checked_sub(start)?, 0 | 1);
+            Some(self.resolve(limit))
+                .filter(|&limit| is_counter && first.hi <= self.range(limit).lo)
+        });
         let bound = bound.or(likely.map(|limit| Bound { limit, slack: 0 }));
         let Some(bound) = bound.filter(|_| !hint.is_some_and(|hint| hint.unbounded)) else {
             return Fact::Int(range, None);

@@ -195,9 +195,13 @@ impl Optimizer<'_> {
     }
 
     fn save(&mut self, value: Val) -> Saved {
-        // An input is saved as itself, whatever is known of it: the guest still has it.
-        if let (Def::Input, Some(input)) = (self.values.def(value), self.entry(value).location) {
-            return Saved::Value(input.into());
+        match self.values.def(value) {
+            Def::Const(constant) => return Saved::Value(constant.into()),
+            // An input is saved as itself, whatever is known of it: the guest still has it.
+            Def::Input if let Some(input) = self.entry(value).location => {
+                return Saved::Value(input.into());
+            }
+            _ => {}
         }
         let value = self.resolve(value);
         let (tag, inner) = match self.parts_at_hand(value) {

@@ -27,8 +27,9 @@ pub struct State {
     /// The latest call's results cannot be read: a string was built or a loop begun since, or a
     /// worker gave them.
     pub results_lost: bool,
-    /// What a constant was last compared with: a guess at the limit of a loop that counts from it.
-    pub likely_limit: Option<Val>,
+    /// The constant that was last tested to be below a value, and that value: a guess at the start
+    /// and the limit of a counted loop.
+    pub likely_count: Option<(i64, Val)>,
 }
 
 /// Says that an integer is at most `limit + slack`, without wrapping.
@@ -96,6 +97,9 @@ impl Optimizer<'_> {
     }
 
     pub fn set_entry(&mut self, value: Val, entry: Entry) {
+        if matches!(entry.fact, Fact::Same(_)) && self.values.as_const(value).is_none() {
+            self.values.mark_replaced(value);
+        }
         self.tries.set(&mut self.state.facts, value.0, self.entries.len() as u32);
         self.entries.push(entry);
     }
@@ -114,7 +118,7 @@ impl Optimizer<'_> {
     /// The simplest value known to equal `value`.
     #[inline]
     pub fn resolve(&self, mut value: Val) -> Val {
-        while self.values.as_const(value).is_none()
+        while self.values.may_be_replaced(value)
             && let Fact::Same(simpler) = self.entry(value).fact
         {
             value = simpler;

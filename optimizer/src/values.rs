@@ -51,6 +51,8 @@ pub enum Def {
 
 pub struct Values {
     defs: Vec<(Def, Kind)>,
+    /// By value: whether any path has found it to equal a simpler one. Few do, which saves lookups.
+    replaced: Vec<bool>,
     constants: FxHashMap<Const, Val>,
     exprs: FxHashMap<Expr, Val>,
 }
@@ -60,7 +62,7 @@ impl Values {
         let mut defs = Vec::with_capacity(capacity);
         defs.push((Def::Opaque, Kind::Int));
         let exprs = FxHashMap::with_capacity_and_hasher(capacity / 2, Default::default());
-        Values { defs, constants: FxHashMap::default(), exprs }
+        Values { defs, replaced: Vec::new(), constants: FxHashMap::default(), exprs }
     }
 
     /// The value that will be made next. Every existing one is older.
@@ -100,6 +102,18 @@ impl Values {
             self.defs.push((def, kind));
             next
         })
+    }
+
+    pub fn mark_replaced(&mut self, value: Val) {
+        if self.replaced.len() <= value.0 as usize {
+            self.replaced.resize(2 * self.defs.len(), false);
+        }
+        self.replaced[value.0 as usize] = true;
+    }
+
+    #[inline]
+    pub fn may_be_replaced(&self, value: Val) -> bool {
+        self.replaced.get(value.0 as usize) == Some(&true)
     }
 
     pub fn find(&self, expr: Expr) -> Option<Val> {

@@ -76,7 +76,14 @@ impl Optimizer<'_> {
 
     /// The tag of a dynamic value, if the path knows it.
     pub fn tag(&self, value: Val) -> Option<Tag> {
-        self.range(value).as_constant().map(|tag| Tag(tag as u8))
+        match self.values.def(value) {
+            Def::Boxed(tag, _) | Def::Const(Const::Dyn(tag, _)) => Some(tag),
+            _ => match self.entry(value).fact {
+                Fact::Int(range, _) => range.as_constant().map(|tag| Tag(tag as u8)),
+                Fact::Same(simpler) => self.tag(simpler),
+                _ => None,
+            },
+        }
     }
 
     pub fn payload_kind(&self, tag: Tag) -> Option<Kind> {

@@ -33,8 +33,10 @@ impl Optimizer<'_> {
     /// The value of arithmetic or of a comparison, emitted only if no pass can avoid it.
     pub fn compute(&mut self, opcode: Opcode, a: Val, b: Val) -> Val {
         let (a, b) = (self.resolve(a), self.resolve(b));
-        if matches!(opcode, Opcode::IntLt | Opcode::IntLe) && self.values.as_int(a).is_some() {
-            self.state.likely_limit = Some(b);
+        if matches!(opcode, Opcode::IntLt | Opcode::IntLe)
+            && let Some(start) = self.values.as_int(a)
+        {
+            self.state.likely_count = Some((start, b));
         }
         if let Some(constant) = self.fold(opcode, a, b) {
             self.credit(Pass::Fold, "constant arguments");

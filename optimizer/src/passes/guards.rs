@@ -194,7 +194,12 @@ impl Optimizer<'_> {
             },
             Test::Tag(value, tag) => match self.tag(value) {
                 Some(known) => Some(known == tag),
+                None if self.range(value).meet(Range::constant(tag.0.into())).is_none() => {
+                    Some(false)
+                }
                 None => {
+                    // A failed test of the tag has named `tag_of`, and most values have had none.
+                    self.values.find(Expr::new(Opcode::TagOf, value, Val::NONE))?;
                     let (number, expected) = self.tag_comparison(value, tag);
                     self.ints_equal(number, expected)
                 }
@@ -250,7 +255,9 @@ impl Optimizer<'_> {
     pub fn learn_same_object(&mut self, a: Val, b: Val, same: bool) {
         let comparison = self.ordered(Expr::new(Opcode::PtrEq, a, b));
         let [a, b] = comparison.args;
-        if self.same_object(a, b).is_some() {
+        if self.values.as_const(a).is_some()
+            || self.contents_of(a).or(self.contents_of(b)).is_some()
+        {
             return;
         }
         match (self.values.as_const(b).map(Operand::Const), same) {

@@ -95,8 +95,9 @@ impl Optimizer<'_> {
         self.narrow(length, Range::U32);
     }
 
-    fn lengths(&self, array: Val) -> Range {
-        self.values.find(length_of(array)).map_or(Range::U32, |length| self.range(length))
+    fn differ_in_length(&self, a: Val, b: Val) -> bool {
+        let lengths = |array| Some(self.range(self.values.find(length_of(array))?));
+        lengths(a).is_some_and(|a| lengths(b).is_some_and(|b| a.meet(b).is_none()))
     }
 
     /// An access is within bounds, so the array is an object and at least so long.
@@ -276,7 +277,7 @@ impl Optimizer<'_> {
             || left.class.zip(right.class).is_some_and(|(left, right)| left != right)
             || is_apart(a, b, left)
             || is_apart(b, a, right)
-            || self.lengths(a).meet(self.lengths(b)).is_none();
+            || self.differ_in_length(a, b);
         if differ { Some(false) } else { self.noted(Expr::new(Opcode::PtrEq, a, b)) }
     }
 

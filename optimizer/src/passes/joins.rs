@@ -306,7 +306,7 @@ impl<'a> Join<'_, 'a> {
             delayed: Vec::new(),
             may_have_raised: states().any(|state| state.may_have_raised),
             results_lost: states().any(|state| state.results_lost),
-            likely_limit: self.paths[0].state.likely_limit,
+            likely_count: self.paths[0].state.likely_count,
         };
         let block = this.new_block();
         for (path, passed) in self.paths.iter_mut().zip(self.passed) {

@@ -3,7 +3,7 @@
 //! Invariant: nothing is moved. The loop is entered from the end of that iteration, so it inherits
 //! its guards, loads, results and virtuals, and the other passes remove what repeats them.
 
-use moonwake_ir::{OpClass, Opcode};
+use moonwake_ir::{Areas, OpClass, Opcode};
 
 use crate::Pass;
 use crate::engine::{Optimizer, Path, Stop};
@@ -12,6 +12,8 @@ use crate::values::Val;
 
 /// The most raw operations in a loop that is peeled.
 const MAX_SIZE: usize = 400;
+/// The same, if it has a call that may write anything, after which little stays known.
+const MAX_CALLING_SIZE: usize = 60;
 /// The burden up to which a copy costs too little to ask what it gains.
 const SLIGHT: usize = 12;
 
@@ -39,7 +41,8 @@ impl<'a> Optimizer<'a> {
     pub fn run_peeled(&mut self, start: usize, found: &'a Loop) -> Result<bool, Stop> {
         let head = self.flow.order[start];
         let is_candidate = self.has(Pass::Peel) && self.has(Pass::Joins) && found.innermost;
-        let is_affordable = found.size <= MAX_SIZE.min(self.loops.peel_budget);
+        let most = if found.clobbered == Areas::ALL { MAX_CALLING_SIZE } else { MAX_SIZE };
+        let is_affordable = found.size <= most.min(self.loops.peel_budget);
         if !is_candidate || !is_affordable || self.loops.unpeeled.contains(&head) {
             return Ok(false);
         }
