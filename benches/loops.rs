@@ -2,14 +2,13 @@
 //! compiled. Compilation is over before the timing starts.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use moonwake_optimizer::Options as Passes;
-use moonwake_vm::{JitMode, Lua, Options, Source};
+use moonwake::{JitMode, Lua, Options, Passes};
 
 const LOOPS: &str = include_str!("loops.lua");
 const ITERATIONS: u64 = 100_000;
 
-fn run(lua: &mut Lua, code: &str) {
-    lua.run(Source::Bytes { code: code.as_bytes(), name: b"=loops" }, &[]).unwrap();
+fn run(lua: &Lua, code: &str) {
+    lua.load(code).name("loops").exec().unwrap();
 }
 
 fn loops(criterion: &mut Criterion) {
@@ -24,11 +23,11 @@ fn loops(criterion: &mut Criterion) {
         ] {
             let mut options = Options::default();
             (options.jit.mode, options.jit.passes) = (mode, passes);
-            let (mut lua, call) = (Lua::new(options), format!("{name}({ITERATIONS})"));
-            run(&mut lua, LOOPS);
-            run(&mut lua, &call);
-            assert_eq!(lua.stats().loops > 0, mode != JitMode::Off);
-            group.bench_function(way, |bencher| bencher.iter(|| run(&mut lua, &call)));
+            let (lua, call) = (Lua::with_options(options), format!("{name}({ITERATIONS})"));
+            run(&lua, LOOPS);
+            run(&lua, &call);
+            assert_eq!(lua.stats().unwrap().loops > 0, mode != JitMode::Off);
+            group.bench_function(way, |bencher| bencher.iter(|| run(&lua, &call)));
         }
         group.finish();
     }

@@ -6,45 +6,78 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
+use super::convert::Plain;
 use super::state::{Anchors, Reach};
 use super::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Values};
 use crate::error::{self, Halt};
 use crate::native::{Access, Args, NativeDef, Ret};
+use crate::value::Value as Raw;
 use crate::vm::Vm;
 
-/// Takes the arguments from the first list, and adds the results to the second.
-type Erased = dyn Fn(&Lua, &mut Values, &mut Values) -> Result<()>;
+type Erased = dyn Fn(&mut Vm, Args) -> error::Result<Ret>;
 
 /// What the userdata holds that is a native's only upvalue.
-#[derive(Clone)]
-struct Callback(Rc<(Rc<Anchors>, Box<Erased>)>);
+struct Callback(Rc<Erased>);
 
-static PURE: NativeDef =
-    NativeDef::new("host.pure", Access::NoTables, |vm, args| invoke(vm, args, Reach::Values));
-static LEAF: NativeDef =
-    NativeDef::new("host.leaf", Access::WritesTables, |vm, args| invoke(vm, args, Reach::Tables));
-static GENERAL: NativeDef =
-    NativeDef::new("host.general", Access::Frames, |vm, args| invoke(vm, args, Reach::Everything));
+static PURE: NativeDef = NativeDef::new("host.pure", Access::NoTables, dispatch);
+static LEAF: NativeDef = NativeDef::new("host.leaf", Access::WritesTables, dispatch);
+static GENERAL: NativeDef = NativeDef::new("host.general", Access::Frames, dispatch);
 
-#[inline]
-fn invoke(vm: &mut Vm, args: Args, reach: Reach) -> error::Result<Ret> {
+fn dispatch(vm: &mut Vm, args: Args) -> error::Result<Ret> {
     let holder = args.callee().upvalue(0).as_userdata();
-    let callback = holder.and_then(|holder| Some(holder.borrow_mut::<Callback>()?.clone()));
-    let callback = callback.expect("`create` put it there");
-    let (anchors, function) = &*callback.0;
-    let lua = anchors.lua().expect("whoever runs Lua code holds the state");
-    // Lua code that the function runs may move the stack, so `args` is not used after this.
-    let (mut arguments, mut results) = (Values::default(), Values::default());
-    args.from(1).for_each(|argument| arguments.items.push(anchors.export(argument)));
-    let call = AssertUnwindSafe(|| function(&lua, &mut arguments, &mut results));
-    match lua.0.lend(vm, reach, || catch_unwind(call)) {
-        Ok(outcome) => {
-            outcome.and_then(|()| deliver(vm, anchors, &results)).map_err(|e| raise(vm, &lua, e))
-        }
+    let callback = holder.and_then(|holder| Some(Rc::clone(&holder.borrow_mut::<Callback>()?.0)));
+    callback.expect("`create` put it there")(vm, args)
+}
+
+/// Runs the host's code, which may use this much of the VM.
+#[inline(always)]
+fn shielded<T>(
+    vm: &mut Vm,
+    lua: &Lua,
+    reach: Reach,
+    action: impl FnOnce() -> Result<T>,
+) -> error::Result<T> {
+    match lua.0.lend(vm, reach, || catch_unwind(AssertUnwindSafe(action))) {
+        Ok(outcome) => outcome.map_err(|error| raise(vm, lua, error)),
         Err(panic) => {
             lua.0.panic.set(Some(panic));
             Err(Halt::Panic.into())
         }
+    }
+}
+
+#[inline(always)]
+fn invoke<A: FromLuaMulti, R: IntoLuaMulti>(
+    vm: &mut Vm,
+    args: Args,
+    (lua, reach): (&Lua, Reach),
+    function: impl Fn(&Lua, A) -> Result<R>,
+) -> error::Result<Ret> {
+    let mut plain = args.from(1).map(Plain);
+    let arguments = match A::from_plain_arguments(&mut || plain.next().unwrap_or(Plain(Raw::NIL))) {
+        Some(arguments) => arguments,
+        None => {
+            // The host's code may run Lua, which may move the stack, so `args` is done with first.
+            let mut values = Values::default();
+            args.from(1).for_each(|argument| values.items.push(lua.0.anchors.export(argument)));
+            shielded(vm, lua, reach, || A::take_from(&mut values, lua))?
+        }
+    };
+    let results = shielded(vm, lua, reach, || function(lua, arguments).map_err(without_position))?;
+    if let Some(result) = results.to_plain_result() {
+        return Ok(result.map_or(Ret::None, |result| Ret::One(result.0)));
+    }
+    let mut values = Values::default();
+    shielded(vm, lua, reach, || results.push_onto(&mut values, lua))?;
+    deliver(vm, &lua.0.anchors, &values).map_err(|error| raise(vm, lua, error))
+}
+
+/// Only the failure to convert an argument may be blamed on one.
+#[cold]
+fn without_position(error: Error) -> Error {
+    match error {
+        Error::Conversion { position: Some(_), .. } => Error::conversion(error.to_string()),
+        other => other,
     }
 }
 
@@ -85,7 +118,7 @@ impl Lua {
         &self,
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
-        self.create(&GENERAL, function)
+        self.create(&GENERAL, Reach::Everything, function)
     }
 
     /// A Lua function that compiled code calls directly. Its closure may use tables and userdata,
@@ -94,7 +127,7 @@ impl Lua {
         &self,
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
-        self.create(&LEAF, function)
+        self.create(&LEAF, Reach::Tables, function)
     }
 
     /// A leaf function whose results depend on its arguments alone, and that has no effect. The JIT
@@ -104,26 +137,20 @@ impl Lua {
         &self,
         function: impl Fn(A) -> Result<R> + 'static,
     ) -> Result<Function> {
-        self.create(&PURE, move |_, arguments| function(arguments))
+        self.create(&PURE, Reach::Values, move |_, arguments| function(arguments))
     }
 
     fn create<A: FromLuaMulti, R: IntoLuaMulti>(
         &self,
         def: &'static NativeDef,
+        reach: Reach,
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
-        let erased = move |lua: &Lua, arguments: &mut Values, results: &mut Values| {
-            // Only the failure to convert an argument may be blamed on one.
-            let outcome =
-                function(lua, A::take_from(arguments, lua)?).map_err(|error| match error {
-                    Error::Conversion { position: Some(_), .. } => {
-                        Error::conversion(error.to_string())
-                    }
-                    other => other,
-                });
-            outcome?.push_onto(results, lua)
-        };
-        let callback = Callback(Rc::new((Rc::clone(&self.0.anchors), Box::new(erased))));
+        let anchors = Rc::clone(&self.0.anchors);
+        let callback = Callback(Rc::new(move |vm, args| {
+            let lua = anchors.lua().expect("whoever runs Lua code holds the state");
+            invoke(vm, args, (&lua, reach), &function)
+        }));
         self.with_vm(Reach::Tables, |vm| {
             let holder = vm.heap.new_userdata(callback, None).into();
             Ok(Function(self.0.anchors.hold(vm.heap.new_native(def, &[holder]).into())))

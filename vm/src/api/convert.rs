@@ -8,23 +8,39 @@ use smallvec::SmallVec;
 
 use super::{AnyUserData, Bytes, Error, Function, Lua, Result, Table, Thread, Value};
 use crate::text::Digits;
+use crate::value::Value as Raw;
 
 /// A type that can become a Lua value.
 pub trait IntoLua {
     /// Converts it.
     fn into_lua(self, lua: &Lua) -> Result<Value>;
+
+    #[doc(hidden)]
+    fn to_plain(&self) -> Option<Plain> {
+        None
+    }
 }
 
 /// A type that a Lua value can become.
 pub trait FromLua: Sized {
     /// Converts a value, or gives [`Error::conversion`].
     fn from_lua(value: Value, lua: &Lua) -> Result<Self>;
+
+    #[doc(hidden)]
+    fn from_plain(_: Plain) -> Option<Self> {
+        None
+    }
 }
 
 /// A type that can become the arguments or the results of a call: one value, or a tuple of them.
 pub trait IntoLuaMulti {
     /// Adds its values to `values`.
     fn push_onto(self, values: &mut Values, lua: &Lua) -> Result<()>;
+
+    #[doc(hidden)]
+    fn to_plain_result(&self) -> Option<Option<Plain>> {
+        None
+    }
 }
 
 /// A type that the arguments or the results of a call can become. As in Lua, missing ones are nil
@@ -32,7 +48,18 @@ pub trait IntoLuaMulti {
 pub trait FromLuaMulti: Sized {
     /// Takes as many of `values` as it needs.
     fn take_from(values: &mut Values, lua: &Lua) -> Result<Self>;
+
+    #[doc(hidden)]
+    fn from_plain_arguments(_: &mut impl FnMut() -> Plain) -> Option<Self> {
+        None
+    }
 }
+
+/// A value of the VM's whose object, if it has one, is not looked at. The traits' hidden methods take
+/// numbers and booleans this short way, or give `None` to have them go as a [`Value`]. Other crates
+/// cannot name it, so they cannot override those.
+#[derive(Clone, Copy)]
+pub struct Plain(pub(super) Raw);
 
 /// The arguments or the results of a call, on their way.
 #[derive(Debug, Default)]
@@ -74,17 +101,23 @@ impl FromLua for Value {
 }
 
 macro_rules! into_lua {
-    ($($type:ty => $variant:ident),*) => {$(
+    ($($type:ty => $variant:ident $(as $plain:ty)?),*) => {$(
         impl IntoLua for $type {
             #[inline]
             fn into_lua(self, _: &Lua) -> Result<Value> {
                 Ok(Value::$variant(self.into()))
             }
+
+            $(#[inline]
+            fn to_plain(&self) -> Option<Plain> {
+                Some(Plain(<$plain>::from(*self).into()))
+            })?
         }
     )*};
 }
 
-into_lua!(bool => Boolean, f32 => Number, f64 => Number, &str => String, String => String, Bytes => String);
+into_lua!(bool => Boolean as bool, f32 => Number as f64, f64 => Number as f64);
+into_lua!( &str => String, String => String, Bytes => String);
 
 macro_rules! handles {
     ($($type:ident $variant:ident $name:literal),*) => {$(
@@ -116,6 +149,11 @@ impl FromLua for bool {
     fn from_lua(value: Value, _: &Lua) -> Result<bool> {
         Ok(!matches!(value, Value::Nil | Value::Boolean(false)))
     }
+
+    #[inline]
+    fn from_plain(value: Plain) -> Option<bool> {
+        Some(value.0.is_truthy())
+    }
 }
 
 #[inline]
@@ -134,12 +172,22 @@ impl FromLua for f64 {
     fn from_lua(value: Value, _: &Lua) -> Result<f64> {
         number(&value).map(Number::to_float)
     }
+
+    #[inline]
+    fn from_plain(value: Plain) -> Option<f64> {
+        value.0.number_as_float()
+    }
 }
 
 impl FromLua for f32 {
     #[inline]
     fn from_lua(value: Value, lua: &Lua) -> Result<f32> {
         f64::from_lua(value, lua).map(|float| float as f32)
+    }
+
+    #[inline]
+    fn from_plain(value: Plain) -> Option<f32> {
+        f64::from_plain(value).map(|float| float as f32)
     }
 }
 
@@ -155,6 +203,11 @@ macro_rules! integers {
             fn into_lua(self, _: &Lua) -> Result<Value> {
                 narrow(self).map(Value::Integer)
             }
+
+            #[inline]
+            fn to_plain(&self) -> Option<Plain> {
+                Some(Plain(i64::try_from(*self).ok()?.into()))
+            }
         }
 
         impl FromLua for $type {
@@ -162,6 +215,11 @@ macro_rules! integers {
             fn from_lua(value: Value, _: &Lua) -> Result<$type> {
                 let inexact = || Error::conversion("number has no integer representation");
                 narrow(number(&value)?.to_int().ok_or_else(inexact)?)
+            }
+
+            #[inline]
+            fn from_plain(value: Plain) -> Option<$type> {
+                value.0.as_int()?.try_into().ok()
             }
         }
     )*};
@@ -246,6 +304,11 @@ impl<T: IntoLua> IntoLuaMulti for T {
         values.items.push(self.into_lua(lua)?);
         Ok(())
     }
+
+    #[inline]
+    fn to_plain_result(&self) -> Option<Option<Plain>> {
+        self.to_plain().map(Some)
+    }
 }
 
 impl<T: FromLua> FromLuaMulti for T {
@@ -259,6 +322,11 @@ impl<T: FromLua> FromLuaMulti for T {
             }
             other => other,
         })
+    }
+
+    #[inline]
+    fn from_plain_arguments(next: &mut impl FnMut() -> Plain) -> Option<T> {
+        T::from_plain(next())
     }
 }
 
@@ -280,12 +348,22 @@ impl IntoLuaMulti for () {
     fn push_onto(self, _: &mut Values, _: &Lua) -> Result<()> {
         Ok(())
     }
+
+    #[inline]
+    fn to_plain_result(&self) -> Option<Option<Plain>> {
+        Some(None)
+    }
 }
 
 impl FromLuaMulti for () {
     #[inline]
     fn take_from(_: &mut Values, _: &Lua) -> Result<()> {
         Ok(())
+    }
+
+    #[inline]
+    fn from_plain_arguments(_: &mut impl FnMut() -> Plain) -> Option<()> {
+        Some(())
     }
 }
 
@@ -306,6 +384,11 @@ macro_rules! tuples {
             #[inline]
             fn take_from(values: &mut Values, lua: &Lua) -> Result<Self> {
                 Ok(($first::take_from(values, lua)?, $($type::take_from(values, lua)?),*))
+            }
+
+            #[inline]
+            fn from_plain_arguments(next: &mut impl FnMut() -> Plain) -> Option<Self> {
+                Some(($first::from_plain_arguments(next)?, $($type::from_plain_arguments(next)?),*))
             }
         }
 

@@ -68,6 +68,10 @@ impl Lua {
         Lua(State::new(Vm::new(options.jit, library)))
     }
 
+    fn with_all<T>(&self, action: impl FnOnce(&mut Vm) -> T) -> Result<T> {
+        self.with_vm(Reach::Everything, |vm| Ok(action(vm)))
+    }
+
     /// The table of global variables.
     pub fn globals(&self) -> Table {
         Table(self.0.anchors.hold(self.0.globals))
@@ -80,7 +84,7 @@ impl Lua {
 
     /// Turns warnings on or off, as `warn("@on")` and `warn("@off")` do.
     pub fn show_warnings(&self, on: bool) -> Result<()> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.library.shows_warnings = on))
+        self.with_all(|vm| vm.library.shows_warnings = on)
     }
 
     /// Gives programs this much fuel from now on, or with `None` stops counting.
@@ -89,7 +93,7 @@ impl Lua {
     /// library burns more for large jobs. Running out is [`Limit::Fuel`], at the same point whether
     /// or not the JIT is on. Switching between some and none discards all compiled code.
     pub fn set_fuel(&self, fuel: Option<u64>) -> Result<()> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.set_fuel(fuel)))
+        self.with_all(|vm| vm.set_fuel(fuel))
     }
 
     /// The fuel that is left, if it is being counted.
@@ -106,7 +110,7 @@ impl Lua {
     /// Caps the heap at this many bytes, or removes the cap. A program whose live objects pass it
     /// fails with [`Limit::Memory`].
     pub fn set_memory_limit(&self, bytes: Option<usize>) -> Result<()> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.heap.set_limit(bytes)))
+        self.with_all(|vm| vm.heap.set_limit(bytes))
     }
 
     /// The bytes in objects that have not been collected.
@@ -116,7 +120,7 @@ impl Lua {
 
     /// Does a full collection, and runs the finalizers that become due.
     pub fn collect(&self) -> Result<()> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.collect(true, vm.stack.frame_end())))?;
+        self.with_all(|vm| vm.collect(true, vm.stack.frame_end()))?;
         self.call_routine("run_finalizers", ())
     }
 
@@ -139,12 +143,12 @@ impl Lua {
 
     /// Ends what [`Lua::observe`] began, and discards the code that was compiled meanwhile.
     pub fn take_profile(&self) -> Option<moonwake_report::Profile> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.take_profile())).ok()?
+        self.with_all(|vm| vm.take_profile()).ok()?
     }
 
     /// From now on, writes a line to `map` for each piece of compiled code, as `perf` reads them.
     pub fn write_perf_map(&self, map: std::fs::File) -> Result<()> {
-        self.with_vm(Reach::Everything, |vm| Ok(vm.jit.perf_map = Some(map)))
+        self.with_all(|vm| vm.jit.perf_map = Some(map))
     }
 
     /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
@@ -152,7 +156,7 @@ impl Lua {
     pub fn close(&self) -> Result<()> {
         // A finalizer may close the VM again, but not to finalize the objects that it has made.
         if !self.0.is_closing.get() {
-            self.with_vm(Reach::Everything, |vm| Ok(vm.heap.finalize_all()))?;
+            self.with_all(|vm| vm.heap.finalize_all())?;
         }
         let was_closing = self.0.is_closing.replace(true);
         let outcome = self.call_routine("run_finalizers", ());

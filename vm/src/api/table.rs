@@ -78,7 +78,10 @@ impl Table {
             let (key, value) = (anchors.import(vm, &key)?, anchors.import(vm, &value)?);
             match key.as_str().filter(|name| name.is_short()) {
                 // A host's keys are mostly names, which programs then spell.
-                Some(name) => Ok(table.set_short(&mut vm.heap, name, value, true)),
+                Some(name) => {
+                    table.set_short(&mut vm.heap, name, value, true);
+                    Ok(())
+                }
                 None => table.raw_set(&mut vm.heap, key, value).map_err(|key| match key {
                     BadKey::Nil => Error::runtime("table index is nil"),
                     BadKey::NaN => Error::runtime("table index is NaN"),
@@ -117,7 +120,8 @@ impl Table {
     pub fn set_metatable(&self, metatable: Option<&Table>) -> Result<()> {
         let metatable = metatable.map(|meta| self.0.anchors.object(&meta.0)).transpose()?;
         self.with(|vm, table| {
-            Ok(vm.set_metatable(table.into(), metatable.and_then(|m| m.as_table())))
+            vm.set_metatable(table.into(), metatable.and_then(|m| m.as_table()));
+            Ok(())
         })
     }
 }

@@ -106,7 +106,10 @@ impl Vm {
     ) -> Result<()> {
         if let (Some(x), Some(y)) = (a.0.as_number(), b.0.as_number()) {
             match arith(op, x, y) {
-                Ok(result) => return Ok(self.stack.values[to] = result.into()),
+                Ok(result) => {
+                    self.stack.values[to] = result.into();
+                    return Ok(());
+                }
                 Err(ArithError::DivideByZero) => {
                     return Err(Error::runtime("attempt to divide by zero"));
                 }

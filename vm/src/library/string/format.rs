@@ -83,7 +83,7 @@ impl<'a> Conversion<'a> {
 impl Layout<'_> {
     #[inline]
     fn has(self, flag: u8) -> bool {
-        self.flags.iter().any(|&given| given == flag)
+        self.flags.contains(&flag)
     }
 
     /// Writes a prefix, some zeros and a text, padded with spaces.
