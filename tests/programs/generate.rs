@@ -20,10 +20,10 @@ const START: [(&str, &str); 16] = [
     ("function", "function(n, o) return n + o.x end"),
     ("maker", "function(n, o) return { x = o.y, y = n } end"),
     ("generator", "coroutine.wrap(function(n) while true do n = coroutine.yield(num(n)) end end)"),
-    ("objects", "schedule(3, { x = 1, y = 2 }, new(1.5, 2, B), { y = 0, x = 5 })"),
-    ("functions", "schedule(4, num, total, first)"),
-    ("lists", "schedule(2, { 1 }, { 0.5, 2.5 }, {})"),
-    ("anys", "schedule(2, 1, 'x', false, nil, 1.0)"),
+    ("objects", "OBJECTS"),
+    ("functions", "FUNCTIONS"),
+    ("lists", "LISTS"),
+    ("anys", "ANYS"),
 ];
 
 /// The kinds whose variables hold something worth printing. The first three are scalars.

@@ -112,3 +112,9 @@ local function run(is_coroutine, is_made, loop)
   end
   for n = 1, logged do io.write(show(log[n], 4), "\n") end
 end
+
+-- Likewise until the program's schedules are made.
+debug.sethook(type, "", 1 << 30)
+local OBJECTS = schedule(3, { x = 1, y = 2 }, new(1.5, 2, B), { y = 0, x = 5 })
+local FUNCTIONS, LISTS = schedule(4, num, total, first), schedule(2, { 1 }, { 0.5, 2.5 }, {})
+local ANYS = schedule(2, 1, "x", false, nil, 1.0)
