@@ -35,7 +35,8 @@ Options of the JIT:
   --explain         tell where the time went, and what in the source could be faster
   --report=FILE     write that, the traces and the machine code as one HTML page
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
-  --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll)
+  --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll),
+                    unwinding (at every call between compiled functions)
   --optimize FILE   optimize the text trace in FILE, or - for the standard input
   --each-pass       with --optimize, print the trace after each pass
   --help            show this text
@@ -215,9 +216,12 @@ impl<'a> Arguments<'a> {
             }
             Some((option @ "--stress", checks)) => {
                 for check in checks.split(',') {
-                    let (guards, collector) = (&mut jit.stress_guards, &mut jit.stress_collector);
-                    *choose(option, check, vec![("guards", guards), ("collector", collector)])? =
-                        true;
+                    let checks = vec![
+                        ("guards", &mut jit.stress_guards),
+                        ("collector", &mut jit.stress_collector),
+                        ("unwinding", &mut jit.stress_unwinding),
+                    ];
+                    *choose(option, check, checks)? = true;
                 }
             }
             None if WITH_VALUES.contains(&word) => {

@@ -59,6 +59,11 @@ fn failing_each_guard_in_turn() {
 }
 
 #[test]
+fn unwinding_at_every_call() {
+    check(&["--jit=eager", "--stress=unwinding"], ran_compiled_code);
+}
+
+#[test]
 fn collecting_at_every_poll() {
     check(&["--jit=eager", "--stress=collector"], ran_compiled_code);
 }

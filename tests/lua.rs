@@ -55,6 +55,12 @@ macro_rules! folders {
 folders!(generated library limits robustness semantics);
 
 #[test]
+fn leaving_compiled_code_changes_nothing() {
+    check("semantics", &["--jit=eager", "--stress=guards"]);
+    check("semantics", &["--jit=eager", "--stress=unwinding"]);
+}
+
+#[test]
 fn no_builtin_aborts_a_trace() {
     let stats = Path::new(env!("CARGO_TARGET_TMPDIR")).join("builtins.json");
     let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lua/library/hot.lua");

@@ -239,7 +239,7 @@ fn failing_guards_on_purpose_repeats_no_store() {
 fn assumptions_give_way() {
     let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jit/assumptions.lua");
     assert!(run(&format!("dofile([[{program}]])"), "ok").count("invalidations") > 0);
-    for stress in ["--stress=guards", "--stress=collector"] {
+    for stress in ["--stress=guards", "--stress=collector", "--stress=unwinding"] {
         assert_eq!(Run::of(&["--jit=eager", stress, program]).output, "ok\n");
     }
 }

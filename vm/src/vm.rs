@@ -45,7 +45,7 @@ pub struct Vm {
     pub jit: Jit,
 }
 
-fn metatable_index(tag: Tag) -> usize {
+pub fn metatable_index(tag: Tag) -> usize {
     let representative = match tag {
         Tag::True => Tag::False,
         Tag::Float => Tag::Int,
@@ -148,8 +148,12 @@ impl Vm {
             userdata.metatable.set(metatable);
             self.heap.barrier(userdata);
         } else {
-            self.type_metatables[metatable_index(value.tag())] = metatable;
-            self.invalidate_all_units(moonwake_report::Setback::TypeMetatable);
+            let index = metatable_index(value.tag());
+            let old = std::mem::replace(&mut self.type_metatables[index], metatable);
+            if old != metatable && self.jit.assumed_type_metatables & 1 << index != 0 {
+                self.jit.assumed_type_metatables = 0;
+                self.invalidate_all_units(moonwake_report::Setback::TypeMetatable);
+            }
             return;
         }
         let has_finalizer = !self.metamethod(value, Event::Gc).is_nil();

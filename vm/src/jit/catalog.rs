@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::helpers::Helper;
 use crate::heap::{Class, Gc};
-use crate::object::{Array, Closure, Location, Native, Proto, Str, Table, VarCell};
+use crate::object::{Array, Closure, Location, Native, Proto, Str, Table, Userdata, VarCell};
 use crate::value::{Tag, Value};
 
 /// The parts of the heap that calls declare.
@@ -44,6 +44,7 @@ pub enum Type {
     Cell,
     Proto,
     Native,
+    Userdata,
     /// A word outside the heap.
     Word,
     Array(Class),
@@ -56,6 +57,7 @@ pub enum Field {
     Array,
     Spill,
     Metatable,
+    UserdataMetatable,
     Hash,
     Slot(Gc<Str>, Location),
     SpillSize,
@@ -144,7 +146,8 @@ impl Catalog {
             Type::Cell => plain("Cell", Class::Cell, size_of::<VarCell>()),
             Type::Proto => plain("Proto", Class::Proto, size_of::<Proto>()),
             Type::Native => plain("Native", Class::Native, size_of::<Native>() + value),
-            Type::Word => plain("Word", Class::Userdata, 16),
+            Type::Userdata => plain("Userdata", Class::Userdata, size_of::<Userdata>()),
+            Type::Word => plain("Word", Class::Shape, size_of::<Word>()),
             Type::Array(class) => {
                 let items = |storage| place(Array::ITEMS_OFFSET, storage, Some(area::ITEMS));
                 let items = match class {
@@ -223,6 +226,14 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         Field::Array => part("_array", offset_of!(Table, array), area::ITEMS),
         Field::Spill => part("_spill", offset_of!(Table, spill), area::FIELDS),
         Field::Metatable => part("_metatable", offset_of!(Table, metatable), area::METATABLES),
+        Field::UserdataMetatable => {
+            let offset = offset_of!(Userdata, metatable);
+            (
+                Type::Userdata,
+                "metatable".into(),
+                place(offset, Storage::Ref, Some(area::METATABLES)),
+            )
+        }
         Field::Hash => part("_hash", offset_of!(Table, hash), area::HASH),
         Field::Slot(key, location) => {
             let owner = if location.is_spilled() { Type::Spill(0) } else { Type::Table(0) };

@@ -39,7 +39,8 @@ impl Vm {
     pub(super) fn run_compiled(&mut self, entry: usize) -> Result<()> {
         let (start, thread) = (self.frame().start(), self.thread);
         let room = self.frame_limit.saturating_sub(self.stack.frames.len());
-        let budget = NATIVE_STACK_BUDGET.min(room * SMALLEST_FRAME);
+        let most = if self.jit.options.stress_unwinding { 0 } else { NATIVE_STACK_BUDGET };
+        let budget = most.min(room * SMALLEST_FRAME);
         let inputs = self.stack.values[start..].as_ptr().cast::<Slot>();
         let context = std::ptr::from_mut(self).cast::<Context>();
         // SAFETY: the code is installed, and was recorded for this frame's layout. The context is

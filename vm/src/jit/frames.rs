@@ -54,6 +54,21 @@ impl Template {
             nests: builtin.nests,
         }
     }
+
+    /// The frame on a stack that begins at offset `start`, with nothing inherited.
+    #[inline(always)]
+    pub fn frame_from(&self, start: u32) -> Frame {
+        Frame {
+            pc: self.pc,
+            base: self.base - start,
+            // A call whose results are not wanted does not say where they go.
+            results: self.link.results.saturating_sub(start),
+            varargs: self.varargs,
+            want: self.link.want,
+            flags: self.flags | if self.link.is_tail { Frame::TAIL } else { 0 },
+            nesting: self.nests.into(),
+        }
+    }
 }
 
 /// Where the frames of a unit go on one stack. Only the outermost knows how it was called.
@@ -120,7 +135,7 @@ impl Placement {
 }
 
 #[inline(always)]
-fn reserve(stack: &mut Stack, len: usize) {
+pub fn reserve(stack: &mut Stack, len: usize) {
     if len > stack.values.len() {
         stack.values.resize(len.max(stack.values.len() * 3 / 2), Value::NIL);
     }

@@ -62,6 +62,8 @@ pub struct Jit {
     unfinished: Option<(Vec<Value>, helpers::Unfinished)>,
     /// Variables that the program never assigns are constant, until the debug library does.
     trusts_cells: bool,
+    /// A bit for each type whose shared metatable some trace has taken for a constant.
+    pub assumed_type_metatables: u16,
     garbage_clock: Box<Word>,
     countdown: Box<Word>,
     observer: Option<Box<Observer>>,
@@ -92,6 +94,7 @@ impl Jit {
             resumed: None,
             unfinished: None,
             trusts_cells: true,
+            assumed_type_metatables: 0,
             garbage_clock,
             countdown: Box::default(),
             observer: None,

@@ -45,6 +45,8 @@ pub struct JitOptions {
     pub stress_guards: bool,
     /// For testing: every poll collects.
     pub stress_collector: bool,
+    /// For testing: every call between compiled functions unwinds into heap frames.
+    pub stress_unwinding: bool,
 }
 
 impl Dumps {

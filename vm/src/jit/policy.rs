@@ -280,6 +280,10 @@ impl Vm {
     fn warm(&mut self, anchor: Anchor) {
         let thresholds = &self.jit.thresholds;
         let threshold = if anchor.pc == 0 { thresholds.hot_function } else { thresholds.hot_loop };
+        // In a large program much is lukewarm, and only the hottest parts repay their compilation.
+        let crowding =
+            if self.jit.options.mode == JitMode::On { self.jit.units.len() as i64 / 8 } else { 0 };
+        let threshold = threshold.saturating_mul(1 + crowding.min(32));
         let (unit, was_warm, discards) = anchor.with_site(|site| {
             (site.unit, std::mem::replace(&mut site.is_warm, true), site.discards)
         });

@@ -9,7 +9,7 @@
 
 use moonwake_ir::Slot;
 
-use super::frames::{Placement, Template};
+use super::frames::{Template, reserve, value};
 use crate::exec::{Code, DEEPEST_NESTING};
 use crate::heap::Gc;
 use crate::object::{Frame, Proto, Resumer, Stack, Status, Thread, Want};
@@ -26,11 +26,30 @@ pub struct Landing {
 
 /// The frames that a trace gives back, outermost first. The last is the
 /// call that they wait for.
-pub struct Layout(Box<[Template]>);
+pub struct Layout {
+    /// Where each value goes, and where the frames end, from the start of the first.
+    slots: Box<[u32]>,
+    end: usize,
+    /// With indexes from that start, and only the flags and nesting that each adds.
+    frames: Box<[Frame]>,
+}
 
 impl Layout {
-    pub fn new(frames: Vec<Template>) -> Layout {
-        Layout(frames.into())
+    pub fn new(templates: &[Template]) -> Layout {
+        let start = templates[0].link.start;
+        Layout {
+            slots: templates
+                .iter()
+                .flat_map(|template| &template.slots)
+                .map(|slot| slot - start)
+                .collect(),
+            end: templates
+                .iter()
+                .map(|template| (template.end - start) as usize)
+                .max()
+                .unwrap_or(0),
+            frames: templates.iter().map(|template| template.frame_from(start)).collect(),
+        }
     }
 }
 
@@ -130,22 +149,34 @@ impl Vm {
 
     /// Gives the inlined frames back, if the coroutine has room for them.
     #[inline(always)]
-    pub(super) fn store_inline(
-        &mut self,
-        layout: &Layout,
-        mut values: &[Slot],
-        yields: bool,
-    ) -> bool {
-        let mut stack = self.thread.get().stack.borrow_mut();
-        if stack.frames.len() + 2 * layout.0.len() + 32 > self.frame_limit {
+    pub(super) fn store_inline(&mut self, layout: &Layout, values: &[Slot], yields: bool) -> bool {
+        let stack = &mut *self.thread.get().stack.borrow_mut();
+        let has_room = stack.frames.len() + 2 * layout.frames.len() + 32 <= self.frame_limit;
+        let (true, [.., root], [first, others @ ..]) =
+            (has_room, &mut stack.frames[..], &layout.frames[..])
+        else {
+            return false;
+        };
+        if yields && root.flags & Frame::NO_YIELD != 0 {
             return false;
         }
-        let placement = Placement::replacing(&mut stack, layout.0[0].link.start);
-        for frame in &layout.0 {
-            let (own, rest) = values.split_at(frame.slots.len());
-            placement.push(&mut stack, frame, own);
-            values = rest;
+        let start = root.start();
+        let shift = |index: u32| index + start as u32;
+        // The root's nesting counts it already, unless it has only just been called.
+        let nesting = root.nesting.saturating_add(first.nesting * u8::from(root.pc.is_null()));
+        (root.pc, root.base, root.varargs) = (first.pc, shift(first.base), first.varargs);
+        (root.flags, root.nesting) = (root.flags | first.flags, nesting);
+        let (mut inherited, mut nesting) = (root.flags & Frame::INHERITED, nesting);
+        for frame in others {
+            nesting = nesting.saturating_add(frame.nesting);
+            let (base, results, flags) =
+                (shift(frame.base), shift(frame.results), frame.flags | inherited);
+            stack.frames.push(Frame { base, results, flags, nesting, ..*frame });
+            inherited = flags & Frame::INHERITED;
         }
+        reserve(stack, start + layout.end);
+        let slots = &mut stack.values[start..];
+        layout.slots.iter().zip(values).for_each(|(&slot, &new)| slots[slot as usize] = value(new));
         self.heap.barrier(self.thread);
         if yields {
             self.leave_inline(Status::Suspended);

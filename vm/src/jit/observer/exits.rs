@@ -7,7 +7,7 @@ use moonwake_ir::{self as ir, Const, Descr, Op, Opcode, Operand, SnapshotId};
 use moonwake_report::{Aspect, Cause};
 use moonwake_syntax::{Instr, Pc, Reg};
 
-use crate::heap::{Gc, Object, classify};
+use crate::heap::{Gc, Header, Object, classify};
 use crate::jit::policy::MOST_OPS;
 use crate::jit::unit::{Activity, Exit, ExitId, ExitKind, Trace, Unit};
 use crate::object::{Meta, Proto, Shape};
@@ -65,6 +65,20 @@ fn of_shape(shape: Gc<Shape>) -> String {
     keys.extend((shape.key_count() > MOST_KEYS).then(|| "...".into()));
     let meta = if shape.meta == Meta::None { "" } else { " with a metatable" };
     format!("a table {{{}}}{meta}", keys.join(", "))
+}
+
+/// Tells two shapes apart whose first keys are the same.
+fn contrast(expected: Gc<Shape>, saw: Gc<Shape>) -> (String, String) {
+    let extra_key = |shape: Gc<Shape>, other: Gc<Shape>| {
+        let mut keys = (0..).map_while(|slot| shape.key(slot));
+        keys.find(|&key| other.find(key).is_none()).map(Gc::to_text)
+    };
+    match (extra_key(expected, saw), extra_key(saw, expected)) {
+        (Some(key), _) => (format!("a table with the field '{key}'"), "one without".into()),
+        (_, Some(key)) => (format!("a table without the field '{key}'"), "one with it".into()),
+        _ if expected.meta != saw.meta => (of_shape(expected), "one with another metatable".into()),
+        _ => (of_shape(expected), "one that was built in another way".into()),
+    }
 }
 
 fn of_function(proto: Gc<Proto>) -> String {
@@ -149,13 +163,11 @@ impl Scene<'_> {
         }
     }
 
-    fn constant(&self, operand: Operand) -> Option<(Aspect, String)> {
+    fn constant(&self, operand: Operand) -> Option<Gc<Header>> {
         let (Const::Ref(address) | Const::Dyn(_, address)) = operand.as_const()? else {
             return None;
         };
-        let object =
-            self.unit.constants.iter().find(|object| object.address() as u64 == address)?;
-        of_object(classify(*object))
+        self.unit.constants.iter().copied().find(|object| object.address() as u64 == address)
     }
 
     fn mismatch(&self, trace: &Trace, guard: &Op) -> Cause {
@@ -164,34 +176,43 @@ impl Scene<'_> {
         let mut subject = found.and_then(|(reg, _)| self.name(reg)).unwrap_or("a value".into());
         let loads = found.map_or(usize::MAX, |(_, loads)| loads);
         let constant = guard.args.get(1).and_then(|&operand| self.constant(operand));
-        let (aspect, expected, saw) = match (guard.descr, constant) {
-            (Descr::Tag(ir::Tag(tag)), _) => {
-                let saw = value.filter(|_| loads == 0).map(|value| of_tag(value.tag()));
-                (Aspect::Type, of_tag(Tag::ALL[usize::from(tag)]), saw)
-            }
-            (Descr::Type(id), _) => {
-                let items = match self.unit.catalog.descrs[id].name.as_str() {
-                    "Ints" => "only integers",
-                    "Floats" => "only floats",
-                    _ => "mixed values",
-                };
-                let saw = "other items".into();
-                let expected = format!("a list of {items}");
-                return Cause::Guard { aspect: Aspect::Type, subject, expected, saw };
-            }
-            (_, Some((aspect, expected))) => {
-                // A shape or a function's code is one load away from the value that has it.
-                let is_own = loads == 0 || loads == 1 && aspect != Aspect::Value;
-                let is_own =
-                    is_own && (aspect == Aspect::Callee) == value.is_some_and(Value::is_function);
-                (aspect, expected, value.filter(|_| is_own).map(of_value))
-            }
-            _ => {
-                let saw = value.map_or("another".into(), of_value);
-                let expected = "the same case as when it was recorded".into();
-                return Cause::Guard { aspect: Aspect::Value, subject, expected, saw };
-            }
-        };
+        if let Some(Object::Shape(shape)) = constant.map(classify)
+            && let Some(table) = value.and_then(Value::as_table).filter(|_| loads == 1)
+            && of_shape(shape) == of_shape(table.shape())
+        {
+            let (expected, saw) = contrast(shape, table.shape());
+            return Cause::Guard { aspect: Aspect::Shape, subject, expected, saw };
+        }
+        let (aspect, expected, saw) =
+            match (guard.descr, constant.map(classify).and_then(of_object)) {
+                (Descr::Tag(ir::Tag(tag)), _) => {
+                    let saw = value.filter(|_| loads == 0).map(|value| of_tag(value.tag()));
+                    let aspect = if saw.is_some() { Aspect::Type } else { Aspect::Value };
+                    (aspect, of_tag(Tag::ALL[usize::from(tag)]), saw)
+                }
+                (Descr::Type(id), _) => {
+                    let items = match self.unit.catalog.descrs[id].name.as_str() {
+                        "Ints" => "only integers",
+                        "Floats" => "only floats",
+                        _ => "mixed values",
+                    };
+                    let saw = "other items".into();
+                    let expected = format!("a list of {items}");
+                    return Cause::Guard { aspect: Aspect::Type, subject, expected, saw };
+                }
+                (_, Some((aspect, expected))) => {
+                    // A shape or a function's code is one load away from the value that has it.
+                    let is_own = loads == 0 || loads == 1 && aspect != Aspect::Value;
+                    let is_own = is_own
+                        && (aspect == Aspect::Callee) == value.is_some_and(Value::is_function);
+                    (aspect, expected, value.filter(|_| is_own).map(of_value))
+                }
+                _ => {
+                    let saw = value.map_or("another".into(), of_value);
+                    let expected = "the same case as when it was recorded".into();
+                    return Cause::Guard { aspect: Aspect::Value, subject, expected, saw };
+                }
+            };
         if saw.is_none() && found.is_some() {
             subject = format!("what it looks up in {subject}");
         }

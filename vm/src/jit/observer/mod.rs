@@ -47,11 +47,12 @@ impl Observer {
 
     /// Copies the counts that go when `unit` does.
     fn copy_exits(&mut self, unit: &Unit) {
-        let taken = (0..).zip(&unit.exits).filter(|(_, exit)| exit.failures > 0);
-        let exits = taken.filter_map(|(id, exit)| {
-            Some(report::Exit {
+        let exits = (0..).zip(&unit.exits).filter_map(|(id, exit)| {
+            let cause = self.causes.get(&(unit.id, id))?;
+            let is_refusal = matches!(cause, Cause::Unsupported(_)) && exit.bridge.is_none();
+            (exit.failures > 0 || is_refusal).then(|| report::Exit {
                 id,
-                cause: exits::revised(self.causes.get(&(unit.id, id))?, unit, exit),
+                cause: exits::revised(cause, unit, exit),
                 place: self.sources.position(unit, exit.state.position).first().copied(),
                 count: exit.failures.into(),
                 is_bridged: unit.successor(exit).is_some(),
@@ -141,6 +142,14 @@ impl Vm {
         if let Some(mut observer) = self.jit.observer.take_if(is_new) {
             let cause = self.jit.units.get(&unit).map(|unit| exits::cause(self, unit, exit));
             observer.causes.extend(cause.map(|cause| ((unit, exit), cause)));
+            self.jit.observer = Some(observer);
+        }
+    }
+
+    /// The recorder leaves the coming instruction to the interpreter, by `exit`.
+    pub(super) fn observe_refusal(&mut self, unit: &Unit, exit: ExitId) {
+        if let Some(mut observer) = self.jit.observer.take() {
+            observer.causes.insert((unit.id, exit), exits::cause(self, unit, exit));
             self.jit.observer = Some(observer);
         }
     }

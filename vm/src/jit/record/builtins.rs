@@ -81,7 +81,7 @@ impl Recorder<'_> {
             ("rawget", [table, key, ..]) if is(table, Tag::Table) => {
                 one(self.raw_get(table, key)?.symbol)
             }
-            ("getmetatable", [value, ..]) if !is(value, Tag::Userdata) => {
+            ("getmetatable", [value, ..]) => {
                 let Some(mut metatable) = self.metatable(value)? else { return one(Symbol::NIL) };
                 one(self.metafield(&mut metatable, Event::Metatable)?.unwrap_or(metatable).symbol)
             }

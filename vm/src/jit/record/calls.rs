@@ -135,7 +135,7 @@ impl Recorder<'_> {
         if let Some(root) = yielding_root.filter(|_| write.is_none() && !link.is_tail) {
             return Ok(self.call_as_root(root, proto, &call, link, varargs));
         }
-        self.reference(proto);
+        self.keep(proto);
         let word = Anchor { proto, pc: 0, varargs }.demand();
         let entry = self.load(word, Field::Word);
         Ok(self.call_unit(entry, &call, link, varargs, write))
@@ -176,7 +176,7 @@ impl Recorder<'_> {
             }
             _ => false,
         };
-        self.reference(proto);
+        self.keep(proto);
         self.unit.inlining.insert(site, decision);
         decision
     }
@@ -196,7 +196,7 @@ impl Recorder<'_> {
         link: Link,
         varargs: u32,
     ) -> Sequel {
-        self.reference(proto);
+        self.keep(proto);
         (link.start..).zip(slots).for_each(|(slot, value)| self.session.set(slot, value.symbol));
         self.session.frames.push(Inlined::new(proto, link, varargs));
         Sequel::Continue

@@ -71,7 +71,7 @@ impl Recorder<'_> {
         let id = self.unit.intern(Position { parent: None, link: Link::ROOT, varargs, activity });
         let slots: Box<[u32]> = self.unit.slots(id).into();
         (slots.len() <= MOST_VALUES).then_some(()).ok_or(Untraceable)?;
-        self.reference(proto);
+        self.keep(proto);
         proto.has_yielded.set(true);
         let landing =
             || Box::new(Landing { pc: proto.code_at(pc + 1), varargs, slots: slots.clone() });
@@ -166,7 +166,7 @@ impl Recorder<'_> {
         layout.push(Template::new(&awaited, [link.start].into()));
         let layouts = &mut self.unit.layouts;
         let layout =
-            layouts.entry((innermost, link)).or_insert_with(|| Box::new(Layout::new(layout)));
+            layouts.entry((innermost, link)).or_insert_with(|| Box::new(Layout::new(&layout)));
         let layout = Operand::int(std::ptr::from_ref::<Layout>(layout) as i64);
         self.switch(
             &helpers::STORE_FRAMES,

@@ -13,6 +13,7 @@ use crate::heap::Gc;
 use crate::jit::catalog::{Field, Type, ir_tag, payload_kind};
 use crate::jit::helpers::Helper;
 use crate::jit::unit::{Activity, Exit, ExitId, ExitKind, Position, PositionId, State, Unit};
+use crate::object::Proto;
 use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
@@ -394,6 +395,13 @@ impl Recorder<'_> {
             self.vm.heap.tenure(object);
         }
         Const::Ref(object.address() as u64).into()
+    }
+
+    /// Keeps a function that positions will name. Even following a trace can add those.
+    pub(super) fn keep(&mut self, proto: Gc<Proto>) {
+        if self.unit.constants.insert(proto.erase()) {
+            self.vm.heap.tenure(proto);
+        }
     }
 
     pub(super) fn constant(&mut self, value: impl Into<Value>) -> Traced {

@@ -381,6 +381,7 @@ impl Recorder<'_> {
         let Ok(sequel) = sequel else {
             self.unit.exits.truncate(exits);
             let exit = self.exit_before(ExitKind::Retry);
+            self.vm.observe_refusal(self.unit, exit);
             self.close(End::Exit(exit));
             self.unit.progress.quiet_steps += 1;
             return None;

@@ -14,6 +14,7 @@ use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
 use crate::object::{Array, Event, Location, Meta, Shape, Str, Table, Want};
 use crate::value::{Tag, Value};
+use crate::vm::metatable_index;
 
 /// After this many versions an instruction stops specializing for shapes and identities.
 pub const MEGAMORPHIC: u8 = 5;
@@ -149,12 +150,11 @@ impl Recorder<'_> {
         let metatable = self.vm.metatable(value.value);
         let reference = self.payload(value);
         let is_known = match value.value.as_table() {
-            None if value.tag() == Tag::Userdata => {
-                // Only the debug library changes this, and that ends all compiled code.
-                self.promote(value);
+            None if value.tag() == Tag::Userdata => false,
+            None => {
+                self.vm.jit.assumed_type_metatables |= 1 << metatable_index(value.tag());
                 true
             }
-            None => true,
             Some(table) if table.shape().is_own => {
                 value.is_constant() && self.assume_stable(table, None)
             }
@@ -166,7 +166,9 @@ impl Recorder<'_> {
                 .inspect(|table| table.make_own(&mut self.vm.heap));
             return Ok(metatable.map(|metatable| self.constant(metatable)));
         }
-        let loaded = self.load(reference, Field::Metatable);
+        let field =
+            if value.tag() == Tag::Table { Field::Metatable } else { Field::UserdataMetatable };
+        let loaded = self.load(reference, field);
         let is_present =
             value.has_known_shape && value.value.as_table().is_some_and(|t| !t.shape().is_own);
         if !is_present && self.assume_null(metatable.is_none(), loaded) {
