@@ -188,6 +188,21 @@ fn compiled_code_calls_leaf_and_pure_functions_without_leaving() -> Result<()> {
 }
 
 #[test]
+fn a_pure_call_of_constants_is_folded() -> Result<()> {
+    let (lua, calls) = (eager(), std::rc::Rc::new(std::cell::Cell::new(0)));
+    let counter = std::rc::Rc::clone(&calls);
+    let twice = lua.create_pure_function(move |x: i64| {
+        counter.set(counter.get() + 1);
+        Ok(2 * x)
+    })?;
+    lua.globals().set("twice", twice)?;
+    let sum = "local sum = 0 for _ = 1, 10000 do sum = sum + twice(21) end return sum";
+    assert_eq!(lua.load(sum).call::<i64>(())?, 420_000);
+    assert!(calls.get() < 100, "{} calls", calls.get());
+    Ok(())
+}
+
+#[test]
 fn leaf_and_pure_functions_are_held_to_their_word() -> Result<()> {
     let lua = eager();
     lua.globals().set("leaf", lua.create_leaf_function(|_, f: Function| f.call::<()>(()))?)?;

@@ -205,7 +205,7 @@ pub struct Pace {
     pub observed: bool,
     pub stopped: bool,
     /// The most that may be live.
-    limit: usize,
+    pub limit: usize,
 }
 
 const MIN_NURSERY: usize = 1 << 20;

@@ -130,7 +130,10 @@ impl Pipeline {
             Some(probe) => probe.optimize(&job.graph, &calls, passes, &mut outcome.compilation),
         };
         outcome.optimize_seconds = started.elapsed().as_secs_f64();
-        let optimized = optimized.map_err(|error| error.to_string())?;
+        // A trace that contradicts itself still serves to find its bridge, by failing.
+        let unoptimized =
+            |_| optimize_recursive(&job.graph, &calls, &moonwake_optimizer::Options::none());
+        let optimized = optimized.or_else(unoptimized).map_err(|error| error.to_string())?;
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),

@@ -16,10 +16,8 @@ use crate::heap::Gc;
 use crate::object::Thread;
 use crate::vm::Vm;
 
-/// How much of the native stack compiled calls may use before they move to the heap.
-const NATIVE_STACK_BUDGET: usize = 192 << 10;
 /// No Lua frame, however deeply inlined, takes less native stack than this.
-const SMALLEST_FRAME: usize = 2;
+const SMALLEST_FRAME: usize = 8;
 
 /// How the innermost activation left.
 pub struct Departure {
@@ -39,7 +37,8 @@ impl Vm {
     pub(super) fn run_compiled(&mut self, entry: usize) -> Result<()> {
         let (start, thread) = (self.frame().start(), self.thread);
         let room = self.frame_limit.saturating_sub(self.stack.frames.len());
-        let most = if self.jit.options.stress_unwinding { 0 } else { NATIVE_STACK_BUDGET };
+        let most =
+            if self.jit.options.stress_unwinding { 0 } else { self.jit.native_stack.budget() };
         let budget = most.min(room * SMALLEST_FRAME);
         let inputs = self.stack.values[start..].as_ptr().cast::<Slot>();
         let context = std::ptr::from_mut(self).cast::<Context>();
@@ -111,6 +110,7 @@ impl Vm {
         }
         let (values, unfinished) = self.jit.unfinished.take().unwrap_or_else(|| {
             // The native stack had no room. The inputs are a frame, with the varargs in front.
+            self.jit.native_stack.find_more();
             let count = self.heap.context.refused.take().expect("a call fails for some reason");
             let mut values: Vec<_> =
                 self.heap.context.results[..count].iter().copied().map(value).collect();

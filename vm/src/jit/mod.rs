@@ -13,6 +13,7 @@ mod execute;
 mod frames;
 mod helpers;
 mod names;
+mod native_stack;
 mod observer;
 mod options;
 mod policy;
@@ -57,6 +58,9 @@ pub struct Jit {
     budget: policy::Budget,
     /// Jobs whose outcome has not been installed.
     backlog: usize,
+    /// The bytes that installed code takes.
+    code_bytes: usize,
+    native_stack: native_stack::NativeStack,
     resumed: Option<Box<Resumed>>,
     /// A call of a native that compiled code has left to the interpreter, with its values.
     unfinished: Option<(Vec<Value>, helpers::Unfinished)>,
@@ -91,6 +95,8 @@ impl Jit {
             pipeline: None,
             budget: policy::Budget::new(),
             backlog: 0,
+            code_bytes: 0,
+            native_stack: Default::default(),
             resumed: None,
             unfinished: None,
             trusts_cells: true,

@@ -35,6 +35,9 @@ pub const MOST_OPS: usize = 16_000;
 const MOST_DISCARDS: u32 = 10;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
 const MOST_RESTARTS: usize = 12;
+/// Nothing more is compiled while installed code takes this many bytes, or a quarter of the heap's
+/// limit.
+const MOST_CODE: usize = 256 << 20;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
 /// No new unit is begun while this many wait for the compiler.
@@ -291,7 +294,7 @@ impl Vm {
             Some(id) => id,
             None if discards >= MOST_DISCARDS => return self.snooze(anchor, threshold << 20),
             None if !was_warm
-                || !self.jit.can_afford_more()
+                || !self.jit.can_afford_more(self.heap.pace.limit)
                 || !self.jit.can_afford_exploring() =>
             {
                 return self.snooze(anchor, threshold << (2 * discards));
@@ -378,7 +381,7 @@ impl Vm {
             unit.exits[departure.exit as usize].explorations += 1;
             unit.progress.quiet_steps = 0;
             self.start_recording(departure.unit, Start::Exit(departure.exit));
-        } else if is_due && self.jit.can_afford_more() {
+        } else if is_due && self.jit.can_afford_more(self.heap.pace.limit) {
             self.submit(departure.unit);
         }
     }
@@ -477,12 +480,15 @@ impl Vm {
         }
         unit.anchor.publish(code.entry(), unit.progress.pays_to_enter);
         unit.progress.is_compiling = false;
+        jit.code_bytes -= unit.footprint();
         (unit.code, unit.recursive_body) = (Some(code), outcome.recursive_body);
+        jit.code_bytes += unit.footprint();
     }
 
     /// Forgets a unit. Its anchor may get a new one, each time after a longer wait.
     pub(super) fn discard(&mut self, id: UnitId, is_hopeless: bool) {
         let Some(unit) = self.jit.units.remove(&id) else { return };
+        self.jit.code_bytes -= unit.footprint();
         self.jit.stats.invalidations += u64::from(unit.code.is_some());
         unit.anchor.publish(0, false);
         unit.anchor.with_site(|site| {
@@ -506,9 +512,11 @@ fn pays_to_enter(graph: &Graph, steps: usize) -> bool {
 }
 
 impl super::Jit {
-    /// Whether the compiler keeps up, and has not taken too much of the program's time.
-    fn can_afford_more(&self) -> bool {
-        self.options.mode == JitMode::Eager || self.budget.allows(self.backlog)
+    /// Whether there is room for more code, and the compiler keeps up without taking too much of
+    /// the program's time.
+    fn can_afford_more(&self, heap_limit: usize) -> bool {
+        self.code_bytes < MOST_CODE.min(heap_limit / 4)
+            && (self.options.mode == JitMode::Eager || self.budget.allows(self.backlog))
     }
 
     fn can_afford_exploring(&self) -> bool {

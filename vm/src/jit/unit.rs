@@ -241,6 +241,11 @@ impl Unit {
         }
     }
 
+    /// The bytes that its code takes.
+    pub fn footprint(&self) -> usize {
+        self.code.iter().chain(&self.recursive_body).map(Code::footprint).sum()
+    }
+
     pub fn intern(&mut self, position: Position) -> PositionId {
         *self.position_ids.entry(position).or_insert_with(|| {
             self.positions.push((position, Template::new(&position, position.live_slots())));

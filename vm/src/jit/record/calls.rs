@@ -13,7 +13,7 @@ use crate::jit::catalog::Field;
 use crate::jit::helpers;
 use crate::jit::policy::{MOST_OPS, MOST_VARARGS};
 use crate::jit::unit::{Activity, Anchor, ExitId, ExitKind, Link, Position, State};
-use crate::native::{Access, Args};
+use crate::native::{Access, Args, Ret};
 use crate::object::{Event, Native, Proto, Resumer, Want};
 use crate::value::Value;
 
@@ -289,7 +289,10 @@ impl Recorder<'_> {
             }
             _ => {}
         }
-        if let Some(results) = self.builtin(def.name, &mut call[1..])? {
+        let folded = self.fold_pure_call(native, &mut call, args);
+        if let Some(results) = folded
+            .map_or_else(|| self.builtin(def.name, &mut call[1..]), |results| Ok(Some(results)))?
+        {
             self.start_call(link, write);
             return Ok(self.deliver(&results, link));
         }
@@ -311,6 +314,32 @@ impl Recorder<'_> {
         };
         let results: Vec<_> = (0..link.want.0).map(result).collect();
         Ok(self.deliver(&results, link))
+    }
+
+    /// The results of a function that the host has declared pure, if its arguments are constants.
+    /// Objects have an identity, so a call that makes one is not folded.
+    fn fold_pure_call(
+        &mut self,
+        native: Gc<Native>,
+        call: &mut [Traced],
+        args: Args,
+    ) -> Option<Vec<Symbol>> {
+        let is_plain = |value: &Value| value.tag() <= crate::value::Tag::Str;
+        let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
+        if native.def.name != "host.pure"
+            || !call[1..].iter().all(is_constant)
+            || self.is_megamorphic()
+        {
+            return None;
+        }
+        let results = match (native.def.call)(self.vm, args).ok()? {
+            Ret::One(value) => vec![value],
+            Ret::Many => self.vm.returns.clone(),
+            _ => Vec::new(),
+        };
+        (results.len() <= MOST_VALUES && results.iter().all(is_plain)).then_some(())?;
+        self.promote(&mut call[0]);
+        Some(results.into_iter().map(|value| self.constant(value).symbol).collect())
     }
 
     /// Hands results that decide no jump to the innermost frame.
