@@ -115,8 +115,12 @@ fn of_exits(profile: &Profile, unit: &Unit, is_hot: bool) -> Vec<Finding> {
         let is_notable = match exit.cause {
             Cause::LoopEnd => return None,
             Cause::Unsupported(_) => {
-                cost = cost.max(interpreted(exit.place) + interpreted(unit.place));
-                is_hot
+                let nearby = interpreted(exit.place).max(interpreted(unit.place));
+                // A little of that is only the warming up of code that was compiled after all.
+                if nearby > profile.seconds() / 5.0 {
+                    cost = cost.max(nearby);
+                }
+                is_hot && exit.count > 0
             }
             Cause::Guard { aspect, .. } => is_hot && aspect != Aspect::Value,
             _ => false,
@@ -175,14 +179,22 @@ fn of_setback(unit: &Unit) -> Option<Finding> {
 }
 
 fn of_obstacle(profile: &Profile) -> Option<Finding> {
-    let (text, advice) = match profile.obstacle? {
-        Obstacle::Off => ("nothing is compiled, because the JIT is off", "Leave out --jit=off."),
-        Obstacle::Hook => (
+    let cost = total(&profile.time.interpreter);
+    let is_behind = cost > profile.seconds() / 2.0 && profile.background_seconds() > cost / 10.0;
+    let (text, advice) = match profile.obstacle {
+        None if !is_behind || profile.is_too_short_to_rank() => return None,
+        None => (
+            "most of the run was interpreted, while the compiler was still at work",
+            "Its time is spread over much code. A longer run, or a spare core, gets further.",
+        ),
+        Some(Obstacle::Off) => {
+            ("nothing is compiled, because the JIT is off", "Leave out --jit=off.")
+        }
+        Some(Obstacle::Hook) => (
             "nothing is compiled while a debug hook is set",
             "Remove it with debug.sethook() before the hot code runs.",
         ),
     };
-    let cost = total(&profile.time.interpreter);
     Some(Finding { unit: None, place: None, text: text.into(), times: 0, advice, cost })
 }
 
@@ -190,7 +202,7 @@ pub fn of(profile: &Profile) -> Vec<Finding> {
     let mut all: Vec<_> = of_obstacle(profile).into_iter().collect();
     let negligible = profile.seconds() * NEGLIGIBLE;
     for (rank, unit) in profile.ranked_units().into_iter().enumerate() {
-        let is_hot = rank == 0 || unit.seconds() > negligible;
+        let is_hot = rank == 0 || unit.seconds() > negligible || profile.is_too_short_to_rank();
         all.extend(of_exits(profile, unit, is_hot));
         all.extend(of_setback(unit));
         if is_hot && let Some(steady) = Steady::of(unit) {

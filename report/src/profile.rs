@@ -107,7 +107,7 @@ pub struct Exit {
     pub id: u32,
     /// Where the interpreter goes on.
     pub place: Option<Place>,
-    /// How often it was taken.
+    /// How often it was taken. That is never if the unit was not worth entering.
     pub count: u64,
     /// Whether the path behind it has since been recorded.
     pub is_bridged: bool,
@@ -209,9 +209,16 @@ impl Profile {
         Ok(Profile { units: vec![unit], passes, ..Profile::default() })
     }
 
-    /// `file.lua:12`.
+    /// `file.lua:12`. A long path loses its folders, unless another file needs them to differ.
     pub(crate) fn name_of(&self, place: Option<Place>) -> String {
-        place.map_or("[no source]".into(), |at| format!("{}:{}", self.files[at.file].name, at.line))
+        const LONGEST_PATH: usize = 24;
+        let Some(Place { file, line }) = place else { return "[no source]".into() };
+        let path = &self.files[file].name;
+        let base = path.rsplit('/').next().unwrap_or(path);
+        let is_namesake =
+            |other: &File| other.name != *path && other.name.rsplit('/').next() == Some(base);
+        let is_whole = path.len() <= LONGEST_PATH || self.files.iter().any(is_namesake);
+        format!("{}:{line}", if is_whole { path } else { base })
     }
 
     pub(crate) fn title_of(&self, unit: &Unit) -> String {

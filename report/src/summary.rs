@@ -58,6 +58,11 @@ impl Profile {
         (all - self.time.compiler).max(0.0)
     }
 
+    /// Whether there are too few samples to tell hot code from the rest.
+    pub(crate) fn is_too_short_to_rank(&self) -> bool {
+        self.compiled_seconds() + total(&self.time.interpreter) < 0.1
+    }
+
     fn percent(&self, seconds: f64) -> f64 {
         100.0 * seconds / self.seconds().max(f64::EPSILON)
     }
@@ -69,7 +74,7 @@ impl Profile {
         let parts = self.parts().map(|(name, time)| format!("{:.0}% {name}", self.percent(time)));
         let mut text = format!("{:.2} s: {}", self.seconds(), parts.join(", "));
         if self.background_seconds() >= 0.005 {
-            text += &format!(" (and {:.2} s in the background)", self.background_seconds());
+            text += &format!(" (plus {:.2} s on its own thread)", self.background_seconds());
         }
         text
     }

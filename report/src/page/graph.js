@@ -60,21 +60,32 @@ function curve(from, to) {
  */
 function graphOf(unit, { optimized: { blocks }, sites }) {
   const { points, width, height } = layOut(blocks);
+  /** @type {Set<Element>[]} */
+  const touching = blocks.map(() => new Set());
   const edges = blocks.flatMap(({ rows }, index) => rows.map(([text, , , target]) => {
     if (target === null) return null;
     const [from, to] = [points[index], points[target]];
     const kind = `${text.startsWith("guard") ? "bridge" : ""} ${to.y <= from.y ? "back" : ""}`;
-    return shape("path", { d: curve(from, to), class: kind, "marker-end": "url(#arrow)" });
+    const path = shape("path", { d: curve(from, to), class: kind, "marker-end": "url(#arrow)" });
+    for (const end of [index, target]) touching[end].add(path);
+    return path;
   }));
   const nodes = blocks.map(({ rows, isCyclic }, index) => {
     const { x, y } = points[index];
     const place = sites[rows[0][1] ?? -1]?.[0];
     const exits = counted(rows.filter((row) => row[5]).length, "exit");
     const href = `#unit/${unit.id}/traces/block/${index}`;
-    return shape("a", { href, class: isCyclic ? "cyclic" : null },
+    const name = place ? shortNameOf(place).replace(/^.+(.{18})$/s, "…$1") : "";
+    const node = shape("a", { href, class: isCyclic ? "cyclic" : null },
       shape("rect", { x: x - NODE.width / 2, y, width: NODE.width, height: NODE.height, rx: 6 }),
-      shape("text", { x, y: y + 19 }, `L${index} `, place && shortNameOf(place).slice(-19)),
+      shape("text", { x, y: y + 19 }, `L${index} ${name}`),
       shape("text", { x, y: y + 36, class: "faint" }, `${counted(rows.length, "op")}, ${exits}`));
+    const highlights = { pointerenter: true, pointerleave: false, focus: true, blur: false };
+    for (const [event, isOn] of Object.entries(highlights)) {
+      node.addEventListener(event, () =>
+        touching[index].forEach((path) => path.classList.toggle("touched", isOn)));
+    }
+    return node;
   });
   const tip = { id: "arrow", markerWidth: 6, markerHeight: 6, refX: 6, refY: 3, orient: "auto" };
   const arrow = shape("marker", tip, shape("path", { d: "M0,0 L6,3 L0,6 z" }));

@@ -18,7 +18,7 @@ function showHeader() {
   const legend = run.parts.map(([name, seconds], part) =>
     element("span", {}, element("i", { class: `part${part}` }), `${percent(seconds)} ${name}`));
   const background = run.backgroundSeconds >= 0.005
-    && faint(`and ${run.backgroundSeconds.toFixed(2)} s in the background`);
+    && faint(`(plus ${run.backgroundSeconds.toFixed(2)} s on its own thread)`);
   show("header",
     element("h1", {}, faint("Moonwake report: "), run.title),
     run.seconds > 0 && element("div", { class: "time" },
@@ -29,12 +29,12 @@ function showHeader() {
 
 function showUnits() {
   const links = run.units.map(({ id, kind, place, seconds, setback }) =>
-    element("a", { href: `#unit/${id}` },
-      element("span", {}, place ? [faint(`${kind} `), shortNameOf(place)] : kind,
+    element("a", { href: `#unit/${id}`, title: place && nameOf(place) },
+      element("span", {}, place ? [shortNameOf(place), faint(` ${kind}`)] : kind,
         setback && faint(" (gone)")),
       run.seconds > 0 && element("b", {}, percent(seconds))));
   show("nav",
-    element("a", { href: "#source" }, element("b", {}, "Findings and source")),
+    element("a", { href: "#source" }, element("b", {}, run.files.length ? "Findings and source" : "Findings")),
     element("h3", { class: "faint" }, links.length ? "Compiled code" : "Nothing was compiled"),
     links);
 }
@@ -43,7 +43,7 @@ function showUnits() {
 function findingNode({ unit, place, text, advice }) {
   const href = `#unit/${unit}/traces${place ? `/line/${place.join("/")}` : ""}`;
   return element("li", {},
-    element("p", {}, place && [linkTo(place), ": "], `${text}.`),
+    element("p", {}, place ? [linkTo(place), ": ", text] : text[0].toUpperCase() + text.slice(1), "."),
     element("p", { class: "faint" }, `${advice} `,
       unit !== null && element("a", { href }, "See the trace")));
 }
@@ -77,10 +77,10 @@ function exitsOf(unit, exits) {
   const cells = (/** @type {string} */ tag, /** @type {Child[]} */ contents) =>
     element("tr", {}, contents.map((content) => element(tag, {}, content)));
   const rows = exits.map(({ id, place, count, text, isBridged }) => cells("td", [
-    count.toLocaleString("en"),
+    count ? count.toLocaleString("en") : "–",
     place && linkTo(place),
     text,
-    isBridged ? "its path has since been recorded"
+    isBridged ? faint("bridged")
       : element("a", { href: `#unit/${unit.id}/traces/exit/${id}` }, `exit ${id}`),
   ]));
   return element("table", {}, cells("th", ["Times", "Where", "Why", "Guard"]), rows);
@@ -109,7 +109,8 @@ function showUnit(unit, [tab = "traces", kind, ...numbers]) {
     show("main", heading, element("div", { class: "tabs" }, tabs), content);
   const missing = note(unit.balance ? LEFT_OUT : "The run ended without code for it.");
   if (tab === "exits") {
-    present(pane("Ways back to the interpreter that were taken", exitsOf(unit, exits)));
+    const key = faint(" once an exit is bridged, the path behind it is compiled too");
+    present(pane(["Ways back to the interpreter", key], exitsOf(unit, exits)));
   } else if (tab === "code") {
     const key = faint(" with a store for the sampler wherever the source line changes");
     present(code ? pane(["Machine code", key], element("pre", { tabindex: 0 }, code))
@@ -132,6 +133,10 @@ function showAddress() {
   const start = run.files.length || !run.units.length ? "source" : `unit/${run.units[0].id}`;
   const [view, ...rest] = (location.hash.slice(1) || start).split("/");
   const unit = run.units.find(({ id }) => view === "unit" && id === Number(rest[0]));
+  // The units' data comes last, so that the overview need not wait for it.
+  if (unit && document.readyState === "loading") {
+    return addEventListener("DOMContentLoaded", showAddress);
+  }
   const hadFocus = document.querySelector("main")?.contains(document.activeElement);
   for (const link of document.querySelectorAll("nav a")) {
     const isCurrent = link.getAttribute("href") === (unit ? `#unit/${unit.id}` : "#source");

@@ -25,14 +25,15 @@ const LARGEST_STEPPED_TRACE: usize = 2000;
 struct Allowance(usize);
 
 impl Allowance {
-    /// The content, or null if there is no room. After that there is none for anything.
+    /// The content, or null if there is no room. A miss halves the room, so misses stay few.
     fn admit(&mut self, content: impl FnOnce() -> Value) -> Value {
         if self.0 == 0 {
             return Value::Null;
         }
         let content = content();
-        self.0 = self.0.saturating_sub(embed(&content).len());
-        if self.0 == 0 { Value::Null } else { content }
+        let left = self.0.checked_sub(embed(&content).len());
+        self.0 = left.unwrap_or(self.0 / 2);
+        if left.is_some() { content } else { Value::Null }
     }
 }
 
@@ -62,10 +63,7 @@ impl Profile {
         units.truncate(MOST_UNITS);
         let [mut traces, mut steps, mut code, mut exits] =
             [8, 3, 3, 1].map(|mb| Allowance(mb * 1_000_000));
-        let mut data = format!(
-            "<script type=\"application/json\" id=\"run\">{}</script>\n",
-            embed(&self.overview(title, &units))
-        );
+        let (overview, mut data) = (embed(&self.overview(title, &units)), String::new());
         for unit in units {
             let compilation = unit.compilation.as_ref();
             let mut taken: Vec<_> = unit.exits.iter().collect();
@@ -89,7 +87,8 @@ impl Profile {
         format!(
             include_str!("page.html"),
             style = include_str!("page.css"),
-            data = data,
+            run = overview,
+            units = data,
             script = script.concat()
         )
     }

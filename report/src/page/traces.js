@@ -150,7 +150,7 @@ class TracesView {
     });
     const label = side ? "Optimized" : "Recorded";
     const list = new Chooser(label, rows, content, (index) => this.choose(side, index));
-    const key = side ? "↻ marks a block in a loop" : "marked by the pass that dealt with each";
+    const key = side ? "↻ marks a block in a loop" : "and the passes that took them";
     const [heading, body] = this.panes[side].children;
     heading.replaceChildren(label, faint(` ${counted(rows.length, "operation")}; ${key}`));
     body.replaceChildren(list.node);
@@ -166,10 +166,10 @@ class TracesView {
     const taken = side && exit !== null ? this.exits.get(exit) : undefined;
     const isCostly = /^(\w+ = )?(new|call_(?!result))/.test(text);
     const kind = text.startsWith("guard") ? "guard" : isCostly ? "costly" : "";
-    const badge = taken?.isFailure ? `failed ${taken.count.toLocaleString("en")}×`
+    const badge = taken?.isFailure && taken.count ? `failed ${taken.count.toLocaleString("en")}×`
       : verb === "removed" ? pass ?? rule : verb && `${verb}: ${pass}`;
     return element("div", { class: `row ${kind} ${verb ?? ""}`, role: "option" },
-      element("span", { class: "text" }, "  ", text),
+      element("span", { class: "text" }, text),
       badge && element("span", { class: "badge" }, badge));
   }
 
