@@ -105,6 +105,23 @@ fn peeling_takes_checks_out_of_a_loop() {
 }
 
 #[test]
+fn peeling_unboxes_a_loop_of_float_arithmetic() {
+    let code = "local function escape(cr, ci, limit)
+          local zr, zi = 0.0, 0.0
+          for count = 1, limit do
+            local rr, ii = zr * zr, zi * zi
+            if rr + ii > 4.0 then return count end
+            zr, zi = rr - ii + cr, 2.0 * zr * zi + ci
+          end
+          return limit
+        end
+        print(escape(-0.5, 0.25, 1000))";
+    let [with, without] = with_and_without("peel", code, "1000")
+        .map(|graph| graph.rsplit("guard_no_interrupt").next().unwrap().contains("box"));
+    assert!(!with && without);
+}
+
+#[test]
 fn families_remove_a_parameter_that_never_changes() {
     let code = "local function last(k, n)
           local square

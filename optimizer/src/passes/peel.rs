@@ -32,7 +32,9 @@ pub struct Peeled {
 impl Peeled {
     /// Whether the loop after it has shed enough to be worth compiling twice.
     pub fn pays(self, left: usize) -> bool {
-        self.burden <= SLIGHT || 3 * left <= 2 * self.burden
+        // The dearer the copy, the larger the share that it must save.
+        let percent = (self.burden / 5).min(25);
+        self.burden <= SLIGHT || 100 * left <= (100 - percent) * self.burden
     }
 }
 
@@ -77,6 +79,8 @@ impl<'a> Optimizer<'a> {
         let ops = self.out.blocks[first..].iter().flat_map(|block| &block.ops);
         let cost = |opcode: Opcode| match opcode.class() {
             _ if matches!(opcode, Opcode::Box | Opcode::Unbox | Opcode::TagOf | Opcode::Jump) => 0,
+            // A value whose tag must be checked also goes around the loop boxed.
+            _ if opcode == Opcode::GuardTag => 2,
             OpClass::Call | OpClass::Allocate => 6,
             _ => 1,
         };
