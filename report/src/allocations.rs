@@ -2,7 +2,7 @@
 //!
 //! Invariant: the parts of one object, such as a table and its array, get one description.
 
-use moonwake_ir::{Descr, Op, Opcode};
+use moonwake_ir::{Descr, Op, OpClass, Opcode};
 use moonwake_optimizer::{Escape, Forcing};
 
 use crate::steady::{callee, purpose};
@@ -21,7 +21,13 @@ const PASS_FIELDS: &str = "Pass and return its fields as separate values.";
 const ONE_FORM: &str = "Keep its fields in local variables, and build it where it is needed.";
 
 fn object(compilation: &Compilation, allocation: &Op) -> &'static str {
-    let Descr::Type(id) = allocation.descr else { return "a string" };
+    let id = match (allocation.opcode, allocation.descr) {
+        (opcode, Descr::Type(id)) if opcode.class() == OpClass::Allocate => id,
+        (Opcode::Call, _) => return "a string",
+        // It has crossed a call as its fields, and is put together again here.
+        (Opcode::CallUnit, _) => return "the result of a recursive call",
+        _ => return "an argument of a recursive call",
+    };
     match compilation.raw.descrs[id].name.trim_end_matches(|c: char| c.is_ascii_digit()) {
         "Closure" => "a closure",
         "Cell" => "a captured variable",

@@ -68,6 +68,8 @@ pub struct Steady<'a> {
     recorded: Vec<&'a Op>,
     /// The recorded operations that still run there.
     pub kept: BTreeSet<OpRef>,
+    /// How many of those allocate an object that a recursive call passed as its fields.
+    rebuilt: usize,
     /// The operations that run there.
     pub emitted: Vec<&'a Op>,
 }
@@ -86,7 +88,13 @@ impl<'a> Steady<'a> {
         let sources = sources.flat_map(|(sources, _)| sources).copied();
         let kept = sources.filter(|source| takes_all || before[source.block.index()]).collect();
         let (recorded, emitted) = (ops(raw, &before), ops(optimized, &after));
-        Some(Steady { compilation, recorded, kept, emitted })
+        let allocations = journal.forcings.iter().map(|forcing| forcing.allocation);
+        let is_rebuilt = |at: &OpRef| {
+            let opcode = compilation.raw_op(*at).opcode;
+            opcode.class() != OpClass::Allocate && opcode != Opcode::Call
+        };
+        let rebuilt = allocations.filter(is_rebuilt).collect::<BTreeSet<_>>().len();
+        Some(Steady { compilation, recorded, kept, rebuilt, emitted })
     }
 
     /// `keeps 9 of 61 operations, 2 of 17 guards, 0 of 3 allocations`.
@@ -100,7 +108,9 @@ impl<'a> Steady<'a> {
             let counts = |op: &&Op| class.is_none_or(|class| op.opcode.class() == class);
             let recorded = self.recorded.iter().copied().filter(counts).count();
             let kept = self.kept.iter().map(|&op| self.compilation.raw_op(op)).filter(counts);
-            (recorded > 0).then(|| format!("{} of {recorded} {name}", kept.count()))
+            let rebuilt = if class == Some(OpClass::Allocate) { self.rebuilt } else { 0 };
+            let kept = recorded.min(kept.count() + rebuilt);
+            (recorded > 0).then(|| format!("{kept} of {recorded} {name}"))
         });
         format!("keeps {}", parts.collect::<Vec<_>>().join(", "))
     }

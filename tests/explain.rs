@@ -1,0 +1,188 @@
+//! `--explain` and `--perf-map`: each kind of finding, from a program that earns it.
+
+mod support;
+
+use support::{moonwake, text};
+
+fn explain_with(mode: &str, program: &str) -> String {
+    let chunk = "assert(load(..., '@t.lua'))()";
+    let code = format!("(function(...) {chunk} end)[==[{program}]==]");
+    let output = moonwake(&[mode, "--explain", "-e", &code]).output().unwrap();
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    text(&output.stderr)
+}
+
+#[track_caller]
+fn check(program: &str, finding: &str) {
+    let account = explain_with("--jit=eager", program);
+    assert!(account.contains(finding), "no {finding:?} in\n{account}");
+}
+
+/// A program whose third line is the first of `body`, in a hot loop.
+fn looping(setup: &str, body: &str) -> String {
+    format!("{setup}\nfor i = 1, 20000 do\n{body}\nend")
+}
+
+#[test]
+fn a_stored_table_names_both_lines() {
+    let body = "local p = {x = i}\np.x = p.x + 1\nkeep.last = p";
+    let finding = "t.lua:3: a table is allocated, because t.lua:5 stores it in a table";
+    check(&looping("local keep = {last = false}", body), finding);
+}
+
+#[test]
+fn a_table_that_stays_in_its_loop_is_no_finding() {
+    let account = explain_with("--jit=eager", &looping("local n = 0", "n = n + ({x = i}).x"));
+    assert!(account.contains("loop at t.lua:2 keeps"), "{account}");
+    assert!(account.contains("0 of 1 allocations"), "{account}");
+    assert!(account.ends_with("Found nothing to change.\n"), "{account}");
+}
+
+#[test]
+fn other_ways_to_escape() {
+    check(
+        &looping("local keep = {last = false}", "local p = {x = i}\nkeep.last = {p = p}"),
+        "t.lua:3: a table is allocated, because t.lua:4 stores what holds it in a table",
+    );
+    check(
+        &looping("local keep = {last = false}", "keep.last = function() return i end"),
+        "t.lua:3: a closure is allocated, because t.lua:3 stores it in a table",
+    );
+    check(
+        &looping("local last local function set(p) last = p end", "set({x = i})"),
+        "t.lua:3: a table is allocated, because t.lua:1 stores it in an upvalue",
+    );
+    check(
+        &looping("local seen = {}", "local p = {x = i}\nif seen[p] then break end"),
+        "t.lua:3: a table is allocated, because t.lua:4 passes it to a hash lookup",
+    );
+    check(
+        &looping("local n = 0", "local p = {i, 2, 3}\nn = n + p[i % 3 + 1]"),
+        "t.lua:3: a table is allocated, because t.lua:4 indexes it with a key that varies",
+    );
+    check(
+        "local function tree(n) return {n > 0 and tree(n - 1), n > 0 and tree(n - 1)} end tree(14)",
+        "t.lua:1: the result of a recursive call is allocated, because t.lua:1 returns",
+    );
+    check(
+        &looping("local list", "list = {next = list}"),
+        "t.lua:3: a table is allocated, because t.lua:",
+    );
+}
+
+#[test]
+fn a_string_built_from_numbers() {
+    let program = looping("local keep = {last = false}", "keep.last = 'item ' .. i");
+    check(&program, "t.lua:3: a string is allocated, because it is built from a number");
+    check(&program, "calls out for concatenation (t.lua:3)");
+}
+
+#[test]
+fn guards_say_what_they_expected_and_saw() {
+    let changing = |first: &str, second: &str, body: &str| {
+        let setup = format!("local n, x = 0, {first}\nlocal y = {second}");
+        looping(&setup, &format!("{body}\nif i == 100 then x = y end"))
+    };
+    check(
+        &changing("1", "0.5", "n = x * 2"),
+        "t.lua:4: a guard expected local 'x' to be an integer, and saw a float (",
+    );
+    check(
+        &changing("{a = 1}", "{b = 1, a = 2}", "n = x.a"),
+        "t.lua:4: a guard expected local 'x' to be a table {a}, and saw a table {b, a} (",
+    );
+    let wide = |last| format!("{{a = 1, b = 1, c = 1, d = 1, e = 1, {last} = 1}}");
+    check(
+        &changing(&wide("f"), &wide("g"), "n = x.a"),
+        "to be a table with the field 'f', and saw one without (",
+    );
+    check(
+        &changing("function() end", "function() end", "x()"),
+        "expected local 'x' to be the function at t.lua:1, and saw the function at t.lua:2 (",
+    );
+}
+
+#[test]
+fn a_field_of_many_shapes() {
+    let tables: String = (0..30).map(|k| format!("{{k{k} = 1, x = 1}}, ")).collect();
+    let setup = format!("local all, n = {{{tables}}}, 0");
+    check(&looping(&setup, "n = n + all[i % 30 + 1].x"), "t.lua:3: a field is looked up by name");
+}
+
+#[test]
+fn what_the_recorder_leaves_out() {
+    let program = "local n = 0\nfor i = 1, 200000 do\nn = n + select(2, debug.getlocal(1, 1))\nend";
+    for mode in ["--jit=eager", "--jit=on"] {
+        let account = explain_with(mode, program);
+        assert!(account.contains("t.lua:3: a call of debug.getlocal is not compiled"), "{account}");
+    }
+}
+
+#[test]
+fn discarded_code_says_why() {
+    let twice = |change: &str| {
+        let run = "for i = 1, 200 do n = n + limit + (missing or 1) + ('x'):len() end";
+        format!("limit = 1\nlocal function run() local n = 0\n{run} end\nrun() {change} run()")
+    };
+    let discarded = "t.lua:3: this loop was discarded, because";
+    for (change, why) in [
+        ("limit = 2", "it took 'limit' for a constant, and that was assigned"),
+        ("setmetatable(_G, {__index = {}})", "a table that it relies on got another metatable"),
+        ("debug.setmetatable('', {__index = string})", "the metatable of a whole type was set"),
+        ("debug.setupvalue(run, 1, _G)", "the debug library changed a variable"),
+        ("setmetatable({}, {__mode = 'k'})", "finalizers or weak tables came into use"),
+    ] {
+        check(&twice(change), &format!("{discarded} {why}"));
+    }
+    check(
+        "local function run(f)\nfor i = 1, 200 do f() end end\nrun(load'return') collectgarbage()",
+        "t.lua:2: this loop was discarded, because a function or table that it was specialized for",
+    );
+}
+
+#[test]
+fn interpreted_time_has_a_place_and_a_reason() {
+    let spin = "local start = os.clock()\nwhile os.clock() - start < 0.1 do end";
+    let account = explain_with("--jit=off", spin);
+    for part in ["% interpreted, near t.lua:2", "0% compiled code", "because the JIT is off"] {
+        assert!(account.contains(part), "{account}");
+    }
+    let hooked = format!("debug.sethook(function() end, '', 1000) {spin}");
+    check(&hooked, "nothing is compiled while a debug hook is set");
+}
+
+#[test]
+fn the_account_fits_one_screen() {
+    let one = "for i = 1, 20000 do keep.last = {tostring(i) .. i} end\n";
+    let account = explain_with("--jit=eager", &format!("local keep = {{}}\n{}", one.repeat(20)));
+    assert!(account.lines().count() <= 24, "{account}");
+    assert!(account.contains("--report=FILE shows"), "{account}");
+}
+
+#[test]
+fn the_tutorial_holds() {
+    let blocks = include_str!("../docs/explain.md").split("```lua\n").skip(1);
+    let programs: Vec<_> = blocks.map(|rest| rest.split("```").next().unwrap()).collect();
+    let [slow, fast] =
+        [programs[0], programs[programs.len() - 1]].map(|p| p.replace("20000", "50"));
+    check(&slow, "t.lua:13: a string is allocated");
+    check(&slow, "t.lua:1: a table is allocated, because t.lua:12 stores it in a table");
+    let account = explain_with("--jit=eager", &fast);
+    assert!(!account.contains("t.lua:1: ") && !account.contains("a string"), "{account}");
+    let [before, after] =
+        [slow, fast].map(|code| moonwake(&["-e", &code]).output().unwrap().stdout);
+    assert_eq!(before, after);
+}
+
+#[test]
+fn the_perf_map_names_compiled_code() {
+    let child =
+        moonwake(&["--jit=eager", "--perf-map", "-e", "\nfor i = 1, 99 do end"]).spawn().unwrap();
+    let path = format!("/tmp/perf-{}.map", child.id());
+    assert!(child.wait_with_output().unwrap().status.success());
+    let map = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    let fields: Vec<_> = map.splitn(3, ' ').collect();
+    assert!(fields[..2].iter().all(|hex| u64::from_str_radix(hex, 16).unwrap() > 0), "{map}");
+    assert_eq!(fields[2], "loop at (command line):2\n");
+}
