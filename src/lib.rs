@@ -22,6 +22,11 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+/// Runs the guide's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Guide;
+
 pub use moonwake_optimizer::{Options as Passes, Pass};
 pub use moonwake_vm::{
     AnyUserData, Bytes, Chunk, Dumps, Error, FromLua, FromLuaMulti, Function, Interrupter, IntoLua,

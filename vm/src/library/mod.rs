@@ -33,6 +33,9 @@ pub use load::Loaded;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::OnceLock;
+
+use moonwake_syntax::Function;
 
 use crate::heap::{Gc, Marker};
 use crate::native::NativeDef;
@@ -177,6 +180,9 @@ fn define(vm: &mut Vm, part: &Part, module: Gc<Table>, def: &'static NativeDef) 
     }
 }
 
+/// Each part's code, once any VM of the process has needed it.
+static BYTECODE: [OnceLock<Function>; PARTS.len()] = [const { OnceLock::new() }; PARTS.len()];
+
 /// Defines the functions of a part's code, without running any Lua.
 #[cold]
 fn compile_part(vm: &mut Vm, index: usize) {
@@ -186,9 +192,9 @@ fn compile_part(vm: &mut Vm, index: usize) {
     }
     let (name, source) = ((*b"=[C]").into(), part.code.as_bytes().into());
     let chunk = Chunk { name, source, is_stripped: false, is_library: true };
-    let main = vm.compile(chunk, vm.private.into()).unwrap_or_else(|message| {
-        panic!("the library does not compile: {}", String::from_utf8_lossy(&message))
-    });
+    let compile = || moonwake_syntax::compile(&chunk.source).expect("the library compiles");
+    let function = BYTECODE[index].get_or_init(compile).clone();
+    let main = vm.instantiate(function, chunk, 0, vm.private.into());
     let (names, functions) = (&main.proto.constants, &main.proto.children);
     assert_eq!(names.len(), functions.len(), "the library only defines global functions");
     for (name, &proto) in names.iter().filter_map(|name| name.as_str()).zip(functions) {
