@@ -273,3 +273,27 @@ fn a_bad_trace_gets_its_place_and_cause() {
     fails(&["--optimize", &path], &format!("{path}:2:18: "));
     fails(&["--optimize", "missing.trace"], "cannot read missing.trace: ");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn running_out_of_address_space_is_a_catchable_error() {
+    for hoard in [
+        "hoard['key' .. i] = i",
+        "hoard[i] = coroutine.create(print)",
+        "require('moonwake.stackless').limit(5e7) local function f() return 1 + f() end f()",
+    ] {
+        let program = format!(
+            "print(pcall(function() local hoard = {{}} for i = 1, 1e9 do {hoard} end end))"
+        );
+        let output = std::process::Command::new("sh")
+            .args([
+                "-c",
+                "ulimit -v 300000; exec \"$0\" -e \"$1\"",
+                env!("CARGO_BIN_EXE_moonwake"),
+                &program,
+            ])
+            .output()
+            .unwrap();
+        assert_eq!(text(&output.stdout), "false\tnot enough memory\n", "{hoard}: {output:?}");
+    }
+}

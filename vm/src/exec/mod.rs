@@ -95,10 +95,12 @@ impl Vm {
         self.check_interruption()?;
         self.observe_poll();
         self.attend_to_units();
-        let is_exhausted = self.heap.take_request(interrupt::OUT_OF_MEMORY);
-        if is_exhausted || self.heap.take_request(interrupt::COLLECT) {
+        let is_refused = self.heap.take_request(interrupt::OUT_OF_MEMORY);
+        if is_refused || self.heap.take_request(interrupt::COLLECT) {
+            let stack = self.stack.external_size();
+            let is_exhausted = is_refused || self.heap.is_exhausted(stack);
             self.collect(is_exhausted, top);
-            if is_exhausted && self.heap.is_exhausted() || self.heap.is_over_limit() {
+            if is_exhausted && self.heap.is_exhausted(stack) || self.heap.is_over_limit() {
                 return Err(self.memory_error());
             }
         }

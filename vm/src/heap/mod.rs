@@ -209,6 +209,8 @@ pub struct Pace {
 }
 
 const MIN_NURSERY: usize = 1 << 20;
+/// A heap below this size is not expected to exhaust the system.
+const LARGE_HEAP: usize = 32 << 20;
 
 impl Heap {
     pub fn new() -> Heap {
@@ -332,9 +334,19 @@ impl Heap {
         }
     }
 
-    /// Whether the system refuses to give more memory.
-    pub fn is_exhausted(&self) -> bool {
-        self.space.is_on_reserve()
+    /// Whether the system would refuse what the program may need before its next collection.
+    /// Most of that could fail gracefully, but not the running `stack` or the VM's own lists.
+    pub fn is_exhausted(&self, stack: usize) -> bool {
+        let lists = self.strings.size()
+            + size_of_val(&self.finalizable[..])
+            + size_of_val(&self.owners[..]);
+        let needed = 4 * lists + 2 * stack + 3 * self.pace.nursery + self.space.live_bytes() / 16;
+        let is_refused = || {
+            std::hint::black_box(&mut Vec::<u8>::new())
+                .try_reserve_exact(needed + LARGE_HEAP)
+                .is_err()
+        };
+        self.space.is_on_reserve() || self.footprint() > LARGE_HEAP && is_refused()
     }
 
     pub fn is_over_limit(&self) -> bool {

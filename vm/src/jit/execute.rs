@@ -51,7 +51,11 @@ impl Vm {
             self.place_results(start, count);
             return self.return_values(start, count);
         }
+        let size = self.stack.external_size();
         let (departure, outside) = self.rebuild_frames(thread);
+        if thread == self.thread && self.stack.external_size() > size {
+            self.heap.charge(self.stack.external_size() - size);
+        }
         let may_extend = match outside {
             Some(outside) => self.finish_outside_call(outside)?,
             None => true,

@@ -122,8 +122,8 @@ macro_rules! helper {
     ($name:expr, $effects:expr, |$vm:pat_param, $args:ident| $body:expr) => {{
         unsafe extern "C" fn call(context: *mut Context, slots: *const Slot, count: usize) -> Slot {
             // SAFETY: only compiled code and resume data call this, with `count` arguments.
-            let ($vm, $args) =
-                unsafe { (vm_of(context), Arguments(std::slice::from_raw_parts(slots, count))) };
+            let call = unsafe { (vm_of(context), std::slice::from_raw_parts(slots, count)) };
+            let ($vm, $args) = (call.0, Arguments(call.1));
             Value::from($body).to_slot()
         }
         Helper { name: $name, function: call, effects: $effects, role: None, fold: None }

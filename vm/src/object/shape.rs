@@ -86,6 +86,7 @@ struct Watch {
 /// A key that has changed this often is no longer assumed.
 const VOLATILE: u8 = 2;
 
+type Addition = (Gc<Str>, Gc<Shape>, Location);
 type Bucket = Cell<(Option<Gc<Str>>, Location)>;
 
 #[repr(C)]
@@ -107,7 +108,7 @@ pub struct Shape {
     /// Where `__index` is.
     pub index_event: Cell<Option<Location>>,
     /// The latest transition that added a key, with that key and its location.
-    last_addition: Cell<Option<(Gc<Str>, Gc<Shape>, Location)>>,
+    last_addition: Cell<Option<Addition>>,
     keys: RefCell<Vec<Gc<Str>>>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,

@@ -229,7 +229,10 @@ impl Recorder<'_> {
             self.session.has_diverged = true;
             match exit.kind {
                 ExitKind::Retry => self.session.next = Next::Bridge(blamed?),
-                ExitKind::Jump => return Some(self.session.next = Next::Join(exit.state.position)),
+                ExitKind::Jump => {
+                    self.session.next = Next::Join(exit.state.position);
+                    return Some(());
+                }
                 ExitKind::Poll | ExitKind::Call => return None,
             }
         }
@@ -255,13 +258,15 @@ impl Recorder<'_> {
                 Next::Join(position) => {
                     let known = self.unit.joins.get(&position).copied();
                     let trace = self.enter_trace(position, known, 0)?;
-                    return Some(_ = self.unit.joins.insert(position, trace));
+                    self.unit.joins.insert(position, trace);
+                    return Some(());
                 }
                 Next::Bridge(id) => {
                     let Exit { ref state, bridge, version, .. } = self.unit.exits[id as usize];
                     (version < MOST_VERSIONS).then_some(())?;
                     let trace = self.enter_trace(state.position, bridge, version + 1)?;
-                    return Some(self.unit.exits[id as usize].bridge = Some(trace));
+                    self.unit.exits[id as usize].bridge = Some(trace);
+                    return Some(());
                 }
             }
         }
