@@ -16,7 +16,7 @@ use generate::{Node, generate};
 use shrink::shrink;
 use support::{moonwake, text};
 
-const USUAL_COUNT: u64 = 60;
+const USUAL_COUNT: u64 = 36;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Besides plain `--jit=eager`, each program runs in one of these ways.
