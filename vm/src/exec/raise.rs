@@ -61,11 +61,6 @@ impl Vm {
     }
 
     fn call_handler(&mut self, handler: Value, error: Value) -> Result<()> {
-        if let Some(frame) = self.stack.frames.last_mut().filter(|f| f.flags & Frame::HANDLING == 0)
-        {
-            // Compiled code may have gone far past the limit, and the handler must still fit.
-            frame.nesting = frame.nesting.min(super::DEEPEST_NESTING);
-        }
         let (at, handle) = (self.stack.frame_end(), self.field(self.private, "handle"));
         self.place(at, &[handle, handler, error]);
         self.call(Call { flags: Frame::HANDLING, ..Call::in_place(at, 2, Want::NONE) })

@@ -70,6 +70,8 @@ pub struct Jit {
     pub assumed_type_metatables: u16,
     garbage_clock: Box<Word>,
     countdown: Box<Word>,
+    /// How many more builtins that call back compiled calls may be made under.
+    nesting_left: Box<Word>,
     observer: Option<Box<Observer>>,
     pub perf_map: Option<std::fs::File>,
 }
@@ -103,6 +105,7 @@ impl Jit {
             assumed_type_metatables: 0,
             garbage_clock,
             countdown: Box::default(),
+            nesting_left: Box::default(),
             observer: None,
             perf_map: None,
         }

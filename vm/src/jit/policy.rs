@@ -38,6 +38,8 @@ const MOST_RESTARTS: usize = 12;
 /// Nothing more is compiled while installed code takes this many bytes, or a quarter of the heap's
 /// limit.
 const MOST_CODE: usize = 256 << 20;
+/// Inlined builtins are not counted, so only the interpreter runs near the limit on their nesting.
+pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
 /// No new unit is begun while this many wait for the compiler.
@@ -244,8 +246,7 @@ impl Vm {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        // Compiled code does not check how deeply calls nest, so near the limit it is not used.
-        if self.stepping || self.frame().nesting >= DEEPEST_NESTING - 1 {
+        if self.stepping || self.frame().nesting >= DEEPEST_COMPILED_NESTING {
             return Ok(());
         }
         let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
@@ -263,6 +264,8 @@ impl Vm {
             0 => self.warm(anchor),
             entry => {
                 self.jit.arm_countdown();
+                let room = DEEPEST_COMPILED_NESTING - self.frame().nesting;
+                self.jit.nesting_left.value.set(room.into());
                 self.fuel.refund(&proto);
                 return self.run_compiled(entry);
             }

@@ -10,6 +10,7 @@
 use moonwake_ir::Slot;
 
 use super::frames::{Template, reserve, value};
+use super::policy::DEEPEST_COMPILED_NESTING;
 use crate::exec::{Code, DEEPEST_NESTING};
 use crate::heap::Gc;
 use crate::object::{Frame, Proto, Resumer, Stack, Status, Thread, Want};
@@ -157,7 +158,7 @@ impl Vm {
         else {
             return false;
         };
-        if yields && root.flags & Frame::NO_YIELD != 0 {
+        if yields && root.flags & Frame::NO_YIELD != 0 || root.nesting >= DEEPEST_COMPILED_NESTING {
             return false;
         }
         let start = root.start();

@@ -226,6 +226,21 @@ impl Recorder<'_> {
         self.guard_to(exit, Opcode::GuardTrue, &[has_returned], Descr::None);
     }
 
+    /// Keeps a chain of compiled calls within the limit on nested builtins. Returns give nothing
+    /// back, so this errs on the side of leaving, and the interpreter then counts exactly.
+    fn count_nesting(&mut self, exit: ExitId) {
+        let nests = |frame: &&Inlined| frame.resumes.is_none() && frame.proto.builtin.get().nests;
+        let nested = self.session.frames.iter().filter(nests).count() as i64;
+        if nested > 0 {
+            let word = self.vm.jit.nesting_left.operand();
+            let before = self.load(word, Field::Word);
+            let left = self.compute(Opcode::IntSub, &[before, Operand::int(nested)]);
+            let has_room = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
+            self.guard_to(exit, Opcode::GuardTrue, &[has_room], Descr::None);
+            self.store(word, Field::Word, left);
+        }
+    }
+
     fn call_unit(
         &mut self,
         entry: Operand,
@@ -237,6 +252,7 @@ impl Recorder<'_> {
         // Without code the interpreter makes the call, and soon there is code.
         let exit = self.exit_before(ExitKind::Poll);
         self.guard_to(exit, Opcode::GuardTrue, &[entry], Descr::None);
+        self.count_nesting(exit);
         let link = self.start_call(link, write);
         let args: Vec<_> =
             [entry].into_iter().chain(inputs.iter().map(|input| input.symbol.boxed)).collect();
