@@ -278,16 +278,31 @@ impl Heap {
             // SAFETY: a bump region with room in it lies inside a block.
             return unsafe { NonNull::new_unchecked(address as *mut u8) };
         }
-        self.allocate_slowly(size)
+        self.allocate_slowly(size, 0)
+    }
+
+    /// Like `allocate`, but a large object's first `filled` bytes are not zeroed.
+    ///
+    /// # Safety
+    /// The caller must write those bytes before anything reads them.
+    #[inline(always)]
+    pub unsafe fn allocate_to_fill<T>(&mut self, object: T, size: usize, filled: usize) -> Gc<T> {
+        if size <= space::LARGEST_CELL {
+            return self.allocate(object, size);
+        }
+        let memory = self.allocate_slowly(size.next_multiple_of(8), filled).cast::<T>();
+        // SAFETY: the memory is fresh, aligned, and at least as large as a `T`.
+        unsafe { memory.write(object) };
+        Gc(memory)
     }
 
     #[cold]
     #[inline(never)]
-    fn allocate_slowly(&mut self, size: usize) -> NonNull<u8> {
+    fn allocate_slowly(&mut self, size: usize, filled: usize) -> NonNull<u8> {
         if size > space::LARGEST_CELL && size > self.room() {
             out_of_memory();
         }
-        let (memory, handed_out) = self.space.allocate(size, &mut self.context.bump);
+        let (memory, handed_out) = self.space.allocate(size, filled, &mut self.context.bump);
         self.charge(handed_out);
         if self.space.is_on_reserve() {
             self.request(interrupt::OUT_OF_MEMORY);

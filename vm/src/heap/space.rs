@@ -164,10 +164,16 @@ impl Default for Space {
 }
 
 impl Space {
-    /// Gives zeroed memory, and how many bytes were newly handed out to provide it.
-    pub fn allocate(&mut self, size: usize, small: &mut [Bump]) -> (Option<NonNull<u8>>, usize) {
+    /// Gives memory that is zero after its first `filled` bytes, and how many bytes were newly
+    /// handed out to provide it.
+    pub fn allocate(
+        &mut self,
+        size: usize,
+        filled: usize,
+        small: &mut [Bump],
+    ) -> (Option<NonNull<u8>>, usize) {
         if size > LARGEST_CELL {
-            let memory = self.allocate_large(size);
+            let memory = self.allocate_large(size, filled.min(size));
             return (memory, memory.map_or(0, |_| size));
         }
         let (class, cell_size) = class_of(size);
@@ -221,12 +227,13 @@ impl Space {
         self.free.pop().map(|address| unsafe { Block::format(address, cell_size) })
     }
 
-    fn allocate_large(&mut self, size: usize) -> Option<NonNull<u8>> {
+    fn allocate_large(&mut self, size: usize, filled: usize) -> Option<NonNull<u8>> {
         // SAFETY: the layout is not empty.
-        let memory = NonNull::new(unsafe { alloc::alloc_zeroed(large_layout(size)?) })?;
+        let memory = NonNull::new(unsafe { alloc::alloc(large_layout(size)?) })?;
         // SAFETY: the memory is fresh, and has room for the header and the object after it.
         unsafe {
             self.large.push(Block::format(memory.as_ptr() as usize, size));
+            memory.add(FIRST_CELL + filled).write_bytes(0, size - filled);
             Some(memory.add(FIRST_CELL))
         }
     }

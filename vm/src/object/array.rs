@@ -101,9 +101,24 @@ impl Gc<Array> {
 impl Heap {
     #[inline]
     pub fn new_array(&mut self, class: Class, capacity: usize) -> Gc<Array> {
+        // SAFETY: no item is left for the caller.
+        unsafe { self.new_array_to_fill(class, capacity, 0) }
+    }
+
+    /// # Safety
+    /// The caller must write the first `count` items before anything reads them.
+    #[inline]
+    unsafe fn new_array_to_fill(
+        &mut self,
+        class: Class,
+        capacity: usize,
+        count: usize,
+    ) -> Gc<Array> {
         let Ok(len) = u32::try_from(capacity) else { out_of_memory() };
-        let size = Array::ITEMS_OFFSET + capacity * item_size(class);
-        self.allocate(Array { header: Header::new(class, len) }, size)
+        let size = |items: usize| Array::ITEMS_OFFSET + items * item_size(class);
+        let array = Array { header: Header::new(class, len) };
+        // SAFETY: the caller's promise.
+        unsafe { self.allocate_to_fill(array, size(capacity), size(count)) }
     }
 
     /// A new array that starts with the first `count` items of `old`. Its class is `old`'s, or
@@ -116,7 +131,9 @@ impl Heap {
         capacity: usize,
     ) -> Gc<Array> {
         assert!(count <= old.capacity() && count <= capacity);
-        let new = self.new_array(class, capacity);
+        let copied = if class == old.class() { count } else { 0 };
+        // SAFETY: that many items are copied just below.
+        let new = unsafe { self.new_array_to_fill(class, capacity, copied) };
         let items = |array: Gc<Array>| (array.address() + Array::ITEMS_OFFSET) as *mut u8;
         // SAFETY: both arrays have `count` items, and the new one is young.
         unsafe {

@@ -402,7 +402,12 @@ impl Gc<Table> {
 
     /// A queue leaves nils behind it, and must not keep an ever larger array.
     fn move_sparse_items_out(self, heap: &mut Heap) -> bool {
-        if self.len() <= Table::ALWAYS_DENSE || self.items_in_use() >= self.len() / 4 {
+        // Counting is slow, and in a sparse array one of a few samples is all but sure to be nil.
+        let is_hole = |eighth| self.item(self.len() * eighth / 8).is_some_and(Value::is_nil);
+        if self.len() <= Table::ALWAYS_DENSE
+            || !(0..8).any(is_hole)
+            || self.items_in_use() >= self.len() / 4
+        {
             return false;
         }
         let items = self.array().values();
