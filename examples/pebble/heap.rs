@@ -100,7 +100,13 @@ pub fn descriptors() -> Descrs {
     let owner = descrs.add_type(TypeDescr { name: "Pair".into(), class: 0, layout });
     for (index, name) in ["left", "right"].into_iter().enumerate() {
         let offset = (std::mem::offset_of!(Pair, halves) + index * size_of::<Slot>()) as u32;
-        let place = Place { offset, storage: Storage::Dyn, immutable: true, area: Areas::ALL };
+        let place = Place {
+            offset,
+            storage: Storage::Dyn,
+            immutable: true,
+            area: Areas::ALL,
+            unmanaged: false,
+        };
         descrs.add_field(FieldDescr { owner, name: name.into(), place });
     }
     descrs.add_function(FunctionDescr {

@@ -114,6 +114,9 @@ pub struct Place {
     pub immutable: bool,
     /// The area that a call must declare in order to touch it.
     pub area: Areas,
+    /// It is no part of a collected object, such as a stack of the guest's. Its object needs no
+    /// header, since stores to it have no write barrier and are never left to resume data.
+    pub unmanaged: bool,
 }
 
 /// The form of a type's objects.

@@ -69,7 +69,7 @@ impl Vm {
         globals.make_own(&mut heap);
         private.make_own(&mut heap);
         let thread = heap.new_thread(Value::NIL);
-        thread.status.set(Status::Running);
+        thread.status.set(Status::Active);
         let mut vm = Box::new(Vm {
             stack: thread.stack.take(),
             thread,

@@ -108,7 +108,7 @@ impl<'a> Lowering<'a> {
             Held::Dyn { .. } => true,
             _ => place.storage == Storage::Ref && value != Operand::NULL,
         };
-        if may_be_reference {
+        if may_be_reference && !place.unmanaged {
             self.barrier(object);
         }
     }
@@ -137,7 +137,7 @@ impl<'a> Lowering<'a> {
                 self.call(Callee::MoveMemory, function, &[target, source, bytes]);
             }
         }
-        if matches!(items.storage, Storage::Ref | Storage::Dyn) {
+        if matches!(items.storage, Storage::Ref | Storage::Dyn) && !items.unmanaged {
             self.barrier(args[1]);
         }
     }

@@ -146,6 +146,7 @@ impl<'a> Declarations<'a> {
             storage,
             immutable,
             area,
+            unmanaged: false,
         })
     }
 

@@ -45,6 +45,7 @@ impl Optimizer<'_> {
             self.note(dead.site, Pass::Stores, "overwritten");
         }
         let delays = self.has(Pass::Stores)
+            && !self.place(descr).unmanaged
             && self.state.delayed.len() < MAX_DELAYED
             && self.may_be_overwritten(descr, index, rest);
         self.flush_stores(|this, store| {

@@ -68,11 +68,11 @@ impl Thread {
     /// Whether it can be resumed.
     pub fn status(&self) -> Result<ThreadStatus> {
         let thread = self.0.object.as_thread().expect("it is a handle to a coroutine");
-        self.0.anchors.lua()?.with_vm(Reach::Tables, |_| {
+        self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| {
             Ok(match thread.status.get() {
                 Status::Fresh | Status::Suspended => ThreadStatus::Suspended,
-                Status::Running => ThreadStatus::Running,
-                Status::Normal => ThreadStatus::Normal,
+                Status::Active if thread == vm.thread => ThreadStatus::Running,
+                Status::Active => ThreadStatus::Normal,
                 Status::Finished | Status::Failed => ThreadStatus::Dead,
             })
         })

@@ -55,7 +55,7 @@ fn is_marker(instr: &Instr) -> bool {
 impl Thread {
     #[inline]
     pub fn has_hook(&self) -> bool {
-        self.hook.get().is_active()
+        self.has_hook.get()
     }
 }
 
@@ -92,6 +92,7 @@ impl Vm {
         if thread == self.thread && self.frame().flags & Frame::UNHOOKED != 0 {
             Hook { last: hook.last, events_done: hook.events_done, .. } = thread.hook.get();
         }
+        thread.has_hook.set(hook.is_active());
         thread.hook.set(hook);
         self.heap.barrier(thread);
     }

@@ -86,7 +86,7 @@ impl Vm {
     }
 
     pub fn update_stepping(&mut self) {
-        self.stepping = self.jit.is_recording() || self.thread.hook.get().is_active();
+        self.stepping = self.jit.is_recording() || self.thread.has_hook();
     }
 
     /// Serves the requests that wait for a safe moment, and tells whether that made a call.

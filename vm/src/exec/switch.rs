@@ -16,22 +16,26 @@ impl Vm {
         let left = std::mem::replace(&mut self.thread, next);
         left.stack.replace(std::mem::replace(&mut self.stack, next.stack.take()));
         left.status.set(status_left);
-        next.status.set(Status::Running);
+        next.status.set(Status::Active);
         self.heap.barrier(left);
         self.update_stepping();
     }
 
-    #[inline(always)]
-    pub fn become_resumer_of(&mut self, thread: Gc<Thread>, by: Resumer) {
+    fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
         thread.resumer.set(Some(self.thread));
         thread.resumed_by.set(by);
         thread.depth.set(self.thread.depth.get() + 1);
         self.heap.barrier(thread);
+        self.switch_to(thread, Status::Active);
     }
 
-    fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
-        self.become_resumer_of(thread, by);
-        self.switch_to(thread, Status::Normal);
+    pub fn status_name(&self, thread: Gc<Thread>) -> &'static str {
+        match thread.status.get() {
+            Status::Fresh | Status::Suspended => "suspended",
+            Status::Active if thread == self.thread => "running",
+            Status::Active => "normal",
+            Status::Finished | Status::Failed => "dead",
+        }
     }
 
     /// Ends the native's frame that the running coroutine waits in, with the values in transit.
@@ -58,7 +62,7 @@ impl Vm {
     /// Tells whether `thread` is fresh, or why it cannot be run.
     fn check_resumable(&self, thread: Gc<Thread>) -> std::result::Result<bool, &'static str> {
         match thread.status.get() {
-            Status::Running | Status::Normal => Err("cannot resume non-suspended coroutine"),
+            Status::Active => Err("cannot resume non-suspended coroutine"),
             Status::Finished | Status::Failed => Err("cannot resume dead coroutine"),
             _ if self.thread.depth.get() >= DEEPEST_NESTING => Err("C stack overflow"),
             status => Ok(status == Status::Fresh),

@@ -13,14 +13,18 @@ use rustc_hash::FxHashMap;
 
 use super::helpers::Helper;
 use crate::heap::{Class, Gc};
-use crate::object::{Array, Closure, Location, Native, Proto, Str, Table, Userdata, VarCell};
+use crate::object::{
+    Array, Closure, Location, Native, Proto, Str, Table, Thread, Userdata, VarCell,
+};
 use crate::value::{Tag, Value};
+use crate::vm::Vm;
 
 /// The parts of the heap that calls declare.
 pub mod area {
     use moonwake_ir::Areas;
 
-    pub const NAMES: [&str; 6] = ["fields", "items", "hash", "metatables", "cells", "runtime"];
+    pub const NAMES: [&str; 7] =
+        ["fields", "items", "hash", "metatables", "cells", "runtime", "stacks"];
     /// Shapes, slots and spills.
     pub const FIELDS: Areas = Areas(1);
     /// Array parts and their lengths.
@@ -29,6 +33,8 @@ pub mod area {
     pub const METATABLES: Areas = Areas(8);
     pub const CELLS: Areas = Areas(16);
     pub const RUNTIME: Areas = Areas(32);
+    /// The frames and values of parked coroutines.
+    pub const STACKS: Areas = Areas(64);
     pub const ITEMS_AND_HASH: Areas = Areas(ITEMS.0 | HASH.0);
     pub const CONTENTS: Areas = Areas(FIELDS.0 | ITEMS_AND_HASH.0);
     pub const TABLES: Areas = Areas(CONTENTS.0 | METATABLES.0);
@@ -48,6 +54,12 @@ pub enum Type {
     /// A word outside the heap.
     Word,
     Array(Class),
+    Thread,
+    Vm,
+    /// The vectors of a parked stack. The first word of each frame is an address.
+    FramePcs,
+    FrameWords,
+    StackValues,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,6 +89,18 @@ pub enum Field {
     /// The first upvalue of a native that never changes it.
     Upvalue,
     Word,
+    /// A coroutine's state, and the parts of its parked stack. Frames are counted in words.
+    Status,
+    HasHook,
+    Resumer,
+    Frames,
+    FramesEnd,
+    FramesRoom,
+    Values,
+    ValuesRoom,
+    /// The VM's running coroutine.
+    Running,
+    FrameLimit,
 }
 
 pub struct Catalog {
@@ -117,7 +141,17 @@ impl Default for Catalog {
 
 fn place(offset: usize, storage: Storage, area: Option<Areas>) -> Place {
     let immutable = area.is_none();
-    Place { offset: offset as u32, storage, immutable, area: area.unwrap_or(area::RUNTIME) }
+    Place {
+        offset: offset as u32,
+        storage,
+        immutable,
+        area: area.unwrap_or(area::RUNTIME),
+        unmanaged: false,
+    }
+}
+
+fn unmanaged(offset: usize, storage: Storage, area: Areas) -> Place {
+    Place { unmanaged: true, ..place(offset, storage, Some(area)) }
 }
 
 impl Catalog {
@@ -132,6 +166,9 @@ impl Catalog {
         };
         let plain =
             |name: &str, class, size| (name.into(), class, Layout::Struct { size: size as u32 });
+        let vector = |name: &str, storage| {
+            (name.into(), Class::Shape, Layout::Array(unmanaged(0, storage, area::STACKS)))
+        };
         let value = size_of::<Value>();
         let (name, class, layout) = match key {
             Type::Table(n) => {
@@ -148,6 +185,11 @@ impl Catalog {
             Type::Native => plain("Native", Class::Native, size_of::<Native>() + value),
             Type::Userdata => plain("Userdata", Class::Userdata, size_of::<Userdata>()),
             Type::Word => plain("Word", Class::Shape, size_of::<Word>()),
+            Type::Thread => plain("Thread", Class::Thread, size_of::<Thread>()),
+            Type::Vm => plain("Vm", Class::Shape, size_of::<Vm>()),
+            Type::FramePcs => vector("FramePcs", Storage::Ref),
+            Type::FrameWords => vector("FrameWords", Storage::Int),
+            Type::StackValues => vector("StackValues", Storage::Dyn),
             Type::Array(class) => {
                 let items = |storage| place(Array::ITEMS_OFFSET, storage, Some(area::ITEMS));
                 let items = match class {
@@ -217,6 +259,15 @@ fn describe_field(key: Field) -> (Type, String, Place) {
     let length = LENGTH_OFFSET as usize;
     let fixed =
         |owner, name: &str, offset, storage| (owner, name.into(), place(offset, storage, None));
+    let state = |name: &str, offset, storage| {
+        (Type::Thread, name.into(), place(offset, storage, Some(area::RUNTIME)))
+    };
+    let stack = |name: &str, offset, storage| {
+        (Type::Thread, name.into(), unmanaged(offset, storage, area::STACKS))
+    };
+    let of_vm = |name: &str, offset, storage| {
+        (Type::Vm, name.into(), unmanaged(offset, storage, area::RUNTIME))
+    };
     let cells_unless = |immutable: bool| (!immutable).then_some(area::CELLS);
     match key {
         Field::Len => {
@@ -267,6 +318,20 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             fixed(Type::Native, "definition", offset_of!(Native, def), Storage::Int)
         }
         Field::Upvalue => fixed(Type::Native, "upvalue", size_of::<Native>(), Storage::Dyn),
+        Field::Status => state("status", offset_of!(Thread, status), Storage::U8),
+        Field::HasHook => state("has_hook", offset_of!(Thread, has_hook), Storage::U8),
+        Field::Resumer => state("resumer", offset_of!(Thread, resumer), Storage::Ref),
+        Field::Frames => stack("frames", offset_of!(Thread, stack.frames.start), Storage::Ref),
+        Field::FramesEnd => stack("frames_end", offset_of!(Thread, stack.frames.len), Storage::Int),
+        Field::FramesRoom => {
+            stack("frames_room", offset_of!(Thread, stack.frames.capacity), Storage::Int)
+        }
+        Field::Values => stack("values", offset_of!(Thread, stack.values.start), Storage::Ref),
+        Field::ValuesRoom => {
+            stack("values_room", offset_of!(Thread, stack.values.len), Storage::Int)
+        }
+        Field::Running => of_vm("running", offset_of!(Vm, thread), Storage::Ref),
+        Field::FrameLimit => of_vm("frame_limit", offset_of!(Vm, frame_limit), Storage::Int),
         Field::Word => (Type::Word, "word".into(), place(8, Storage::Int, Some(area::RUNTIME))),
     }
 }
@@ -277,6 +342,13 @@ fn describe_field(key: Field) -> (Type, String, Place) {
 pub struct Word {
     header: u64,
     pub value: std::cell::Cell<i64>,
+}
+
+impl Vm {
+    /// It never changes.
+    pub(super) fn address(&self) -> moonwake_ir::Operand {
+        moonwake_ir::Const::Ref(std::ptr::from_ref(self) as u64).into()
+    }
 }
 
 impl Word {

@@ -91,8 +91,10 @@ impl Vm {
                     continue;
                 }
                 placement.push(&mut self.stack, unit.template(id), values);
-                if let Activity::Resuming(_) = position.activity {
+                if let Activity::Resuming(by) = position.activity {
                     let resumed = value(values[1]).as_thread().expect("the trace checked its tag");
+                    resumed.resumed_by.set(by);
+                    resumed.depth.set(owner.depth.get().saturating_add(1));
                     owner.stack.replace(std::mem::replace(&mut self.stack, resumed.stack.take()));
                     self.heap.barrier(std::mem::replace(&mut owner, resumed));
                     placement = Placement::replacing(&mut self.stack, position.base() + 1);

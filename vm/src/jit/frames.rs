@@ -27,7 +27,7 @@ pub struct Template {
     top: u32,
     pub end: u32,
     pub flags: u8,
-    nests: bool,
+    pub nests: bool,
 }
 
 impl Template {
@@ -135,7 +135,7 @@ impl Placement {
 }
 
 #[inline(always)]
-pub fn reserve(stack: &mut Stack, len: usize) {
+fn reserve(stack: &mut Stack, len: usize) {
     if len > stack.values.len() {
         stack.values.resize(len.max(stack.values.len() * 3 / 2), Value::NIL);
     }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::exec::lookup_name;
 use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Event, Proto, Resumer, Str, Table, Thread};
+use crate::object::{Event, Str, Table, Thread};
 use crate::value::Value;
 use crate::vm::Vm;
 
@@ -63,20 +63,6 @@ impl Arguments<'_> {
     fn thread(self, n: usize) -> Gc<Thread> {
         // SAFETY: the argument is the payload of a thread.
         unsafe { Gc::from_address(self.0[n].bits as usize) }
-    }
-
-    fn proto(self, n: usize) -> Gc<Proto> {
-        // SAFETY: the argument is a constant of the unit, which keeps it alive.
-        unsafe { Gc::from_address(self.0[n].bits as usize) }
-    }
-
-    fn resumer(self, n: usize) -> Resumer {
-        if self.int(n) == Resumer::Wrap as i64 { Resumer::Wrap } else { Resumer::Resume }
-    }
-
-    fn described<'a, T>(self, n: usize) -> &'a T {
-        // SAFETY: the argument is the address of a `T` that the running code's unit owns.
-        unsafe { &*(self.0[n].bits as *const T) }
     }
 
     fn string(self, n: usize) -> Gc<Str> {
@@ -266,35 +252,22 @@ pub static NEXT: Helper = helper!("next_entry", with_results(reads(area::CONTENT
     3_i64
 });
 
-/// Each of these gives its number of results, or at least 1, and 0 to decline.
-const SWITCHES: Effects = with_results(Effects::PURE);
+const CHANGES_STACKS: Effects =
+    Effects { reads: area::STACKS, writes: area::STACKS, ..Effects::PURE };
 
-/// `(coroutine, how, landing)`: the values of the frame that it waits in.
-pub static RESUME: Helper = helper!("coroutine.resume_at", SWITCHES, |vm, args| {
-    let landing: &super::switching::Landing = args.described(2);
-    i64::from(vm.resume_inline(args.thread(0), args.resumer(1), landing))
-        * landing.slots.len() as i64
+/// `(coroutine, more frames, values in all)`. Guards then test whether it has made room.
+pub static GROW_STACK: Helper = helper!("grow_stack", CHANGES_STACKS, |vm, args| {
+    let mut stack = args.thread(0).get().stack.borrow();
+    let size = stack.external_size();
+    stack.try_grow(args.int(2) as usize, args.int(1) as usize);
+    vm.heap.charge(stack.external_size() - size);
+    0_i64
 });
 
-/// `(coroutine, how, prototype)`: its function.
-pub static START: Helper = helper!("coroutine.start", SWITCHES, |vm, args| {
-    let function = vm.start_inline(args.thread(0), args.resumer(1), args.proto(2));
-    vm.heap.context.results[0] = Value::from(function).to_slot();
-    i64::from(function.is_some())
-});
-
-/// `(landing)`: the values of the frame that is returned to.
-pub static RETURN: Helper = helper!("coroutine.return_to", SWITCHES, |vm, args| {
-    let landing: &super::switching::Landing = args.described(0);
-    i64::from(vm.return_inline(landing)) * landing.slots.len() as i64
-});
-
-pub static FINISH: Helper =
-    helper!("coroutine.finish", SWITCHES, |vm, _args| i64::from(vm.finish_inline()));
-
-/// `(layout, whether it yields, values…)`
-pub static STORE_FRAMES: Helper = helper!("coroutine.store_frames", SWITCHES, |vm, args| {
-    i64::from(vm.store_inline(args.described(0), &args.0[2..], args.int(1) != 0))
+/// `(coroutine)`, which has ended.
+pub static RELEASE_STACK: Helper = helper!("release_stack", CHANGES_STACKS, |_, args| {
+    args.thread(0).stack.take();
+    0_i64
 });
 
 /// `(native, arguments…)`: the number of results, or -1 with the call left unfinished.

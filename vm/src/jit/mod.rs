@@ -19,7 +19,6 @@ mod options;
 mod policy;
 mod record;
 mod stats;
-mod switching;
 mod unit;
 
 use std::io::Write;

@@ -38,7 +38,7 @@ const MOST_RESTARTS: usize = 12;
 /// Nothing more is compiled while installed code takes this many bytes, or a quarter of the heap's
 /// limit.
 const MOST_CODE: usize = 256 << 20;
-/// Inlined builtins are not counted, so only the interpreter runs near the limit on their nesting.
+/// Inlined builtins and coroutines are not counted, so only the interpreter runs near the limit on their nesting.
 pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
@@ -246,7 +246,8 @@ impl Vm {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        if self.stepping || self.frame().nesting >= DEEPEST_COMPILED_NESTING {
+        let nesting = self.frame().nesting.max(self.thread.depth.get());
+        if self.stepping || nesting >= DEEPEST_COMPILED_NESTING {
             return Ok(());
         }
         let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
@@ -264,7 +265,7 @@ impl Vm {
             0 => self.warm(anchor),
             entry => {
                 self.jit.arm_countdown();
-                let room = DEEPEST_COMPILED_NESTING - self.frame().nesting;
+                let room = DEEPEST_COMPILED_NESTING - nesting;
                 self.jit.nesting_left.value.set(room.into());
                 self.fuel.refund(&proto);
                 return self.run_compiled(entry);

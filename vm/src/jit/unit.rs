@@ -13,7 +13,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog::Catalog;
 use super::frames::Template;
-use super::switching::{Landing, Layout};
 use crate::heap::{Gc, Header};
 use crate::object::{Proto, Resumer, Want};
 
@@ -204,9 +203,6 @@ pub struct Unit {
     pub joins: FxHashMap<PositionId, TraceId>,
     /// Whether a call site inlines a function. A decision stands, so that recordings agree.
     pub inlining: FxHashMap<(Position, Gc<Proto>), bool>,
-    /// What its traces tell the helpers that switch coroutines, by address.
-    pub landings: FxHashMap<PositionId, Box<Landing>>,
-    pub layouts: FxHashMap<(PositionId, Link), Box<Layout>>,
     /// Instructions that see too many shapes or functions, wherever the unit inlines them.
     pub megamorphic: Vec<(Gc<Proto>, Pc)>,
     /// The objects that its traces name.
@@ -230,8 +226,6 @@ impl Unit {
             exits: Vec::new(),
             joins: FxHashMap::default(),
             inlining: FxHashMap::default(),
-            landings: FxHashMap::default(),
-            layouts: FxHashMap::default(),
             megamorphic: Vec::new(),
             constants: FxHashSet::default(),
             ops: 0,

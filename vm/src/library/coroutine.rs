@@ -31,7 +31,7 @@ pub(super) const PART: Part = Part {
             vm.yield_to_resumer()
         }),
         &NativeDef::new("coroutine.status", Access::NoTables, |vm, args| {
-            Ret::one(vm.string(status_name(thread(args)?)))
+            Ret::one(vm.string(vm.status_name(thread(args)?)))
         }),
         &NativeDef::new("coroutine.running", Access::NoTables, |vm, _| {
             vm.return_all([vm.thread.into(), (vm.thread == vm.main_thread).into()])
@@ -43,17 +43,8 @@ pub(super) const PART: Part = Part {
     finish: |_, _| {},
 };
 
-fn thread(args: Args) -> Result<Gc<Thread>> {
+pub(super) fn thread(args: Args) -> Result<Gc<Thread>> {
     args.get(1).as_thread().ok_or_else(|| args.type_error(1, "thread"))
-}
-
-fn status_name(thread: Gc<Thread>) -> &'static str {
-    match thread.status.get() {
-        Status::Fresh | Status::Suspended => "suspended",
-        Status::Running => "running",
-        Status::Normal => "normal",
-        Status::Finished | Status::Failed => "dead",
-    }
 }
 
 fn resume(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -75,8 +66,8 @@ fn is_yieldable(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 fn close(vm: &mut Vm, args: Args) -> Result<Ret> {
     let thread = thread(args)?;
-    if matches!(thread.status.get(), Status::Running | Status::Normal) {
-        return Err(Error::library(format!("cannot close a {} coroutine", status_name(thread))));
+    if thread.status.get() == Status::Active {
+        return Err(Error::library(format!("cannot close a {} coroutine", vm.status_name(thread))));
     }
     vm.close_coroutine(thread)
 }

@@ -6,6 +6,7 @@
 
 use moonwake_syntax::{Instr, Pc};
 
+use super::coroutine::thread;
 use super::private;
 use crate::error::{Error, Result};
 use crate::exec::Call;
@@ -51,10 +52,6 @@ pub static LOADER: NativeDef = NativeDef::new("stackless.loader", Access::NoTabl
     }
     Ret::one(module)
 });
-
-fn thread(args: Args) -> Result<Gc<Thread>> {
-    args.get(1).as_thread().ok_or_else(|| args.type_error(1, "thread"))
-}
 
 fn suspended(args: Args) -> Result<Gc<Thread>> {
     let is_suspended =

@@ -3,6 +3,7 @@
 mod array;
 mod function;
 mod hash;
+mod parked;
 mod shape;
 mod string;
 mod table;
@@ -12,6 +13,7 @@ mod userdata;
 pub use array::Array;
 pub use function::{Builtin, Catch, Chunk, Closure, Native, Proto, TableSite, VarCell};
 pub use hash::HashPart;
+pub use parked::Parked;
 pub use shape::{Event, Location, Meta, Shape, Shapes};
 pub use string::{Str, hash_bytes};
 pub use table::{BadKey, Table};

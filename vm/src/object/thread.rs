@@ -4,9 +4,9 @@
 //! for every Lua frame's registers. No value on it is dead, used or not: a collection that scans
 //! a stack also clears the part that it skips.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
-use super::Closure;
+use super::{Closure, Parked};
 use crate::exec::Code;
 use crate::heap::{Class, Gc, Header, Heap, Marker};
 use crate::value::Value;
@@ -41,6 +41,7 @@ impl Want {
 }
 
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Frame {
     /// The instruction after the one in progress, or null in a native's frame.
     pub pc: *const Code,
@@ -71,6 +72,19 @@ impl Frame {
     pub const FINALIZING: u8 = 32;
     pub const INHERITED: u8 =
         Frame::NO_YIELD | Frame::HANDLING | Frame::UNHOOKED | Frame::FINALIZING;
+
+    /// Compiled code reads and writes a frame as this many 64-bit words, if it lies in memory so.
+    pub const WORDS: usize = 3;
+    pub const IS_WORDS: bool =
+        size_of::<Frame>() == 8 * Frame::WORDS && cfg!(target_endian = "little");
+
+    pub fn words(&self) -> [i64; Frame::WORDS] {
+        let halves = |low: u32, high: u32| i64::from(low) | i64::from(high) << 32;
+        let [low, high] = self.want.0.to_le_bytes();
+        let details = u32::from_le_bytes([low, high, self.flags, self.nesting]);
+        let pc = self.pc.expose_provenance() as i64;
+        [pc, halves(self.base, self.results), halves(self.varargs, details)]
+    }
 
     /// Where the frame's varargs, function and registers start.
     pub fn start(&self) -> usize {
@@ -120,19 +134,30 @@ impl Stack {
         dead.fill(Value::NIL);
     }
 
+    /// Makes the values at least `len` long, and room for more frames, as far as memory allows.
+    pub fn try_grow(&mut self, len: usize, frames: usize) {
+        let _ = self.frames.try_reserve(frames);
+        if len > self.values.len() {
+            let extra = len.max(self.values.len() * 3 / 2) - self.values.len();
+            if len <= i32::MAX as usize && self.values.try_reserve_exact(extra).is_ok() {
+                self.values.resize(self.values.len() + extra, Value::NIL);
+            }
+        }
+    }
+
     pub fn external_size(&self) -> usize {
         self.values.capacity() * size_of::<Value>() + self.frames.capacity() * size_of::<Frame>()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Status {
     /// It has not started. Its function is the first value on its stack.
     Fresh,
     Suspended,
-    Running,
-    /// It has resumed another.
-    Normal,
+    /// It is running, or waits for another that it has resumed.
+    Active,
     Finished,
     /// An error ended it, and it has not been closed. Its frames are kept for tracebacks.
     Failed,
@@ -150,23 +175,26 @@ pub enum Resumer {
 pub struct Thread {
     header: Header,
     pub status: Cell<Status>,
+    /// Whether `hook` is active.
+    pub has_hook: Cell<bool>,
     pub resumed_by: Cell<Resumer>,
     /// How many coroutines wait for it.
     pub depth: Cell<u8>,
+    /// Only while it is active. Compiled code does not clear it.
     pub resumer: Cell<Option<Gc<Thread>>>,
     /// The error that ended it.
     pub error: Cell<Value>,
     /// Empty while it runs: the VM holds the running stack.
-    pub stack: RefCell<Stack>,
+    pub stack: Parked,
     pub hook: Cell<crate::exec::Hook>,
 }
 
 impl Thread {
     pub fn trace(&self, marker: &mut Marker) {
-        marker.optional(self.resumer.get());
+        marker.optional(self.resumer.get().filter(|_| self.status.get() == Status::Active));
         marker.value(self.error.get());
         marker.value(self.hook.get().function);
-        let mut stack = self.stack.borrow_mut();
+        let mut stack = self.stack.borrow();
         let top = stack.frame_end().max(usize::from(self.status.get() == Status::Fresh));
         stack.trace(marker, top);
     }
@@ -182,11 +210,12 @@ impl Heap {
         let thread = Thread {
             header: Header::new(Class::Thread, 0),
             status: Cell::new(Status::Fresh),
+            has_hook: Cell::new(false),
             resumed_by: Cell::new(Resumer::Resume),
             depth: Cell::new(0),
             resumer: Cell::new(None),
             error: Cell::new(Value::NIL),
-            stack: RefCell::new(stack),
+            stack: Parked::new(stack),
             hook: Cell::default(),
         };
         self.allocate_owner(thread, external)

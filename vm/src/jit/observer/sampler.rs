@@ -137,7 +137,13 @@ impl Probe {
         let offset = offset_of!(Shared, mark) as u32;
         let (class, layout) = (Class::Userdata as u16, Layout::Struct { size: offset + 8 });
         let owner = graph.descrs.add_type(TypeDescr { name: "Sampler".into(), class, layout });
-        let place = Place { offset, storage: Storage::Int, immutable: false, area: area::RUNTIME };
+        let place = Place {
+            offset,
+            storage: Storage::Int,
+            immutable: false,
+            area: area::RUNTIME,
+            unmanaged: true,
+        };
         let field = graph.descrs.add_field(FieldDescr { owner, name: "mark".into(), place });
         for block in &mut graph.blocks {
             let mut current = None;

@@ -44,6 +44,9 @@ impl Recorder<'_> {
             Some(("math", name)) if args.iter().all(is_number) => self.math_function(name, args),
             Some(("string", name)) => self.string_function(name, args),
             Some(("table", name)) => self.table_function(name, args),
+            Some(("coroutine", "status")) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
+                one(self.status_name(&mut args[0])?)
+            }
             _ => Ok(None),
         }
     }

@@ -107,7 +107,7 @@ impl Recorder<'_> {
         let want = if link.is_tail { self.frame().link.want } else { link.want };
         let must_inline = want.0 < Want::ALL.0 || link.is_tail && self.is_at_coroutine_root();
         // A compiled call could only yield by unwinding.
-        let yielding_root = self.coroutine_root().filter(|_| proto.has_yielded.get());
+        let yielding_root = self.yieldable_root().filter(|_| proto.has_yielded.get());
         let closure = self.payload(&mut call[0]);
         let may_be_indirect = !proto.function.is_vararg && !must_inline && yielding_root.is_none();
         if may_be_indirect && !call[0].is_constant() && self.is_megamorphic() {
@@ -119,12 +119,7 @@ impl Recorder<'_> {
             let entry = self.load(proto, Field::Entry);
             return Ok(self.call_unit(entry, &call, link, 0, write));
         }
-        if proto.closures_made.get() == 1 || call[0].is_constant() {
-            self.promote(&mut call[0]);
-        } else {
-            let (actual, expected) = (self.load(closure, Field::Proto), self.reference(proto));
-            self.guard_value(actual, expected);
-        }
+        self.guard_function(&mut call[0], proto);
         let varargs = arrange(proto, &mut call)?;
         if self.inlines(proto, link) {
             let link = self.start_call(link, write);
@@ -133,12 +128,23 @@ impl Recorder<'_> {
             return Err(Untraceable);
         }
         if let Some(root) = yielding_root.filter(|_| write.is_none() && !link.is_tail) {
-            return Ok(self.call_as_root(root, proto, &call, link, varargs));
+            return self.call_as_root(root, proto, &call, link, varargs);
         }
         self.keep(proto);
         let word = Anchor { proto, pc: 0, varargs }.demand();
         let entry = self.load(word, Field::Word);
         Ok(self.call_unit(entry, &call, link, varargs, write))
+    }
+
+    /// Specializes for a closure of `proto`, or for the closure if there has only been one.
+    pub(super) fn guard_function(&mut self, function: &mut Traced, proto: Gc<Proto>) {
+        if proto.closures_made.get() == 1 || function.is_constant() {
+            self.promote(function);
+        } else {
+            let closure = self.payload(function);
+            let (actual, expected) = (self.load(closure, Field::Proto), self.reference(proto));
+            self.guard_value(actual, expected);
+        }
     }
 
     /// Whether this site inlines `proto`.
@@ -226,19 +232,20 @@ impl Recorder<'_> {
         self.guard_to(exit, Opcode::GuardTrue, &[has_returned], Descr::None);
     }
 
-    /// Keeps a chain of compiled calls within the limit on nested builtins. Returns give nothing
-    /// back, so this errs on the side of leaving, and the interpreter then counts exactly.
-    fn count_nesting(&mut self, exit: ExitId) {
-        let nests = |frame: &&Inlined| frame.resumes.is_none() && frame.proto.builtin.get().nests;
+    /// Keeps a chain of compiled calls within the limits on nested builtins and coroutines, and
+    /// gives the count to put back after the call. Near a limit, the interpreter counts exactly.
+    fn count_nesting(&mut self, exit: ExitId) -> Option<Operand> {
+        let nests = |frame: &&Inlined| frame.resumes.is_some() || frame.proto.builtin.get().nests;
         let nested = self.session.frames.iter().filter(nests).count() as i64;
-        if nested > 0 {
+        (nested > 0).then(|| {
             let word = self.vm.jit.nesting_left.operand();
             let before = self.load(word, Field::Word);
             let left = self.compute(Opcode::IntSub, &[before, Operand::int(nested)]);
             let has_room = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
             self.guard_to(exit, Opcode::GuardTrue, &[has_room], Descr::None);
             self.store(word, Field::Word, left);
-        }
+            before
+        })
     }
 
     fn call_unit(
@@ -252,11 +259,14 @@ impl Recorder<'_> {
         // Without code the interpreter makes the call, and soon there is code.
         let exit = self.exit_before(ExitKind::Poll);
         self.guard_to(exit, Opcode::GuardTrue, &[entry], Descr::None);
-        self.count_nesting(exit);
+        let nesting = self.count_nesting(exit);
         let link = self.start_call(link, write);
         let args: Vec<_> =
             [entry].into_iter().chain(inputs.iter().map(|input| input.symbol.boxed)).collect();
         let count = self.define(Kind::Int, Opcode::CallUnit, &args, Descr::None);
+        if let Some(before) = nesting.filter(|_| !self.session.frames.is_empty()) {
+            self.store(self.vm.jit.nesting_left.operand(), Field::Word, before);
+        }
         let exit = self.outside_exit(link, varargs, count);
         if !self.session.frames.is_empty() {
             return Sequel::Call(count, exit);

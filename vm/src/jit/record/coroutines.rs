@@ -1,20 +1,26 @@
 //! Records coroutines that are resumed within the trace, as frames inlined into their resumer.
 //!
 //! A frame of the `resume` itself parts the two. The frame after it is the coroutine's *root*: the
-//! outermost of its frames that the trace holds.
+//! outermost of its frames that the trace holds. Those further out stay on the coroutine's stack
+//! until they are returned to. The trace gives its frames back when the coroutine yields, or to
+//! make room for a recursive call.
+//!
+//! Invariant: meanwhile `Vm::thread` is the coroutine, which is active and knows its resumer, but
+//! its stack stays parked. An exit completes the switch.
 
-use moonwake_ir::{Descr, Kind, Opcode, Operand};
+use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::Instr;
 
+use super::calls::{DEEPEST_INLINING, arrange};
 use super::emit::{Recorder, Symbol, Traced};
+use super::stacks::{Layout, View};
 use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::heap::Gc;
 use crate::jit::catalog::Field;
 use crate::jit::frames::Template;
-use crate::jit::helpers::{self, Helper};
-use crate::jit::switching::{Landing, Layout};
+use crate::jit::helpers;
 use crate::jit::unit::{Activity, Link, Position};
-use crate::object::{Frame, Proto, Resumer, Stack, Status, Want};
+use crate::object::{Frame, Proto, Resumer, Stack, Status, Thread, Want};
 use crate::value::Tag;
 
 /// The most values that a frame brings from a coroutine's stack.
@@ -25,21 +31,35 @@ struct Waiting {
     proto: Gc<Proto>,
     pc: u32,
     varargs: u32,
-    /// The link of that call, with offsets from the frame's start.
+    /// The link of that call, and its live slots, with offsets from the frame's start.
     callee: Link,
+    slots: Box<[u32]>,
 }
 
-/// The caller of a stack's innermost frame, if it waits in a plain call.
-fn waiting_frame(stack: &Stack) -> Recorded<Waiting> {
-    let [.., caller, callee] = stack.frames[..] else { return Err(Untraceable) };
-    let (proto, pc) = stack.position(&caller).ok_or(Untraceable)?;
+/// A stack's innermost call, if it is a plain one: the caller's function, position and varargs,
+/// and the link.
+type Call = (Gc<Proto>, u32, u32, Link);
+
+fn innermost_call(stack: &Stack) -> Option<Call> {
+    let [.., caller, callee] = stack.frames[..] else { return None };
+    let (proto, pc) = stack.position(&caller)?;
     let is_call = matches!(
         proto.instr(pc),
         Instr::Call { .. } | Instr::TailCall { .. } | Instr::IterCall { .. }
     );
     let start = (callee.start() - caller.start()) as u32;
-    let callee = Link { start, results: start, want: callee.want, is_tail: false };
-    is_call.then_some(Waiting { proto, pc, varargs: caller.varargs, callee }).ok_or(Untraceable)
+    let link = Link { start, results: start, want: callee.want, is_tail: false };
+    is_call.then_some((proto, pc, caller.varargs, link))
+}
+
+/// The frame of a function that is about to start, or with no function that of a native.
+fn starting_frame(proto: Option<Gc<Proto>>, link: Link, varargs: u32) -> Template {
+    let running = |proto| Activity::Running { proto, pc: 0, top: None };
+    let activity = proto.map_or(Activity::Outside, running);
+    let slots = if proto.is_some() { Box::default() } else { [link.start].into() };
+    let mut frame = Template::new(&Position { parent: None, link, varargs, activity }, slots);
+    frame.nests = proto.is_some_and(|proto| proto.builtin.get().nests);
+    frame
 }
 
 impl Recorder<'_> {
@@ -48,35 +68,33 @@ impl Recorder<'_> {
         Some(self.session.frames.iter().rposition(|frame| frame.resumes.is_some())? + 1)
     }
 
+    /// The same, if that coroutine may yield here.
+    pub(super) fn yieldable_root(&self) -> Option<usize> {
+        let is_plain = |frame: &Inlined| frame.proto.builtin.get().frame_flags == 0;
+        self.coroutine_root().filter(|&root| self.session.frames[root..].iter().all(is_plain))
+    }
+
     pub(super) fn is_at_coroutine_root(&self) -> bool {
         self.coroutine_root() == Some(self.session.frames.len() - 1)
     }
 
-    /// Calls a helper that switches or declines, and gives its count of results.
-    fn switch(&mut self, helper: &Helper, args: &[Operand]) -> Operand {
-        let count = self.call_helper(Kind::Int, helper, args);
-        self.guard_done(count);
-        count
+    /// The stack of the coroutine whose root has this index.
+    fn running_view(&mut self, root: usize) -> Recorded<View> {
+        let symbol = self.session.get(self.session.frames[root - 1].link.start + 1);
+        let mut thread = Traced::new(symbol.ok_or(Untraceable)?, self.vm.thread.into());
+        let thread = self.payload(&mut thread);
+        Ok(self.view(thread))
     }
 
-    fn result(&mut self, count: Operand, n: usize) -> Symbol {
-        let args = [count, Operand::int(n as i64)];
-        Symbol::unknown(self.define(Kind::Dyn, Opcode::CallResult, &args, Descr::None).into())
-    }
-
-    /// What tells a helper to expect `waiting`, and the slots that it will give.
-    fn landing(&mut self, waiting: &Waiting) -> Recorded<(Operand, Box<[u32]>)> {
-        let &Waiting { proto, pc, varargs, callee } = waiting;
+    fn waiting_frame(&mut self, call: Option<Call>) -> Recorded<Waiting> {
+        let (proto, pc, varargs, callee) = call.ok_or(Untraceable)?;
         let activity = Activity::Calling { proto, pc, callee: callee.start };
+        self.keep(proto);
+        proto.has_yielded.set(true);
         let id = self.unit.intern(Position { parent: None, link: Link::ROOT, varargs, activity });
         let slots: Box<[u32]> = self.unit.slots(id).into();
         (slots.len() <= MOST_VALUES).then_some(()).ok_or(Untraceable)?;
-        self.keep(proto);
-        proto.has_yielded.set(true);
-        let landing =
-            || Box::new(Landing { pc: proto.code_at(pc + 1), varargs, slots: slots.clone() });
-        let landing: *const Landing = &**self.unit.landings.entry(id).or_insert_with(landing);
-        Ok((Operand::int(landing as i64), slots))
+        Ok(Waiting { proto, pc, varargs, callee, slots })
     }
 
     fn root_link(&self) -> Link {
@@ -84,23 +102,19 @@ impl Recorder<'_> {
         Link { start, results: start, ..Link::ROOT }
     }
 
-    /// Makes `waiting` the root, with the values that a helper gave, and returns `results` to it.
-    fn land(
-        &mut self,
-        waiting: Waiting,
-        slots: &[u32],
-        count: Operand,
-        results: &[Symbol],
-    ) -> Sequel {
-        let (link, Waiting { proto, pc, varargs, callee }) = (self.root_link(), waiting);
-        for (n, &slot) in slots.iter().enumerate() {
-            let value = self.result(count, n);
+    /// Makes `waiting` the root, with the values on the stack, and returns `results` to it.
+    fn land(&mut self, view: View, waiting: Waiting, results: &[Traced]) -> Sequel {
+        let (link, Waiting { proto, pc, varargs, callee, slots }) = (self.root_link(), waiting);
+        let start = self.pop_frame(view, varargs);
+        for slot in slots {
+            let value = self.stack_value(view.thread, start, slot);
             self.session.set(link.start + slot, value);
         }
         self.session.frames.push(Inlined { pc, ..Inlined::new(proto, link, varargs) });
         self.session.is_after_return = true;
         let start = link.start + callee.start;
-        self.deliver(results, Link { start, results: start, ..callee })
+        let results: Vec<_> = results.iter().map(|value| value.symbol).collect();
+        self.deliver(&results, Link { start, results: start, ..callee })
     }
 
     /// `call` is the native, and then the coroutine unless that is the native's upvalue.
@@ -112,39 +126,69 @@ impl Recorder<'_> {
     ) -> Recorded<Sequel> {
         if let Some(wrapped) = call[0].value.as_native().filter(|_| by == Resumer::Wrap) {
             let native = self.payload(&mut call[0]);
-            call.insert(
-                1,
-                Traced::new(Symbol::unknown(self.load(native, Field::Upvalue)), wrapped.upvalue(0)),
-            );
+            let thread = Symbol::unknown(self.load(native, Field::Upvalue));
+            call.insert(1, Traced::new(thread, wrapped.upvalue(0)));
         }
         let thread = call.get(1).and_then(|thread| thread.value.as_thread()).ok_or(Untraceable)?;
-        if thread.hook.get().is_active()
-            || self.session.frames.len() > super::calls::DEEPEST_INLINING
-        {
+        if thread.has_hook() || self.session.frames.len() > DEEPEST_INLINING || !Frame::IS_WORDS {
             return Err(Untraceable);
         }
-        let (reference, mode) = (self.expect(&mut call[1], Tag::Thread)?, Operand::int(by as i64));
-        let stack = thread.stack.borrow();
-        if thread.status.get() == Status::Suspended {
-            let waiting = waiting_frame(&stack)?;
-            let (landing, slots) = self.landing(&waiting)?;
-            let count = self.switch(&helpers::RESUME, &[reference, mode, landing]);
-            self.push_resumer(&call, link, by);
-            let args: Vec<_> = call[2..].iter().map(|arg| arg.symbol).collect();
-            return Ok(self.land(waiting, &slots, count, &args));
+        let reference = self.expect(&mut call[1], Tag::Thread)?;
+        let status = self.status(reference, thread);
+        let has_hook = self.load(reference, Field::HasHook);
+        self.guard_value(has_hook, Operand::int(0));
+        match status {
+            Status::Suspended => {
+                let waiting = self.waiting_frame(innermost_call(&thread.stack.borrow()))?;
+                let view = self.view(reference);
+                self.assume_caller(true, view);
+                self.guard_caller(view, waiting.proto, waiting.pc, waiting.varargs);
+                self.guard_nesting(view, 0);
+                self.enter_coroutine(reference, &call, link, by);
+                Ok(self.land(view, waiting, &call[2..]))
+            }
+            Status::Fresh => {
+                let function = thread.stack.borrow().values[0];
+                let proto = function.as_closure().ok_or(Untraceable)?.proto;
+                let mut frame = call[1..].to_vec();
+                frame[0] = Traced::new(self.stack_value(reference, Operand::int(0), 0), function);
+                self.guard_function(&mut frame[0], proto);
+                let varargs = arrange(proto, &mut frame)?;
+                let first = Link { want: Want::RESUMER, ..Link::ROOT };
+                let first = starting_frame(Some(proto), first, varargs).frame_from(0);
+                self.push_first_frame(reference, first);
+                self.enter_coroutine(reference, &call, link, by);
+                Ok(self.push_inlined(proto, &frame, self.root_link(), varargs))
+            }
+            _ => Err(Untraceable),
         }
-        let function = stack.values.first().filter(|_| thread.status.get() == Status::Fresh);
-        let proto = function.and_then(|function| function.as_closure()).ok_or(Untraceable)?.proto;
-        let mut frame = call[1..].to_vec();
-        let varargs = super::calls::arrange(proto, &mut frame)?;
-        let expected = self.reference(proto);
-        let count = self.switch(&helpers::START, &[reference, mode, expected]);
-        frame[varargs as usize].symbol = self.result(count, 0);
-        self.push_resumer(&call, link, by);
-        Ok(self.push_inlined(proto, &frame, self.root_link(), varargs))
     }
 
-    fn push_resumer(&mut self, call: &[Traced], link: Link, by: Resumer) {
+    /// Specializes for a coroutine's status, and gives that.
+    fn status(&mut self, reference: Operand, thread: Gc<Thread>) -> Status {
+        let actual = self.load(reference, Field::Status);
+        self.guard_value(actual, Operand::int(thread.status.get() as i64));
+        thread.status.get()
+    }
+
+    /// What `coroutine.status` gives.
+    pub(super) fn status_name(&mut self, traced: &mut Traced) -> Recorded<Symbol> {
+        let thread = traced.value.as_thread().ok_or(Untraceable)?;
+        let reference = self.payload(traced);
+        if self.status(reference, thread) == Status::Active {
+            let running = self.load(self.vm.address(), Field::Running);
+            self.assume(thread == self.vm.thread, Opcode::PtrEq, &[reference, running]);
+        }
+        let name = self.vm.string(self.vm.status_name(thread));
+        Ok(self.constant(name).symbol)
+    }
+
+    fn enter_coroutine(&mut self, thread: Operand, call: &[Traced], link: Link, by: Resumer) {
+        let resumer = self.load(self.vm.address(), Field::Running);
+        // This store has a write barrier, which covers those to the coroutine's stack.
+        self.store(thread, Field::Resumer, resumer);
+        self.store(thread, Field::Status, Operand::int(Status::Active as i64));
+        self.store(self.vm.address(), Field::Running, thread);
         self.session.top = None;
         (link.start..)
             .zip(&call[..2])
@@ -153,46 +197,44 @@ impl Recorder<'_> {
         self.session.frames.push(frame);
     }
 
-    /// Gives the coroutine's frames back to it, waiting for a call of `callee` with this link.
-    fn store_frames(&mut self, root: usize, callee: Symbol, link: Link, yields: bool) {
-        let innermost = self.calling_position(self.session.frames.len() - 1, link.start);
-        let innermost = self.unit.intern(innermost);
-        let frames = self.unit.chain(innermost).into_iter().skip(root);
-        let mut layout: Vec<_> = frames.map(|id| self.unit.template(id).clone()).collect();
-        let slots = layout.iter().flat_map(|frame| &frame.slots);
-        let values = slots.map(|&slot| self.session.get(slot).unwrap_or(Symbol::NIL).boxed);
-        let values: Vec<_> = values.chain([callee.boxed]).collect();
-        let awaited = Position { parent: None, link, varargs: 0, activity: Activity::Outside };
-        layout.push(Template::new(&awaited, [link.start].into()));
-        let layouts = &mut self.unit.layouts;
-        let layout =
-            layouts.entry((innermost, link)).or_insert_with(|| Box::new(Layout::new(&layout)));
-        let layout = Operand::int(std::ptr::from_ref::<Layout>(layout) as i64);
-        self.switch(
-            &helpers::STORE_FRAMES,
-            &[&[layout, Operand::int(yields.into())], &values[..]].concat(),
-        );
+    /// Goes back to the resumer of the coroutine whose root has this index, with these values.
+    fn leave_coroutine(
+        &mut self,
+        (thread, root): (Operand, usize),
+        status: Status,
+        values: &[Traced],
+    ) -> Sequel {
+        let resumer = self.load(thread, Field::Resumer);
+        self.store(thread, Field::Status, Operand::int(status as i64));
+        self.store(self.vm.address(), Field::Running, resumer);
         self.session.frames.truncate(root);
-        self.session.top = None;
-    }
-
-    /// Goes back to the resumer, whose `resume` is the innermost frame, with these values.
-    fn return_to_resumer(&mut self, values: &[Traced]) -> Sequel {
-        let resumer = self.session.frames.pop().expect("a coroutine has a resumer");
-        let success = (resumer.resumes == Some(Resumer::Resume)).then(|| self.constant(true));
+        let resume = self.session.frames.pop().expect("a coroutine has a resumer");
+        let success = (resume.resumes == Some(Resumer::Resume)).then(|| self.constant(true));
         let results: Vec<_> = success.iter().chain(values).map(|value| value.symbol).collect();
         self.session.is_after_return = true;
-        self.deliver(&results, resumer.link)
+        self.deliver(&results, resume.link)
+    }
+
+    /// The frames from `root` on, as they wait for `awaited`.
+    fn layout(&mut self, root: usize, awaited: Template) -> Layout {
+        let innermost = self.calling_position(self.session.frames.len() - 1, awaited.link.start);
+        let innermost = self.unit.intern(innermost);
+        let positions = self.unit.chain(innermost).into_iter().skip(root);
+        let mut frames: Vec<_> = positions.map(|id| self.unit.template(id).clone()).collect();
+        let slots = frames.iter().flat_map(|frame| &frame.slots);
+        let values = slots.map(|&slot| self.session.get(slot).unwrap_or(Symbol::NIL).boxed);
+        let values = values.collect();
+        frames.push(awaited);
+        Layout { frames, values }
     }
 
     pub(super) fn yield_values(&mut self, call: &[Traced], link: Link) -> Recorded<Sequel> {
-        let root = self.coroutine_root().ok_or(Untraceable)?;
-        let blocks = |frame: &Inlined| frame.proto.builtin.get().frame_flags & Frame::NO_YIELD != 0;
-        if self.session.frames[root..].iter().any(blocks) {
-            return Err(Untraceable);
-        }
-        self.store_frames(root, call[0].symbol, link, true);
-        Ok(self.return_to_resumer(&call[1..]))
+        let root = self.yieldable_root().ok_or(Untraceable)?;
+        let view = self.running_view(root)?;
+        let mut layout = self.layout(root, starting_frame(None, link, 0));
+        layout.values.push(call[0].symbol.boxed);
+        self.store_frames(view, layout);
+        Ok(self.leave_coroutine((view.thread, root), Status::Suspended, &call[1..]))
     }
 
     /// Calls a function that may yield and cannot be inlined, by making it the root.
@@ -203,23 +245,31 @@ impl Recorder<'_> {
         frame: &[Traced],
         link: Link,
         varargs: u32,
-    ) -> Sequel {
-        self.store_frames(root, Symbol::NIL, link, false);
-        self.push_inlined(proto, frame, self.root_link(), varargs)
+    ) -> Recorded<Sequel> {
+        let view = self.running_view(root)?;
+        let layout = self.layout(root, starting_frame(Some(proto), link, varargs));
+        self.guard_depth(view, layout.frames.len());
+        let nested = layout.frames[1..].iter().filter(|frame| frame.nests).count();
+        if nested > 0 {
+            self.guard_nesting(view, nested as u8);
+        }
+        self.store_frames(view, layout);
+        self.session.frames.truncate(root);
+        self.session.top = None;
+        Ok(self.push_inlined(proto, frame, self.root_link(), varargs))
     }
 
     pub(super) fn return_from_root(&mut self, values: &[Traced]) -> Recorded<Sequel> {
+        let root = self.session.frames.len() - 1;
+        let view = self.running_view(root)?;
         // The interpreter's stack is the coroutine's, and its innermost frame is the root.
-        if self.vm.frame().want == Want::RESUMER {
-            self.switch(&helpers::FINISH, &[]);
-            self.session.frames.pop();
-            return Ok(self.return_to_resumer(values));
+        if !self.assume_caller(self.vm.stack.frames.len() > 1, view) {
+            self.call_helper(Kind::Int, &helpers::RELEASE_STACK, &[view.thread]);
+            return Ok(self.leave_coroutine((view.thread, root), Status::Finished, values));
         }
-        let waiting = waiting_frame(&self.vm.stack)?;
-        let (landing, slots) = self.landing(&waiting)?;
-        let count = self.switch(&helpers::RETURN, &[landing]);
+        let waiting = self.waiting_frame(innermost_call(&self.vm.stack))?;
+        self.guard_caller(view, waiting.proto, waiting.pc, waiting.varargs);
         self.session.frames.pop();
-        let results: Vec<_> = values.iter().map(|value| value.symbol).collect();
-        Ok(self.land(waiting, &slots, count, &results))
+        Ok(self.land(view, waiting, values))
     }
 }

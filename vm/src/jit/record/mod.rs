@@ -14,6 +14,7 @@ mod emit;
 mod instructions;
 mod loops;
 mod operators;
+mod stacks;
 mod tables;
 
 use std::rc::Rc;

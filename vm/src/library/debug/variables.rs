@@ -85,7 +85,7 @@ pub fn setlocal(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
     let (local, value) = (local_argument(vm, thread, args, n)?, args.any(n + 2)?);
     let Some(local) = local.filter(|local| local.is_writable) else { return Ret::one(Value::NIL) };
-    let mut suspended = thread.stack.borrow_mut();
+    let mut suspended = thread.stack.borrow();
     let stack = if thread == vm.thread { &mut vm.stack } else { &mut suspended };
     match stack.values[local.slot].as_cell() {
         Some(cell) => {
