@@ -1,10 +1,15 @@
-//! Collections: marking, weak tables, finalizers and pacing.
+//! Collections: marking, weak tables and finalizers.
 //!
 //! A minor collection marks from the roots and the remembered objects, stops at old objects, and
 //! treats every reference as strong. A major one clears all marks first, and is the only kind that
 //! clears weak entries, finds finalizers due, or frees shapes and compiled code.
 
-use super::{Class, Gc, Header, Heap, MIN_NURSERY, interrupt, space};
+use std::cell::Cell;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Class, Gc, Header, Heap, interrupt, space};
 use crate::jit::Phase;
 use crate::object::{
     Array, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata, VarCell,
@@ -72,13 +77,24 @@ fn external_size(object: Gc<Header>) -> usize {
 }
 
 /// Finds what is reachable.
+#[derive(Default)]
 pub struct Marker {
     gray: Vec<Gc<Header>>,
     /// The key `__mode`, in a major collection.
     mode: Option<Gc<Str>>,
     weak: Vec<WeakTable>,
+    /// The values of ephemerons, by the address of a key that has not been reached.
+    awaited: FxHashMap<usize, SmallVec<[Value; 1]>>,
     /// How many values it has looked at.
     work: usize,
+}
+
+/// A visit of every ephemeron.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Forwards,
+    Backwards,
+    Indexing,
 }
 
 #[derive(Clone, Copy)]
@@ -139,6 +155,9 @@ impl Marker {
         while let Some(object) = self.gray.pop() {
             object.barrier.set(true);
             self.work += 2;
+            if !self.awaited.is_empty() {
+                self.wake(object);
+            }
             match classify(object) {
                 Object::Numbers | Object::Str(_) => {}
                 Object::Values(array) => self.values(array.values().iter().map(|item| item.get())),
@@ -207,28 +226,40 @@ impl Marker {
     /// Marks until every ephemeron with a live key has a live value.
     fn converge(&mut self) {
         self.drain();
-        // Chains of ephemerons run either way through a table, so the passes alternate.
-        for backwards in [false, true].into_iter().cycle() {
+        // Most chains of ephemerons run one way through a table. The others need an index, which
+        // would cost every table with dead keys more than a pass does.
+        for pass in [Pass::Forwards, Pass::Backwards, Pass::Indexing] {
             let before = self.work;
             let mut next = 0;
             while let Some(&WeakTable { table, values, .. }) = self.weak.get(next) {
                 next += 1;
                 let Some(hash) = table.hash().filter(|_| !values) else { continue };
-                let mut visit = |(key, value): (Value, &std::cell::Cell<Value>)| {
+                let visit = |(key, value): (Value, &Cell<Value>)| {
                     if survives(key) {
                         self.value(value.get());
                         self.drain();
+                    } else if pass == Pass::Indexing && value.get().is_collectable() {
+                        self.awaited.entry(key.bits() as usize).or_default().push(value.get());
                     }
                 };
-                if backwards {
-                    hash.live_entries().rev().for_each(&mut visit);
+                if pass == Pass::Backwards {
+                    hash.live_entries().rev().for_each(visit);
                 } else {
-                    hash.live_entries().for_each(&mut visit);
+                    hash.live_entries().for_each(visit);
                 }
             }
             if self.work == before {
                 break;
             }
+        }
+        self.awaited.clear();
+    }
+
+    /// Marks the values of the ephemerons that wait for `key`.
+    #[cold]
+    fn wake(&mut self, key: Gc<Header>) {
+        for value in self.awaited.remove(&key.address()).unwrap_or_default() {
+            self.value(value);
         }
     }
 
@@ -252,21 +283,6 @@ impl Marker {
 }
 
 impl Heap {
-    fn is_major_due(&self) -> bool {
-        let pace = &self.pace;
-        let old = self.space.live_bytes() + pace.external;
-        let awaited = pace.observed && pace.allocated_since_major >= 4 * pace.live_after_major;
-        old >= 2 * pace.live_after_major + MIN_NURSERY || awaited || self.is_over_limit()
-    }
-
-    /// Counts a requested step of `bytes` towards a major collection, and tells if that is due.
-    pub fn step_completes_cycle(&mut self, bytes: usize) -> bool {
-        let pace = &mut self.pace;
-        let credit = bytes.max(8 << 10).saturating_mul(32);
-        pace.allocated_since_major = pace.allocated_since_major.saturating_add(credit);
-        pace.allocated_since_major >= 8 * pace.live_after_major
-    }
-
     fn queue_finalizers(&mut self, marker: &mut Marker) {
         let due: Vec<Value> = self.finalizable.extract_if(.., |value| !survives(*value)).collect();
         marker.values(due.iter().copied());
@@ -296,23 +312,6 @@ impl Heap {
         }
         self.old_owners = self.owners.len();
     }
-
-    fn set_pace(&mut self, major: bool, work: usize) {
-        let live = self.space.live_bytes() + self.pace.external;
-        let pace = &mut self.pace;
-        pace.allocated_since_major = pace.allocated_since_major.saturating_add(pace.allocated);
-        pace.allocated = 0;
-        if major {
-            pace.live_after_major = live;
-            pace.allocated_since_major = 0;
-        } else {
-            // Rescanning deep stacks and large remembered arrays must not dominate, and objects
-            // that survive a small nursery often die in a larger one.
-            let wanted = (work * 8 * size_of::<Value>()).min(live / 2 + 4 * MIN_NURSERY);
-            pace.nursery = wanted.max(pace.nursery / 4 * 3).max(MIN_NURSERY);
-        }
-        pace.nursery = pace.nursery.min(pace.limit / 8);
-    }
 }
 
 impl Vm {
@@ -322,7 +321,7 @@ impl Vm {
         let heap = &mut self.heap;
         let major = force_major || heap.is_major_due();
         let mode = major.then(|| self.events[Event::Mode as usize]);
-        let mut marker = Marker { gray: Vec::new(), mode, weak: Vec::new(), work: 0 };
+        let mut marker = Marker { mode, ..Marker::default() };
         if major {
             heap.space.clear_marks();
             heap.remembered.clear();
@@ -355,8 +354,7 @@ impl Vm {
         heap.strings.sweep(major);
         heap.release_owners(major);
         heap.space.sweep(&mut heap.context.bump);
-        heap.set_pace(major, marker.work);
-        heap.pace.external += self.stack.external_size() * usize::from(major);
+        heap.set_pace(major, marker.work, self.stack.external_size());
         heap.take_request(interrupt::COLLECT);
         self.jit.observe_phase(Phase::Interpreter);
     }

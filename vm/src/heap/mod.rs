@@ -9,6 +9,8 @@
 
 mod collect;
 mod intern;
+mod pace;
+mod pages;
 mod space;
 
 use std::cell::Cell;
@@ -21,6 +23,7 @@ use moonwake_backend::Context;
 
 pub use self::collect::{Marker, Object, classify};
 use self::intern::Interner;
+use self::pace::Pace;
 use self::space::Space;
 use crate::jit::UnitId;
 use crate::object::{Array, Shapes};
@@ -191,27 +194,6 @@ pub struct Heap {
     pub pace: Pace,
 }
 
-/// When to collect. All sizes are bytes.
-pub struct Pace {
-    /// Handed out since the last collection.
-    allocated: usize,
-    /// How much may be handed out before the next.
-    nursery: usize,
-    /// Owned outside the heap by old objects.
-    external: usize,
-    live_after_major: usize,
-    allocated_since_major: usize,
-    /// The program has weak tables or finalizers, so it can tell whether collections happen.
-    pub observed: bool,
-    pub stopped: bool,
-    /// The most that may be live.
-    pub limit: usize,
-}
-
-const MIN_NURSERY: usize = 1 << 20;
-/// A heap below this size is not expected to exhaust the system.
-const LARGE_HEAP: usize = 32 << 20;
-
 impl Heap {
     pub fn new() -> Heap {
         let mut heap = Heap {
@@ -228,16 +210,7 @@ impl Heap {
             finalizable: Vec::new(),
             to_finalize: Vec::new(),
             invalidated: Vec::new(),
-            pace: Pace {
-                allocated: 0,
-                nursery: MIN_NURSERY,
-                external: 0,
-                live_after_major: 0,
-                allocated_since_major: 0,
-                observed: false,
-                stopped: false,
-                limit: usize::MAX,
-            },
+            pace: Pace::default(),
         };
         heap.empty_array = Some(heap.new_array(Class::Values, 0));
         heap
@@ -302,76 +275,13 @@ impl Heap {
         if size > space::LARGEST_CELL && size > self.room() {
             out_of_memory();
         }
-        let (memory, handed_out) = self.space.allocate(size, filled, &mut self.context.bump);
-        self.charge(handed_out);
+        let allocated = self.space.allocate(size, filled, &mut self.context.bump);
         if self.space.is_on_reserve() {
             self.request(interrupt::OUT_OF_MEMORY);
         }
-        memory.unwrap_or_else(|| out_of_memory())
-    }
-
-    pub fn set_limit(&mut self, bytes: Option<usize>) {
-        self.pace.limit = bytes.unwrap_or(usize::MAX);
-        self.pace.nursery = self.pace.nursery.min(self.pace.limit / 8);
-    }
-
-    pub fn has_limit(&self) -> bool {
-        self.pace.limit != usize::MAX
-    }
-
-    /// What counts against the limit.
-    fn footprint(&self) -> usize {
-        self.space.live_bytes() + self.pace.external + self.pace.allocated + self.strings.size()
-    }
-
-    /// The size of the largest object that may be made now. Nothing can be collected before the next
-    /// poll, so until then the heap may pass its limit by half.
-    pub fn room(&self) -> usize {
-        let limit = self.pace.limit;
-        limit.saturating_add(limit / 2).saturating_sub(self.footprint()).min(limit)
-    }
-
-    /// Counts bytes towards the next collection.
-    pub fn charge(&mut self, bytes: usize) {
-        self.pace.allocated += bytes;
-        if self.pace.allocated >= self.pace.nursery && (!self.pace.stopped || self.is_over_limit())
-        {
-            self.request(interrupt::COLLECT);
-        }
-    }
-
-    /// Whether a program that waits for a collection should now get one, although its allocations
-    /// were optimized away.
-    pub fn request_collection_for_removed_garbage(&mut self) {
-        if !self.pace.stopped {
-            self.pace.allocated_since_major += self.pace.nursery;
-            self.request(interrupt::COLLECT);
-        }
-    }
-
-    /// Whether the system would refuse what the program may need before its next collection.
-    /// Most of that could fail gracefully, but not the running `stack` or the VM's own lists.
-    pub fn is_exhausted(&self, stack: usize) -> bool {
-        let lists = self.strings.size()
-            + size_of_val(&self.finalizable[..])
-            + size_of_val(&self.owners[..]);
-        let needed = 4 * lists + 2 * stack + 3 * self.pace.nursery + self.space.live_bytes() / 16;
-        let is_refused = || {
-            std::hint::black_box(&mut Vec::<u8>::new())
-                .try_reserve_exact(needed + LARGE_HEAP)
-                .is_err()
-        };
-        self.space.is_on_reserve() || self.footprint() > LARGE_HEAP && is_refused()
-    }
-
-    pub fn is_over_limit(&self) -> bool {
-        self.footprint() > self.pace.limit
-    }
-
-    /// The bytes in objects that have not been found dead.
-    pub fn bytes_in_use(&self) -> usize {
-        let unused = self.space.unused_bytes(&self.context.bump);
-        self.space.live_bytes() + self.pace.external + self.pace.allocated - unused
+        let (memory, handed_out) = allocated.unwrap_or_else(|| out_of_memory());
+        self.charge(handed_out);
+        memory
     }
 
     pub fn request(&self, reason: u8) {

@@ -1,60 +1,68 @@
-//! Memory for objects: aligned blocks of equal cells, with a mark bitmap in front.
+//! Memory for objects: blocks of equal cells, a span of pages for each large object, and a mapping
+//! for each huge one.
 //!
 //! Invariant: a cell is free unless it is marked or was handed out since the last collection.
 //! Sweeping is therefore only a search for runs of clear bits, and never touches a dead object.
-//! A large object has a block of its own, so it is marked like any other.
 
-use std::alloc::{self, Layout};
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use moonwake_backend::Bump;
 
-const BLOCK_SIZE: usize = 32 << 10;
-const BLOCKS_PER_CHUNK: usize = 32;
-const GRANULE: usize = 8;
-const MARK_WORDS: usize = BLOCK_SIZE / GRANULE / 64;
-const FIRST_CELL: usize = size_of::<BlockHeader>().next_multiple_of(64);
+use super::pages::{CHUNK, GRANULE, LONGEST_SPAN, Mapping, PAGE, Pages, Span, marks};
+
 /// Sizes up to this have a class each, whose bump region compiled code shares.
 const LARGEST_SMALL: usize = 256;
 const SMALL_CLASSES: usize = LARGEST_SMALL / GRANULE + 1;
 /// Just over powers of two, since arrays double and have a header.
-const MEDIUM_SIZES: [usize; 15] =
-    [288, 384, 456, 544, 672, 832, 1056, 1336, 1688, 2136, 2680, 3216, 4592, 6432, 8040];
+const MEDIUM_SIZES: [usize; 16] =
+    [288, 384, 456, 544, 672, 832, 1056, 1360, 1720, 2184, 2728, 3272, 4096, 4680, 6552, 8192];
 pub const LARGEST_CELL: usize = MEDIUM_SIZES[MEDIUM_SIZES.len() - 1];
 /// A run is zeroed when it is handed out, and should still be in the cache when it is used.
 const LONGEST_RUN: usize = 4 << 10;
+/// Where a huge object starts in its mapping, after the word that has its mark.
+const HUGE_OFFSET: usize = 64;
+/// The mappings of dead objects are kept for new ones, up to these bytes and for these collections.
+const MOST_SPARE: usize = 64 << 20;
+const LONGEST_WAIT: u64 = 16;
 
-#[repr(C)]
-struct BlockHeader {
-    marks: [Cell<u64>; MARK_WORDS],
-    cell_size: Cell<usize>,
-    /// The bytes in marked cells when they were last counted.
-    live_bytes: Cell<usize>,
+#[inline(always)]
+fn mark_bit<'a>(address: usize) -> (&'a Cell<u64>, u64) {
+    // SAFETY: callers only pass the addresses of cells and of objects.
+    (unsafe { &marks(address, 1)[0] }, 1 << (address / GRANULE % 64))
 }
 
+/// Marks the object at `address`, and tells whether it was unmarked.
+#[inline(always)]
+pub fn mark(address: usize) -> bool {
+    let (word, bit) = mark_bit(address);
+    let was_unmarked = word.get() & bit == 0;
+    if was_unmarked {
+        word.set(word.get() | bit);
+    }
+    was_unmarked
+}
+
+#[inline(always)]
+pub fn is_marked(address: usize) -> bool {
+    let (word, bit) = mark_bit(address);
+    word.get() & bit != 0
+}
+
+/// Cells of one size. A large object is the only cell of its block.
 #[derive(Clone, Copy)]
-struct Block(usize);
+struct Block {
+    span: Span,
+    cell_size: u32,
+    /// The bytes in marked cells when they were last counted.
+    live_bytes: u32,
+}
 
 impl Block {
-    #[inline(always)]
-    fn header<'a>(self) -> &'a BlockHeader {
-        // SAFETY: a `Block` is the address of memory that the space owns and has initialized.
-        unsafe { &*(self.0 as *const BlockHeader) }
-    }
-
-    /// # Safety
-    /// The memory must be unused, aligned, and large enough for the header and one cell.
-    unsafe fn format(address: usize, cell_size: usize) -> Block {
-        // SAFETY: the caller's promise. All zeroes is a valid header.
-        unsafe { (address as *mut BlockHeader).write_bytes(0, 1) };
-        Block(address).header().cell_size.set(cell_size);
-        Block(address)
-    }
-
     /// The offset of the first marked cell at or after `offset`.
     fn next_marked(self, offset: usize) -> Option<usize> {
-        let marks = &self.header().marks;
+        let marks = self.span.marks();
         let (mut word, bit) = (offset / GRANULE / 64, offset / GRANULE % 64);
         let mut bits = marks.get(word)?.get() & (u64::MAX << bit);
         while bits == 0 {
@@ -64,32 +72,26 @@ impl Block {
         Some((word * 64 + bits.trailing_zeros() as usize) * GRANULE)
     }
 
-    /// Counts the marked bytes again, and gives the old and the new count.
-    fn recount(self) -> (usize, usize) {
-        let header = self.header();
-        let cells: u32 = header.marks.iter().map(|word| word.get().count_ones()).sum();
-        let live = cells as usize * header.cell_size.get();
-        (header.live_bytes.replace(live), live)
+    /// The words that can have a mark.
+    fn marks<'a>(self) -> &'a [Cell<u64>] {
+        let marks = self.span.marks();
+        if self.cell_size as usize > LARGEST_CELL { &marks[..1] } else { marks }
+    }
+
+    fn count_live_bytes(self) -> u32 {
+        let marks = self.marks().iter().map(Cell::get);
+        if marks.clone().fold(0, |any, word| any | word) == 0 {
+            return 0;
+        }
+        marks.map(u64::count_ones).sum::<u32>() * self.cell_size
     }
 }
 
-#[inline(always)]
-fn mark_bit<'a>(address: usize) -> (&'a Cell<u64>, u64) {
-    let granule = address % BLOCK_SIZE / GRANULE;
-    (&Block(address & !(BLOCK_SIZE - 1)).header().marks[granule / 64], 1 << (granule % 64))
-}
-
-/// Marks the object at `address`, and tells whether it was unmarked.
-#[inline(always)]
-pub fn mark(address: usize) -> bool {
-    let (word, bit) = mark_bit(address);
-    word.replace(word.get() | bit) & bit == 0
-}
-
-#[inline(always)]
-pub fn is_marked(address: usize) -> bool {
-    let (word, bit) = mark_bit(address);
-    word.get() & bit != 0
+struct Huge {
+    mapping: Mapping,
+    /// Its size once it is old, and until then 0.
+    live_bytes: usize,
+    size: usize,
 }
 
 #[derive(Default)]
@@ -106,34 +108,18 @@ pub struct Space {
     /// Blocks that have been allocated from since the last collection.
     used: Vec<Block>,
     full: Vec<Block>,
-    free: Vec<usize>,
-    /// Blocks of one object each. The first `old_large` of them are old.
-    large: Vec<Block>,
-    old_large: usize,
-    chunks: Vec<NonNull<u8>>,
-    /// A chunk that is held back, so that the program can reach a poll when memory runs out.
-    reserve: Option<NonNull<u8>>,
+    /// The first `old_huge` of them are old.
+    huge: Vec<Huge>,
+    old_huge: usize,
+    /// Mappings without an object, each with the number of sweeps when it lost that.
+    spare: VecDeque<(Mapping, u64)>,
+    /// The bytes of `huge` and of `spare`.
+    mapped: usize,
+    /// An array that only grows leaves each size behind once, so a first mapping is not kept.
+    largest_unmapped: usize,
+    sweeps: u64,
+    pages: Pages,
     live_bytes: usize,
-}
-
-const CHUNK: Layout = match Layout::from_size_align(BLOCK_SIZE * BLOCKS_PER_CHUNK, BLOCK_SIZE) {
-    Ok(layout) => layout,
-    Err(_) => unreachable!(),
-};
-
-fn new_chunk() -> Option<NonNull<u8>> {
-    // SAFETY: the layout is not empty.
-    NonNull::new(unsafe { alloc::alloc(CHUNK) })
-}
-
-fn large_layout(size: usize) -> Option<Layout> {
-    Layout::from_size_align(size.checked_add(FIRST_CELL)?, BLOCK_SIZE).ok()
-}
-
-fn free_large(block: Block) {
-    let layout = large_layout(block.header().cell_size.get()).expect("it was allocated so");
-    // SAFETY: `allocate_large` made the block with this layout, and its owner is dropping it.
-    unsafe { alloc::dealloc(block.0 as *mut u8, layout) };
 }
 
 fn class_of(size: usize) -> (usize, usize) {
@@ -153,11 +139,13 @@ impl Default for Space {
             medium_bumps: Default::default(),
             used: Vec::new(),
             full: Vec::new(),
-            free: Vec::new(),
-            large: Vec::new(),
-            old_large: 0,
-            chunks: Vec::new(),
-            reserve: None,
+            huge: Vec::new(),
+            old_huge: 0,
+            spare: VecDeque::new(),
+            mapped: 0,
+            largest_unmapped: 0,
+            sweeps: 0,
+            pages: Pages::default(),
             live_bytes: 0,
         }
     }
@@ -171,81 +159,127 @@ impl Space {
         size: usize,
         filled: usize,
         small: &mut [Bump],
-    ) -> (Option<NonNull<u8>>, usize) {
+    ) -> Option<(NonNull<u8>, usize)> {
         if size > LARGEST_CELL {
-            let memory = self.allocate_large(size, filled.min(size));
-            return (memory, memory.map_or(0, |_| size));
+            return self.allocate_alone(size, filled.min(size));
         }
         let (class, cell_size) = class_of(size);
         let medium = class.checked_sub(SMALL_CLASSES);
         let mut bump = medium.map_or_else(|| small[class], |medium| self.medium_bumps[medium]);
         let mut handed_out = 0;
         if bump.cursor + cell_size > bump.limit {
-            let Some(run) = self.next_run(class, cell_size) else { return (None, 0) };
-            handed_out = run.limit - run.cursor;
+            bump = self.next_run(class, cell_size)?;
+            handed_out = bump.limit - bump.cursor;
             // SAFETY: the run is made of free cells.
-            unsafe { (run.cursor as *mut u8).write_bytes(0, handed_out) };
-            bump = run;
+            unsafe { (bump.cursor as *mut u8).write_bytes(0, handed_out) };
         }
-        let memory = NonNull::new(bump.cursor as *mut u8);
+        let memory = NonNull::new(bump.cursor as *mut u8)?;
         bump.cursor += cell_size;
         *medium.map_or_else(|| &mut small[class], |medium| &mut self.medium_bumps[medium]) = bump;
-        (memory, handed_out)
+        Some((memory, handed_out))
     }
 
     fn next_run(&mut self, class: usize, cell_size: usize) -> Option<Bump> {
         loop {
             if let Some((block, mut start)) = self.classes[class].current {
-                while start + cell_size <= BLOCK_SIZE && is_marked(block.0 + start) {
+                let (base, len) = (block.span.start, block.span.len());
+                while start + cell_size <= len && is_marked(base + start) {
                     start += cell_size;
                 }
-                if start + cell_size <= BLOCK_SIZE {
-                    let free = block.next_marked(start).unwrap_or(BLOCK_SIZE) - start;
-                    let end = start + (free.min(LONGEST_RUN) / cell_size).max(1) * cell_size;
+                if start + cell_size <= len {
+                    let marked = (block.live_bytes > 0).then(|| block.next_marked(start)).flatten();
+                    let free = (marked.unwrap_or(len) - start).min(LONGEST_RUN);
+                    let end = start + (free as u32 / block.cell_size).max(1) as usize * cell_size;
                     self.classes[class].current = Some((block, end));
-                    return Some(Bump { cursor: block.0 + start, limit: block.0 + end });
+                    return Some(Bump { cursor: base + start, limit: base + end });
                 }
             }
-            let block =
-                self.classes[class].available.pop().or_else(|| self.new_block(cell_size))?;
+            let block = self.classes[class].available.pop().or_else(|| {
+                let span = self.pages.take(if cell_size <= LARGEST_SMALL { 4 } else { 8 })?;
+                Some(Block { span, cell_size: cell_size as u32, live_bytes: 0 })
+            })?;
             self.used.push(block);
-            self.classes[class].current = Some((block, FIRST_CELL));
+            self.classes[class].current = Some((block, 0));
         }
     }
 
-    fn new_block(&mut self, cell_size: usize) -> Option<Block> {
-        if self.free.is_empty() {
-            if !self.chunks.is_empty() && self.reserve.is_none() {
-                self.reserve = new_chunk();
-            }
-            let chunk = new_chunk().or_else(|| self.reserve.take())?;
-            self.chunks.push(chunk);
-            let start = chunk.as_ptr() as usize;
-            self.free.extend((0..BLOCKS_PER_CHUNK).rev().map(|n| start + n * BLOCK_SIZE));
+    fn allocate_alone(&mut self, size: usize, filled: usize) -> Option<(NonNull<u8>, usize)> {
+        let (start, handed_out, is_zero) = if size <= LONGEST_SPAN * PAGE {
+            let span = self.pages.take(size.div_ceil(PAGE))?;
+            self.used.push(Block { span, cell_size: span.len() as u32, live_bytes: 0 });
+            (span.start, span.len(), false)
+        } else {
+            let (mapping, is_new) = self.find_mapping(size.checked_add(HUGE_OFFSET)?)?;
+            let start = mapping.start + HUGE_OFFSET;
+            self.huge.push(Huge { mapping, live_bytes: 0, size });
+            (start, size, is_new)
+        };
+        if !is_zero {
+            // SAFETY: the memory is free, and has room for the object.
+            unsafe { ((start + filled) as *mut u8).write_bytes(0, size - filled) };
         }
-        // SAFETY: `free` holds unused blocks of the chunks.
-        self.free.pop().map(|address| unsafe { Block::format(address, cell_size) })
+        Some((NonNull::new(start as *mut u8)?, handed_out))
     }
 
-    fn allocate_large(&mut self, size: usize, filled: usize) -> Option<NonNull<u8>> {
-        // SAFETY: the layout is not empty.
-        let memory = NonNull::new(unsafe { alloc::alloc(large_layout(size)?) })?;
-        // SAFETY: the memory is fresh, and has room for the header and the object after it.
-        unsafe {
-            self.large.push(Block::format(memory.as_ptr() as usize, size));
-            memory.add(FIRST_CELL + filled).write_bytes(0, size - filled);
-            Some(memory.add(FIRST_CELL))
+    /// A mapping of at least `len` bytes, and whether it is new.
+    fn find_mapping(&mut self, len: usize) -> Option<(Mapping, bool)> {
+        let suits = |(spare, _): &(Mapping, u64)| (len..len + len / 2).contains(&spare.len);
+        if let Some(index) = self.spare.iter().rposition(suits) {
+            return self.spare.remove(index).map(|(mapping, _)| (mapping, false));
+        }
+        // With some slack, it also suits the next version of a string that keeps growing.
+        let len = if len < MOST_SPARE { len + len / 8 } else { len };
+        let mapping = Mapping::new(len).or_else(|| {
+            self.drop_spares(0);
+            Mapping::new(len)
+        })?;
+        mapping.prefer_large_pages(!self.pages.is_frugal && len >= 2 * CHUNK);
+        self.mapped += mapping.len;
+        if self.pages.is_frugal {
+            self.pages.release(len);
+        }
+        Some((mapping, true))
+    }
+
+    /// Unmaps the spares that have waited too long, and those beyond `most` bytes.
+    fn drop_spares(&mut self, most: usize) {
+        let mut bytes: usize = self.spare.iter().map(|(mapping, _)| mapping.len).sum();
+        while let Some((mapping, _)) = self
+            .spare
+            .pop_front_if(|(_, since)| bytes > most || self.sweeps - *since > LONGEST_WAIT)
+        {
+            bytes -= mapping.len;
+            self.mapped -= mapping.len;
         }
     }
 
     /// Whether the system has refused memory, and little is left of what was held back.
     pub fn is_on_reserve(&self) -> bool {
-        self.chunks.len() > 1 && self.reserve.is_none() && self.free.len() < BLOCKS_PER_CHUNK
+        self.pages.is_on_reserve()
+    }
+
+    /// From now on it gives up speed to keep less memory resident, or it no longer does.
+    pub fn set_frugal(&mut self, is_frugal: bool) {
+        self.pages.is_frugal = is_frugal;
     }
 
     /// The bytes in old objects.
     pub fn live_bytes(&self) -> usize {
         self.live_bytes
+    }
+
+    /// The most that it can have resident, free space included.
+    pub fn resident_bytes(&self) -> usize {
+        self.pages.resident_bytes() + self.mapped
+    }
+
+    /// Returns free memory to the system until no more than `bytes` is resident, if it can.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        if self.pages.is_frugal && self.resident_bytes() > bytes {
+            self.drop_spares(0);
+        }
+        let spare: usize = self.spare.iter().map(|(mapping, _)| mapping.len).sum();
+        self.pages.release((self.resident_bytes() - spare).saturating_sub(bytes));
     }
 
     /// The bytes that were handed out, and that no object has taken yet.
@@ -259,10 +293,9 @@ impl Space {
         for class in &mut self.classes {
             self.used.append(&mut class.available);
         }
-        self.old_large = 0;
-        for block in self.used.iter().chain(&self.large) {
-            block.header().marks.iter().for_each(|word| word.set(0));
-        }
+        self.used.iter().for_each(|block| block.marks().iter().for_each(|word| word.set(0)));
+        self.old_huge = 0;
+        self.huge.iter().for_each(|huge| mark_bit(huge.mapping.start + HUGE_OFFSET).0.set(0));
     }
 
     /// Frees the unmarked cells.
@@ -271,33 +304,37 @@ impl Space {
         self.medium_bumps.fill(Bump::default());
         self.classes.iter_mut().for_each(|class| class.current = None);
         // In reverse, so that the next allocations take the blocks in the same order again.
-        for block in self.used.drain(..).rev() {
-            let (before, live) = block.recount();
-            self.live_bytes = self.live_bytes + live - before;
-            let cell_size = block.header().cell_size.get();
+        for before in self.used.drain(..).rev() {
+            let block = Block { live_bytes: before.count_live_bytes(), ..before };
+            let (live, cell_size) = (block.live_bytes as usize, block.cell_size as usize);
+            self.live_bytes = self.live_bytes + live - before.live_bytes as usize;
             if live == 0 {
-                self.free.push(block.0);
-            } else if BLOCK_SIZE - FIRST_CELL - live < cell_size.max(BLOCK_SIZE / 8) {
+                self.pages.give_back(block.span);
+            } else if block.span.len() - live < cell_size.max(block.span.len() / 8) {
                 self.full.push(block);
             } else {
                 self.classes[class_of(cell_size).0].available.push(block);
             }
         }
-        for block in self.large.split_off(self.old_large) {
-            let (before, live) = block.recount();
-            self.live_bytes = self.live_bytes + live - before;
-            if live == 0 { free_large(block) } else { self.large.push(block) }
-        }
-        self.old_large = self.large.len();
+        self.pages.rewind();
+        self.sweep_huge();
     }
-}
 
-impl Drop for Space {
-    fn drop(&mut self) {
-        self.large.drain(..).for_each(free_large);
-        for chunk in self.chunks.drain(..).chain(self.reserve) {
-            // SAFETY: `new_chunk` made it with this layout, and the heap is going away.
-            unsafe { alloc::dealloc(chunk.as_ptr(), CHUNK) };
+    fn sweep_huge(&mut self) {
+        self.sweeps += 1;
+        for Huge { mapping, live_bytes, size } in self.huge.split_off(self.old_huge) {
+            self.live_bytes -= live_bytes;
+            if is_marked(mapping.start + HUGE_OFFSET) {
+                self.live_bytes += size;
+                self.huge.push(Huge { mapping, live_bytes: size, size });
+            } else if mapping.len <= self.largest_unmapped.min(MOST_SPARE) {
+                self.spare.push_back((mapping, self.sweeps));
+            } else {
+                self.largest_unmapped = self.largest_unmapped.max(mapping.len);
+                self.mapped -= mapping.len;
+            }
         }
+        self.old_huge = self.huge.len();
+        self.drop_spares(if self.pages.is_frugal { 2 * CHUNK } else { MOST_SPARE });
     }
 }

@@ -25,7 +25,8 @@ impl Buffer {
     /// An empty buffer, which has memory already unless another is in use.
     #[inline]
     pub fn take(vm: &mut Vm) -> Buffer {
-        let longest = if vm.heap.has_limit() { vm.heap.room() } else { usize::MAX };
+        // The buffer and the string that is made of it exist at once.
+        let longest = if vm.heap.has_limit() { vm.heap.room() / 4 * 3 } else { usize::MAX };
         Buffer { bytes: std::mem::take(&mut vm.library.spare), longest: longest.min(Str::MAX_LEN) }
     }
 
@@ -48,7 +49,9 @@ impl Buffer {
 
     #[cold]
     fn grow(&mut self, more: usize) {
-        if more > self.longest.saturating_sub(self.len()) || self.bytes.try_reserve(more).is_err() {
+        let room = self.longest.saturating_sub(self.len());
+        let wanted = more.max(self.bytes.capacity()).max(64).min(room);
+        if more > room || self.bytes.try_reserve_exact(wanted).is_err() {
             out_of_memory();
         }
     }

@@ -1,0 +1,253 @@
+//! Memory from the system: chunks that are handed out in spans of pages, and mappings for objects
+//! too large for those.
+//!
+//! Invariant: every mapping starts at a multiple of [`CHUNK`] with the mark bits of its objects, so
+//! an address alone leads to its bit. The bits of free pages are clear.
+
+use std::cell::Cell;
+use std::sync::Mutex;
+
+pub const PAGE: usize = 4 << 10;
+pub const CHUNK: usize = 2 << 20;
+/// The bytes that one mark bit stands for.
+pub const GRANULE: usize = 8;
+const PAGES_PER_CHUNK: usize = CHUNK / PAGE;
+const MARK_PAGES: usize = CHUNK / GRANULE / 8 / PAGE;
+/// The most pages in a span. Longer ones would leave too much of a chunk unused.
+pub const LONGEST_SPAN: usize = (PAGES_PER_CHUNK - MARK_PAGES) / 3;
+/// Pages go back to the system in groups of this many. No host has larger pages than a group.
+const GROUP: usize = 16;
+/// Memory beyond this much comes in the processor's large pages, which are cheaper to use.
+const MODEST: usize = 16 << 20;
+
+/// The word that has the mark bit of `address`, and those after it, for `bytes` of memory.
+///
+/// # Safety
+/// Those bytes must lie in a chunk, or be the start of the one object in a [`Mapping`].
+#[inline(always)]
+pub unsafe fn marks<'a>(address: usize, bytes: usize) -> &'a [Cell<u64>] {
+    let first = (address & !(CHUNK - 1)) + address % CHUNK / GRANULE / 64 * size_of::<u64>();
+    // SAFETY: the module's invariant.
+    unsafe { std::slice::from_raw_parts(first as *const Cell<u64>, bytes.div_ceil(GRANULE * 64)) }
+}
+
+/// Memory that starts at a multiple of [`CHUNK`], and that is zero at first.
+pub struct Mapping {
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Mapping {
+    /// At least `len` bytes.
+    pub fn new(len: usize) -> Option<Mapping> {
+        let len = len.checked_next_multiple_of(GROUP * PAGE)?;
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        let padded = len.checked_add(CHUNK)?;
+        // SAFETY: a new anonymous mapping disturbs no other memory.
+        let base = unsafe { libc::mmap(std::ptr::null_mut(), padded, access, kind, -1, 0) };
+        let base = (base != libc::MAP_FAILED).then(|| base.expose_provenance())?;
+        let start = base.next_multiple_of(CHUNK);
+        drop(Mapping { start: base, len: start - base });
+        drop(Mapping { start: start + len, len: base + padded - start - len });
+        Some(Mapping { start, len })
+    }
+
+    pub fn prefer_large_pages(&self, wanted: bool) {
+        #[cfg(target_os = "linux")]
+        {
+            let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+            // SAFETY: this advice changes no contents.
+            unsafe { libc::madvise(self.start as *mut _, self.len, advice) };
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = wanted;
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            // SAFETY: the range was mapped by `new`, and only its owner uses it.
+            unsafe { libc::munmap(self.start as *mut _, self.len) };
+        }
+    }
+}
+
+/// The chunk of a heap that was dropped, with which the next one starts without page faults.
+static RECYCLED: Mutex<Option<Mapping>> = Mutex::new(None);
+
+/// Pages in a row, numbered through all chunks.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: usize,
+    first: u32,
+    count: u32,
+}
+
+impl Span {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.count as usize * PAGE
+    }
+
+    #[inline]
+    pub fn marks<'a>(self) -> &'a [Cell<u64>] {
+        // SAFETY: spans lie in chunks, which last as long as the heap.
+        unsafe { marks(self.start, self.len()) }
+    }
+}
+
+pub struct Pages {
+    chunks: Vec<Mapping>,
+    /// A chunk that is held back, so that the program can reach a poll when memory runs out.
+    reserve: Option<Mapping>,
+    /// A bit for each page.
+    free: Vec<u64>,
+    free_pages: usize,
+    /// By its length, the page before which no free span starts.
+    first_fit: [u32; LONGEST_SPAN + 1],
+    /// For each group, whether it has been used since the system last had it.
+    resident: Vec<bool>,
+    resident_groups: usize,
+    /// Large pages would make more memory resident than is counted.
+    pub is_frugal: bool,
+}
+
+impl Default for Pages {
+    fn default() -> Pages {
+        Pages {
+            chunks: Vec::new(),
+            reserve: None,
+            free: Vec::new(),
+            free_pages: 0,
+            first_fit: [0; LONGEST_SPAN + 1],
+            resident: Vec::new(),
+            resident_groups: 0,
+            is_frugal: false,
+        }
+    }
+}
+
+impl Pages {
+    /// The first page from `page` on that is free, or that is not.
+    fn next(&self, page: usize, is_free: bool) -> Option<usize> {
+        let word = |index: usize| self.free.get(index).map(|&w| if is_free { w } else { !w });
+        let mut index = page / 64;
+        let mut bits = word(index)? & u64::MAX << (page % 64);
+        while bits == 0 {
+            index += 1;
+            bits = word(index)?;
+        }
+        Some(index * 64 + bits.trailing_zeros() as usize)
+    }
+
+    fn find(&self, mut page: usize, count: usize) -> Option<usize> {
+        loop {
+            let first = self.next(page, true)?;
+            page = self.next(first, false).unwrap_or(self.free.len() * 64);
+            if page - first >= count {
+                return Some(first);
+            }
+        }
+    }
+
+    /// Makes free pages used, or used ones free.
+    fn toggle(&mut self, mut page: usize, count: usize) {
+        let end = page + count;
+        while page < end {
+            let bits = (end - page).min(64 - page % 64);
+            self.free[page / 64] ^= u64::MAX >> (64 - bits) << (page % 64);
+            page += bits;
+        }
+    }
+
+    fn address(&self, page: usize) -> usize {
+        self.chunks[page / PAGES_PER_CHUNK].start + page % PAGES_PER_CHUNK * PAGE
+    }
+
+    /// Adds a chunk, and gives its first free page.
+    fn grow(&mut self) -> Option<usize> {
+        let wants_large_pages = !self.is_frugal && self.chunks.len() * CHUNK >= MODEST;
+        let new = || Mapping::new(CHUNK).inspect(|new| new.prefer_large_pages(wants_large_pages));
+        let chunk = if self.chunks.is_empty() {
+            RECYCLED.lock().ok().and_then(|mut chunk| chunk.take()).or_else(new)?
+        } else {
+            self.reserve = self.reserve.take().or_else(new);
+            new().or_else(|| self.reserve.take())?
+        };
+        let first = self.chunks.len() * PAGES_PER_CHUNK + MARK_PAGES;
+        self.chunks.push(chunk);
+        self.free.resize(self.chunks.len() * PAGES_PER_CHUNK / 64, 0);
+        self.resident.resize(self.chunks.len() * PAGES_PER_CHUNK / GROUP, false);
+        self.toggle(first, PAGES_PER_CHUNK - MARK_PAGES);
+        self.free_pages += PAGES_PER_CHUNK - MARK_PAGES;
+        Some(first)
+    }
+
+    /// The lowest `count` free pages in a row, so that the highest stay unused.
+    pub fn take(&mut self, count: usize) -> Option<Span> {
+        let first = self.find(self.first_fit[count] as usize, count).or_else(|| self.grow())?;
+        self.first_fit[count] = u32::try_from(first + count).ok()?;
+        self.toggle(first, count);
+        self.free_pages -= count;
+        for group in &mut self.resident[first / GROUP..(first + count).div_ceil(GROUP)] {
+            self.resident_groups += usize::from(!std::mem::replace(group, true));
+        }
+        Some(Span { start: self.address(first), first: first as u32, count: count as u32 })
+    }
+
+    /// Frees a span without marks. It is used again after the next [`Pages::rewind`].
+    pub fn give_back(&mut self, span: Span) {
+        self.toggle(span.first as usize, span.count as usize);
+        self.free_pages += span.count as usize;
+    }
+
+    pub fn rewind(&mut self) {
+        self.first_fit.fill(0);
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.resident_groups * GROUP * PAGE
+    }
+
+    /// Lets the system have about this many `bytes` of free pages, the highest first.
+    pub fn release(&mut self, bytes: usize) {
+        let is_idle = |pages: &Pages, group: usize| {
+            let bits = pages.free[group * GROUP / 64] >> (group * GROUP % 64);
+            pages.resident[group] && bits.trailing_ones() as usize >= GROUP
+        };
+        let (mut wanted, mut end) = (bytes / (GROUP * PAGE), self.resident.len());
+        while wanted > 0 && end > 0 {
+            // A chunk's first group holds its marks and is never idle, so no run leaves its chunk.
+            let run = (0..end).rev().take(wanted).take_while(|&group| is_idle(self, group)).count();
+            if run > 0 {
+                let (start, len) = (self.address((end - run) * GROUP), run * GROUP * PAGE);
+                // SAFETY: the pages are free, and nothing relies on what free pages hold.
+                unsafe { libc::madvise(start as *mut _, len, libc::MADV_DONTNEED) };
+                self.resident[end - run..end].fill(false);
+                self.resident_groups -= run;
+                wanted -= run;
+            }
+            end -= run.max(1);
+        }
+    }
+
+    /// Whether the system has refused memory, and little is left of what was held back.
+    pub fn is_on_reserve(&self) -> bool {
+        self.chunks.len() > 1 && self.reserve.is_none() && self.free_pages < PAGES_PER_CHUNK
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        let Some(first) = self.chunks.drain(..).next() else { return };
+        let groups = &self.resident[..PAGES_PER_CHUNK / GROUP];
+        let used = groups.iter().rposition(|&is_resident| is_resident).map_or(0, |last| last + 1);
+        // SAFETY: it is a chunk.
+        unsafe { marks(first.start, used * GROUP * PAGE) }.iter().for_each(|word| word.set(0));
+        if let Ok(mut recycled) = RECYCLED.lock() {
+            recycled.get_or_insert(first);
+        }
+    }
+}
