@@ -187,6 +187,100 @@ fn compiled_code_calls_leaf_and_pure_functions_without_leaving() -> Result<()> {
     Ok(())
 }
 
+/// A function that does nothing for most numbers, and `rarely` with its second argument for some.
+fn now_and_then(lua: &Lua, rarely: fn(&Lua, Value) -> Result<Value>) -> Result<Function> {
+    lua.create_function(move |lua, (n, argument): (i64, Value)| match n % 100 {
+        0 => rarely(lua, argument),
+        _ => Ok(Value::Nil),
+    })
+}
+
+#[test]
+fn compiled_code_only_leaves_for_a_function_that_runs_lua() -> Result<()> {
+    let lua = eager();
+    let host = now_and_then(&lua, |lua, f| Function::from_lua(f, lua)?.call(()))?;
+    let program = "local host, sum, calls = ..., 0, 0
+        local function count() calls = calls + 1 collectgarbage() return 1 end
+        local function descend(depth, i)
+          local held = { depth }
+          if depth == 0 then return host(i, count) or 0 end
+          return descend(depth - 1, i) + held[1]
+        end
+        for i = 1, 10000 do sum = sum + descend(5, i) end
+        return sum, calls";
+    assert_eq!(lua.load(program).call(host), Ok((150_100, 100)));
+    let stats = lua.stats()?;
+    assert!(stats.loops > 0 && stats.guard_failures < 1000, "{stats:?}");
+    Ok(())
+}
+
+/// What a program sees once a function that compiled code has called turns to the VM.
+#[test]
+fn a_function_that_turns_to_the_vm_midway_finds_it_as_the_interpreter_would() -> Result<()> {
+    let call_back: fn(&Lua, Value) -> _ = |lua, f| Function::from_lua(f, lua)?.call(());
+    let status: fn(&Lua, Value) -> _ =
+        |lua, thread| format!("{:?}", Thread::from_lua(thread, lua)?.status()?).into_lua(lua);
+    let litter: fn(&Lua, Value) -> _ = |lua, kept| {
+        (0..300).try_for_each(|_| lua.create_table_from([(1, Bytes(vec![0; 5000]))]).map(drop))?;
+        (lua.memory_in_use()? < 8 << 20).then_some(kept).ok_or(Error::runtime("no collection"))
+    };
+    let refuel: fn(&Lua, Value) -> _ = |lua, _| lua.set_fuel(Some(1 << 30)).and(Ok(Value::Nil));
+    for (rarely, body) in [
+        (call_back, "return host(i, debug.traceback)"),
+        (
+            call_back,
+            "local x = { i } return host(i, function() return select(2, debug.getlocal(4, 2))[1] end)",
+        ),
+        (call_back, "return select(2, pcall(host, i, function() error('late') end))"),
+        (call_back, "local x = i host(i, function() x = -x end) return x"),
+        (
+            call_back,
+            "host(i, function() math.abs = function() return i end end) return math.abs(-1)",
+        ),
+        (
+            call_back,
+            "return host(i, function() for n = 1, 300 do last = host(n, os.date) end return #last end)",
+        ),
+        (
+            call_back,
+            "return select(2, coroutine.resume(coroutine.create(host), i, coroutine.yield))",
+        ),
+        (status, "return coroutine.wrap(function() return (host(i, main)) end)()"),
+        (status, "return coroutine.wrap(function() return (host(i, (coroutine.running()))) end)()"),
+        (litter, "local x = { i } return (host(i, x) or x)[1]"),
+        (refuel, "return host(i)"),
+    ] {
+        let program = format!(
+            "local host, main, seen = ..., coroutine.running(), {{}}
+             local function step(i) {body} end
+             for i = 1, 1000 do seen[i] = tostring((step(i))) end
+             return table.concat(seen, ' ')"
+        );
+        let [interpreted, compiled] = [JitMode::Off, JitMode::Eager].map(|mode| {
+            let mut options = Options::default();
+            options.jit.mode = mode;
+            let lua = Lua::with_options(options);
+            lua.set_fuel(Some(1 << 20))?;
+            let seen: String = lua.load(&program).name("test").call(now_and_then(&lua, rarely)?)?;
+            Ok::<_, Error>((seen, lua.fuel()?))
+        });
+        assert_eq!(interpreted?, compiled?, "{body}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_function_that_another_vm_calls_can_turn_to_the_first() -> Result<()> {
+    const LOOP: &str = "local f, sum = ..., 0 for i = 1, 30 do sum = sum + f(i) end return sum";
+    let (outer, inner) = (eager(), eager());
+    let double: Function = outer.load("function(n) collectgarbage() return 2 * n end").eval()?;
+    let to_outer = inner
+        .create_function(move |_, n: i64| if n < 30 { Ok(0) } else { double.call::<i64>(n) })?;
+    let to_inner = outer.create_function(move |_, ()| inner.load(LOOP).call::<i64>(&to_outer))?;
+    assert_eq!(outer.load(LOOP).call(to_inner), Ok(30 * 60));
+    Ok(())
+}
+
 #[test]
 fn a_pure_call_of_constants_is_folded() -> Result<()> {
     let (lua, calls) = (eager(), std::rc::Rc::new(std::cell::Cell::new(0)));
@@ -209,7 +303,7 @@ fn leaf_and_pure_functions_are_held_to_their_word() -> Result<()> {
     lua.globals().set("pure", lua.create_pure_function(|table: Table| table.raw_len())?)?;
     assert_eq!(
         failure(&lua, "leaf(print)"),
-        "test:1: a leaf function cannot run Lua or set limits"
+        "test:1: a leaf function cannot run Lua, use coroutines or set limits"
     );
     assert_eq!(failure(&lua, "pure({})"), "test:1: a pure function cannot use the VM");
     Ok(())
@@ -217,20 +311,23 @@ fn leaf_and_pure_functions_are_held_to_their_word() -> Result<()> {
 
 #[test]
 fn a_panic_passes_lua_and_leaves_the_vm_usable() -> Result<()> {
+    let check = |n: i64| if n == 500 { std::panic::resume_unwind(Box::new(n)) } else { Ok(n) };
     let lua = eager();
-    let fragile = lua.create_leaf_function(|_, n: i64| {
-        if n == 500 {
-            std::panic::resume_unwind(Box::new(n));
-        }
-        Ok(n)
-    })?;
-    lua.globals().set("fragile", fragile)?;
     lua.globals().set("apply", lua.create_function(|_, f: Function| f.call::<()>(()))?)?;
-    let program =
-        "pcall(apply, function() for i = 1, 1000 do last = select(2, pcall(fragile, i)) end end)";
-    let panic = catch_unwind(AssertUnwindSafe(|| lua.load(program).exec())).unwrap_err();
-    assert_eq!(panic.downcast_ref(), Some(&500_i64));
-    assert_eq!(lua.load("last + fragile(1)").eval(), Ok(500));
+    for fragile in [
+        lua.create_leaf_function(move |_, n| check(n))?,
+        lua.create_function(move |_, n| check(n))?,
+        lua.create_function(move |lua, n| {
+            if n == 500 { lua.collect() } else { Ok(()) }.and(check(n))
+        })?,
+    ] {
+        lua.globals().set("fragile", fragile)?;
+        let program = "pcall(apply, function()
+            for i = 1, 1000 do last = select(2, pcall(fragile, i)) end end)";
+        let panic = catch_unwind(AssertUnwindSafe(|| lua.load(program).exec())).unwrap_err();
+        assert_eq!(panic.downcast_ref(), Some(&500_i64));
+        assert_eq!(lua.load("last + fragile(1)").eval(), Ok(500));
+    }
     Ok(())
 }
 

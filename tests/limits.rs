@@ -192,6 +192,10 @@ const GREEDY: &[&str] = &[
     "local function f(...) return 1 + f(1, 2, 3, ...) end f()",
     "load(('x = 1 '):rep(1e6))",
     "(''):find(('.'):rep(4e6))",
+    // Little is live, but it is spread over many blocks.
+    "local kept = {} for size = 41, 250, 8 do local t, s = {}, ('x'):rep(size)
+       for i = 1, 4e6 // size do t[i] = s .. 'y' end
+       for i = 1, #t, 40 do kept[#kept + 1] = t[i] end end",
     "collectgarbage('stop') local t while true do t = { t } end",
 ];
 

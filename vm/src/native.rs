@@ -64,11 +64,15 @@ pub struct NativeDef {
     pub body: Option<Body>,
     /// Only the library's own Lua code calls it, and its errors are those of that caller.
     pub is_helper: bool,
+    /// What compiled code calls, although the access is [`Access::Frames`]. That keeps to
+    /// [`Access::WritesTables`], and waits for its frame before it does more. Its result is like
+    /// that of [`Vm::run_for_compiled_code`].
+    pub in_place: Option<fn(&mut Vm, Args) -> i64>,
 }
 
 impl NativeDef {
     pub const fn new(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
-        NativeDef { name, call, access, body: None, is_helper: false }
+        NativeDef { name, call, access, body: None, is_helper: false, in_place: None }
     }
 
     pub const fn helper(name: &'static str, access: Access, call: NativeFn) -> NativeDef {

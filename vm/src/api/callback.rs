@@ -7,26 +7,39 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use super::convert::Plain;
-use super::state::{Anchors, Reach};
+use super::side_stack::{self, WayOut};
+use super::state::{Anchors, Grant, Reach};
 use super::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Values};
 use crate::error::{self, Halt};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::value::Value as Raw;
 use crate::vm::Vm;
 
-type Erased = dyn Fn(&mut Vm, Args) -> error::Result<Ret>;
+type Erased = dyn Fn(&mut Vm, Args, Option<WayOut>) -> error::Result<Ret>;
 
 /// What the userdata holds that is a native's only upvalue.
 struct Callback(Rc<Erased>);
 
 static PURE: NativeDef = NativeDef::new("host.pure", Access::NoTables, dispatch);
 static LEAF: NativeDef = NativeDef::new("host.leaf", Access::WritesTables, dispatch);
-static GENERAL: NativeDef = NativeDef::new("host.general", Access::Frames, dispatch);
+static GENERAL: NativeDef = NativeDef {
+    in_place: Some(dispatch_in_place),
+    ..NativeDef::new("host.general", Access::Frames, dispatch)
+};
 
-fn dispatch(vm: &mut Vm, args: Args) -> error::Result<Ret> {
+#[inline(always)]
+fn callback(args: Args) -> Rc<Erased> {
     let holder = args.callee().upvalue(0).as_userdata();
     let callback = holder.and_then(|holder| Some(Rc::clone(&holder.borrow_mut::<Callback>()?.0)));
-    callback.expect("`create` put it there")(vm, args)
+    callback.expect("`create` put it there")
+}
+
+fn dispatch(vm: &mut Vm, args: Args) -> error::Result<Ret> {
+    callback(args)(vm, args, None)
+}
+
+fn dispatch_in_place(vm: &mut Vm, args: Args) -> i64 {
+    side_stack::run(vm, args, |vm, args, way_out| callback(args)(vm, args, Some(way_out)))
 }
 
 /// Runs the host's code, which may use this much of the VM.
@@ -34,10 +47,10 @@ fn dispatch(vm: &mut Vm, args: Args) -> error::Result<Ret> {
 fn shielded<T>(
     vm: &mut Vm,
     lua: &Lua,
-    reach: Reach,
+    grant: Grant,
     action: impl FnOnce() -> Result<T>,
 ) -> error::Result<T> {
-    match lua.0.lend(vm, reach, || catch_unwind(AssertUnwindSafe(action))) {
+    match lua.0.lend(vm, grant, || catch_unwind(AssertUnwindSafe(action))) {
         Ok(outcome) => outcome.map_err(|error| raise(vm, lua, error)),
         Err(panic) => {
             lua.0.panic.set(Some(panic));
@@ -50,7 +63,7 @@ fn shielded<T>(
 fn invoke<A: FromLuaMulti, R: IntoLuaMulti>(
     vm: &mut Vm,
     args: Args,
-    (lua, reach): (&Lua, Reach),
+    (lua, grant): (&Lua, Grant),
     function: impl Fn(&Lua, A) -> Result<R>,
 ) -> error::Result<Ret> {
     let mut plain = args.from(1).map(Plain);
@@ -60,15 +73,15 @@ fn invoke<A: FromLuaMulti, R: IntoLuaMulti>(
             // The host's code may run Lua, which may move the stack, so `args` is done with first.
             let mut values = Values::default();
             args.from(1).for_each(|argument| values.items.push(lua.0.anchors.export(argument)));
-            shielded(vm, lua, reach, || A::take_from(&mut values, lua))?
+            shielded(vm, lua, grant, || A::take_from(&mut values, lua))?
         }
     };
-    let results = shielded(vm, lua, reach, || function(lua, arguments).map_err(without_position))?;
+    let results = shielded(vm, lua, grant, || function(lua, arguments).map_err(without_position))?;
     if let Some(result) = results.to_plain_result() {
         return Ok(result.map_or(Ret::None, |result| Ret::One(result.0)));
     }
     let mut values = Values::default();
-    shielded(vm, lua, reach, || results.push_onto(&mut values, lua))?;
+    shielded(vm, lua, grant, || results.push_onto(&mut values, lua))?;
     deliver(vm, &lua.0.anchors, &values).map_err(|error| raise(vm, lua, error))
 }
 
@@ -112,8 +125,8 @@ fn raise(vm: &mut Vm, lua: &Lua, error: Error) -> error::Error {
 impl Lua {
     /// A Lua function that runs a Rust closure, which may use the whole VM and call back into Lua.
     ///
-    /// Compiled code returns to the interpreter for each call. In hot loops, prefer
-    /// [`Lua::create_leaf_function`] or [`Lua::create_pure_function`].
+    /// Compiled code calls it directly, on a native stack of 8 MB that is not the thread's own, and
+    /// only returns to the interpreter if the closure does run Lua code or collect.
     pub fn create_function<A: FromLuaMulti, R: IntoLuaMulti>(
         &self,
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
@@ -121,7 +134,7 @@ impl Lua {
         self.create(&GENERAL, Reach::Everything, function)
     }
 
-    /// A Lua function that compiled code calls directly. Its closure may use tables and userdata,
+    /// A Lua function that is a little cheaper to call. Its closure may use tables and userdata,
     /// but whatever would run Lua code, a metamethod included, fails with [`Error::Misuse`].
     pub fn create_leaf_function<A: FromLuaMulti, R: IntoLuaMulti>(
         &self,
@@ -147,9 +160,9 @@ impl Lua {
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
         let anchors = Rc::clone(&self.0.anchors);
-        let callback = Callback(Rc::new(move |vm, args| {
+        let callback = Callback(Rc::new(move |vm, args, way_out| {
             let lua = anchors.lua().expect("whoever runs Lua code holds the state");
-            invoke(vm, args, (&lua, reach), &function)
+            invoke(vm, args, (&lua, Grant { reach, way_out }), &function)
         }));
         self.with_vm(Reach::Tables, |vm| {
             let holder = vm.heap.new_userdata(callback, None).into();

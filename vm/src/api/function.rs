@@ -68,7 +68,7 @@ impl Thread {
     /// Whether it can be resumed.
     pub fn status(&self) -> Result<ThreadStatus> {
         let thread = self.0.object.as_thread().expect("it is a handle to a coroutine");
-        self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| {
+        self.0.anchors.lua()?.with_vm(Reach::Everything, |vm| {
             Ok(match thread.status.get() {
                 Status::Fresh | Status::Suspended => ThreadStatus::Suspended,
                 Status::Active if thread == vm.thread => ThreadStatus::Running,

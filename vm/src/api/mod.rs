@@ -8,6 +8,7 @@ mod convert;
 mod error;
 mod function;
 mod interrupt;
+mod side_stack;
 mod state;
 mod table;
 mod userdata;

@@ -12,6 +12,7 @@ use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 
 use super::interrupt::Alarm;
+use super::side_stack::WayOut;
 use super::{Error, Limit, Lua, Result, Table};
 use crate::heap::interrupt;
 use crate::library::Pins;
@@ -29,10 +30,18 @@ pub(super) enum Reach {
     Everything,
 }
 
+/// What the running Rust code is allowed.
+#[derive(Clone, Copy)]
+pub(super) struct Grant {
+    pub reach: Reach,
+    /// Compiled code has called it, and must leave before Lua code or the collector runs.
+    pub way_out: Option<WayOut>,
+}
+
 pub(super) struct State {
     /// From `Box::into_raw`.
     owned: NonNull<Vm>,
-    vm: Cell<Option<(NonNull<Vm>, Reach)>>,
+    vm: Cell<Option<(NonNull<Vm>, Grant)>>,
     pub globals: Raw,
     pub anchors: Rc<Anchors>,
     pub alarm: Alarm,
@@ -52,7 +61,7 @@ impl State {
         let owned = NonNull::from(Box::leak(vm));
         Rc::new_cyclic(|state| State {
             owned,
-            vm: Cell::new(Some((owned, Reach::Everything))),
+            vm: Cell::new(Some((owned, Grant { reach: Reach::Everything, way_out: None }))),
             globals,
             anchors: Rc::new(Anchors { pins, state: state.clone() }),
             // SAFETY: nobody else has the VM yet, and `drop` disconnects before it frees that.
@@ -67,8 +76,8 @@ impl State {
 
     /// Lets `action` use this much of the VM, through the API. It must not unwind.
     #[inline]
-    pub fn lend<T>(&self, vm: &mut Vm, reach: Reach, action: impl FnOnce() -> T) -> T {
-        self.vm.set(Some((vm.into(), reach)));
+    pub fn lend<T>(&self, vm: &mut Vm, grant: Grant, action: impl FnOnce() -> T) -> T {
+        self.vm.set(Some((vm.into(), grant)));
         let result = action();
         // A panic inside the VM has left it in no state to go on in.
         if self.vm.take().is_none() {
@@ -94,20 +103,34 @@ impl Lua {
         needed: Reach,
         action: impl FnOnce(&mut Vm) -> Result<T>,
     ) -> Result<T> {
-        let (mut pointer, reach) = match self.0.vm.get() {
-            Some((pointer, reach)) if reach >= needed => (pointer, reach),
-            Some((_, Reach::Values)) => {
+        let (mut pointer, mut grant) = match self.0.vm.get() {
+            Some((pointer, grant)) if grant.reach >= needed => (pointer, grant),
+            Some((_, Grant { reach: Reach::Values, .. })) => {
                 return Err(Error::Misuse("a pure function cannot use the VM"));
             }
-            Some(_) => return Err(Error::Misuse("a leaf function cannot run Lua or set limits")),
+            Some(_) => {
+                return Err(Error::Misuse(
+                    "a leaf function cannot run Lua, use coroutines or set limits",
+                ));
+            }
             None => return Err(Error::Misuse("the VM is in the middle of something else")),
         };
         self.0.vm.set(None);
         // SAFETY: the module's invariant.
+        let wants_collection =
+            || unsafe { pointer.as_ref() }.heap.requests() & interrupt::COLLECT != 0;
+        if let Some(way_out) =
+            grant.way_out.take_if(|_| needed == Reach::Everything || wants_collection())
+        {
+            // SAFETY: a grant is only in the state while the function that it was lent to runs.
+            unsafe { way_out.leave() };
+        }
+        let may_collect = grant.reach == Reach::Everything && grant.way_out.is_none();
+        // SAFETY: the module's invariant.
         let vm = unsafe { pointer.as_mut() };
         let outcome = vm.catching_exhaustion(|vm| {
             // A host that runs no Lua code reaches no poll.
-            if reach == Reach::Everything && vm.heap.take_request(interrupt::COLLECT) {
+            if may_collect && vm.heap.take_request(interrupt::COLLECT) {
                 vm.collect(false, vm.stack.frame_end());
             }
             Ok(action(vm))
@@ -116,7 +139,7 @@ impl Lua {
             true => Err(Error::Limit(Limit::Memory)),
             false => Err(Error::runtime("not enough memory")),
         });
-        self.0.vm.set(Some((pointer, reach)));
+        self.0.vm.set(Some((pointer, grant)));
         outcome
     }
 }

@@ -226,6 +226,25 @@ impl Vm {
 
     /// Runs the native whose frame is innermost.
     fn run_native_frame(&mut self) -> Result<()> {
+        self.run_in_native_frame(|vm, args| (args.callee().def.call)(vm, args))
+    }
+
+    /// Gives a native that compiled code has begun its frame, and runs the `rest` of it.
+    pub fn continue_native(
+        &mut self,
+        call: Call,
+        rest: impl FnOnce(&mut Vm) -> Result<Ret>,
+    ) -> Result<()> {
+        self.stack.frames.push(self.new_frame(call));
+        self.meter_polls();
+        self.run_in_native_frame(|vm, _| rest(vm))
+    }
+
+    #[inline(always)]
+    fn run_in_native_frame(
+        &mut self,
+        run: impl FnOnce(&mut Vm, Args) -> Result<Ret>,
+    ) -> Result<()> {
         let Frame { base, varargs, results, want, .. } = *self.frame();
         let (function, count) = (base as usize - 1, varargs as usize);
         let call = Call { function, args: count, results: results as usize, want, flags: 0 };
@@ -233,7 +252,7 @@ impl Vm {
         // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
         let args = unsafe { Args::new(call_values.as_ptr(), count) };
         let def = args.callee().def;
-        let outcome = (def.call)(self, args);
+        let outcome = run(self, args);
         self.update_stepping();
         match outcome {
             Ok(Ret::Switched) => Ok(()),

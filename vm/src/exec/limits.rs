@@ -55,7 +55,7 @@ impl Vm {
     }
 
     /// While fuel is metered, a standing request keeps the interpreter from skipping any poll.
-    fn meter_polls(&self) {
+    pub(super) fn meter_polls(&self) {
         if self.fuel.is_metered {
             self.heap.request(interrupt::METERED);
         } else {

@@ -128,6 +128,7 @@ impl Vm {
         match unfinished {
             Unfinished::Deferred => self.call(call)?,
             Unfinished::Ended(outcome) => self.finish_native(call, outcome)?,
+            Unfinished::Waiting(rest) => self.continue_native(call, rest)?,
         }
         Ok(false)
     }

@@ -35,7 +35,11 @@ pub enum Unfinished {
     /// It has not run, and needs frames to.
     Deferred,
     Ended(Result<Ret>),
+    /// It has begun, and this runs the rest once it has a frame.
+    Waiting(Box<Rest>),
 }
+
+type Rest = dyn FnOnce(&mut Vm) -> Result<Ret>;
 
 /// The arguments of a helper. The recorder passes the kinds that the helper reads them as.
 #[derive(Clone, Copy)]
@@ -283,38 +287,88 @@ pub fn native_call(def: &'static NativeDef) -> Helper {
     let reads = if def.body.is_some() { area::TABLES_AND_CELLS } else { effects.reads };
     // Any native may burn fuel.
     let [reads, writes] = [reads, effects.writes].map(|areas| Areas(areas.0 | area::RUNTIME.0));
-    helper!(def.name, Effects { reads, writes, ..effects }, |vm, args| call_native(vm, args))
+    let effects = Effects { reads, writes, ..effects };
+    match def.in_place {
+        None => helper!(def.name, effects, |vm, args| call_native(vm, args, call_plainly)),
+        Some(_) => helper!(def.name, effects, |vm, args| call_native(vm, args, call_in_place)),
+    }
 }
 
 #[inline(always)]
-fn call_native(vm: &mut Vm, call: Arguments) -> i64 {
-    // SAFETY: the slots are a native and its arguments, which are laid out like values.
-    let args = unsafe { Args::new(call.0.as_ptr().cast(), call.0.len() - 1) };
+fn call_plainly(vm: &mut Vm, args: Args) -> i64 {
     let def = args.callee().def;
-    let unfinished = if def.body.is_some_and(|body| (body.when)(vm, args)) {
-        Unfinished::Deferred
-    } else {
-        let outcome = vm.catching_exhaustion(|vm| (def.call)(vm, args));
-        let results = &mut vm.heap.context.results;
-        match outcome {
-            _ if !vm.heap.invalidated.is_empty() => {}
-            Ok(Ret::One(value)) => {
-                results[0] = value.to_slot();
-                return 1;
-            }
-            Ok(Ret::None) => {
-                results[0] = Slot::default();
-                return 0;
-            }
-            Ok(Ret::Many) if vm.returns.len() <= MAX_RESULTS => {
-                results[0] = Slot::default();
-                results.iter_mut().zip(&vm.returns).for_each(|(to, value)| *to = value.to_slot());
-                return vm.returns.len() as i64;
-            }
-            _ => {}
+    if def.body.is_some_and(|body| (body.when)(vm, args)) {
+        return vm.leave_unfinished(Unfinished::Deferred);
+    }
+    vm.run_for_compiled_code(|vm| (def.call)(vm, args))
+}
+
+#[inline(always)]
+fn call_in_place(vm: &mut Vm, args: Args) -> i64 {
+    match args.callee().def.in_place {
+        Some(call) => call(vm, args),
+        None => vm.leave_unfinished(Unfinished::Deferred),
+    }
+}
+
+#[inline(always)]
+fn call_native(vm: &mut Vm, call: Arguments, start: impl Fn(&mut Vm, Args) -> i64) -> i64 {
+    // SAFETY: the slots are a native and its arguments, which are laid out like values.
+    let count = start(vm, unsafe { Args::new(call.0.as_ptr().cast(), call.0.len() - 1) });
+    if count < 0
+        && let Some((values, _)) = &mut vm.jit.unfinished
+    {
+        values.extend(call.values(0));
+    }
+    count
+}
+
+impl Vm {
+    /// Gives the count that tells compiled code to leave its call of a native to the interpreter.
+    #[cold]
+    pub fn leave_unfinished(&mut self, unfinished: Unfinished) -> i64 {
+        self.jit.unfinished = Some((Vec::new(), unfinished));
+        -1
+    }
+
+    /// Runs a native, and gives the number of its results, which are in the context, or else -1.
+    /// The outcome is taken apart where it lies, since copying it would stall the processor.
+    #[inline(always)]
+    pub fn run_for_compiled_code(&mut self, run: impl FnOnce(&mut Vm) -> Result<Ret>) -> i64 {
+        let mut count = -1;
+        let caught = self.catching_exhaustion(|vm| {
+            let outcome = run(vm);
+            let (results, may_go_on) =
+                (&mut vm.heap.context.results, vm.heap.invalidated.is_empty());
+            count = match outcome {
+                Ok(Ret::One(value)) if may_go_on => {
+                    results[0] = value.to_slot();
+                    1
+                }
+                Ok(Ret::None) if may_go_on => {
+                    results[0] = Slot::default();
+                    0
+                }
+                Ok(Ret::Many) if may_go_on && vm.returns.len() <= MAX_RESULTS => {
+                    results[0] = Slot::default();
+                    results.iter_mut().zip(&vm.returns).for_each(|(to, from)| *to = from.to_slot());
+                    vm.returns.len() as i64
+                }
+                outcome => vm.leave_unfinished(Unfinished::Ended(outcome)),
+            };
+            Ok(())
+        });
+        caught.map_or_else(|error| self.leave_unfinished(Unfinished::Ended(Err(error))), |()| count)
+    }
+
+    /// The outcome for which [`Vm::run_for_compiled_code`] has just given `count`.
+    pub fn outcome_of_count(&mut self, count: i64) -> Result<Ret> {
+        if let Some((_, Unfinished::Ended(outcome))) = self.jit.unfinished.take_if(|_| count < 0) {
+            return outcome;
         }
-        Unfinished::Ended(outcome)
-    };
-    vm.jit.unfinished = Some((call.values(0).collect(), unfinished));
-    -1
+        let results = &self.heap.context.results[..count as usize];
+        self.returns.clear();
+        self.returns.extend(results.iter().copied().map(super::frames::value));
+        Ok(Ret::Many)
+    }
 }

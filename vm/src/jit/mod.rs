@@ -29,6 +29,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::catalog::Word;
 use self::compile::{Pipeline, Worker};
+pub use self::helpers::Unfinished;
 use self::observer::Observer;
 pub use self::observer::Phase;
 pub use self::options::{Dumps, JitMode, JitOptions};

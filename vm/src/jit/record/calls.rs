@@ -322,7 +322,7 @@ impl Recorder<'_> {
             self.start_call(link, write);
             return Ok(self.deliver(&results, link));
         }
-        if def.access == Access::Frames {
+        if def.access == Access::Frames && def.in_place.is_none() {
             return Err(Untraceable);
         }
         self.start_call(link, write);
