@@ -80,7 +80,8 @@ fn dumps_read_back_as_text_traces() {
             std::fs::write(&path, format!("# {graph}")).unwrap();
             let done = moonwake(&["--optimize", path.to_str().unwrap()]).output().unwrap();
             assert!(done.status.success(), "{}: {}", example.display(), text(&done.stderr));
-            assert!(text(&done.stdout).contains("guard_no_interrupt()"));
+            let ways_on = ["jump(", "finish(", "leave("];
+            assert!(ways_on.iter().any(|way| text(&done.stdout).contains(way)));
         }
     }
 }

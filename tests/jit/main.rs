@@ -113,13 +113,50 @@ fn caught_errors_stay_compiled() {
 }
 
 #[test]
+fn message_handlers_stay_compiled() {
+    let code = "local function check(n) if n % 3 == 0 then error('odd') end return n end
+        local sum = 0
+        for i = 1, 30000 do
+          local ok, value = xpcall(check, function(message) return #message end, i)
+          sum = sum + (ok and 1 or value)
+        end
+        print(sum)";
+    assert_stays_compiled(&run(code, "230000"));
+}
+
+#[test]
+fn unwound_frames_go_on_in_compiled_code() {
+    // `switch` always leaves compiled code, so the rest of `step` can only run as a continuation.
+    let code = "local stackless, sum, partner = require 'moonwake.stackless', 0, {}
+        local function step()
+          local ok, value = pcall(function()
+            if stackless.switch(partner[coroutine.running()], sum) % 5 == 0 then error(2) end
+            return 1
+          end)
+          sum = sum + value * 54321
+        end
+        local function task() for _ = 1, 5000 do step() end end
+        local a, b = coroutine.create(task), coroutine.create(task)
+        partner[a], partner[b] = b, a
+        sum = 1
+        print(coroutine.resume(a), sum > 5e8)";
+    let run = run(code, "true\ttrue");
+    let mut units = run.dump.split("# ==== ");
+    assert!(units.any(|unit| unit.starts_with("continuation") && unit.contains("54321)")));
+    assert!(run.count("continuations") >= 2);
+}
+
+#[test]
 fn a_generator_stays_compiled() {
     let code = "local sum = 0
         for n in coroutine.wrap(function() for i = 1, 30000 do coroutine.yield(i) end end) do
           sum = sum + n
         end
         print(sum)";
-    assert_stays_compiled(&run(code, "450015000"));
+    let run = run(code, "450015000");
+    assert_stays_compiled(&run);
+    let calls = run.dump.lines().filter(|line| line.contains("call_i("));
+    assert!(calls.into_iter().all(|call| call.contains("_stack)")), "{}", run.dump);
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub enum Op {
     Slow,
     /// A loop header or a function's entry.
     Poll,
+    /// Stands in for another operation, where compiled code may take over after a call.
+    Diverted,
     Move, MoveK, LoadNil,
     NewCell, GetCell, SetCell, GetUpvalue, SetUpvalue,
     GetGlobal, SetGlobal, GetField, SetField, SetFieldK, Method,
@@ -81,15 +83,23 @@ impl Code {
         }
     }
 
-    pub fn forget_dead_shape(&self) {
+    fn caches_shape(&self) -> bool {
         use Op::{GetField, GetGlobal, Method, SetField, SetFieldK, SetGlobal};
-        let has_shape = matches!(
-            self.op.get(),
-            GetGlobal | SetGlobal | GetField | SetField | SetFieldK | Method
-        );
+        matches!(self.op.get(), GetGlobal | SetGlobal | GetField | SetField | SetFieldK | Method)
+    }
+
+    /// Gives the operation to put back later.
+    pub fn divert(&self) -> Op {
+        if self.caches_shape() {
+            self.cache.set(0);
+        }
+        self.op.replace(Op::Diverted)
+    }
+
+    pub fn forget_dead_shape(&self) {
         // SAFETY: the cache holds a shape that was live until this collection.
         let shape = || unsafe { Gc::<Shape>::from_address(self.cache.get() as usize) };
-        if has_shape && self.cache.get() != 0 && !Marker::is_marked(shape()) {
+        if self.caches_shape() && self.cache.get() != 0 && !Marker::is_marked(shape()) {
             self.cache.set(0);
         }
     }

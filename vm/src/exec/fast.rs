@@ -375,6 +375,10 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                         }
                         code.cache.set(code.cache.get() - 1);
                     }
+                    Op::Diverted => {
+                        pc = pc.sub(1);
+                        delegate!(vm.step_diverted());
+                    }
                     Op::Move => a!() = b!(),
                     Op::MoveK => a!() = code.constant(),
                     Op::LoadNil => {

@@ -14,8 +14,8 @@ use crate::vm::Vm;
 #[derive(Default)]
 pub struct Fuel {
     is_metered: bool,
-    /// Compiled code holds its address.
-    left: Box<Word>,
+    /// Compiled code reads its address from here.
+    pub(crate) left: Box<Word>,
 }
 
 impl Fuel {
@@ -77,6 +77,15 @@ impl Vm {
         if self.heap.requests() != interrupt::METERED && self.serve_requests(top)? {
             return Ok(());
         }
+        self.with_compiled_metering(go_on)
+    }
+
+    /// Runs `go_on`, which may run compiled code.
+    #[inline]
+    pub(super) fn with_compiled_metering(
+        &mut self,
+        go_on: impl FnOnce(&mut Vm) -> Result<()>,
+    ) -> Result<()> {
         if !self.fuel.is_metered {
             return go_on(self);
         }

@@ -18,7 +18,7 @@ mod switch;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub use call::{Call, DEEPEST_NESTING};
-pub use code::{Code, lower};
+pub use code::{Code, Op, lower};
 pub use fast::lookup_name;
 pub use hook::Hook;
 pub use limits::Fuel;

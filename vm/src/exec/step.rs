@@ -68,6 +68,14 @@ pub fn last_iteration(start: i64, limit: i64, step: i64) -> Option<i64> {
 }
 
 impl Vm {
+    /// Lets compiled code take over after a call, or else runs the instruction that is there.
+    #[inline(never)]
+    pub(super) fn step_diverted(&mut self) -> Result<()> {
+        let (proto, code) = (self.closure().proto, self.frame().pc);
+        self.with_compiled_metering(|vm| vm.look_at_anchor(proto, proto.pc_of(code)))?;
+        if self.frame().pc == code && !self.stepping { self.step() } else { Ok(()) }
+    }
+
     /// Runs one instruction.
     pub(super) fn step(&mut self) -> Result<()> {
         let closure = self.closure();

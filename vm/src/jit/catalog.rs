@@ -101,6 +101,9 @@ pub enum Field {
     /// The VM's running coroutine.
     Running,
     FrameLimit,
+    /// The VM's word of fuel, and what that holds.
+    Tank,
+    Fuel,
 }
 
 pub struct Catalog {
@@ -332,6 +335,8 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         }
         Field::Running => of_vm("running", offset_of!(Vm, thread), Storage::Ref),
         Field::FrameLimit => of_vm("frame_limit", offset_of!(Vm, frame_limit), Storage::Int),
+        Field::Tank => fixed(Type::Vm, "tank", offset_of!(Vm, fuel.left), Storage::Ref),
+        Field::Fuel => (Type::Word, "fuel".into(), place(8, Storage::Int, Some(area::RUNTIME))),
         Field::Word => (Type::Word, "word".into(), place(8, Storage::Int, Some(area::RUNTIME))),
     }
 }

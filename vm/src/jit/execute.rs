@@ -91,6 +91,7 @@ impl Vm {
                     continue;
                 }
                 placement.push(&mut self.stack, unit.template(id), values);
+                unit.template(id).count_unwinding(self.jit.thresholds.hot_unwinding);
                 if let Activity::Resuming(by) = position.activity {
                     let resumed = value(values[1]).as_thread().expect("the trace checked its tag");
                     resumed.resumed_by.set(by);

@@ -1,10 +1,13 @@
 //! Writes the frames that positions describe onto a stack.
 //!
-//! Both ways out of compiled code use this: a failing guard, and a coroutine that a trace suspends.
+//! A failing guard does that here. A trace that suspends a coroutine does it with stores of its
+//! own, from the same templates.
+
+use std::cell::Cell;
 
 use moonwake_ir::Slot;
 
-use super::unit::{Activity, Link, Position};
+use super::unit::{Activity, Anchor, Link, Position};
 use crate::exec::{Call, Code};
 use crate::object::{Frame, Stack};
 use crate::value::Value;
@@ -28,6 +31,9 @@ pub struct Template {
     pub end: u32,
     pub flags: u8,
     pub nests: bool,
+    /// Where it goes on if it is at a call, and how often it has been unwound there.
+    continuation: Option<Anchor>,
+    unwindings: Cell<u32>,
 }
 
 impl Template {
@@ -36,11 +42,19 @@ impl Template {
         let (proto, pc, top) = match position.activity {
             Activity::Running { proto, pc, top } => (Some(proto), pc, top),
             Activity::Calling { proto, pc, .. } => (Some(proto), pc + 1, None),
-            Activity::Resuming(_) | Activity::Outside => (None, 0, None),
+            Activity::Resuming(_) | Activity::Raising { .. } | Activity::Outside => (None, 0, None),
         };
+        let continuation = match position.activity {
+            Activity::Running { proto, pc, .. } | Activity::Calling { proto, pc, .. } => {
+                Anchor::after_call(proto, pc, varargs)
+            }
+            _ => None,
+        };
+        let varargs =
+            if let Activity::Raising { args } = position.activity { args } else { varargs };
         let builtin = proto.filter(|_| pc > 0).map(|proto| proto.builtin.get()).unwrap_or_default();
         let top = top.unwrap_or(base);
-        let end = top.max(base + proto.map_or(1, |proto| proto.frame_size));
+        let end = top.max(base + proto.map_or(varargs.max(1), |proto| proto.frame_size));
         let pc = proto.map_or(std::ptr::null(), |proto| proto.code_at(pc));
         Template {
             slots,
@@ -52,6 +66,18 @@ impl Template {
             end,
             flags: builtin.frame_flags,
             nests: builtin.nests,
+            continuation,
+            unwindings: Cell::new(0),
+        }
+    }
+
+    /// Each `period` times that the frame is unwound, has the interpreter stop after its call.
+    #[inline(always)]
+    pub fn count_unwinding(&self, period: u32) {
+        self.unwindings.update(|count| count + 1);
+        if self.unwindings.get() >= period {
+            self.unwindings.set(0);
+            self.continuation.inspect(|anchor| anchor.divert(true));
         }
     }
 

@@ -9,6 +9,7 @@
 mod assemble;
 mod catalog;
 mod compile;
+mod continuations;
 mod execute;
 mod frames;
 mod helpers;

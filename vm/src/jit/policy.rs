@@ -24,7 +24,7 @@ use super::options::JitMode;
 use super::record::Start;
 use super::unit::{Anchor, ExitKind, Unit, UnitId};
 use crate::error::Result;
-use crate::exec::DEEPEST_NESTING;
+use crate::exec::{DEEPEST_NESTING, Op};
 use crate::heap::{Gc, interrupt};
 use crate::object::Proto;
 use crate::vm::Vm;
@@ -54,6 +54,8 @@ pub struct Thresholds {
     hot_function: i64,
     /// Failures before an exit is.
     hot_exit: u32,
+    /// Unwindings at a call before the interpreter stops after it. The second time, it explores.
+    pub hot_unwinding: u32,
     /// Instructions without news after which exploring ends, besides those of the unit's size.
     quiet_steps: usize,
 }
@@ -61,16 +63,25 @@ pub struct Thresholds {
 impl Thresholds {
     pub fn of(mode: JitMode) -> Thresholds {
         match mode {
-            JitMode::Eager => {
-                Thresholds { hot_loop: 3, hot_function: 4, hot_exit: 2, quiet_steps: 0 }
-            }
-            JitMode::On => {
-                Thresholds { hot_loop: 120, hot_function: 1500, hot_exit: 16, quiet_steps: 300 }
-            }
+            JitMode::Eager => Thresholds {
+                hot_loop: 3,
+                hot_function: 4,
+                hot_exit: 2,
+                hot_unwinding: 3,
+                quiet_steps: 0,
+            },
+            JitMode::On => Thresholds {
+                hot_loop: 120,
+                hot_function: 1500,
+                hot_exit: 16,
+                hot_unwinding: 10_000,
+                quiet_steps: 300,
+            },
             JitMode::Off => Thresholds {
                 hot_loop: i64::MAX,
                 hot_function: i64::MAX,
                 hot_exit: 0,
+                hot_unwinding: 0,
                 quiet_steps: 0,
             },
         }
@@ -137,6 +148,8 @@ pub struct Flow {
 pub struct ProtoProfile {
     flow: OnceCell<Rc<Flow>>,
     sites: Vec<Site>,
+    /// The instructions that continuations have diverted.
+    pub(super) diverted: Vec<(Pc, Op)>,
 }
 
 /// An anchor's history.
@@ -186,9 +199,15 @@ impl Anchor {
         action(&mut sites[index])
     }
 
-    /// Lets the interpreter pass this many times without a look.
+    /// Lets the interpreter pass this many times without a look. A continuation has no counter,
+    /// and waits for more unwinding instead.
     fn snooze(self, passes: i64) {
-        self.proto.code[self.pc as usize].cache.set(passes);
+        if !self.is_continuation() {
+            return self.proto.code[self.pc as usize].cache.set(passes);
+        }
+        let has_code = |site: &Site| site.pc == self.pc && site.code != 0;
+        let is_wanted = passes == 0 || self.proto.profile.borrow().sites.iter().any(has_code);
+        self.divert(is_wanted);
     }
 
     pub fn unit(self) -> Option<UnitId> {
@@ -246,16 +265,22 @@ impl Vm {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
+        let counter = &proto.code[pc as usize].cache;
+        if counter.get() > 0 && !self.stepping {
+            counter.set(counter.get() - 1);
+            return Ok(());
+        }
+        self.look_at_anchor(proto, pc)
+    }
+
+    /// Runs the code for the running frame's anchor at `pc`, or sees to it that there will be some.
+    #[inline]
+    pub fn look_at_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
         let nesting = self.frame().nesting.max(self.thread.depth.get());
         if self.stepping || nesting >= DEEPEST_COMPILED_NESTING {
             return Ok(());
         }
         let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
-        let counter = &proto.code[pc as usize].cache;
-        if counter.get() > 0 {
-            counter.set(counter.get() - 1);
-            return Ok(());
-        }
         if self.jit.options.mode == JitMode::Off || anchor.varargs > MOST_VARARGS {
             self.snooze(anchor, self.jit.thresholds.hot_function);
             return Ok(());
@@ -267,7 +292,9 @@ impl Vm {
                 self.jit.arm_countdown();
                 let room = DEEPEST_COMPILED_NESTING - nesting;
                 self.jit.nesting_left.value.set(room.into());
-                self.fuel.refund(&proto);
+                if !anchor.is_continuation() {
+                    self.fuel.refund(&proto);
+                }
                 return self.run_compiled(entry);
             }
         }
@@ -400,8 +427,11 @@ impl Vm {
         let origins = probe.as_ref().map(|probe| &probe.origins.of_ops[..]);
         let extras = Extras { garbage_clock, countdown, with_origins, origins };
         let Some((mut graph, bridges)) = assemble(unit, extras) else {
-            jit.stats.aborts += 1;
-            self.observe_discard(id, moonwake_report::Setback::Unrecorded);
+            // A continuation may start with a call that must leave, and then there is nothing to do.
+            if !unit.anchor.is_continuation() {
+                jit.stats.aborts += 1;
+                self.observe_discard(id, moonwake_report::Setback::Unrecorded);
+            }
             return self.discard(id, true);
         };
         let progress = &mut unit.progress;
@@ -414,7 +444,7 @@ impl Vm {
         let mut title = String::new();
         if with_origins {
             let Anchor { proto, pc, .. } = unit.anchor;
-            let kind = if pc == 0 { "function" } else { "loop" };
+            let kind = unit.anchor.kind();
             let version = unit.progress.compilations;
             title = format!("{kind} {}.{version} at {}", id.0, source_line(proto, pc));
         }
@@ -476,7 +506,8 @@ impl Vm {
         match (&unit.code, unit.anchor.pc) {
             (Some(_), _) => jit.stats.recompilations += 1,
             (None, 0) => jit.stats.functions += 1,
-            (None, _) => jit.stats.loops += 1,
+            (None, _) if unit.anchor.is_loop() => jit.stats.loops += 1,
+            (None, _) => jit.stats.continuations += 1,
         }
         for code in outcome.recursive_body.iter().chain([&code]) {
             jit.stats.code_bytes += code.size() as u64;

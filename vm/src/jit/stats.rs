@@ -23,6 +23,8 @@ stats! {
     loops: u64,
     /// Functions compiled.
     functions: u64,
+    /// Parts of functions compiled for frames to go on in after they were unwound at a call.
+    continuations: u64,
     /// Bridges compiled into those.
     bridges: u64,
     /// Times that a loop or function was compiled again, to take in new bridges.

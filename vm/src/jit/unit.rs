@@ -1,4 +1,4 @@
-//! A unit: a hot loop or function, and every trace that has been recorded from it.
+//! A unit: a hot loop, function or continuation, and every trace that has been recorded from it.
 //!
 //! Invariant: a trace knows nothing but its position. Its inputs are all the live slots there, as
 //! dynamic values, so any exit that resumes at that position may jump to it instead. Positions,
@@ -47,6 +47,8 @@ pub enum Activity {
     /// It is a native that has resumed a coroutine, which is its one argument. The frames after it
     /// are that coroutine's, and only its stack knows where the first one's results go.
     Resuming(Resumer),
+    /// It is `error` with so many arguments, and waits for the message handler.
+    Raising { args: u32 },
     /// It is a call that was not inlined. Its one value is the count that the call gave.
     Outside,
 }
@@ -76,6 +78,7 @@ impl Position {
         match self.activity {
             Activity::Outside => slots.clear(),
             Activity::Resuming(_) => slots.push(base),
+            Activity::Raising { args } => slots.extend(base..base + args),
             Activity::Running { proto, pc, top } => {
                 slots.extend(registers(proto, pc));
                 if let Some(top) = top {
@@ -177,11 +180,24 @@ pub struct Anchor {
 }
 
 impl Anchor {
-    /// The loop's instructions, unless the unit is a function.
+    /// The loop's instructions, if the unit is a loop. Any other runs until its function returns.
     pub fn loop_range(self) -> Option<std::ops::Range<Pc>> {
         match self.proto.instr(self.pc) {
             Instr::Loop { end, .. } => Some(self.pc..end),
             _ => None,
+        }
+    }
+
+    pub fn is_loop(self) -> bool {
+        self.loop_range().is_some()
+    }
+
+    /// What listings call its unit.
+    pub fn kind(self) -> &'static str {
+        match self.pc {
+            0 => "function",
+            _ if self.is_loop() => "loop",
+            _ => "continuation",
         }
     }
 

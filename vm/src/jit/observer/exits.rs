@@ -131,7 +131,9 @@ impl Scene<'_> {
             _ => return Cause::Unsupported("a rare case of this operation".into()),
         };
         match self.proto.instr(self.pc) {
-            Instr::TailCall { .. } if self.unit.anchor.pc != 0 && callee.as_closure().is_some() => {
+            Instr::TailCall { .. }
+                if self.unit.anchor.is_loop() && callee.as_closure().is_some() =>
+            {
                 Cause::LoopEnd
             }
             _ => Cause::Unsupported(format!("a call of {}", of_value(callee))),

@@ -42,7 +42,7 @@ fn frames_at(unit: &Unit, position: PositionId) -> Frames {
         Activity::Running { proto, pc, .. } | Activity::Calling { proto, pc, .. } => {
             Some((proto, pc))
         }
-        Activity::Resuming(_) | Activity::Outside => None,
+        Activity::Resuming(_) | Activity::Raising { .. } | Activity::Outside => None,
     };
     unit.chain(position).into_iter().filter_map(frame).collect()
 }
@@ -64,8 +64,11 @@ fn describe(anchor: Anchor) -> (String, Option<u32>) {
     let function = &anchor.proto.function;
     let (kind, line) = match anchor.loop_range() {
         // A `for` has its own instructions at the end of its body.
-        Some(range) => ("loop", range.filter_map(|pc| anchor.proto.line(pc)).min()),
-        None => ("function", anchor.proto.line(0).map(|line| line.min(function.first_line).max(1))),
+        Some(range) => (anchor.kind(), range.filter_map(|pc| anchor.proto.line(pc)).min()),
+        None if anchor.is_continuation() => (anchor.kind(), anchor.proto.line(anchor.pc - 1)),
+        None => {
+            (anchor.kind(), anchor.proto.line(0).map(|line| line.min(function.first_line).max(1)))
+        }
     };
     match line {
         Some(_) => (kind.into(), line),

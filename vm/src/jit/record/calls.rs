@@ -98,7 +98,7 @@ impl Recorder<'_> {
         write: Write,
     ) -> Recorded<Sequel> {
         let is_loop_left =
-            link.is_tail && self.session.frames.len() == 1 && self.unit.anchor.pc != 0;
+            link.is_tail && self.session.frames.len() == 1 && self.unit.anchor.is_loop();
         let params = usize::from(proto.function.params);
         if is_loop_left || params > MOST_VALUES {
             return Err(Untraceable);
@@ -235,7 +235,7 @@ impl Recorder<'_> {
     /// Keeps a chain of compiled calls within the limits on nested builtins and coroutines, and
     /// gives the count to put back after the call. Near a limit, the interpreter counts exactly.
     fn count_nesting(&mut self, exit: ExitId) -> Option<Operand> {
-        let nests = |frame: &&Inlined| frame.resumes.is_some() || frame.proto.builtin.get().nests;
+        let nests = |frame: &&Inlined| frame.native.is_some() || frame.proto.builtin.get().nests;
         let nested = self.session.frames.iter().filter(nests).count() as i64;
         (nested > 0).then(|| {
             let word = self.vm.jit.nesting_left.operand();
@@ -306,8 +306,9 @@ impl Recorder<'_> {
             return Err(Untraceable);
         }
         match def.name {
-            "error" => return self.raise(&mut call[1..]),
             _ if write.is_some() => {}
+            "error" => return self.raise(&mut call, link),
+            "throw" => return self.raise_handled(call.get(1)),
             "coroutine.yield" => return self.yield_values(&call, link),
             "coroutine.resume" => return self.resume(call, link, Resumer::Resume),
             _ if std::ptr::eq(def, &crate::library::WRAPPED) => {
@@ -384,7 +385,8 @@ impl Recorder<'_> {
 
     pub(super) fn return_values(&mut self, values: &[Traced]) -> Recorded<Sequel> {
         let link = self.frame().link;
-        if values.len() > MOST_VALUES || self.session.frames.len() == 1 && self.unit.anchor.pc != 0
+        if values.len() > MOST_VALUES
+            || self.session.frames.len() == 1 && self.unit.anchor.is_loop()
         {
             return Err(Untraceable);
         }
@@ -407,52 +409,5 @@ impl Recorder<'_> {
         }
         self.session.is_after_return = true;
         Ok(self.deliver(&values.iter().map(|value| value.symbol).collect::<Vec<_>>(), link))
-    }
-
-    /// Records an error that a `pcall` among the inlined frames catches.
-    fn raise(&mut self, args: &mut [Traced]) -> Recorded<Sequel> {
-        let frames = &self.session.frames;
-        let catches = |frame: &Inlined| frame.proto.builtin.get().catch != crate::object::Catch::No;
-        let root = self.coroutine_root();
-        let catcher = frames
-            .iter()
-            .rposition(catches)
-            .filter(|&catcher| Some(catcher) > root)
-            .ok_or(Untraceable)?;
-        let has_handler = frames[catcher].proto.builtin.get().catch != crate::object::Catch::Plain;
-        let closes = |frame: &Inlined| {
-            frame.proto.function.closables.iter().any(|c| c.scope.contains(&frame.pc))
-        };
-        if has_handler || frames[catcher..].iter().any(closes) {
-            return Err(Untraceable);
-        }
-        let level =
-            match args.get_mut(1).filter(|level| !level.value.is_nil() || !level.is_constant()) {
-                Some(level) => {
-                    self.promote(level);
-                    level.value.as_int().ok_or(Untraceable)?
-                }
-                None => 1,
-            };
-        let mut error = args.first().copied().unwrap_or(Traced::NIL);
-        if level > 0 && self.tag(&mut error) == crate::value::Tag::Str {
-            let mut levels = self.session.frames[root.unwrap_or(0)..]
-                .iter()
-                .rev()
-                .filter(|frame| !frame.proto.is_hidden());
-            let frame =
-                levels.nth(level as usize - 1).filter(|frame| !frame.proto.chunk.is_stripped);
-            let prefix =
-                frame.map(|frame| frame.proto.position_prefix(frame.pc)).ok_or(Untraceable)?;
-            let prefix = self.vm.string(prefix);
-            let prefix = self.constant(prefix);
-            error.symbol = self.join(&mut [prefix, error])?;
-        }
-        if catcher == 0 && self.unit.anchor.pc != 0 {
-            return Err(Untraceable);
-        }
-        self.session.frames.truncate(catcher + 1);
-        let failed = self.constant(false);
-        self.return_values(&[failed, error])
     }
 }

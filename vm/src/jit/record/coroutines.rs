@@ -65,7 +65,8 @@ fn starting_frame(proto: Option<Gc<Proto>>, link: Link, varargs: u32) -> Templat
 impl Recorder<'_> {
     /// The index of the running coroutine's root, if the trace resumed it.
     pub(super) fn coroutine_root(&self) -> Option<usize> {
-        Some(self.session.frames.iter().rposition(|frame| frame.resumes.is_some())? + 1)
+        let resumes = |frame: &Inlined| matches!(frame.native, Some(Activity::Resuming(_)));
+        Some(self.session.frames.iter().rposition(resumes)? + 1)
     }
 
     /// The same, if that coroutine may yield here.
@@ -193,8 +194,8 @@ impl Recorder<'_> {
         (link.start..)
             .zip(&call[..2])
             .for_each(|(slot, value)| self.session.set(slot, value.symbol));
-        let frame = Inlined { resumes: Some(by), ..Inlined::new(self.frame().proto, link, 0) };
-        self.session.frames.push(frame);
+        let native = Some(Activity::Resuming(by));
+        self.session.frames.push(Inlined { native, ..Inlined::new(self.frame().proto, link, 0) });
     }
 
     /// Goes back to the resumer of the coroutine whose root has this index, with these values.
@@ -209,7 +210,8 @@ impl Recorder<'_> {
         self.store(self.vm.address(), Field::Running, resumer);
         self.session.frames.truncate(root);
         let resume = self.session.frames.pop().expect("a coroutine has a resumer");
-        let success = (resume.resumes == Some(Resumer::Resume)).then(|| self.constant(true));
+        let is_wrapped = resume.native == Some(Activity::Resuming(Resumer::Wrap));
+        let success = (!is_wrapped).then(|| self.constant(true));
         let results: Vec<_> = success.iter().chain(values).map(|value| value.symbol).collect();
         self.session.is_after_return = true;
         self.deliver(&results, resume.link)

@@ -148,11 +148,8 @@ impl<'a> Recorder<'a> {
 
     /// The position of the frame at `index`, which waits for a callee that starts at `callee`.
     pub(super) fn calling_position(&mut self, index: usize, callee: u32) -> Position {
-        let Inlined { proto, pc, resumes, .. } = self.session.frames[index];
-        self.position_of(
-            index,
-            resumes.map_or(Activity::Calling { proto, pc, callee }, Activity::Resuming),
-        )
+        let Inlined { proto, pc, native, .. } = self.session.frames[index];
+        self.position_of(index, native.unwrap_or(Activity::Calling { proto, pc, callee }))
     }
 
     fn position_of(&mut self, index: usize, activity: Activity) -> Position {

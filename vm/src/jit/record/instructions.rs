@@ -7,7 +7,7 @@ use moonwake_syntax::{Capture, Count, Instr, Pc, Reg};
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::heap::Gc;
-use crate::jit::catalog::{Field, Type, Word};
+use crate::jit::catalog::{Field, Type};
 use crate::jit::unit::ExitKind;
 use crate::object::{Event, Proto, VarCell, Want};
 use crate::value::{Tag, Value};
@@ -177,13 +177,17 @@ impl Recorder<'_> {
 
     /// This must follow the instruction's other guards: whoever repeats that burns again.
     fn burn_fuel(&mut self) {
-        let Some(tank) = self.vm.fuel.tank(&self.frame().proto).map(Word::operand) else { return };
-        let left = self.load(tank, Field::Word);
+        if self.vm.fuel.tank(&self.frame().proto).is_none() {
+            return;
+        }
+        // A loaded address stays in a register, where a constant would be made anew each time.
+        let tank = self.load(self.vm.address(), Field::Tank);
+        let left = self.load(tank, Field::Fuel);
         let has_some = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
         let exit = self.exit_here(ExitKind::Poll);
         self.guard_to(exit, Opcode::GuardTrue, &[has_some], Descr::None);
         let rest = self.compute(Opcode::IntSub, &[left, Operand::int(1)]);
-        self.store(tank, Field::Word, rest);
+        self.store(tank, Field::Fuel, rest);
     }
 
     pub(super) fn next_instruction(&mut self) -> Sequel {

@@ -11,6 +11,7 @@ mod builtins;
 mod calls;
 mod coroutines;
 mod emit;
+mod errors;
 mod instructions;
 mod loops;
 mod operators;
@@ -30,7 +31,7 @@ use super::unit::{
     UnitId,
 };
 use crate::heap::Gc;
-use crate::object::{Frame, Proto, Resumer};
+use crate::object::{Frame, Proto};
 use crate::vm::Vm;
 
 /// An instruction gets no more versions than this.
@@ -43,7 +44,7 @@ const LONGEST_TRACE: usize = 2000;
 /// Where a recording starts.
 #[derive(Clone, Copy)]
 pub enum Start {
-    /// The interpreter has just passed the unit's anchor.
+    /// The interpreter has just passed the unit's anchor, or stands at that of a continuation.
     Anchor,
     /// Compiled code has just left by this exit.
     Exit(ExitId),
@@ -66,8 +67,8 @@ struct Inlined {
     pc: Pc,
     link: Link,
     varargs: u32,
-    /// It is not a frame of `proto`, but that of a native which has resumed a coroutine.
-    resumes: Option<Resumer>,
+    /// It is not a frame of `proto`, but that of a native which is doing this.
+    native: Option<Activity>,
     /// Its position and values while it waits for the next frame, once somebody has needed them.
     calling: Option<PositionId>,
     state: Option<Rc<State>>,
@@ -76,7 +77,7 @@ struct Inlined {
 impl Inlined {
     fn new(proto: Gc<Proto>, link: Link, varargs: u32) -> Inlined {
         let flow = proto.flow();
-        Inlined { proto, flow, pc: 0, link, varargs, resumes: None, calling: None, state: None }
+        Inlined { proto, flow, pc: 0, link, varargs, native: None, calling: None, state: None }
     }
 }
 
@@ -132,6 +133,7 @@ impl Vm {
     pub(super) fn start_recording(&mut self, id: UnitId, start: Start) {
         let Some(unit) = self.jit.units.get_mut(&id).filter(|_| !self.stepping) else { return };
         unit.progress.explorations += 1;
+        let anchor = unit.anchor;
         let next = match start {
             Start::Anchor => Next::Join(unit.intern(unit.anchor.position())),
             Start::Return(outside) => Next::AfterCall(outside),
@@ -157,7 +159,7 @@ impl Vm {
             has_diverged: matches!(start, Start::Exit(_)),
         }));
         self.stepping = true;
-        if let Start::Anchor = start {
+        if matches!(start, Start::Anchor) && !anchor.is_continuation() {
             // The anchor's own instruction has no effect but on the frame's flags.
             self.repeat_instruction();
             self.record_step();
@@ -333,10 +335,10 @@ impl Recorder<'_> {
         session.kinds.clear();
         for id in self.unit.chain(position) {
             let Position { link, varargs, activity, .. } = *self.unit.position(id);
-            let mut resumes = None;
+            let mut native = None;
             let (proto, pc, calling) = match activity {
-                Activity::Resuming(by) => {
-                    resumes = Some(by);
+                Activity::Resuming(_) | Activity::Raising { .. } => {
+                    native = Some(activity);
                     (self.unit.anchor.proto, 0, Some(id))
                 }
                 Activity::Calling { proto, pc, .. } => (proto, pc, Some(id)),
@@ -348,7 +350,7 @@ impl Recorder<'_> {
             };
             session.frames.push(Inlined {
                 pc,
-                resumes,
+                native,
                 calling,
                 ..Inlined::new(proto, link, varargs)
             });
