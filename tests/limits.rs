@@ -149,25 +149,6 @@ fn fuel_runs_out_at_the_same_point_in_every_mode() -> Result<()> {
 }
 
 #[test]
-fn generated_programs_burn_the_same_fuel_in_every_mode() -> Result<()> {
-    let generate = Lua::new();
-    let generator: Function = generate.load(include_str!("lua/generate.lua")).eval()?;
-    for seed in 1..=20 {
-        let program: String = generator.call(seed)?;
-        let outcomes = MODES.map(|mode| {
-            let lua = sandboxed(mode);
-            lua.set_fuel(Some(1 << 40))?;
-            Ok::<_, Error>((lua.load(&program).eval::<i64>()?, lua.fuel()?))
-        });
-        assert!(
-            outcomes.iter().all(|outcome| outcome.is_ok() && *outcome == outcomes[0]),
-            "{seed}: {outcomes:?}"
-        );
-    }
-    Ok(())
-}
-
-#[test]
 fn fuel_reaches_code_that_was_compiled_without() -> Result<()> {
     let lua = sandboxed(JitMode::Eager);
     let count = lua.load("for i = 1, ... do last = i end").into_function()?;

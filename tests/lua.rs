@@ -52,7 +52,7 @@ macro_rules! folders {
     )*};
 }
 
-folders!(generated library limits robustness semantics);
+folders!(library limits robustness semantics);
 
 #[test]
 fn leaving_compiled_code_changes_nothing() {

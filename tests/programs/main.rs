@@ -13,6 +13,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use generate::{Node, generate};
+use moonwake::{JitMode, Lua, Options};
 use shrink::shrink;
 use support::{moonwake, text};
 
@@ -20,12 +21,13 @@ const USUAL_COUNT: u64 = 36;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Besides plain `--jit=eager`, each program runs in one of these ways.
-const VARIANTS: [&[&str]; 6] = [
+const VARIANTS: [&[&str]; 7] = [
     &["--jit=eager", "--stress=guards"],
     &["--jit=eager", "--stress=collector"],
     &["--jit=on"],
     &["--jit=eager", "--stress=guards,collector"],
     &["--jit=eager", "--opt=none"],
+    &["--jit=eager", "--stress=unwinding"],
     &["--jit=on"],
 ];
 
@@ -158,6 +160,26 @@ fn generated_programs_agree() {
     }
     assert_eq!(failures, 0);
     std::fs::remove_dir_all(bench.0).unwrap();
+}
+
+#[test]
+fn generated_programs_burn_the_same_fuel_when_compiled() {
+    let mut units = 0;
+    for seed in seeds() {
+        let setting = "arg, io.write = { 2 }, type ";
+        let program = [setting, include_str!("prelude.lua"), &body(&generate(seed))].concat();
+        let [interpreted, compiled] = [JitMode::Off, JitMode::Eager].map(|mode| {
+            let mut options = Options::default();
+            options.jit.mode = mode;
+            let lua = Lua::with_options(options);
+            lua.set_fuel(Some(1 << 40)).unwrap();
+            lua.load(&program).name("program").exec().unwrap();
+            units += lua.stats().map(|stats| stats.loops + stats.functions).unwrap();
+            lua.fuel()
+        });
+        assert_eq!(interpreted, compiled, "seed {seed}");
+    }
+    assert!(units > 0);
 }
 
 #[test]

@@ -17,6 +17,8 @@ local function num(v)
   return type(v) == "number" and v or 1
 end
 local function printable(v) return (type(v) == "string" or type(v) == "number" and v == v) and v or "?" end
+local function finite(v) v = num(v) return v == v and v or 0 end
+local function note_key(_, key) note(key) end
 local function first(...) return (...) end
 local function pass(...) return ... end
 local function spread(n, ...) if n & 1 == 0 then return ... end return n, ... end
@@ -33,6 +35,15 @@ local function restarted(body)
     if coroutine.status(thread) == "dead" then coroutine.close(thread) thread = coroutine.create(body) end
     return select(2, coroutine.resume(thread, ...))
   end
+end
+local function drain(body)
+  local thread = coroutine.create(body)
+  for n = 1, at % 7 + 1 do
+    local _, value = coroutine.resume(thread, n)
+    note(value)
+    if coroutine.status(thread) == "dead" then break end
+  end
+  note(select(2, coroutine.close(thread)) or false)
 end
 local function upto(n, i) if i < n then return i + 1, i * 0.5 end end
 local function line() return debug.getinfo(2, "l").currentline end
@@ -71,6 +82,18 @@ local function proxy(list)
   local function length() return #list end
   return setmetatable({}, { __index = list, __newindex = list, __len = length })
 end
+-- An object that has `method` for every operator, and one whose methods all yield where they can.
+local function every(method)
+  return setmetatable({}, {
+    __add = method, __sub = method, __mul = method, __div = method, __idiv = method, __mod = method,
+    __band = method, __shr = method, __bxor = method, __unm = method, __bnot = method, __len = method,
+    __eq = method, __lt = method, __le = method, __concat = method,
+  })
+end
+local Resting = getmetatable(every(function(a, b) return rest(num(a) + num(b)) end))
+Resting.__newindex, Resting.__call, Resting.__close = Resting.__add, Resting.__add, Resting.__add
+function Resting.__pairs(o) return upto, int(rest(o.x)) % 3, 0 end
+local function resting(x) return setmetatable({ x = x }, Resting) end
 G1, G2, Config = 1, 2.5, { x = 1, y = 2 }
 function Global(n) return n end
 
