@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use moonwake_backend::{Compiler, Context, Listings, Runtime};
+use moonwake_backend::{Compiler, Context, Runtime, Settings};
 use moonwake_ir::Graph;
 use moonwake_optimizer::{Options, optimize};
 
@@ -48,7 +48,7 @@ fn pipeline(criterion: &mut Criterion) {
         group.bench_function("optimizer", |bencher| bencher.iter(optimize_all));
         group.throughput(operations(&optimized));
         group.bench_function("backend", |bencher| {
-            let mut size = |graph| compiler.compile(graph, Listings::default()).unwrap().size();
+            let mut size = |graph| compiler.compile(graph, Settings::default()).unwrap().size();
             bencher.iter(|| optimized.iter().map(&mut size).sum::<usize>());
         });
         group.finish();

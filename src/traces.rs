@@ -4,7 +4,9 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use moonwake_ir::Graph;
+use moonwake_optimizer::Pass;
 use moonwake_report::Profile;
+use moonwake_resume::{Slots, listing};
 
 use crate::arguments::Arguments;
 use crate::explanation::Explanation;
@@ -40,7 +42,13 @@ pub fn optimize(path: &Path, arguments: &Arguments) -> Result<(), String> {
         written.map_err(|error| format!("cannot write the trace: {error}"))
     };
     if !arguments.shows_each_pass {
-        return show(&optimize(passes)?.to_string());
+        let graph = optimize(passes)?;
+        if arguments.options.jit.dumps.resume {
+            let slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
+            let listing = listing(&graph, slots).map_err(|error| format!("{name}: {error}"))?;
+            _ = std::io::stderr().write_all(listing.as_bytes());
+        }
+        return show(&graph.to_string());
     }
     let mut previous = raw.to_string();
     show(&format!("# as given: {} operations\n{previous}", size(&raw)))?;

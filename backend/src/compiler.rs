@@ -10,7 +10,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use moonwake_ir::{Graph, OpClass};
-use moonwake_resume::ResumeData;
+use moonwake_resume::{ResumeData, Slots};
 
 use crate::context::Unit;
 use crate::lower::{Linkage, lower};
@@ -18,13 +18,16 @@ use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
 use crate::{Error, Runtime};
 
-/// Which texts to keep with the code. Each slows compilation down.
+/// How to compile one graph. The default is the fastest.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Listings {
-    /// Cranelift's input.
+#[non_exhaustive]
+pub struct Settings {
+    /// Keeps Cranelift's input with the code, as text.
     pub clif: bool,
-    /// The machine instructions.
+    /// Keeps the machine instructions likewise.
     pub asm: bool,
+    /// Whether saved variables share the slots of the frame.
+    pub slots: Slots,
 }
 
 /// Compiles graphs for one guest. It reuses its working memory, and may move to another thread.
@@ -82,10 +85,10 @@ impl Compiler {
     }
 
     /// Verifies and compiles a graph, which need not be optimized.
-    pub fn compile(&mut self, graph: &Graph, listings: Listings) -> Result<Code, Error> {
+    pub fn compile(&mut self, graph: &Graph, settings: Settings) -> Result<Code, Error> {
         static TOKENS: AtomicU64 = AtomicU64::new(0);
         moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-        let (resume, plan) = ResumeData::new(graph).map_err(Error::Resume)?;
+        let (resume, plan) = ResumeData::new(graph, settings.slots).map_err(Error::Resume)?;
         let token = AtomicU64::new(TOKENS.fetch_add(1, Ordering::Relaxed));
         let unit = Arc::new(Unit { resume, runtime: self.runtime, token });
 
@@ -101,14 +104,15 @@ impl Compiler {
         };
         let context = &mut self.generator.context;
         context.clear();
-        context.set_disasm(listings.asm);
-        lower(graph, &plan, linkage, &mut context.func);
-        let clif = listings.clif.then(|| context.func.display().to_string());
+        context.set_disasm(settings.asm);
+        let tables = lower(graph, &plan, linkage, &mut context.func);
+        let clif = settings.clif.then(|| context.func.display().to_string());
 
         let bytes = self.generator.generate()?;
         let (size, memory) = (bytes.len(), CodeMemory::new(bytes).map_err(Error::Memory)?);
         let asm = self.generator.context.take_compiled_code().and_then(|code| code.vcode);
-        Ok(Code { memory, size, unit, _trampolines: self.trampolines.clone(), clif, asm })
+        let _trampolines = self.trampolines.clone();
+        Ok(Code { memory, size, unit, tables, _trampolines, clif, asm })
     }
 }
 
@@ -118,6 +122,8 @@ pub struct Code {
     memory: CodeMemory,
     size: usize,
     unit: Arc<Unit>,
+    /// The entries of its lookups.
+    tables: Vec<Vec<u64>>,
     _trampolines: Option<Arc<Trampolines>>,
     clif: Option<String>,
     asm: Option<String>,
@@ -135,9 +141,10 @@ impl Code {
         self.size
     }
 
-    /// The bytes that its pages and its resume data take.
+    /// The bytes that its pages, its tables and its resume data take.
     pub fn footprint(&self) -> usize {
-        self.memory.footprint() + self.unit.resume.size()
+        let tables: usize = self.tables.iter().map(|table| size_of_val(&table[..])).sum();
+        self.memory.footprint() + tables + self.unit.resume.size()
     }
 
     /// What [`take_exit`](crate::take_exit) gives for this code. It is unique until it is set.
@@ -156,12 +163,12 @@ impl Code {
         &self.unit.resume
     }
 
-    /// Cranelift's input, if [`Listings::clif`] asked for it.
+    /// Cranelift's input, if [`Settings::clif`] asked for it.
     pub fn clif(&self) -> Option<&str> {
         self.clif.as_deref()
     }
 
-    /// The machine instructions, if [`Listings::asm`] asked for them.
+    /// The machine instructions, if [`Settings::asm`] asked for them.
     pub fn asm(&self) -> Option<&str> {
         self.asm.as_deref()
     }

@@ -33,7 +33,8 @@ pub struct Bump {
 pub struct Context {
     /// While it is not zero, `guard_no_interrupt` fails. Any thread may set it.
     pub interrupt: AtomicU8,
-    /// While it is set, `guard_no_exception` fails. Only the guest sets and clears it.
+    /// While it is set, `guard_no_exception` fails. Only the guest sets and clears it, and
+    /// optimized code takes it to be clear on entry.
     pub exception: bool,
     /// `call_unit` refuses to call from below this address.
     pub(crate) stack_limit: usize,

@@ -15,10 +15,10 @@ mod trampolines;
 
 use std::{fmt, io};
 
-pub use compiler::{Code, Compiler, Listings};
+pub use compiler::{Code, Compiler, Settings};
 pub use context::{Bump, Context, MAX_INLINE_SIZE, Runtime, run, take_exit};
 use moonwake_ir::{Slot, VerifyError};
-pub use moonwake_resume::{Resumed, ResumedFrame};
+pub use moonwake_resume::{Resumed, ResumedFrame, Slots};
 
 const SLOT_SIZE: i32 = size_of::<Slot>() as i32;
 /// Where a slot keeps its payload. Its tag is its first byte.

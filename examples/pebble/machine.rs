@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 
-use moonwake_backend::{Code, Compiler, Listings, Resumed, run, take_exit};
+use moonwake_backend::{Code, Compiler, Resumed, Settings, run, take_exit};
 use moonwake_ir::*;
 use moonwake_optimizer::{Options, optimize};
 
@@ -187,7 +187,7 @@ impl<'a> Machine<'a> {
         // Past a limit of the optimizer, the backend or the host, the loop stays as it was.
         if let (Some((_, raw)), Some(compiler)) = (self.recording.take(), &mut self.compiler)
             && let Ok(optimized) = optimize(&raw, &Options::default())
-            && let Ok(code) = compiler.compile(&optimized, Listings::default())
+            && let Ok(code) = compiler.compile(&optimized, Settings::default())
         {
             self.units.insert(header, Unit { raw, optimized, code });
         }

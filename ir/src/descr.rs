@@ -219,6 +219,9 @@ pub struct FunctionDescr {
     /// What it means, if the optimizer knows.
     pub role: Option<Role>,
     /// Computes a pure call of constant arguments on any thread, without the guest's heap.
+    ///
+    /// The optimizer may then make a call of numbers where the graph would not, so the function and
+    /// the folder accept any. It gives one value, and leaves an earlier call's results readable.
     pub fold: Option<fn(&[crate::Const]) -> crate::Const>,
 }
 

@@ -178,6 +178,9 @@ opcodes! {
         Unbox "unbox_" Pure;
         /// `(dyn) -> int`: the number of the tag.
         TagOf "tag_of" Pure;
+        /// `(index, constants…) -> number`: the constant that the index's low bits choose. They are
+        /// all integers or all floats, and their number is a power of two.
+        Lookup "lookup_" Pure;
 
         /// `(object) -> value` of the descriptor's field.
         GetField "getfield_gc_" Load;

@@ -7,6 +7,7 @@ use moonwake_ir::{Areas, Const, Descr, Effects, Exit, Graph, Kind, Op, Opcode, O
 use smallvec::SmallVec;
 
 use crate::engine::{Optimizer, Stop};
+use crate::formula::is_computable;
 use crate::state::Entry;
 use crate::values::{Def, Val};
 use crate::{Escape, Pass};
@@ -61,6 +62,12 @@ impl Optimizer<'_> {
         if let Some(result) = earlier {
             self.credit(Pass::Cse, "called before");
             return Ok(result);
+        }
+        if is_computable(&self.raw.descrs, function) {
+            if let Some(result) = self.look_up(call) {
+                return Ok(result);
+            }
+            self.colour_call(call);
         }
         let result = self.emit_call(op, &args, effects, kind, is_pure.then_some(call));
         if !is_pure {

@@ -15,8 +15,9 @@ use smallvec::SmallVec;
 
 use crate::engine::Notes;
 use crate::flow::{Flow, Site, incoming_edges};
-use crate::passes::dce;
+use crate::motion::{Motion, Output};
 use crate::passes::families::Families;
+use crate::passes::{binding, dce, lifetimes};
 use crate::snapshots::map_parts;
 use crate::{Journal, OpRef, Options, Pass, Rewrite};
 
@@ -38,17 +39,18 @@ struct Compactor<'a> {
 pub fn compact(
     raw: &Graph,
     flow: &Flow,
-    old: &Graph,
+    mut old: Graph,
     options: &Options,
-    notes: Option<Notes>,
+    mut notes: Option<Notes>,
 ) -> (Graph, Journal) {
-    let incoming = incoming_edges(old);
-    let families = match options.has(Pass::Families) {
-        true => Families::find(old, &incoming),
-        false => Families::singletons(old),
-    };
-    let live =
-        options.has(Pass::Dce).then(|| dce::find_live(old, &raw.descrs, &incoming, &families));
+    let (mut families, mut live) = find_needed(&old, raw, options);
+    let motion = leave_loops(&old, raw, (&families, live.as_deref()), options);
+    if !motion.moved.is_empty() {
+        notes.iter_mut().for_each(|notes| note_motion(notes, &motion, flow));
+        motion.apply(&mut old);
+        (families, live) = find_needed(&old, raw, options);
+    }
+    let old = &old;
     let mut compactor = Compactor {
         raw,
         flow,
@@ -69,6 +71,49 @@ pub fn compact(
         loop_to_entry(&mut compactor.new, journal.as_mut());
     }
     (compactor.new, journal.unwrap_or_default())
+}
+
+/// The families of the output, and by variable whether it is live, unless all stay.
+fn find_needed(old: &Graph, raw: &Graph, options: &Options) -> (Families, Option<Vec<bool>>) {
+    let incoming = incoming_edges(old);
+    let families = match options.has(Pass::Families) {
+        true => Families::find(old, &incoming),
+        false => Families::singletons(old),
+    };
+    let live =
+        options.has(Pass::Dce).then(|| dce::find_live(old, &raw.descrs, &incoming, &families));
+    (families, live)
+}
+
+/// What is to be done before loops instead of in them.
+fn leave_loops(
+    graph: &Graph,
+    raw: &Graph,
+    (families, live): (&Families, Option<&[bool]>),
+    options: &Options,
+) -> Motion {
+    let mut motion = Motion::default();
+    let headers = (0..).zip(&graph.blocks).flat_map(|(id, block)| {
+        let targets = block.ops.iter().filter_map(Op::edge).map(|edge| edge.target.0);
+        targets.filter(move |&target| target <= id)
+    });
+    let Some(first_header) = headers.min() else { return motion };
+    let output = Output::new(graph, &raw.descrs, families, live, first_header);
+    if options.has(Pass::Binding) {
+        binding::hoist_green(&output, &mut motion);
+    }
+    if options.has(Pass::Lifetimes) {
+        lifetimes::reuse_objects(&output, &mut motion);
+    }
+    motion
+}
+
+fn note_motion(notes: &mut Notes, motion: &Motion, flow: &Flow) {
+    for &(ref op, pass, rule) in &motion.moved {
+        let source = flow.op_ref(Site(op.origin.map_or(0, |origin| origin.0)));
+        notes.rewrites.push(Rewrite { op: source, pass, rule, peeled: false });
+        notes.forcings.retain(|&(object, _)| Some(object) != op.result);
+    }
 }
 
 /// The final blocks.

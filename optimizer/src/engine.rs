@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::flow::{Flow, Site};
 use crate::loops::Loops;
 use crate::passes::boxes::boxed_constant;
+use crate::passes::memo::Memos;
 use crate::passes::signatures::Recursion;
 use crate::passes::virtuals::Contents;
 use crate::snapshots::Described;
@@ -81,6 +82,7 @@ pub struct Optimizer<'a> {
     pub arrivals: Vec<BlockId>,
     pub loops: Loops,
     pub recursion: Recursion,
+    pub memos: Memos,
     /// The number of raw operations that versions may still copy.
     pub spare: usize,
     /// The number of raw operations run so far, in failed attempts too.
@@ -118,6 +120,7 @@ impl<'a> Optimizer<'a> {
             arrivals: Vec::new(),
             loops: Loops::new(flow.size),
             recursion: Recursion::default(),
+            memos: Memos::default(),
             spare: crate::passes::versions::budget(flow.size),
             work: 0,
             nesting: 0,

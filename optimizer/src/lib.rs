@@ -28,9 +28,11 @@ mod calls;
 mod compact;
 mod engine;
 mod flow;
+mod formula;
 mod header;
 mod journal;
 mod loops;
+mod motion;
 mod options;
 mod passes;
 mod range;
@@ -125,7 +127,7 @@ impl Run {
             match optimizer.run() {
                 Ok(()) => {
                     let (out, notes, recursion) = optimizer.into_output();
-                    let (graph, journal) = compact::compact(raw, flow, &out, &options, notes);
+                    let (graph, journal) = compact::compact(raw, flow, out, &options, notes);
                     return Ok(Run { graph, journal, recursion });
                 }
                 Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),

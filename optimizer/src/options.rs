@@ -55,6 +55,10 @@ passes! {
     Versions "versions" "Copies a block for edges that differ in their virtual objects.";
     Signatures "signatures" "Passes payloads and fields in a function's calls of itself.";
     Families "families" "Replaces a block parameter that only ever holds one value.";
+    Memo "memo" "Looks up the result of a call that has few possible arguments.";
+    Binding "binding" "Computes once what is the same throughout a loop or a recursion.";
+    Lifetimes "lifetimes" "Lets a loop reuse an object that must exist but never escapes.";
+    Slots "slots" "Lets the variables that exits save share the slots of a frame.";
 }
 
 impl fmt::Display for Pass {

@@ -80,14 +80,16 @@ fn split(
     let sites: Vec<_> =
         self_calls.iter().filter(exists).map(|op| flow.site(op.block, op.index)).collect();
     let run = |role| {
-        let recursion = Recursion { role, sites: sites.clone(), returned: None };
+        let recursion = Recursion { role, sites: sites.clone(), ..Recursion::default() };
         Run::new(graph, &flow, options, recursion, journal)
     };
 
     let survey = run(Role::Survey(Seen::Nothing, Seen::Nothing))?;
     let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
     let Role::Survey(inputs, results) = survey.recursion.role else { return Ok(plain) };
-    let Some(mut signature) = Signature::choose(inputs, results, flow.size) else {
+    let Some(mut signature) =
+        Signature::choose(inputs, results, survey.recursion.colours, flow.size)
+    else {
         return Ok(plain);
     };
     // A run gives up packing the results if it cannot, and then the other one must too.

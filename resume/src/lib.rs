@@ -16,13 +16,15 @@ mod format;
 mod listing;
 mod plan;
 mod rebuild;
+mod slots;
 
 use std::fmt;
 
 pub use listing::listing;
 use moonwake_ir::Graph;
-pub use plan::{Plan, Save};
+pub use plan::{Filled, Plan, Save};
 pub use rebuild::{Heap, Resumed, ResumedFrame};
+pub use slots::Slots;
 
 /// The most variables that one guard may save.
 pub const MAX_VALUES: usize = 1024;
@@ -68,8 +70,8 @@ struct ExitEntry {
 
 impl ResumeData {
     /// Encodes the snapshots that the operations of a verified graph name.
-    pub fn new(graph: &Graph) -> Result<(ResumeData, Plan), Error> {
-        let plan = Plan::new(graph)?;
+    pub fn new(graph: &Graph, slots: Slots) -> Result<(ResumeData, Plan), Error> {
+        let plan = Plan::new(graph, slots)?;
         Ok((encode::encode(graph, &plan), plan))
     }
 

@@ -1,10 +1,8 @@
-//! Decides which variables each exit saves, and gives each of them a slot.
+//! Decides which variables each exit saves.
 //!
-//! Invariant: a variable owns its slot on every path from its definition to an exit that saves it.
-//! So code may fill the slot at the exit, at the definition, or anywhere between.
+//! Invariant: if code stores each variable when the plan says, an exit finds all its variables in
+//! their slots.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use moonwake_ir::{
@@ -12,7 +10,7 @@ use moonwake_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{Error, MAX_VALUES};
+use crate::{Error, MAX_VALUES, Slots, slots};
 
 /// What a code generator must know about a variable that exits save.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +18,19 @@ use crate::{Error, MAX_VALUES};
 pub struct Save {
     /// Its place among the saved values.
     pub slot: u32,
-    /// How many exits save it.
-    pub exits: u32,
-    /// It is saved inside or after a loop that starts later than its definition.
-    pub outlives_loop: bool,
+    /// When code must store it there.
+    pub filled: Filled,
+}
+
+/// When a variable is stored into its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filled {
+    /// At each exit that saves it.
+    AtExits,
+    /// Once, where it is defined.
+    AtDefinition,
+    /// On the edges to the block that it is a parameter of, unless [`Plan::is_in_place`].
+    OnEdges,
 }
 
 /// Where resuming finds a variable's value.
@@ -64,12 +71,17 @@ impl Plan {
         *self.saves.get(var.index())?
     }
 
+    /// Whether an edge that passes `arg` for `param` finds it in that parameter's slot.
+    pub fn is_in_place(&self, param: Save, arg: Operand) -> bool {
+        slots::is_in_place(&self.saves, param, arg)
+    }
+
     /// How many slots all the exits use.
     pub fn slot_count(&self) -> usize {
         self.slot_count
     }
 
-    pub(crate) fn new(graph: &Graph) -> Result<Plan, Error> {
+    pub(crate) fn new(graph: &Graph, sharing: Slots) -> Result<Plan, Error> {
         let order = graph.block_order();
         let homes = homes(graph, &order);
         let mut collector = Collector::new(graph, &homes);
@@ -83,64 +95,12 @@ impl Plan {
                 exits.push((id, collector.snapshot(id)?));
             }
         }
-        let (lists, saves) = (collector.lists, vec![None; graph.kinds.len()]);
+        let (lists, saves) = (collector.lists, Vec::new());
         let mut plan = Plan { homes, saves, exits, exit_indexes, lists, slot_count: 0 };
-        plan.assign_slots(graph, &order);
+        plan.saves = slots::assign(graph, &plan, &order, sharing);
+        let ends = plan.saves.iter().flatten().map(|save| save.slot as usize + 1);
+        plan.slot_count = ends.max().unwrap_or(0);
         Ok(plan)
-    }
-
-    /// A linear scan over the operations in `order`, where loops lengthen what lives into them.
-    fn assign_slots(&mut self, graph: &Graph, order: &[BlockId]) {
-        let mut definitions = Vec::new();
-        let mut last_use = vec![0; graph.kinds.len()];
-        let mut starts = vec![None; graph.blocks.len()];
-        let mut loop_ends = std::collections::BTreeMap::new();
-        let mut position = 0;
-        for &block in order {
-            position += 1;
-            starts[block.index()] = Some(position);
-            definitions.extend(graph[block].params.iter().map(|&var| (var, position)));
-            for op in &graph[block].ops {
-                position += 1;
-                definitions.extend(op.result.map(|var| (var, position)));
-                match &op.exit {
-                    Exit::None => {}
-                    Exit::Edge(edge) => {
-                        loop_ends
-                            .extend(starts[edge.target.index()].map(|start| (start, position)));
-                    }
-                    Exit::Resume(id) => {
-                        let saved = self.exit_index(*id).map_or(&[][..], |n| self.variables(n));
-                        saved.iter().for_each(|var| last_use[var.index()] = position);
-                    }
-                }
-            }
-        }
-        let mut exit_counts = vec![0; graph.kinds.len()];
-        for index in 0..self.exits.len() {
-            self.variables(index).iter().for_each(|var| exit_counts[var.index()] += 1);
-        }
-        let (mut busy, mut free) = (BinaryHeap::new(), BinaryHeap::new());
-        for (var, start) in definitions.into_iter().filter(|(var, _)| last_use[var.index()] > 0) {
-            let (mut end, mut outlives_loop) = (last_use[var.index()], false);
-            for (&loop_start, &loop_end) in loop_ends.range(start + 1..) {
-                if loop_start > end {
-                    break;
-                }
-                (end, outlives_loop) = (end.max(loop_end), true);
-            }
-            while let Some(&Reverse((_, slot))) =
-                busy.peek().filter(|Reverse((end, _))| *end < start)
-            {
-                busy.pop();
-                free.push(Reverse(slot));
-            }
-            let slot = free.pop().map_or(self.slot_count as u32, |Reverse(slot)| slot);
-            self.slot_count = self.slot_count.max(slot as usize + 1);
-            busy.push(Reverse((end, slot)));
-            self.saves[var.index()] =
-                Some(Save { slot, exits: exit_counts[var.index()], outlives_loop });
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use expect_test::expect;
 use moonwake_ir::{Graph, Slot, Storage, parse};
-use moonwake_resume::{Error, Heap, ResumeData, Resumed, listing};
+use moonwake_resume::{Error, Filled, Heap, ResumeData, Resumed, Save, Slots, listing};
 
 const DECLARATIONS: &str = "
     tag nil
@@ -68,7 +68,7 @@ const SHARING: &str = "
 
 #[test]
 fn virtuals_are_built_once_per_exit_and_calls_get_finished_arguments() {
-    let (data, _) = ResumeData::new(&graph(SHARING)).unwrap();
+    let (data, _) = ResumeData::new(&graph(SHARING), Slots::Shared).unwrap();
     let (mut log, mut out) = (Log::default(), Resumed::default());
     let (saved, inputs) = ([Slot { tag: 9, bits: 33 }], [50, 11].map(|bits| Slot { tag: 1, bits }));
     data.rebuild(0, &saved, &inputs, &mut log, &mut out).unwrap();
@@ -112,11 +112,11 @@ fn inputs_are_not_saved_and_slots_are_reused() {
         leave() [exit 9; F0; at 3: i5]
             saves i5 in slot 0
     "#]]
-    .assert_eq(&listing(&graph(SHARING)).unwrap());
+    .assert_eq(&listing(&graph(SHARING), Slots::Shared).unwrap());
 }
 
 #[test]
-fn a_slot_is_not_reused_in_a_loop_that_comes_back_to_it() {
+fn a_variable_that_a_loop_leaves_alone_is_stored_once() {
     let trace = "[i0]
         i1 = int_neg(i0)
         jump() -> L1
@@ -125,10 +125,42 @@ fn a_slot_is_not_reused_in_a_loop_that_comes_back_to_it() {
         i2 = int_neg(i1)
         guard_true(i2) [i2]
         jump() -> L1";
-    let (_, plan) = ResumeData::new(&graph(trace)).unwrap();
+    let (_, plan) = ResumeData::new(&graph(trace), Slots::Shared).unwrap();
     let [outer, inner] = [0, 1].map(|exit| plan.save(plan.variables(exit)[0]).unwrap());
-    assert_ne!(outer.slot, inner.slot);
-    assert_eq!((outer.outlives_loop, inner.outlives_loop), (true, false));
+    assert_eq!((outer.filled, inner.filled), (Filled::AtDefinition, Filled::AtExits));
+    // The second exit never comes back, so it may overwrite what only the first needs.
+    assert_eq!(outer.slot, inner.slot);
+}
+
+/// `i1` waits through a loop, and is then passed for `i3`, which waits through another.
+fn handover(second_loop_saves: &str) -> [Save; 2] {
+    let trace = format!(
+        "L0: [i0]
+        i1 = int_neg(i0)
+        jump() -> L1
+        L1: []
+        guard_no_interrupt() [i1]
+        guard_true(i0) -> L1()
+        guard_true(i0) -> L2(0)
+        jump(i1) -> L2
+        L2: [i3]
+        jump() -> L3
+        L3: []
+        guard_no_interrupt() [i3]
+        guard_no_interrupt() [{second_loop_saves}]
+        jump() -> L3"
+    );
+    let (_, plan) = ResumeData::new(&graph(&trace), Slots::Shared).unwrap();
+    [0, 1].map(|exit| plan.save(plan.variables(exit)[0]).unwrap())
+}
+
+#[test]
+fn a_parameter_takes_over_the_slot_of_an_argument_that_it_does_not_interfere_with() {
+    let [arg, param] = handover("");
+    assert_eq!((param.slot, param.filled), (arg.slot, Filled::OnEdges));
+    let [arg, param] = handover("i1");
+    assert_ne!(param.slot, arg.slot);
+    assert_eq!(param.filled, Filled::AtDefinition);
 }
 
 #[test]
@@ -138,7 +170,7 @@ fn a_long_chain_with_a_guard_at_each_link_takes_linear_space_and_no_stack() {
             |n| format!("guard_true(i0) [v{n}; v{n} = Node{{next: v{}, value: i1}}]\n", n - 1);
         let links: String = (1..length).map(link).collect();
         let start = "[i0]\ni1 = int_neg(i0)\nguard_true(i0) [v0; v0 = Node{}]";
-        ResumeData::new(&graph(&format!("{start}\n{links}finish()"))).unwrap().0
+        ResumeData::new(&graph(&format!("{start}\n{links}finish()")), Slots::Shared).unwrap().0
     };
     let (short, long) = (chain(10_000), chain(100_000));
     assert!(long.size() <= 11 * short.size(), "{} and {}", short.size(), long.size());

@@ -136,6 +136,108 @@ fn families_remove_a_parameter_that_never_changes() {
     assert_eq!(with + 1, without);
 }
 
+/// What the interpreter prints for `code`.
+fn interpreted(code: &str) -> String {
+    Run::of(&["--jit=off", "-e", code]).output.trim_end().to_owned()
+}
+
+/// The part of a graph from the head of its last loop on.
+fn last_loop(graph: &str) -> &str {
+    graph.rsplit("guard_no_interrupt").next().unwrap()
+}
+
+#[test]
+fn memo_tables_replace_the_sines_of_whole_degrees() {
+    let code = "local sum = 0
+        for i = 1, 20000 do sum = sum + math.sin(i % 360 * math.pi / 180) * 2 ^ (i & 7) end
+        print(('%a'):format(sum))";
+    let [with, without] = with_and_without("memo", code, &interpreted(code));
+    let count = |graph: &str, text: &str| last_loop(graph).matches(text).count();
+    assert_eq!([count(&with, "lookup_f"), count(&with, "call_f")], [2, 0], "{with}");
+    assert_eq!([count(&without, "lookup_f"), count(&without, "call_f")], [0, 2]);
+}
+
+#[test]
+fn binding_times_take_a_green_call_out_of_a_branch() {
+    let code = "local function turn(angle, n)
+          local sum = 0.0
+          for i = 1, n do
+            if i % 3 == 0 then sum = sum + math.cos(angle / 2) else sum = sum - 1 end
+          end
+          return sum
+        end
+        print(('%a'):format(turn(0.7, 20000)))";
+    let graphs = with_and_without("binding", code, &interpreted(code));
+    assert_eq!(graphs.map(|graph| last_loop(&graph).contains("descr=cos")), [false, true]);
+}
+
+#[test]
+fn binding_times_specialize_a_recursion_on_a_green_argument() {
+    let code = "local function branch(depth, angle)
+          if depth == 0 then return 1.0 end
+          return math.cos(angle) * branch(depth - 1, angle) + branch(depth - 1, angle)
+        end
+        print(('%a'):format(branch(14, 0.4)))";
+    let without = Run::of(&["--jit=eager", "--opt=-binding", "--dump=opt", "-e", code]);
+    let calls = [run(code, &interpreted(code)), without].map(|run| {
+        let (_, worker) = run.dump.rsplit_once("its calls of itself").unwrap();
+        worker.split("# ==== ").next().unwrap().contains("descr=cos")
+    });
+    assert_eq!(calls, [false, true]);
+}
+
+#[test]
+fn lifetimes_let_a_loop_reuse_a_table_that_is_indexed_by_a_variable() {
+    let code = "local function step(direction, speed)
+          local dx = { speed, 0, -speed, 0 }
+          return dx[direction]
+        end
+        local x = 0
+        for i = 1, 20000 do x = x + step(i % 4 + 1, i) end
+        print(x)";
+    let graphs = with_and_without("lifetimes", code, &interpreted(code));
+    assert_eq!(graphs.map(|graph| last_loop(&graph).contains("= new_")), [false, true]);
+}
+
+#[test]
+fn a_reused_table_keeps_its_contents_and_identity_when_it_escapes_at_an_exit() {
+    let code = "local kept = {}
+        for i = 1, 3000 do
+          local counts = { 0, 0, 0 }
+          counts[i % 3 + 1] = i
+          counts[1] = counts[1] + counts[i // 7 % 3 + 1]
+          if i % 701 == 0 then kept[#kept + 1] = counts end
+        end
+        for _, counts in ipairs(kept) do print(table.unpack(counts)) end";
+    let expected = interpreted(code);
+    run(code, &expected);
+    assert_eq!(
+        Run::of(&["--jit=eager", "--stress=guards", "-e", code]).output.trim_end(),
+        expected
+    );
+}
+
+#[test]
+fn slots_are_shared_and_handed_over_on_edges() {
+    let code = "local best, sum = 0, 0
+        for i = 1, 3000 do
+          for j = 1, 3 do sum = sum + j end
+          if sum % 7 == 0 then best = i * 2 end
+          for j = 1, 4 do sum = sum ~ j end
+        end
+        print(best, sum)";
+    let [with, without] = ["--opt=all", "--opt=-slots"].map(|passes| {
+        let run = Run::of(&["--jit=eager", passes, "--dump=resume", "-e", code]);
+        assert_eq!(run.output.trim_end(), interpreted(code));
+        let listing = run.dump.rsplit("# ==== ").next().unwrap();
+        let (_, slots) = listing.split_once("slots: ").unwrap();
+        let slots: usize = slots.split(',').next().unwrap().parse().unwrap();
+        (slots, listing.contains("# stored on edges"))
+    });
+    assert!(2 * with.0 <= without.0, "{} slots became {}", without.0, with.0);
+    assert_eq!((with.1, without.1), (true, false));
+}
+
 #[test]
 fn a_row_of_unpredictable_ifs_compiles_to_linear_code() {
     let [six, twelve, twenty_four] = [6, 12, 24].map(|count| {

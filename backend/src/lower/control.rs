@@ -87,6 +87,7 @@ impl Lowering<'_> {
         let params =
             if self.is_join(edge.target) { &self.graph[edge.target].params[..] } else { &[] };
         for (&param, &arg) in params.iter().zip(&edge.args) {
+            self.save_passed(param, arg);
             args.push(match self.register_type(param) {
                 F64 => self.float(arg).into(),
                 _ => self.int(arg).into(),

@@ -4,9 +4,7 @@
 //! and jumps to one shared block, which has the slots copied to the context and returns -1. That
 //! block takes everything from the frame, so the register allocator has nothing to carry there.
 //!
-//! Stores in every exit make compile time grow with guards times live values, and hold registers
-//! for values that only exits need. So a variable that a loop leaves alone is stored once where it
-//! is defined, and exits leave its slot as it is. In a large graph, so are the most often saved.
+//! The plan has some variables stored earlier, and exits leave their slots as they are.
 //!
 //! Invariant: at the shared block, every slot that the exit's resume data reads is filled.
 
@@ -17,8 +15,8 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     self as clif, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
 };
-use moonwake_ir::{Graph, Point, SnapshotId, Storage, Var};
-use moonwake_resume::{Plan, Save};
+use moonwake_ir::{Operand, Point, SnapshotId, Storage, Var};
+use moonwake_resume::{Filled, Plan, Save};
 use rustc_hash::FxHashMap;
 
 use super::calls::Callee;
@@ -26,29 +24,7 @@ use super::{Lowering, TRUSTED};
 use crate::SLOT_SIZE;
 use crate::context::{SaveArea, Unit, leave};
 
-/// Exits may hold this many stores, and one more for every four operations of the graph.
-const LATE_STORE_BUDGET: usize = 256;
-/// A variable that no more exits than this save is left to them, whatever the budget.
-const ALWAYS_LATE: u32 = 2;
-
-/// The most exits that may save a variable before it is stored at its definition instead.
-fn late_limit(graph: &Graph, plan: &Plan) -> u32 {
-    let saves = (0..graph.kinds.len() as u32).filter_map(|var| plan.save(Var(var)));
-    let mut counts: Vec<_> =
-        saves.filter(|save| !save.outlives_loop).map(|save| save.exits).collect();
-    counts.sort_unstable();
-    let mut budget = LATE_STORE_BUDGET + graph.ops().count() / 4;
-    for count in counts {
-        let Some(rest) = budget.checked_sub(count as usize) else {
-            return ALWAYS_LATE.max(count - 1);
-        };
-        budget = rest;
-    }
-    u32::MAX
-}
-
 pub(super) struct Exits {
-    late_limit: u32,
     area: StackSlot,
     /// Cranelift folds this address into each store.
     area_address: Value,
@@ -60,7 +36,6 @@ pub(super) struct Exits {
 impl Exits {
     pub fn new(
         cursor: &mut FuncCursor,
-        graph: &Graph,
         plan: &Plan,
         unit: &Unit,
         [context, inputs]: [Value; 2],
@@ -73,31 +48,33 @@ impl Exits {
         if unit.resume.input_count() > 0 {
             cursor.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         }
-        Exits {
-            late_limit: late_limit(graph, plan),
-            area,
-            area_address,
-            shared: None,
-            blocks: FxHashMap::default(),
-        }
-    }
-
-    fn is_saved_early(&self, save: Save) -> bool {
-        save.outlives_loop || save.exits > self.late_limit
+        Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
     }
 }
 
 impl Lowering<'_> {
+    fn save_if(&self, var: Var, filled: Filled) -> Option<Save> {
+        self.plan.save(var).filter(|save| save.filled == filled)
+    }
+
     /// Stores a variable that has just been defined, if exits rely on that.
     pub(super) fn save_early(&mut self, var: Var) {
-        if let Some(save) = self.plan.save(var).filter(|&save| self.exits.is_saved_early(save)) {
-            self.save(var, save);
+        if let Some(save) = self.save_if(var, Filled::AtDefinition) {
+            self.save(var.into(), save);
         }
     }
 
-    fn save(&mut self, var: Var, save: Save) {
+    /// Stores what an edge passes for a parameter, if its block relies on that.
+    pub(super) fn save_passed(&mut self, param: Var, arg: Operand) {
+        let save = self.save_if(param, Filled::OnEdges);
+        if let Some(save) = save.filter(|&save| !self.plan.is_in_place(save, arg)) {
+            self.save(arg, save);
+        }
+    }
+
+    fn save(&mut self, value: Operand, save: Save) {
         let offset = size_of::<SaveArea>() as i32 + save.slot as i32 * SLOT_SIZE;
-        self.store(self.held(var.into()), Storage::Dyn, (self.exits.area_address, offset));
+        self.store(self.held(value), Storage::Dyn, (self.exits.area_address, offset));
     }
 
     /// The block that leaves through `snapshot` from here.
@@ -110,9 +87,8 @@ impl Lowering<'_> {
         let index = plan.exit_index(snapshot).unwrap_or_default();
         self.aside(block, true, |this| {
             for &var in plan.variables(index) {
-                if let Some(save) = plan.save(var).filter(|&save| !this.exits.is_saved_early(save))
-                {
-                    this.save(var, save);
+                if let Some(save) = this.save_if(var, Filled::AtExits) {
+                    this.save(var.into(), save);
                 }
             }
             let index = this.constant(index as i64);

@@ -24,7 +24,7 @@ use moonwake_ir::{
     BlockId, Descr, Dominance, Graph, Op, OpClass, Opcode, Operand, Point, Tag, Var,
 };
 use moonwake_resume::Plan;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::Callees;
 use self::control::Entrance;
@@ -56,8 +56,14 @@ pub(crate) fn signature(convention: CallConv, params: usize, results: &[Type]) -
     }
 }
 
-/// Fills the empty `function` with the translation of a verified graph.
-pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut clif::Function) {
+/// Fills the empty `function` with the translation of a verified graph. Gives the tables that the
+/// code reads.
+pub(crate) fn lower(
+    graph: &Graph,
+    plan: &Plan,
+    linkage: Linkage,
+    function: &mut clif::Function,
+) -> Vec<Vec<u64>> {
     function.signature = signature(linkage.convention, 2, &[I64]);
     let entry = function.dfg.make_block();
     let [context, inputs] = [(); 2].map(|()| function.dfg.append_block_param(entry, I64));
@@ -70,7 +76,7 @@ pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut
         graph,
         plan,
         linkage,
-        exits: Exits::new(&mut cursor, graph, plan, linkage.unit, [context, inputs]),
+        exits: Exits::new(&mut cursor, plan, linkage.unit, [context, inputs]),
         cursor,
         context,
         inputs,
@@ -86,6 +92,7 @@ pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut
         loaded_inputs: FxHashMap::default(),
         known_tags: FxHashMap::default(),
         remembered: FxHashMap::default(),
+        tables: FxHashSet::default(),
     };
     lowering.enter();
     for block in order {
@@ -97,6 +104,7 @@ pub(crate) fn lower(graph: &Graph, plan: &Plan, linkage: Linkage, function: &mut
         }
     }
     lowering.finish_exits();
+    lowering.tables.into_iter().collect()
 }
 
 struct Lowering<'a> {
@@ -115,6 +123,7 @@ struct Lowering<'a> {
     entrances: Vec<Entrance<'a>>,
     exits: Exits,
     callees: Callees,
+    tables: FxHashSet<Vec<u64>>,
     /// Whether the latest operation that can overflow did.
     overflow: Part,
 
@@ -214,6 +223,7 @@ impl<'a> Lowering<'a> {
                 Held::Scalar(self.settle(payload, is_float))
             }
             (Opcode::TagOf, _) => Held::Scalar(self.tag(op.args[0])),
+            (Opcode::Lookup, _) => self.look_up(op),
             _ => self.arithmetic(op),
         }
     }

@@ -77,6 +77,20 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    pub(super) fn look_up(&mut self, op: &Op) -> Held {
+        let entries = op.args[1..].iter().filter_map(|entry| entry.as_const());
+        let entries: Vec<u64> = entries.map(|entry| entry.to_slot().bits).collect();
+        let mask = entries.len() as i64 - 1;
+        let address = self.tables.get(&entries).unwrap_or(&entries).as_ptr().expose_provenance();
+        self.tables.insert(entries);
+        let index = self.int(op.args[0]);
+        let index = self.ins().band_imm_s(index, mask);
+        let (table, distance) = (self.constant(address as i64), self.scale(index, 8));
+        let entry = self.ins().iadd(table, distance);
+        let wanted = op.result.map_or(I64, |result| self.register_type(result));
+        self.read(wanted, (entry, 0)).into()
+    }
+
     fn instance_of(&mut self, object: Operand, ancestor: TypeId) -> Held {
         let descrs = &self.graph.descrs;
         let object = self.int(object);

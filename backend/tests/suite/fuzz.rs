@@ -5,16 +5,19 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
+use moonwake_backend::{Settings, Slots};
 use moonwake_ir::eval::{End, Outcome, Random, World, compare_in, evaluate};
-use moonwake_ir::{BlockId, Const, Exit, Graph, Opcode, Operand, parse, verify};
-use moonwake_optimizer::{Error, Options, Pass, optimize};
+use moonwake_ir::{BlockId, Const, Exit, Graph, Op, Opcode, Operand, SnapshotId, parse, verify};
+use moonwake_optimizer::{Error, OpRef, Options, Pass, optimize, optimize_recursive};
 
 use crate::edit::{map_operands, prune};
-use crate::generate::{Theme, generate};
+use crate::generate::{OWN_ENTRY, Theme, generate};
 use crate::native::Native;
 
 const WORLDS: u64 = 6;
+const WORKER_ENTRY: i64 = 8888;
 
 pub fn seeds(usual_count: u64) -> Range<u64> {
     let Ok(setting) = std::env::var("MOONWAKE_FUZZ") else { return 0..usual_count };
@@ -32,12 +35,15 @@ struct Case {
 
 impl Case {
     fn new(seed: u64) -> Case {
-        let text = generate(seed, Theme::Everything);
+        let is_recursive = seed % 8 == 7;
+        let text = generate(seed, if is_recursive { Theme::Recursion } else { Theme::Everything });
         let mut graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
         let mut random = Random(seed);
         let world = |random: &mut Random| {
             let mut world = World::random(&graph, random.bits());
-            (world.steps, world.inputs[0]) = (1500, Const::Int(random.below(3) as i64));
+            let first = random.below(3) as i64 + i64::from(is_recursive);
+            (world.steps, world.inputs[0]) = (1500, Const::Int(first));
+            world.own_entry = is_recursive.then_some(OWN_ENTRY);
             *world.inputs.last_mut().unwrap() = Const::Int(0);
             world
         };
@@ -62,6 +68,9 @@ impl Case {
 
     fn check(&self, raw: &Graph) -> Result<(), String> {
         check_text(raw)?;
+        if self.worlds[0].own_entry.is_some() {
+            return self.check_recursion(raw);
+        }
         if self.seed.is_multiple_of(4) {
             self.check_native(raw)
                 .map_err(|fault| format!("the raw trace's code is wrong: {fault}"))?;
@@ -87,8 +96,39 @@ impl Case {
         })
     }
 
+    /// Runs the entry graph and the worker together in the evaluator, also with too little stack.
+    fn check_recursion(&self, raw: &Graph) -> Result<(), String> {
+        let both = match optimize_recursive(raw, &self_calls(raw), &self.options()) {
+            Ok(both) => both,
+            // Shrinking may leave a linear trace.
+            Err(Error::Invalid(_)) if raw.blocks.len() == 1 => return Ok(()),
+            Err(error) => return Err(format!("the optimizer says: {error}")),
+        };
+        let units = Vec::from_iter(both.worker().map(|w| (WORKER_ENTRY, Arc::new(w.clone()))));
+        let entry = both.link(WORKER_ENTRY as usize);
+        let graphs = || std::iter::once(&entry).chain(units.iter().map(|unit| &*unit.1));
+        let check = || {
+            for graph in graphs() {
+                verify(graph).map_err(|error| format!("it is malformed: {error}"))?;
+            }
+            for (room, mut world) in (0..3).cycle().zip(self.worlds.iter().cloned()) {
+                world.units.clone_from(&units);
+                compare_in(&world, raw, &entry)?;
+                check_refusal(world, room, raw, &entry)?;
+            }
+            Ok(())
+        };
+        check().map_err(|fault: String| {
+            let texts: Vec<_> = graphs().map(Graph::to_string_without_declarations).collect();
+            format!("it is optimized to\n{}{fault}", texts.join("with the worker\n"))
+        })
+    }
+
     fn check_native(&self, graph: &Graph) -> Result<(), String> {
-        let mut native = Native::new(graph)?;
+        let mut settings = Settings::default();
+        settings.slots =
+            if self.options().has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
+        let mut native = Native::with_settings(graph, settings)?;
         self.worlds.iter().try_for_each(|world| native.check(world).map(drop))
     }
 
@@ -115,6 +155,43 @@ impl Case {
         }
         smallest
     }
+}
+
+fn self_calls(graph: &Graph) -> Vec<OpRef> {
+    let mut calls = Vec::new();
+    for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
+        let is_own =
+            |op: &Op| op.opcode == Opcode::CallUnit && op.args[0].as_int() == Some(OWN_ENTRY);
+        let found = content.ops.iter().enumerate().filter(|(_, op)| is_own(op));
+        calls.extend(found.map(|(index, _)| OpRef { block, index }));
+    }
+    calls
+}
+
+/// Lets `entry` run out of stack. The guest must be left as if `raw` had had a call refused: the
+/// same one, or the one before, which a worker without room hands back.
+fn check_refusal(mut world: World, room: usize, raw: &Graph, entry: &Graph) -> Result<(), String> {
+    let mut cramped = world.clone();
+    (cramped.room, cramped.steps) = (room, 10 * world.steps);
+    let has_ended = evaluate(raw, &world).is_ok_and(|ample| ample.end != End::OutOfSteps);
+    // Shrinking may have removed the guard after a call.
+    let leaves_after_refusal = |room| {
+        let mut world = world.clone();
+        world.room = room;
+        evaluate(raw, &world).is_ok()
+    };
+    if has_ended && (0..=room).all(leaves_after_refusal) {
+        let actual =
+            evaluate(entry, &cramped).map_err(|error| format!("in room {room}, {error}"))?;
+        let mut agrees = |back| {
+            world.refused_call = actual.world.unit_calls.checked_sub(back);
+            evaluate(raw, &world).is_ok_and(|expected| expected.agrees_with(&actual, &raw.descrs))
+        };
+        if actual.world.refused.is_some() && !agrees(1) && !agrees(2) {
+            return Err(format!("in room {room} it does\n{}", actual.describe(&raw.descrs)));
+        }
+    }
+    Ok(())
 }
 
 fn finishes(graph: &Graph, world: &World) -> bool {
@@ -146,8 +223,9 @@ fn follow(graph: &mut Graph, world: &World) {
     // After a refused `call_unit` a trace must leave, so such guards stay as they are.
     let follows_call = |graph: &Graph, position| {
         graph.blocks.iter().flat_map(|block| block.ops.windows(3)).any(|ops| {
-            let is_there = matches!(ops[2].exit, Exit::Resume(id) if graph[graph[id].frame].position == position);
-            is_there && ops[0].opcode == Opcode::CallUnit
+            let is_there = |id: SnapshotId| graph[graph[id].frame].position == position;
+            matches!(ops[2].exit, Exit::Resume(id) if is_there(id))
+                && ops[0].opcode == Opcode::CallUnit
         })
     };
     while let Ok(Outcome { end: End::Resumed { frames, .. }, world: end, .. }) =
@@ -220,7 +298,7 @@ fn edits(graph: &Graph) -> Vec<Edit> {
             if !is_last || op.opcode != Opcode::Finish {
                 edits.push(Box::new(move |graph| {
                     graph[id].ops.truncate(index);
-                    graph[id].ops.push(moonwake_ir::Op::new(Opcode::Finish, &[]));
+                    graph[id].ops.push(Op::new(Opcode::Finish, &[]));
                 }));
             }
             if !is_last {
@@ -276,6 +354,30 @@ fn random_traces_mean_the_same_raw_optimized_and_native() {
     println!("{cases} cases, whose longest runs took {steps} steps");
     assert_eq!(failures, 0);
     assert!(cases < 100 || steps > 30 * cases, "the runs are too short to test much");
+}
+
+#[test]
+fn every_pass_changes_some_of_the_random_traces() {
+    let mut idle = Pass::ALL.to_vec();
+    let mut has_green_worker = false;
+    for case in (0..600).map(Case::new) {
+        let (raw, calls) = (&case.graph, self_calls(&case.graph));
+        let text = |options: Options| {
+            let both = optimize_recursive(raw, &calls, &options).ok()?;
+            let slots = if options.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
+            let listing = moonwake_resume::listing(both.body(), slots).unwrap();
+            Some((both.body().blocks[0].params.len(), format!("{}{listing}", both.body())))
+        };
+        let with_all = text(Options::default());
+        let without = |pass| text(Options::default().without(pass));
+        idle.retain(|&pass| without(pass) == with_all);
+        has_green_worker |= !calls.is_empty()
+            && without(Pass::Binding).zip(with_all.as_ref()).is_some_and(|(a, b)| a.0 < b.0);
+        if idle.is_empty() && has_green_worker {
+            return;
+        }
+    }
+    panic!("idle passes: {idle:?}, a worker that takes a green call: {has_green_worker}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use moonwake_backend::{Code, Compiler, Listings, Resumed, run, take_exit};
+use moonwake_backend::{Code, Compiler, Resumed, Settings, run, take_exit};
 use moonwake_ir::eval::{End, Outcome, World, evaluate};
 use moonwake_ir::{Const, Descr, Graph, Kind, Opcode, Operand, Saved, Slot, Virtual};
 
@@ -34,6 +34,10 @@ pub struct Work {
 impl<'a> Native<'a> {
     /// Compiles a copy of `graph` whose constants and calls lead to the test's guest.
     pub fn new(graph: &'a Graph) -> Result<Self, String> {
+        Native::with_settings(graph, Settings::default())
+    }
+
+    pub fn with_settings(graph: &'a Graph, settings: Settings) -> Result<Self, String> {
         let mut linked = graph.clone();
         let mut fixed = BTreeMap::new();
         let mut real = |at| fixed.entry(at).or_insert_with(|| vec![0; FIXED_WORDS]).as_ptr() as u64;
@@ -45,8 +49,7 @@ impl<'a> Native<'a> {
             other => other,
         });
         let sites = link_calls(graph, &mut linked);
-        let code =
-            COMPILER.with_borrow_mut(|compiler| compiler.compile(&linked, Listings::default()));
+        let code = COMPILER.with_borrow_mut(|compiler| compiler.compile(&linked, settings));
         Ok(Native { graph, code: code.map_err(|error| error.to_string())?, sites, fixed })
     }
 

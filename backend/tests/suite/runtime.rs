@@ -2,14 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
-use moonwake_backend::{Code, Compiler, Context, Error, Listings, Resumed, run, take_exit};
+use moonwake_backend::{Code, Compiler, Context, Error, Resumed, Settings, run, take_exit};
 use moonwake_ir::{Graph, Slot, parse};
 
 use crate::guest::RUNTIME;
 
 /// For traces that do not allocate or store, and so need no guest.
 fn compile(text: &str) -> Code {
-    Compiler::new(RUNTIME).unwrap().compile(&parse(text).unwrap(), Listings::default()).unwrap()
+    Compiler::new(RUNTIME).unwrap().compile(&parse(text).unwrap(), Settings::default()).unwrap()
 }
 
 fn ints(values: &[usize]) -> Vec<Slot> {
@@ -112,7 +112,7 @@ fn a_guard_may_save_up_to_the_limit() {
         let sums: String = (1..=count).map(|n| format!("i{n} = int_add(i0, {n})\n")).collect();
         let names: Vec<_> = (1..=count).rev().map(|n| format!("i{n}")).collect();
         let graph = parse(&format!("[i0]\n{sums}leave() [exit 0; {}]", names.join(", "))).unwrap();
-        Compiler::new(RUNTIME).unwrap().compile(&graph, Listings::default())
+        Compiler::new(RUNTIME).unwrap().compile(&graph, Settings::default())
     };
     let code = saving(1024).unwrap();
     assert_eq!(call(&code, &[1], 0), Err(vec![(code.token(), 0, 1025)]));
@@ -121,7 +121,7 @@ fn a_guard_may_save_up_to_the_limit() {
 
 #[test]
 fn a_malformed_graph_is_an_error() {
-    let compiled = Compiler::new(RUNTIME).unwrap().compile(&Graph::default(), Listings::default());
+    let compiled = Compiler::new(RUNTIME).unwrap().compile(&Graph::default(), Settings::default());
     assert!(matches!(compiled, Err(Error::Malformed(_))));
 }
 
@@ -129,9 +129,11 @@ fn a_malformed_graph_is_an_error() {
 fn listings_are_kept_only_on_request() {
     let graph = parse("[i0]\ni1 = int_mul(i0, i0)\nfinish(i1)").unwrap();
     let mut compiler = Compiler::new(RUNTIME).unwrap();
-    let listed = compiler.compile(&graph, Listings { clif: true, asm: true }).unwrap();
+    let mut settings = Settings::default();
+    (settings.clif, settings.asm) = (true, true);
+    let listed = compiler.compile(&graph, settings).unwrap();
     assert!(listed.clif().unwrap().contains("imul") && listed.asm().unwrap().contains("ret"));
-    let plain = compiler.compile(&graph, Listings::default()).unwrap();
+    let plain = compiler.compile(&graph, Settings::default()).unwrap();
     assert_eq!((plain.clif(), plain.asm(), plain.size()), (None, None, listed.size()));
 }
 

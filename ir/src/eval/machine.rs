@@ -3,6 +3,8 @@
 //! Invariant: every variable in scope holds a constant of its kind, so only the heap, tags and
 //! lengths can make an operation undefined.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::{End, Outcome, Undefined, World, undefined};
@@ -13,27 +15,35 @@ use crate::{
 
 /// Runs `graph` in a copy of `world`.
 pub fn evaluate(graph: &Graph, world: &World) -> Result<Outcome, Undefined> {
-    let params = graph.blocks[0].params.iter().map(|&param| graph[param]);
-    if !params.eq(world.inputs.iter().map(|input| input.kind())) {
-        return undefined("the inputs do not fit the graph");
-    }
     let mut machine = Machine {
         graph,
         descrs: &graph.descrs,
+        root: graph,
+        units: &world.units,
         world: world.clone(),
-        values: graph.kinds.iter().map(|&kind| Const::zero(kind)).collect(),
+        values: Vec::new(),
+        results: None,
+        depth: 0,
         overflowed: false,
         guards_passed: 0,
     };
-    let end = machine.run()?;
+    let end = machine.run(world.inputs.clone())?;
     Ok(Outcome { end, world: machine.world, guards_passed: machine.guards_passed })
 }
+
+/// The deepest nest of graphs, which bounds the evaluator's recursion.
+const MAX_ROOM: usize = 64;
 
 struct Machine<'a> {
     graph: &'a Graph,
     descrs: &'a Descrs,
+    root: &'a Graph,
+    units: &'a [(i64, Arc<Graph>)],
     world: World,
     values: Vec<Const>,
+    /// The results of the latest call, if it ran a graph.
+    results: Option<Vec<Const>>,
+    depth: usize,
     overflowed: bool,
     guards_passed: usize,
 }
@@ -50,8 +60,16 @@ fn bits(value: Const) -> u64 {
 }
 
 impl Machine<'_> {
-    fn run(&mut self) -> Result<End, Undefined> {
-        let (mut block, mut args) = (BlockId(0), self.world.inputs.clone());
+    fn run(&mut self, inputs: Vec<Const>) -> Result<End, Undefined> {
+        let params = self.graph.blocks[0].params.iter().map(|&param| self.graph[param]);
+        if !params.eq(inputs.iter().map(|input| input.kind())) {
+            return undefined("the inputs do not fit the graph");
+        }
+        if self.world.exception {
+            return undefined("the graph is entered with an exception set");
+        }
+        self.values = self.graph.kinds.iter().map(|&kind| Const::zero(kind)).collect();
+        let (mut block, mut args) = (BlockId(0), inputs);
         loop {
             for (param, &arg) in self.graph[block].params.iter().zip(&args) {
                 self.values[param.index()] = arg;
@@ -114,12 +132,64 @@ impl Machine<'_> {
                 Flow::Enter(edge.target, edge.args.iter().map(|&arg| self.value(arg)).collect())
             }
             Exit::Resume(snapshot) => Flow::Stop(self.resume(*snapshot)?),
-            Exit::None if op.opcode == Opcode::Finish => Flow::Stop(End::Finished(args.to_vec())),
+            Exit::None if op.opcode == Opcode::Finish => {
+                self.go_on()?;
+                Flow::Stop(End::Finished(args.to_vec()))
+            }
             Exit::None => Flow::Stop(self.finish_call(bits(args[0]) as i64)?),
         })
     }
 
+    fn go_on(&self) -> Result<(), Undefined> {
+        match self.world.refused.is_none() && self.world.left.is_empty() {
+            true => Ok(()),
+            false => undefined("the graph goes on after a call that gave -1"),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.depth < self.world.room.min(MAX_ROOM)
+    }
+
+    fn call_unit(&mut self, entry: Const, inputs: &[Const]) -> Result<i64, Undefined> {
+        self.go_on()?;
+        self.results = None;
+        self.world.unit_calls += 1;
+        if !self.has_room() || self.world.refused_call == Some(self.world.unit_calls - 1) {
+            self.world.refused = Some(inputs.into());
+            return Ok(-1);
+        }
+        let units = self.units.iter().map(|(entry, graph)| (*entry, &**graph));
+        let mut units = units.chain(self.world.own_entry.zip(Some(self.root)));
+        let Some((_, callee)) = units.find(|unit| Const::Int(unit.0) == entry) else {
+            return Ok(self.world.call_unit(self.descrs, entry, inputs));
+        };
+        let caller = (std::mem::replace(&mut self.graph, callee), std::mem::take(&mut self.values));
+        self.depth += 1;
+        let end = self.run(inputs.into())?;
+        self.depth -= 1;
+        (self.graph, self.values) = caller;
+        match end {
+            End::Finished(results) => return Ok(self.results.insert(results).len() as i64),
+            End::Resumed { .. } => self.world.left.push(end),
+            End::OutOfSteps => self.world.steps = 0,
+            End::Unwound => {}
+        }
+        Ok(-1)
+    }
+
+    fn call_result(&self, index: usize, kind: Kind) -> Result<Const, Undefined> {
+        match self.results.as_ref().map(|results| results.get(index)) {
+            None => Ok(self.world.call_result(self.descrs, index, kind)),
+            Some(Some(&result)) if result.kind() == kind => Ok(result),
+            Some(_) => undefined("the call gave no such result"),
+        }
+    }
+
     fn finish_call(&self, count: i64) -> Result<End, Undefined> {
+        if let Some(results) = self.results.as_ref().filter(|all| all.len() as i64 == count) {
+            return Ok(End::Finished(results.clone()));
+        }
         let result = |index| match self.descrs.tags.is_empty() {
             true => self.world.call_result(self.descrs, index, Kind::Int),
             false => self.world.call_result(self.descrs, index, Kind::Dyn),
@@ -147,7 +217,7 @@ impl Machine<'_> {
             Opcode::GuardOverflow => self.overflowed,
             Opcode::GuardNoException => !self.world.exception,
             Opcode::GuardNoInterrupt => !self.world.is_interrupted(),
-            Opcode::GuardStackRoom => true,
+            Opcode::GuardStackRoom => self.has_room(),
             _ => return undefined("this is not a guard"),
         })
     }
@@ -166,6 +236,7 @@ impl Machine<'_> {
                 _ => return undefined("the value has another tag"),
             },
             (Opcode::TagOf, _) => Const::Int(args[0].to_slot().tag.into()),
+            (Opcode::Lookup, _) => args[1 + index(0) % (args.len() - 1)],
             (Opcode::GetField, field) => heap.load(descrs, (args[0], field, 0))?,
             (Opcode::GetItem, array) => heap.load(descrs, (args[0], array, index(1)))?,
             (Opcode::ArrayLen, array) => Const::Int(heap.items(args[0], array)?.len() as i64),
@@ -181,10 +252,13 @@ impl Machine<'_> {
                 Const::Ref(heap.allocate(descrs, id, 0))
             }
             (Opcode::NewArray, Descr::Type(id)) => Const::Ref(heap.allocate(descrs, id, index(0))),
-            (Opcode::Call, Descr::Function(id)) => self.world.call(descrs, id, args, kind)?,
-            (Opcode::CallUnit, _) => Const::Int(self.world.call_unit(descrs, args[0], &args[1..])),
+            (Opcode::Call, Descr::Function(id)) => {
+                self.results.take_if(|_| descrs[id].fold.is_none());
+                self.world.call(descrs, id, args, kind)?
+            }
+            (Opcode::CallUnit, _) => Const::Int(self.call_unit(args[0], &args[1..])?),
             (Opcode::CallResult, _) => match (bits(args[1]) as i64) < bits(args[0]) as i64 {
-                true => self.world.call_result(descrs, index(1), kind),
+                true => self.call_result(index(1), kind)?,
                 false => Const::zero(kind),
             },
             (opcode, _) => {

@@ -69,16 +69,29 @@ pub struct Outcome {
 impl Outcome {
     /// The end without its values, and those values with all of the heap that still matters.
     fn observe(&self, descrs: &Descrs) -> (String, view::View) {
-        let (head, roots) = match &self.end {
-            End::Finished(values) => ("finish".into(), values.clone()),
-            End::Resumed { exit, frames } => {
-                let mut head = exit.map_or("resume".into(), |exit| format!("resume exit {exit}"));
-                head.extend(frames.iter().map(|(at, values)| format!(" {}@{at}", values.len())));
-                (head, frames.iter().flat_map(|frame| frame.1.iter().copied()).collect())
+        let (mut head, mut roots) = (String::new(), Vec::new());
+        for end in std::iter::once(&self.end).chain(self.world.left.iter().rev()) {
+            head += if head.is_empty() { "" } else { ", " };
+            match end {
+                End::Finished(values) => {
+                    head += "finish";
+                    roots.extend(values);
+                }
+                End::Resumed { exit, frames } => {
+                    head += &exit.map_or("resume".into(), |exit| format!("resume exit {exit}"));
+                    head.extend(
+                        frames.iter().map(|(at, values)| format!(" {}@{at}", values.len())),
+                    );
+                    roots.extend(frames.iter().flat_map(|frame| &frame.1));
+                }
+                End::Unwound => head += "unwind",
+                End::OutOfSteps => head += "run on",
             }
-            End::Unwound => ("unwind".into(), Vec::new()),
-            End::OutOfSteps => ("run on".into(), Vec::new()),
-        };
+        }
+        if let Some(inputs) = &self.world.refused {
+            head += ", refused";
+            roots.extend(inputs);
+        }
         (head, self.world.view(descrs, &roots, Areas::ALL, true).0)
     }
 

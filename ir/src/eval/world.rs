@@ -44,6 +44,21 @@ pub struct World {
     pub interrupt_after: Option<usize>,
     /// Makes the guard with a snapshot fail that is reached after this many have been passed.
     pub failing_guard: Option<usize>,
+    /// The entry by which `call_unit` runs the graph under evaluation itself.
+    pub own_entry: Option<i64>,
+    /// Further graphs that `call_unit` runs, by entry. They number their descriptors alike. What
+    /// any other entry does is made up.
+    pub units: Vec<(i64, Arc<Graph>)>,
+    /// How deeply those calls may nest before they are refused, at most 64.
+    pub room: usize,
+    /// Refuses the `call_unit` that is reached after this many others.
+    pub refused_call: Option<usize>,
+    /// How many times `call_unit` has been reached.
+    pub unit_calls: usize,
+    /// The inputs of the call that was refused.
+    pub refused: Option<Vec<Const>>,
+    /// How the called graphs ended that left through a snapshot, innermost first.
+    pub(super) left: Vec<super::End>,
     /// The calls with effects, and what each could see.
     pub(super) calls: Vec<(Callee, View)>,
     /// The new objects that such calls have seen, and may have kept.
@@ -83,6 +98,13 @@ impl World {
             exception: false,
             interrupt_after: random.one_in(4).then(|| random.below(3)),
             failing_guard: None,
+            own_entry: None,
+            units: Vec::new(),
+            room: 16,
+            refused_call: None,
+            unit_calls: 0,
+            refused: None,
+            left: Vec::new(),
             calls: Vec::new(),
             kept: Vec::new(),
             interned: Vec::new(),
@@ -172,13 +194,14 @@ impl World {
             self.latest_call = 0;
             return self.string_function(descrs, role, args);
         }
+        let folded = descr.fold.filter(|_| descr.effects == Effects::PURE).map(|fold| fold(args));
+        if let Some(result) = folded.filter(|result| result.kind() == kind) {
+            return Ok(result);
+        }
         let (mut random, offered) =
             self.act(descrs, Callee::Function(function), descr.effects, args);
         let wanted = (Source::Descr(Descr::Function(function)), kind);
-        Ok(match descr.fold {
-            Some(fold) => fold(args),
-            None => self.palette.draw(descrs, (&self.heap, &offered), wanted, &mut random),
-        })
+        Ok(self.palette.draw(descrs, (&self.heap, &offered), wanted, &mut random))
     }
 
     /// Does what the graph at `entry` does in this world, and gives its count of results or -1.

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::lexer::{Offset, Parsed, Token, Tokens};
-use super::{KINDS, STORAGES};
+use super::{KINDS, STORAGES, libm};
 use crate::{
     Areas, Descr, Descrs, Effects, FieldDescr, FieldId, FunctionDescr, HEADER_SIZE, Kind, Layout,
     Place, Role, Tag, TagDescr, TypeDescr, TypeId,
@@ -182,13 +182,17 @@ impl<'a> Declarations<'a> {
         let name = tokens.path("a function's name")?;
         let is_bare = !matches!(tokens.peek(), Token::Word(_));
         let mut effects = if is_bare { Effects::ANY } else { Effects::PURE };
-        let mut role = None;
+        let (mut role, mut fold) = (None, None);
         while let Token::Word(word) = tokens.peek() {
-            let known =
-                ["pure", "external", "raises", "reads", "writes", "concat", "slice", "equal"];
-            tokens.word_as("an effect or a role", |word| known.contains(&word).then_some(()))?;
+            let known = ["pure", "external", "raises", "reads", "writes"].contains(&word)
+                || ["concat", "slice", "equal", "libm"].contains(&word);
+            tokens.word_as("an effect or a role", |_| known.then_some(()))?;
             match word {
                 "pure" => {}
+                "libm" => {
+                    let unknown = || tokens.error_at(at, format!("libm has only {}", libm::NAMES));
+                    fold = Some(libm::folder(name).ok_or_else(unknown)?);
+                }
                 "external" => effects.external = true,
                 "raises" => effects.raises = true,
                 _ => {
@@ -204,7 +208,7 @@ impl<'a> Declarations<'a> {
                 }
             }
         }
-        let function = FunctionDescr { name: name.into(), address: 0, effects, role, fold: None };
+        let function = FunctionDescr { name: name.into(), address: 0, effects, role, fold };
         match self.functions.insert(name, self.descrs.add_function(function)) {
             Some(_) => Err(tokens.error_at(at, format!("`{name}` is declared twice"))),
             None => Ok(()),

@@ -6,6 +6,7 @@
 
 mod declarations;
 mod lexer;
+mod libm;
 mod names;
 mod parser;
 mod printer;

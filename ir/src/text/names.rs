@@ -210,7 +210,9 @@ impl<'a> Names<'a> {
 
     fn declare_function(&mut self, id: FunctionId) -> String {
         let (effects, role) = (self.descrs[id].effects, self.descrs[id].role);
-        let mut text = format!("function {}", self.short(Descr::Function(id)));
+        let name = self.short(Descr::Function(id)).to_string();
+        let is_libm = self.descrs[id].fold.and(super::libm::folder(&name)).is_some();
+        let mut text = format!("function {name}");
         if effects == Effects::ANY && role.is_none() {
             return text;
         }
@@ -223,6 +225,7 @@ impl<'a> Names<'a> {
             (" pure", effects == Effects::PURE),
             (" external", effects.external),
             (" raises", effects.raises),
+            (" libm", is_libm),
         ];
         text.extend(flags.into_iter().filter_map(|(word, is_set)| is_set.then_some(word)));
         if let Some(role) = role {

@@ -58,6 +58,17 @@ impl Verifier<'_> {
             Opcode::CallUnit => {
                 ensure(given.len() <= 1 + MAX_RESULTS, "there are more than 256 inputs")
             }
+            Opcode::Lookup => {
+                let entries = &op.args[1..];
+                ensure(
+                    entries.iter().all(|entry| entry.as_const().is_some()),
+                    "entries are constants",
+                )?;
+                ensure(
+                    entries.len().is_power_of_two(),
+                    "the number of entries must be a power of two",
+                )
+            }
             Opcode::CallResult => {
                 let fits = op.args[1].as_int().is_some_and(|n| (n as u64) < MAX_RESULTS as u64);
                 ensure(fits, "the index of a result must be a constant from 0 to 255")
@@ -108,6 +119,11 @@ impl Verifier<'_> {
                 TagOf => (smallvec![Dyn], Some(Int)),
                 CallUnit => {
                     ([&[Int], given.get(1..).unwrap_or_default()].concat().into(), Some(Int))
+                }
+                Lookup => {
+                    let kind = result.filter(|&kind| kind == Kind::Float).unwrap_or(Int);
+                    let entries = given.iter().skip(1).map(|_| kind);
+                    (std::iter::once(Int).chain(entries).collect(), Some(kind))
                 }
                 CallResult => (smallvec![Int, Int], result.or(Some(Dyn))),
                 GuardTrue | GuardFalse | FinishCall => (smallvec![Int], None),

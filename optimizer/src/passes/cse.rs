@@ -4,6 +4,7 @@
 //! if its own state has a variable for it.
 
 use moonwake_ir::{Descr, Kind, Opcode};
+use smallvec::SmallVec;
 
 use crate::Pass;
 use crate::engine::Optimizer;
@@ -72,5 +73,15 @@ impl Optimizer<'_> {
         // The second argument keeps apart calls that take the result as different kinds.
         let form = self.values.int(kind as i64);
         self.name(Expr { opcode: Opcode::Call, descr: function, args: [list, form] }, kind)
+    }
+
+    /// The arguments in a list that `name_call` has made.
+    pub fn call_arguments(&self, mut list: Val) -> SmallVec<[Val; 4]> {
+        let mut args = SmallVec::new();
+        while let Some([rest, last]) = self.values.args_of(Opcode::Call, list) {
+            args.insert(0, last);
+            list = rest;
+        }
+        args
     }
 }

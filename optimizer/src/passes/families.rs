@@ -3,18 +3,28 @@
 //! Invariant: a parameter joins a family when every edge passes it a member of that family or the
 //! parameter itself. The family's first value then dominates it, and can take its place.
 
-use moonwake_ir::{Edge, Graph, Operand, Var};
+use moonwake_ir::{Edge, Graph, Merge, Operand, UnionFind, Var};
 
 /// How often the blocks are gone through. Each round sees through one more level of loops.
 const ROUNDS: usize = 8;
 
-/// By variable: the value that replaces it.
-pub struct Families(Vec<Option<Operand>>);
+/// The first value of a family, unless that is its only member.
+#[derive(Default)]
+struct Leader(Option<Operand>);
+
+impl Merge for Leader {
+    fn merge(&mut self, other: Leader) {
+        self.0 = self.0.or(other.0);
+    }
+}
+
+/// The elements are the variables.
+pub struct Families(UnionFind<Leader>);
 
 impl Families {
     /// Every variable on its own.
     pub fn singletons(graph: &Graph) -> Families {
-        Families(vec![None; graph.kinds.len()])
+        Families(UnionFind::new(graph.kinds.len()))
     }
 
     pub fn find(graph: &Graph, incoming: &[Vec<&Edge>]) -> Families {
@@ -40,19 +50,19 @@ impl Families {
         let mut others = passed.map(|arg| self.leader(arg)).filter(|&arg| arg != param.into());
         // Null stays a variable, since a path that is never taken may box it.
         let first = others.next().filter(|&first| first != Operand::NULL);
-        let only = first.filter(|&first| others.all(|other| other == first));
-        self.0[param.index()] = only;
-        only.is_some()
+        let Some(only) = first.filter(|&first| others.all(|other| other == first)) else {
+            return false;
+        };
+        *self.0.union(only.as_var().unwrap_or(param).index(), param.index()) = Leader(Some(only));
+        true
     }
 
     pub fn is_replaced(&self, var: Var) -> bool {
-        self.0[var.index()].is_some()
+        self.leader(var.into()) != var.into()
     }
 
-    pub fn leader(&self, mut operand: Operand) -> Operand {
-        while let Some(next) = operand.as_var().and_then(|var| self.0[var.index()]) {
-            operand = next;
-        }
-        operand
+    #[inline]
+    pub fn leader(&self, operand: Operand) -> Operand {
+        operand.as_var().and_then(|var| self.0.info(var.index()).0).unwrap_or(operand)
     }
 }

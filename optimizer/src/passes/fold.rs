@@ -26,6 +26,7 @@ impl Optimizer<'_> {
             (Opcode::Box, Descr::Tag(tag)) => self.run_box(tag, a),
             (Opcode::Unbox, Descr::Tag(tag)) => self.run_unbox(tag, kind, a),
             (Opcode::TagOf, _) => self.run_tag_of(a),
+            (Opcode::Lookup, _) => self.run_lookup(op, kind, a),
             (opcode, _) => self.compute(wrapping(opcode), a, b),
         }
     }

@@ -11,6 +11,8 @@ use rustc_hash::FxHashSet;
 use crate::Pass;
 use crate::engine::{Optimizer, Stop};
 use crate::flow::{Site, Uses};
+use crate::formula::Formula;
+use crate::passes::binding::Colours;
 use crate::passes::virtuals::{Contents, Shape};
 use crate::range::Range;
 use crate::state::{Entry, Fact};
@@ -109,19 +111,26 @@ impl Seen {
 #[derive(Clone)]
 pub struct Signature {
     inputs: Vec<Form>,
+    /// The calls on green inputs, whose results are passed after the leaves.
+    green: Vec<Formula>,
     /// Without it, the worker finishes as the function does.
     pub results: Option<Vec<Form>>,
 }
 
 impl Signature {
     /// The signature for what a survey has seen, if a worker pays for being compiled.
-    pub fn choose(inputs: Seen, results: Seen, size: usize) -> Option<Signature> {
+    pub fn choose(inputs: Seen, results: Seen, colours: Colours, size: usize) -> Option<Signature> {
         let is_detailed = |forms: &Vec<Form>| !forms.iter().all(|f| matches!(f, Form::Leaf(_)));
         let (inputs, results) = (inputs.usable()?, results.usable().filter(is_detailed));
         let lists = || std::iter::once(&inputs).chain(&results);
         let has_object = lists().any(|forms| count(forms, |f| matches!(f, Form::Object(..))) > 0);
-        let pays = has_object || size <= MAX_PLAIN_SIZE && lists().any(is_detailed);
-        pays.then_some(Signature { inputs, results })
+        let green = colours.green_calls(|input, kind| match &inputs[input] {
+            Form::Boxed(_, payload) => **payload == Form::Leaf(kind),
+            form => *form == Form::Leaf(kind),
+        });
+        let saves_work = !green.is_empty() || lists().any(is_detailed);
+        let pays = has_object || size <= MAX_PLAIN_SIZE && saves_work;
+        pays.then_some(Signature { inputs, green, results })
     }
 }
 
@@ -145,6 +154,7 @@ pub struct Recursion {
     pub sites: Vec<Site>,
     /// The count of the latest call, and its results put together again, within one raw block.
     pub returned: Option<(Val, Vec<Val>)>,
+    pub colours: Colours,
 }
 
 impl Recursion {
@@ -171,10 +181,20 @@ impl Optimizer<'_> {
         };
         let Role::Worker(signature) = self.recursion.role.clone() else {
             let raw = self.raw;
-            return raw.blocks[0].params.iter().map(|&var| input(self, raw[var])).collect();
+            let inputs: Vec<_> =
+                raw.blocks[0].params.iter().map(|&v| input(self, raw[v])).collect();
+            let is_survey = matches!(self.recursion.role, Role::Survey(..));
+            if is_survey && self.has(Pass::Binding) && self.has(Pass::Cse) {
+                self.recursion.colours = Colours::new(&inputs);
+            }
+            return inputs;
         };
         input(self, Kind::Int);
-        signature.inputs.iter().map(|form| self.assemble(form, &mut input)).collect()
+        let inputs: Vec<_> =
+            signature.inputs.iter().map(|f| self.assemble(f, &mut input)).collect();
+        let declare: fn(&mut Self, Val) = |this, result| this.add_param(result, Fact::Unknown);
+        self.green_results(&signature.green, &inputs, Some(declare));
+        inputs
     }
 
     /// The guest takes over a call that finds no room on the stack, and could not read a worker's
@@ -253,6 +273,7 @@ impl Optimizer<'_> {
                 if let Role::Survey(seen, _) = &mut self.recursion.role {
                     seen.add(forms);
                 }
+                self.colour_inputs(inputs);
                 return Ok(None);
             }
         };
@@ -269,7 +290,8 @@ impl Optimizer<'_> {
         {
             return Err(Stop::LostResults);
         }
-        let args = [vec![address; 2], leaves].concat();
+        let green = self.green_results(&signature.green, inputs, None);
+        let args = [&[address; 2], &leaves[..], &self.operands(&green)].concat();
         self.credit(Pass::Signatures, "calls the worker");
         let var = self.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
         self.after_call(Effects::ANY);

@@ -14,7 +14,7 @@ fn options_are_read_from_left_to_right() {
     assert_eq!("none".parse(), Ok(Options::none()));
     assert_eq!("all,-peel".parse(), Ok(all().without(Pass::Peel)));
     assert_eq!("-heap, -dce,heap".parse(), Ok(all().without(Pass::Dce)));
-    assert_eq!(all().steps().last(), Some((Pass::Families, all())));
+    assert_eq!(all().steps().last(), Some((Pass::Slots, all())));
     let message = "-heep".parse::<Options>().unwrap_err().to_string();
     assert!(message.starts_with("unknown pass 'heep' (the passes are dce, fold, "), "{message}");
 }

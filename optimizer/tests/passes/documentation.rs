@@ -5,6 +5,7 @@ use std::path::Path;
 use expect_test::expect_file;
 use moonwake_ir::parse;
 use moonwake_optimizer::{Options, Pass};
+use moonwake_resume::{Slots, listing};
 
 use crate::optimized;
 use crate::recursion::recursive;
@@ -20,6 +21,10 @@ fn every_pass_has_an_example_and_a_section() {
         let [after, without] =
             [Options::default(), Options::default().without(pass)].map(|options| match pass {
                 Pass::Signatures => recursive(&raw, &options),
+                Pass::Slots => {
+                    let slots = if options.has(pass) { Slots::Shared } else { Slots::Separate };
+                    listing(&optimized(&raw, &options), slots).unwrap()
+                }
                 _ => optimized(&raw, &options).to_string_without_declarations(),
             });
         assert_ne!(after, without, "{pass} makes no difference");

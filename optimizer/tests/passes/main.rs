@@ -1,5 +1,6 @@
 //! Whole traces before and after, pass by pass.
 
+mod analyses;
 mod api;
 mod documentation;
 mod graphs;
@@ -23,6 +24,8 @@ array Ints of int
 array Text of const u8
 function escape
 function peek reads(values)
+function hash pure
+function pow pure libm
 function join concat(Text)
 function part slice(Text)
 function same equal(Text)

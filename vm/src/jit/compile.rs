@@ -9,9 +9,9 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use moonwake_backend::{Code, Compiler, Listings};
+use moonwake_backend::{Code, Compiler, Settings, Slots};
 use moonwake_ir::{BlockId, Graph, OpClass, Opcode, Operand};
-use moonwake_optimizer::{OpRef, optimize_recursive};
+use moonwake_optimizer::{OpRef, Pass, optimize_recursive};
 
 use super::helpers::RUNTIME;
 use super::observer::Probe;
@@ -139,13 +139,15 @@ impl Pipeline {
             none => none.insert(Compiler::new(RUNTIME).map_err(|error| error.to_string())?),
         };
         let asm = dumps.asm || job.probe.as_ref().is_some_and(|probe| probe.wants_machine_code);
-        let listings = Listings { clif: dumps.clif, asm };
+        let mut settings = Settings::default();
+        (settings.clif, settings.asm) = (dumps.clif, asm);
+        settings.slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
         if let Some(mut body) = optimized.worker().cloned() {
             if dumps.opt {
                 show("optimized for its calls of itself", &body);
             }
             job.probe.as_ref().inspect(|probe| probe.add_marks(&mut body));
-            let code = backend.compile(&body, listings).map_err(|error| error.to_string())?;
+            let code = backend.compile(&body, settings).map_err(|error| error.to_string())?;
             outcome.recursive_body.insert(code).set_token(job.unit.0);
         }
         let mut graph = optimized.link(outcome.recursive_body.as_ref().map_or(0, Code::entry));
@@ -164,14 +166,12 @@ impl Pipeline {
             show(&stage, &graph);
         }
         if dumps.resume {
-            show(
-                "resume data",
-                &moonwake_resume::listing(&graph).map_err(|error| error.to_string())?,
-            );
+            let listing = moonwake_resume::listing(&graph, settings.slots);
+            show("resume data", &listing.map_err(|error| error.to_string())?);
         }
 
         job.probe.as_ref().inspect(|probe| probe.add_marks(&mut graph));
-        let mut code = backend.compile(&graph, listings).map_err(|error| error.to_string())?;
+        let mut code = backend.compile(&graph, settings).map_err(|error| error.to_string())?;
         code.set_token(job.unit.0);
         code.clif().inspect(|text| show("Cranelift IR", text));
         let hottest = outcome.recursive_body.as_ref().unwrap_or(&code);

@@ -6,6 +6,7 @@
 //! Faults hide where operations meet, and in a uniform mix they seldom do. So each trace has a
 //! focus: a few statements, opcodes, fields, arrays and functions that it uses most of the time.
 
+mod regions;
 mod statements;
 
 use moonwake_ir::eval::Random;
@@ -37,7 +38,12 @@ function check reads(all) raises
 function join concat(Str)
 function cut slice(Str)
 function same equal(Str)
+function sin pure libm
+function pow pure libm
 ";
+
+/// The entry by which a recursive trace calls itself.
+pub const OWN_ENTRY: i64 = 7777;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Type {
@@ -108,6 +114,8 @@ pub enum Theme {
     /// One block of integer arithmetic and guards, without a fuse.
     Integers,
     Everything,
+    /// All that, in a function that calls itself.
+    Recursion,
 }
 
 /// A loop that the code being written is inside.
@@ -133,6 +141,9 @@ struct Generator {
     current: usize,
     scope: Vec<(String, Type)>,
     loops: Vec<Loop>,
+    /// The inputs of a recursive function once it may call itself, and the types of its results.
+    function: Option<Loop>,
+    results: Option<Vec<Type>>,
     fuse: String,
     caller: String,
     count: usize,
@@ -144,11 +155,11 @@ pub fn generate(seed: u64, theme: Theme) -> String {
     let mut weights = Vec::new();
     for (statement, &(weight, _)) in STATEMENTS.iter().enumerate() {
         let emphasis = [0, 0, 1, 1, 2, 8][random.below(6)].max(usize::from(statement == 0));
-        let is_allowed = theme == Theme::Everything || statement < 4;
+        let is_allowed = theme != Theme::Integers || statement < 4;
         weights.extend(vec![statement; if is_allowed { weight * emphasis } else { 0 }]);
     }
     let mut this = Generator {
-        has_blocks: theme == Theme::Everything && !random.one_in(3),
+        has_blocks: theme != Theme::Integers && !random.one_in(3),
         names_exits: theme == Theme::Integers || !random.one_in(5),
         focus: random.bits(),
         shows_all: !random.one_in(4),
@@ -158,6 +169,8 @@ pub fn generate(seed: u64, theme: Theme) -> String {
         current: 0,
         scope: Vec::new(),
         loops: Vec::new(),
+        function: None,
+        results: None,
         fuse: "-1".into(),
         caller: String::new(),
         count: 0,
@@ -172,8 +185,15 @@ pub fn generate(seed: u64, theme: Theme) -> String {
         let results = [(); 3].map(|()| this.pick(Int)).join(", ");
         return format!("{}finish({results})\n", this.blocks[0]);
     }
-    let types = [vec![Int], this.types(4), this.types(5)].concat();
+    let mut types = [vec![Int], this.types(4), this.types(5)].concat();
+    types.truncate(if theme == Theme::Recursion { 4 } else { usize::MAX });
+    types.extend([Float, Dyn].into_iter().filter(|_| this.random.one_in(3)));
     let params = this.start(label, &types);
+    if theme == Theme::Recursion {
+        this.recursive_function(types, params);
+        this.end();
+        return format!("{DECLARATIONS}{}", this.blocks.concat());
+    }
     if this.random.one_in(2) {
         let more = this.define(Int, format!("uint_lt({}, 6)", params[0]));
         this.guard(format!("guard_true({more})"));
@@ -452,7 +472,12 @@ impl Generator {
         let enclosing = self.loops.get(self.random.below(self.loops.len())).cloned();
         let line = match enclosing {
             Some(enclosing) if !self.random.one_in(6) => return self.repeat(enclosing),
-            _ if self.random.one_in(3) => format!("leave() {}", self.snapshot()),
+            _ if let Some(types) = self.results.clone().filter(|_| !self.random.one_in(12)) => {
+                format!("finish({})", self.function_results(&types))
+            }
+            _ if self.results.is_some() || self.random.one_in(3) => {
+                format!("leave() {}", self.snapshot())
+            }
             _ if self.random.one_in(12) => {
                 let count = self.call_unit();
                 format!("finish_call({count})")

@@ -8,7 +8,7 @@ use super::{ARRAYS, FIELDS, Generator, TAGS};
 type Statement = fn(&mut Generator);
 
 /// Each with its usual weight. The first four only use integers.
-pub(super) const STATEMENTS: [(usize, Statement); 22] = [
+pub(super) const STATEMENTS: [(usize, Statement); 28] = [
     (8, Generator::integer),
     (4, Generator::integer_guard),
     (1, Generator::overflow),
@@ -31,6 +31,12 @@ pub(super) const STATEMENTS: [(usize, Statement); 22] = [
     (2, Generator::diamond),
     (2, Generator::inner_loop),
     (1, |this| this.guard("guard_no_interrupt()".into())),
+    (1, Generator::guards_of_one_exit),
+    (2, Generator::math),
+    (2, Generator::scratch_array),
+    (1, Generator::counted_loop),
+    (1, Generator::loops_in_a_row),
+    (1, Generator::self_call),
 ];
 
 impl Generator {
@@ -145,6 +151,25 @@ impl Generator {
             _ => format!("guard_true({})", self.comparison()),
         };
         self.guard(test);
+    }
+
+    /// Two tests of one value that leave alike, so that the first may take over the second.
+    fn guards_of_one_exit(&mut self) {
+        let (number, object) = (self.pick(Int), self.pick(Maybe("Node")));
+        let (snapshot, is_numeric) = (self.snapshot(), !self.random.one_in(3));
+        for second in [false, true] {
+            let test = if is_numeric {
+                let opcode =
+                    self.favourite(1, &["int_lt", "int_le", "int_gt", "int_ge", "uint_lt"]);
+                let limit = self.constant(Int);
+                format!("guard_true({})", self.define(Int, format!("{opcode}({number}, {limit})")))
+            } else if second {
+                format!("guard_class({object}, {})", self.choose(&["Node", "Leaf"]))
+            } else {
+                format!("guard_nonnull({object})")
+            };
+            self.emit(format!("{test} {snapshot}"));
+        }
     }
 
     fn overflow(&mut self) {
