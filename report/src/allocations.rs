@@ -62,7 +62,8 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
     let is_variable = matches!(by.descr, Descr::Field(id) if raw.descrs[id].name == "variable");
     let (reason, advice) = match (holder.unwrap_or(forcing).reason, callee(raw, by)) {
         (Escape::Stored, _) if is_variable => (format!("{there} stores {it} in an upvalue"), REUSE),
-        (Escape::Stored, _) | (Escape::Passed, Some("set" | "set_unnamed" | "set_list")) => {
+        (Escape::Stored, _)
+        | (Escape::Passed, Some("set" | "set_index" | "set_unnamed" | "set_list")) => {
             (format!("{there} stores {it} in a table"), REUSE)
         }
         (Escape::Passed, _) if by.opcode == Opcode::CallUnit => {

@@ -47,9 +47,9 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
         return Some("a function that is not inlined");
     }
     Some(match callee(graph, op)? {
-        "get" | "get_unnamed" => "a hash lookup",
+        "get" | "get_index" | "get_unnamed" => "a hash lookup",
         "get_name" | "look_up" => "a lookup by name",
-        "set" | "set_unnamed" | "set_list" => "a general table store",
+        "set" | "set_index" | "set_unnamed" | "set_list" => "a general table store",
         "join" | "concat" => "concatenation",
         "slice" | "character" => "string.sub",
         "next_entry" => "next",

@@ -280,3 +280,28 @@ fn assumptions_give_way() {
         assert_eq!(Run::of(&["--jit=eager", stress, program]).output, "ok\n");
     }
 }
+
+#[test]
+fn a_type_metatable_that_keeps_changing_is_loaded() {
+    let code = "local usual, other, sum = getmetatable '', { __index = { len = function() return 5 end } }, 0
+        local function measure() for i = 1, 1000 do sum = sum + ('ab'):len() end end
+        for round = 1, 40 do debug.setmetatable('', round % 2 == 0 and usual or other) measure() end
+        print(sum)";
+    let run = run(code, "140000");
+    assert_eq!(run.count("invalidations"), 1);
+    assert_stays_compiled(&run);
+}
+
+#[test]
+fn zero_based_arrays_and_walks_of_hash_parts_need_no_call_per_step() {
+    let filling =
+        "local t = { [0] = 0 } for i = 1, 50000 do t[#t + 1] = i t[#t] = nil end print(#t)";
+    let walking = "local t, sum = {}, 0
+        for i = 1, 50000 do t[-i] = 1 end
+        for k, v in pairs(t) do sum = sum + v end
+        print(sum)";
+    for run in [run(filling, "0"), run(walking, "50000")] {
+        assert_stays_compiled(&run);
+        assert!(!loop_body(&run).iter().any(|op| op.starts_with("call")), "{}", run.dump);
+    }
+}

@@ -121,7 +121,11 @@ impl Args {
     #[inline(always)]
     pub fn get(self, n: usize) -> Value {
         // SAFETY: the promise made to `new`.
-        if n <= self.count { unsafe { self.function.add(n).read() } } else { Value::NIL }
+        if n <= self.count {
+            unsafe { Value::read_fresh(self.function.add(n)) }
+        } else {
+            Value::NIL
+        }
     }
 
     /// The arguments from `n` on.

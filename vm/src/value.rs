@@ -113,6 +113,17 @@ impl Value {
         Value { tag: unsafe { std::mem::transmute::<u8, Tag>(slot.tag) }, bits: slot.bits }
     }
 
+    /// Reads the tag as the single byte that compiled code has just written. The compiler would
+    /// otherwise be free to load more, which stalls the processor.
+    ///
+    /// # Safety
+    /// `place` must hold a value.
+    #[inline(always)]
+    pub unsafe fn read_fresh(place: *const Value) -> Value {
+        // SAFETY: the caller's promise.
+        unsafe { Value { tag: (&raw const (*place).tag).read_volatile(), bits: (*place).bits } }
+    }
+
     #[inline(always)]
     pub fn to_slot(self) -> Slot {
         Slot { tag: self.tag as u8, bits: self.bits }

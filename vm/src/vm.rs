@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use moonwake_syntax::Function;
 
-use crate::error::Halt;
 use crate::exec::Fuel;
 use crate::heap::{Gc, Heap, Marker};
 use crate::jit::{Jit, JitOptions};
@@ -31,7 +30,7 @@ pub struct Vm {
     /// The globals of the library's own Lua code.
     pub private: Gc<Table>,
     /// The metatables that all values of a type share, by [`metatable_index`].
-    type_metatables: [Option<Gc<Table>>; Tag::ALL.len()],
+    pub(crate) type_metatables: [Option<Gc<Table>>; Tag::ALL.len()],
     /// The name of each [`Event`].
     pub events: Vec<Gc<Str>>,
     /// The name of each tag's type.
@@ -138,7 +137,7 @@ impl Vm {
     }
 
     /// Sets the metatable of any value, and arranges for its finalizer. For a value that is not a
-    /// table this discards all compiled code, so the caller must have [`Access::Frames`].
+    /// table this may discard compiled code, so the caller must have [`Access::Frames`].
     ///
     /// [`Access::Frames`]: crate::native::Access::Frames
     pub fn set_metatable(&mut self, value: Value, metatable: Option<Gc<Table>>) {
@@ -150,9 +149,8 @@ impl Vm {
         } else {
             let index = metatable_index(value.tag());
             let old = std::mem::replace(&mut self.type_metatables[index], metatable);
-            if old != metatable && self.jit.assumed_type_metatables & 1 << index != 0 {
-                self.jit.assumed_type_metatables = 0;
-                self.invalidate_all_units(moonwake_report::Setback::TypeMetatable);
+            if old != metatable {
+                self.note_type_metatable_changed(index);
             }
             return;
         }
@@ -190,18 +188,5 @@ impl Vm {
         let proto = self.heap.new_proto(function, &Rc::new(chunk), &mut ordinal, long_strings);
         self.heap
             .new_closure(proto, |heap, n| heap.new_cell((n == 0).then_some(environment).into()))
-    }
-
-    /// Calls `function` from Rust, as [`Vm::call_from_host`] does. `handler`, unless nil, sees an
-    /// error before the stack unwinds. This collects, so only its results may be used afterwards.
-    pub fn protected_call(
-        &mut self,
-        function: Value,
-        handler: Value,
-        args: &[Value],
-    ) -> Result<Result<Vec<Value>, Value>, Halt> {
-        let protect = self.field(self.private, "protect");
-        let mut results = self.call_from_host(&[&[protect, function, handler], args].concat())?;
-        Ok(if results.remove(0).is_truthy() { Ok(results) } else { Err(results[0]) })
     }
 }

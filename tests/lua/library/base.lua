@@ -89,3 +89,9 @@ package.searchers = nil return require("nowhere")
 require()
 package.config, _VERSION
 ]==]
+
+local closing = coroutine.create(function()
+  local _ <close> = setmetatable({}, { __close = function() print(coroutine.isyieldable()) end })
+  coroutine.yield()
+end)
+print(coroutine.resume(closing), coroutine.close(closing), coroutine.isyieldable(closing))

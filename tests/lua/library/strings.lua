@@ -83,3 +83,8 @@ utf8.offset("ä", 1, 2)
 local found = {} for at, code in utf8.codes("aä€") do found[at] = code end return found
 for _ in utf8.codes("a\x80") do end
 ]==]
+
+-- A string that is no number leaves the operation to the other operand, whatever its type.
+debug.setmetatable(0, { __mod = function() return "mine" end })
+for _, text in ipairs { "x", "7", "x", "7", "0x10", "" } do print(text % 4, pcall(function() return text + 1 end)) end
+debug.setmetatable(0, nil)

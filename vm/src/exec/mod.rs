@@ -52,7 +52,7 @@ impl Vm {
     }
 
     /// Runs `action`, and turns a failed allocation into the error for it.
-    #[inline]
+    #[inline(always)]
     pub fn catching_exhaustion<T>(
         &mut self,
         action: impl FnOnce(&mut Vm) -> Result<T>,

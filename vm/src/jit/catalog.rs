@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::helpers::Helper;
 use crate::heap::{Class, Gc};
 use crate::object::{
-    Array, Closure, Location, Native, Proto, Str, Table, Thread, Userdata, VarCell,
+    Array, Closure, HashPart, Location, Native, Proto, Str, Table, Thread, Userdata, VarCell,
 };
 use crate::value::{Tag, Value};
 use crate::vm::Vm;
@@ -54,6 +54,9 @@ pub enum Type {
     /// A word outside the heap.
     Word,
     Array(Class),
+    /// A hash part, and the same as an array of keys and values in turn.
+    Hash,
+    Entries,
     Thread,
     Vm,
     /// The vectors of a parked stack. The first word of each frame is an address.
@@ -70,7 +73,10 @@ pub enum Field {
     Spill,
     Metatable,
     UserdataMetatable,
+    TypeMetatable(usize),
     Hash,
+    EntryCount,
+    HashedIndices,
     Slot(Gc<Str>, Location),
     SpillSize,
     Proto,
@@ -188,6 +194,11 @@ impl Catalog {
             Type::Native => plain("Native", Class::Native, size_of::<Native>() + value),
             Type::Userdata => plain("Userdata", Class::Userdata, size_of::<Userdata>()),
             Type::Word => plain("Word", Class::Shape, size_of::<Word>()),
+            Type::Hash => plain("Hash", Class::Hash, size_of::<HashPart>()),
+            Type::Entries => {
+                let items = place(size_of::<HashPart>(), Storage::Dyn, Some(area::HASH));
+                ("Entries".into(), Class::Hash, Layout::Array(items))
+            }
             Type::Thread => plain("Thread", Class::Thread, size_of::<Thread>()),
             Type::Vm => plain("Vm", Class::Shape, size_of::<Vm>()),
             Type::FramePcs => vector("FramePcs", Storage::Ref),
@@ -259,6 +270,9 @@ fn describe_field(key: Field) -> (Type, String, Place) {
     let part = |name: &str, offset, area| {
         (Type::Table(0), name.into(), place(offset, Storage::Ref, Some(area)))
     };
+    let of_hash = |name: &str, offset| {
+        (Type::Hash, name.into(), place(offset, Storage::U32, Some(area::HASH)))
+    };
     let length = LENGTH_OFFSET as usize;
     let fixed =
         |owner, name: &str, offset, storage| (owner, name.into(), place(offset, storage, None));
@@ -288,7 +302,13 @@ fn describe_field(key: Field) -> (Type, String, Place) {
                 place(offset, Storage::Ref, Some(area::METATABLES)),
             )
         }
+        Field::TypeMetatable(index) => {
+            let offset = offset_of!(Vm, type_metatables) + index * size_of::<usize>();
+            (Type::Vm, "metatable".into(), unmanaged(offset, Storage::Ref, area::METATABLES))
+        }
         Field::Hash => part("_hash", offset_of!(Table, hash), area::HASH),
+        Field::EntryCount => of_hash("used", offset_of!(HashPart, used)),
+        Field::HashedIndices => of_hash("indices", offset_of!(HashPart, indices)),
         Field::Slot(key, location) => {
             let owner = if location.is_spilled() { Type::Spill(0) } else { Type::Table(0) };
             (

@@ -51,8 +51,8 @@ impl Arguments<'_> {
     }
 
     fn value(self, n: usize) -> Value {
-        // SAFETY: the argument is a dynamic value of this VM.
-        unsafe { Value::from_slot(self.0[n]) }
+        // SAFETY: the argument is a dynamic value of this VM, and slots are laid out like values.
+        unsafe { Value::read_fresh(std::ptr::from_ref(&self.0[n]).cast()) }
     }
 
     fn values(self, first: usize) -> impl ExactSizeIterator<Item = Value> + Clone {
@@ -150,6 +150,15 @@ numeric_helpers! {
     LOG "log" (a: f64) -> Float = a.ln();
 }
 
+const DRAWS: Effects = Effects { external: true, ..Effects::PURE };
+
+pub static RANDOM_FLOAT: Helper =
+    helper!("random_float", DRAWS, |vm, _args| vm.library.random.float());
+
+/// `(low, high)`, in that order.
+pub static RANDOM_INT: Helper =
+    helper!("random_int", DRAWS, |vm, args| vm.library.random.between(args.int(0), args.int(1)));
+
 /// `(a, b)`: how two numbers compare. It is negative, zero, positive, or 2 if one is NaN.
 pub static COMPARE_NUMBERS: Helper = helper!("compare_numbers", Effects::PURE, |_, args| {
     let [a, b] = [0, 1].map(|n| args.value(n).as_number().unwrap_or(Number::Int(0)));
@@ -199,43 +208,64 @@ pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| {
     vm.catching_exhaustion(|vm| vm.join(args.values(0))).ok()
 });
 
-/// `(table, key)`
+/// `(table, short string)`
 pub static GET_NAME: Helper = helper!("get_name", reads(area::CONTENTS), |_, args| {
     args.table(0).get_short(args.string(1))
 });
 
-/// `(table, key)`
+/// `(table, string)`
 pub static GET: Helper =
-    helper!("get", reads(area::CONTENTS), |_, args| args.table(0).raw_get(args.value(1)));
+    helper!("get", reads(area::CONTENTS), |_, args| args.table(0).raw_get(args.string(1).into()));
+
+/// `(table, integer)`
+pub static GET_INDEX: Helper =
+    helper!("get_index", reads(area::ITEMS_AND_HASH), |_, args| args.table(0).get_int(args.int(1)));
 
 /// `(table, key that is no string)`
-pub static GET_UNNAMED: Helper =
-    Helper { name: "get_unnamed", effects: reads(area::ITEMS_AND_HASH), ..GET };
+pub static GET_UNNAMED: Helper = helper!("get_unnamed", reads(area::ITEMS_AND_HASH), |_, args| {
+    args.table(0).raw_get(args.value(1))
+});
 
 /// `(table, name)`: the value, perhaps inherited, or absent to decline.
 pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |_, args| {
     lookup_name(args.table(0), args.string(1)).unwrap_or(Value::ABSENT)
 });
 
-/// `(table, key, value, whether the key is spelled)`: 1, or 0 to decline.
-pub static SET: Helper = helper!("set", writes(area::CONTENTS), |vm, args| {
-    let (table, key, value) = (args.table(0), args.value(1), args.value(2));
-    let is_raw = table.lacks(Event::NewIndex)
-        || vm.metamethod(table.into(), Event::NewIndex).is_nil()
-        || !table.raw_get(key).is_nil();
-    let store = |vm: &mut Vm| match key.as_str().filter(|name| name.is_short()) {
-        Some(name) => {
-            table.set_short(&mut vm.heap, name, value, args.int(3) != 0);
-            Ok(())
+/// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
+#[inline(always)]
+fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, is_spelled: bool) -> i64 {
+    let is_raw = table.lacks(Event::NewIndex) || bypasses_newindex(vm, table, key);
+    let store = |vm: &mut Vm| {
+        match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
+            (Some(index), _) => table.set_int(&mut vm.heap, index, value),
+            (_, Some(name)) => table.set_short(&mut vm.heap, name, value, is_spelled),
+            _ => table.raw_set(&mut vm.heap, key, value)?,
         }
-        None => Ok(table.raw_set(&mut vm.heap, key, value)?),
+        Ok(())
     };
     i64::from(is_raw && vm.catching_exhaustion(store).is_ok())
+}
+
+#[inline(never)]
+fn bypasses_newindex(vm: &Vm, table: Gc<Table>, key: Value) -> bool {
+    vm.metamethod(table.into(), Event::NewIndex).is_nil() || !table.raw_get(key).is_nil()
+}
+
+/// `(table, string, value, whether the key is spelled)`
+pub static SET: Helper = helper!("set", writes(area::CONTENTS), |vm, args| {
+    assign(vm, args.table(0), args.string(1).into(), args.value(2), args.int(3) != 0)
 });
 
-/// The same for a key that is no string.
+/// `(table, integer, value)`
+pub static SET_INDEX: Helper = helper!("set_index", writes(area::ITEMS_AND_HASH), |vm, args| {
+    assign(vm, args.table(0), args.int(1).into(), args.value(2), false)
+});
+
+/// `(table, key that is no string, value)`
 pub static SET_UNNAMED: Helper =
-    Helper { name: "set_unnamed", effects: writes(area::ITEMS_AND_HASH), ..SET };
+    helper!("set_unnamed", writes(area::ITEMS_AND_HASH), |vm, args| {
+        assign(vm, args.table(0), args.value(1), args.value(2), false)
+    });
 
 /// `(table, items stored already, items…)`: 1, or 0 to decline.
 pub static SET_LIST: Helper = helper!("set_list", writes(area::ITEMS_AND_HASH), |vm, args| {

@@ -67,8 +67,8 @@ pub struct Jit {
     unfinished: Option<(Vec<Value>, helpers::Unfinished)>,
     /// Variables that the program never assigns are constant, until the debug library does.
     trusts_cells: bool,
-    /// A bit for each type whose shared metatable some trace has taken for a constant.
-    pub assumed_type_metatables: u16,
+    /// A bit for each type whose shared metatable has changed after a trace took it for a constant.
+    volatile_type_metatables: u16,
     garbage_clock: Box<Word>,
     countdown: Box<Word>,
     /// How many more builtins that call back compiled calls may be made under.
@@ -103,7 +103,7 @@ impl Jit {
             resumed: None,
             unfinished: None,
             trusts_cells: true,
-            assumed_type_metatables: 0,
+            volatile_type_metatables: 0,
             garbage_clock,
             countdown: Box::default(),
             nesting_left: Box::default(),
@@ -167,6 +167,17 @@ impl Vm {
     /// For a change that no watch covers.
     pub fn invalidate_all_units(&mut self, why: Setback) {
         self.heap.invalidate(self.jit.units.keys().copied(), why);
+    }
+
+    /// Sandboxes take the strings' metatable away and put it back, again and again. So from now on
+    /// traces load it.
+    pub fn note_type_metatable_changed(&mut self, index: usize) {
+        let assumes = |unit: &&Box<Unit>| unit.assumed_type_metatables & 1 << index != 0;
+        let units: Vec<_> = self.jit.units.values().filter(assumes).map(|unit| unit.id).collect();
+        if !units.is_empty() {
+            self.jit.volatile_type_metatables |= 1 << index;
+            self.heap.invalidate(units.into_iter(), Setback::TypeMetatable);
+        }
     }
 
     /// The debug library is about to change a variable behind the compiler's back.

@@ -33,6 +33,10 @@ use crate::vm::Vm;
 pub const MOST_OPS: usize = 16_000;
 /// An anchor whose compiled code has been discarded this often stays in the interpreter.
 const MOST_DISCARDS: u32 = 10;
+/// Entering and leaving compiled code costs about as much as interpreting this many instructions.
+const SHORTEST_RUN: usize = 30;
+/// A loop that ends sooner is left to the unit around it, unless it has become hot this often.
+const MOST_POSTPONEMENTS: u32 = 5;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
 const MOST_RESTARTS: usize = 12;
 /// Nothing more is compiled while installed code takes this many bytes, or a quarter of the heap's
@@ -164,6 +168,7 @@ struct Site {
     /// It has been counted down, or compiled code wants to call it.
     is_warm: bool,
     discards: u32,
+    postponements: u32,
     /// What its earlier units found to be megamorphic. The functions are only compared.
     megamorphic: Vec<(Gc<Proto>, Pc)>,
 }
@@ -192,6 +197,7 @@ impl Anchor {
                 entry,
                 is_warm: false,
                 discards: 0,
+                postponements: 0,
                 megamorphic: Vec::new(),
             });
             sites.len() - 1
@@ -244,6 +250,9 @@ pub struct Progress {
     pub steps: usize,
     pub quiet_steps: usize,
     pub explorations: u32,
+    /// How many of those began at the anchor, and the instructions that all have recorded or followed.
+    pub entries: usize,
+    pub seen: usize,
     is_compiling: bool,
     compilations: u32,
     /// How many instructions and bridges the latest compilation had.
@@ -318,8 +327,13 @@ impl Vm {
         let crowding =
             if self.jit.options.mode == JitMode::On { self.jit.units.len() as i64 / 8 } else { 0 };
         let threshold = threshold.saturating_mul(1 + crowding.min(32));
-        let (unit, was_warm, discards) = anchor.with_site(|site| {
-            (site.unit, std::mem::replace(&mut site.is_warm, true), site.discards)
+        let (unit, was_warm, discards, postponements) = anchor.with_site(|site| {
+            (
+                site.unit,
+                std::mem::replace(&mut site.is_warm, true),
+                site.discards,
+                site.postponements,
+            )
         });
         let id = match unit {
             Some(id) => id,
@@ -328,7 +342,7 @@ impl Vm {
                 || !self.jit.can_afford_more(self.heap.pace.limit)
                 || !self.jit.can_afford_exploring() =>
             {
-                return self.snooze(anchor, threshold << (2 * discards));
+                return self.snooze(anchor, threshold << (2 * discards.max(postponements)));
             }
             None => {
                 let id = self.jit.new_unit(anchor, &mut self.heap);
@@ -373,7 +387,16 @@ impl Vm {
         }
         let is_stuck = unit.progress.explorations > 400;
         if unit.progress.compilations == 0 && (self.is_explored(unit) || is_stuck) {
-            self.submit(id);
+            let (anchor, Progress { entries, seen, .. }) = (unit.anchor, &unit.progress);
+            let is_brief = self.jit.options.mode == JitMode::On
+                && anchor.is_loop()
+                && *seen < entries * SHORTEST_RUN;
+            if is_brief && anchor.with_site(|site| site.postponements) < MOST_POSTPONEMENTS {
+                anchor.with_site(|site| site.postponements += 1);
+                self.discard(id, false);
+            } else {
+                self.submit(id);
+            }
         }
     }
 
@@ -536,12 +559,11 @@ impl Vm {
     }
 }
 
-/// Entering and leaving compiled code costs about as much as interpreting a dozen instructions.
 fn pays_to_enter(graph: &Graph, steps: usize) -> bool {
     let jumps_back = |(index, block): (usize, &moonwake_ir::Block)| {
         block.ops.iter().filter_map(|op| op.edge()).any(|edge| edge.target.index() <= index)
     };
-    steps > 40
+    steps > SHORTEST_RUN + 10
         || graph.blocks.iter().enumerate().any(jumps_back)
         || graph.ops().any(|op| op.opcode == Opcode::CallUnit)
 }

@@ -223,6 +223,8 @@ pub struct Unit {
     pub megamorphic: Vec<(Gc<Proto>, Pc)>,
     /// The objects that its traces name.
     pub constants: FxHashSet<Gc<Header>>,
+    /// A bit for each type whose shared metatable they take for a constant.
+    pub assumed_type_metatables: u16,
     pub ops: usize,
     pub progress: super::policy::Progress,
     pub code: Option<Code>,
@@ -244,6 +246,7 @@ impl Unit {
             inlining: FxHashMap::default(),
             megamorphic: Vec::new(),
             constants: FxHashSet::default(),
+            assumed_type_metatables: 0,
             ops: 0,
             progress: Default::default(),
             code: None,

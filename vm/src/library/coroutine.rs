@@ -61,7 +61,9 @@ fn is_yieldable(vm: &mut Vm, args: Args) -> Result<Ret> {
     let own = thread.stack.borrow();
     let frames = if thread == vm.thread { &vm.stack.frames } else { &own.frames };
     let is_blocked = frames.last().is_some_and(|frame| frame.flags & Frame::NO_YIELD != 0);
-    Ret::one(thread != vm.main_thread && !is_blocked)
+    let is_closing =
+        thread.status.get() == Status::Active && thread.resumed_by.get() == Resumer::Close;
+    Ret::one(thread != vm.main_thread && !is_blocked && !is_closing)
 }
 
 fn close(vm: &mut Vm, args: Args) -> Result<Ret> {

@@ -153,7 +153,7 @@ fn extreme(args: Args, beats: impl Fn(Number, Number) -> bool) -> Result<Ret> {
 }
 
 /// The generator xoshiro256**, seeded as the reference seeds it.
-pub(super) struct Random([u64; 4]);
+pub struct Random([u64; 4]);
 
 impl Random {
     fn seeded([first, second]: [i64; 2]) -> Random {
@@ -170,6 +170,23 @@ impl Random {
         self.0 = [a ^ b ^ d, a ^ b ^ c, a ^ c ^ b << 17, (b ^ d).rotate_left(45)];
         b.wrapping_mul(5).rotate_left(7).wrapping_mul(9)
     }
+
+    #[inline]
+    pub fn float(&mut self) -> f64 {
+        (self.next() >> 11) as i64 as f64 / (1_u64 << 53) as f64
+    }
+
+    #[inline]
+    pub fn between(&mut self, low: i64, high: i64) -> i64 {
+        let span = high.abs_diff(low);
+        let mask = u64::MAX.unbounded_shr(span.leading_zeros());
+        loop {
+            let offset = self.next() & mask;
+            if offset <= span {
+                return low.wrapping_add_unsigned(offset);
+            }
+        }
+    }
 }
 
 fn unpredictable_seed() -> [i64; 2] {
@@ -185,21 +202,24 @@ impl Default for Random {
 
 fn random(vm: &mut Vm, args: Args) -> Result<Ret> {
     let generator = &mut vm.library.random;
-    let mut bits = generator.next();
+    let interval = match args.len() {
+        0 => return Ret::one(generator.float()),
+        1 if args.get(1).coerce_to_int() == Some(0) => return Ret::one(generator.next() as i64),
+        _ => interval(args),
+    };
+    // As in the reference, a call that fails draws a number too.
+    let (low, high) = interval.inspect_err(|_| _ = generator.next())?;
+    Ret::one(generator.between(low, high))
+}
+
+#[inline]
+fn interval(args: Args) -> Result<(i64, i64)> {
     let (low, high) = match args.len() {
-        0 => return Ret::one((bits >> 11) as f64 / (1_u64 << 53) as f64),
-        1 if args.int(1)? == 0 => return Ret::one(bits as i64),
         1 => (1, args.int(1)?),
         2 => (args.int(1)?, args.int(2)?),
         _ => return Err(Error::library("wrong number of arguments")),
     };
-    ensure(low <= high, 1, "interval is empty")?;
-    let span = high.abs_diff(low);
-    let mask = u64::MAX.unbounded_shr(span.leading_zeros());
-    while bits & mask > span {
-        bits = generator.next();
-    }
-    Ret::one(low.wrapping_add_unsigned(bits & mask))
+    ensure(low <= high, 1, "interval is empty").and(Ok((low, high)))
 }
 
 fn randomseed(vm: &mut Vm, args: Args) -> Result<Ret> {

@@ -56,7 +56,7 @@ pub struct LibraryState {
     /// The memory of the last [`buffer::Buffer`].
     spare: Vec<u8>,
     patterns: string::PatternCache,
-    random: math::Random,
+    pub random: math::Random,
     collector: collector::Settings,
 }
 
@@ -81,13 +81,17 @@ pub struct Pins {
 
 impl Pins {
     /// Gives the slot to [`Pins::remove`] it by.
+    #[inline]
     pub fn add(&mut self, object: Value) -> usize {
-        let slot = self.free.pop().unwrap_or(self.objects.len());
-        self.objects.resize(self.objects.len().max(slot + 1), Value::NIL);
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.objects.push(Value::NIL);
+            self.objects.len() - 1
+        });
         self.objects[slot] = object;
         slot
     }
 
+    #[inline]
     pub fn remove(&mut self, slot: usize) {
         self.objects[slot] = Value::NIL;
         self.free.push(slot);

@@ -15,7 +15,10 @@ use crate::value::{Tag, Value};
 #[repr(C)]
 pub struct HashPart {
     header: Header,
-    used: Cell<u32>,
+    pub(crate) used: Cell<u32>,
+    /// At least the number of keys that are positive integers. With none, the array part can grow
+    /// without a look here.
+    pub(crate) indices: Cell<u32>,
     seed: u64,
 }
 
@@ -37,7 +40,7 @@ impl Entry {
     }
 
     /// Removes the entry for good, so that not even `next` finds it.
-    pub fn erase(&self) {
+    fn erase(&self) {
         self.key_tag.set(Tag::Absent);
         self.key_bits.set(0);
         self.value.set(Value::NIL);
@@ -45,6 +48,21 @@ impl Entry {
 }
 
 impl Gc<HashPart> {
+    #[inline(always)]
+    pub fn has_indices(self) -> bool {
+        self.indices.get() != 0
+    }
+
+    /// Removes the entry of a positive integer for good, and gives its value.
+    #[inline]
+    pub fn take_index(self, index: i64) -> Option<Value> {
+        let entry = self.has_indices().then(|| self.find(index.into()))??;
+        let value = entry.value.get();
+        entry.erase();
+        self.indices.set(self.indices.get() - 1);
+        Some(value)
+    }
+
     #[inline(always)]
     pub fn capacity(self) -> usize {
         self.header.len.get() as usize
@@ -127,6 +145,7 @@ impl Gc<HashPart> {
     pub fn append(self, heap: &mut Heap, key: Value, value: Value) {
         assert!(!self.is_full());
         self.used.set(self.used.get() + 1);
+        self.indices.set(self.indices.get() + u32::from(key.as_int().is_some_and(|int| int > 0)));
         let entry = self.entries().last().expect("just added");
         entry.key_tag.set(key.tag());
         entry.key_bits.set(key.bits());
@@ -156,6 +175,9 @@ impl Heap {
         let Ok(len) = u32::try_from(capacity) else { out_of_memory() };
         let header = Header::new(Class::Hash, len);
         let size = size_of::<HashPart>() + capacity * (size_of::<Entry>() + size_of::<u32>());
-        self.allocate(HashPart { header, used: Cell::new(0), seed: self.seed }, size)
+        self.allocate(
+            HashPart { header, used: Cell::new(0), indices: Cell::new(0), seed: self.seed },
+            size,
+        )
     }
 }

@@ -177,10 +177,12 @@ impl Shape {
         self.keys.borrow().len()
     }
 
+    #[inline(always)]
     pub fn key(&self, slot: usize) -> Option<Gc<Str>> {
         self.keys.borrow().get(slot).copied()
     }
 
+    #[inline(always)]
     pub fn location(&self, slot: usize) -> Location {
         let size = size_of::<Value>();
         Location(match slot.checked_sub(self.inline_slots()) {

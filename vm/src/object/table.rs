@@ -36,7 +36,7 @@ pub enum BadKey {
 impl Table {
     /// A cursor from this on counts slots, and from twice this, entries of the hash part.
     pub const SLOT_CURSOR: u64 = 1 << 32;
-    const HASH_CURSOR: u64 = 2 << 32;
+    pub const HASH_CURSOR: u64 = 2 << 32;
     /// A flag: the table has been a metatable.
     const WAS_METATABLE: u8 = 2;
     /// An array of values up to this size may grow without being checked for sparseness.
@@ -103,6 +103,11 @@ impl Gc<Table> {
         self.get().hash.get()
     }
 
+    #[inline(always)]
+    pub fn has_hashed_indices(self) -> bool {
+        self.hash().is_some_and(Gc::has_indices)
+    }
+
     /// The length without `__len`.
     #[inline(always)]
     pub fn len(self) -> usize {
@@ -166,7 +171,7 @@ impl Gc<Table> {
     }
 
     /// The value of `key`, without metamethods.
-    #[inline]
+    #[inline(always)]
     pub fn raw_get(self, key: Value) -> Value {
         if let Some(name) = key.as_str().filter(|string| string.is_short()) {
             return self.get_short(name);
@@ -177,7 +182,7 @@ impl Gc<Table> {
 
     /// The first key with a value at or after `cursor`, that value, and the cursor after it.
     /// A traversal starts at cursor 0.
-    #[inline]
+    #[inline(always)]
     pub fn next_from(self, cursor: u64) -> Option<(Value, Value, u64)> {
         let mut index = cursor;
         while let Some(value) = self.item(index as usize) {
@@ -195,10 +200,15 @@ impl Gc<Table> {
                 return Some((key.into(), value, Table::SLOT_CURSOR + slot as u64));
             }
         }
-        let first = cursor.saturating_sub(Table::HASH_CURSOR) as usize;
-        let mut entries = self.hash()?.entries().iter().enumerate().skip(first);
-        let (index, entry) = entries.find(|(_, entry)| !entry.value.get().is_nil())?;
-        Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index as u64 + 1))
+        let (entries, mut index) =
+            (self.hash()?.entries(), cursor.saturating_sub(Table::HASH_CURSOR));
+        loop {
+            let entry = entries.get(index as usize)?;
+            index += 1;
+            if !entry.value.get().is_nil() {
+                return Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index));
+            }
+        }
     }
 
     /// Its keys and values, in the order of a traversal.
@@ -279,6 +289,10 @@ impl Gc<Table> {
             entry.value.set(value);
             heap.barrier_for(hash, value);
         } else if value.is_nil() {
+        } else if let Some((shape, location)) = shape.recent_addition(key)
+            && self.hash().is_none()
+        {
+            self.add_slot(heap, shape, location, value);
         } else if shape.has_room_for_key()
             && (is_spelled
                 || shape.is_own
@@ -309,7 +323,7 @@ impl Gc<Table> {
             // SAFETY: invariant 1.
             return unsafe { array.store(heap, index, value) };
         }
-        let fits = index == len && index < array.capacity() && self.hash().is_none();
+        let fits = index == len && index < array.capacity() && !self.has_hashed_indices();
         // SAFETY: the index is below the capacity.
         let stored = fits && unsafe { array.store(heap, index, value) };
         self.header.len.set(len as u32 + u32::from(stored));
@@ -319,16 +333,17 @@ impl Gc<Table> {
     #[inline]
     pub fn set_int(self, heap: &mut Heap, key: i64, value: Value) {
         let index = key.wrapping_sub(1) as usize;
-        if value.is_nil() || !self.try_set_item(heap, index, value) {
-            self.set_int_slowly(heap, key, value);
+        if index > self.len() {
+            self.set_hashed(heap, key.into(), value);
+        } else if value.is_nil() || !self.try_set_item(heap, index, value) {
+            self.reshape_array(heap, key, value);
         }
     }
 
-    fn set_int_slowly(self, heap: &mut Heap, key: i64, value: Value) {
-        let (index, len) = (key.wrapping_sub(1) as usize, self.len());
-        if index > len {
-            self.set_hashed(heap, key.into(), value);
-        } else if value.is_nil() && index + 1 >= len {
+    /// Stores in the array part or just after it, where that changes its length, size or class.
+    fn reshape_array(self, heap: &mut Heap, key: i64, value: Value) {
+        let (index, len) = (key as usize - 1, self.len());
+        if value.is_nil() && index + 1 >= len {
             if index < len {
                 self.array().values().get(index).inspect(|item| item.set(Value::NIL));
                 self.header.len.set(index as u32);
@@ -378,12 +393,8 @@ impl Gc<Table> {
     /// Restores invariant 1 after the array has become longer.
     fn absorb_following_keys(self, heap: &mut Heap) {
         let Some(hash) = self.hash() else { return };
-        while let Some(entry) = hash.find((self.len() as i64 + 1).into()) {
-            let value = entry.value.get();
-            if !value.is_nil() {
-                self.push(heap, value);
-            }
-            entry.erase();
+        while let Some(value) = hash.take_index(self.len() as i64 + 1).filter(|v| !v.is_nil()) {
+            self.push(heap, value);
         }
     }
 
@@ -422,7 +433,7 @@ impl Gc<Table> {
     /// Stores a constructor's `items` after the `stored` ones.
     pub fn set_list(self, heap: &mut Heap, stored: usize, items: &[Value]) {
         let Some(first) = items.first() else { return };
-        if self.hash().is_some() || self.len() > stored {
+        if self.has_hashed_indices() || self.len() > stored {
             let keys = stored as i64 + 1..;
             return keys.zip(items).for_each(|(key, &item)| self.set_int(heap, key, item));
         }
@@ -437,6 +448,7 @@ impl Gc<Table> {
         self.trim();
     }
 
+    #[inline(always)]
     fn set_hashed(self, heap: &mut Heap, key: Value, value: Value) {
         if let Some(hash) = self.hash()
             && let Some(entry) = hash.find(key)

@@ -97,6 +97,13 @@ pub fn int_mod(a: i64, b: i64) -> i64 {
 /// `a % b`, with the sign of `b` unless it is zero.
 #[inline]
 pub fn float_mod(a: f64, b: f64) -> f64 {
+    const WHOLE_FROM: f64 = (1_u64 << 52) as f64;
+    if a > 0.0 && b > 0.0 && b.is_finite() && a / b < WHOLE_FROM {
+        // C's `fmod` works bit by bit. This quotient is right or one too large, and either way
+        // the fused remainder is exact.
+        let rest = ((a / b) as i64 as f64).mul_add(-b, a);
+        return if rest < 0.0 { rest + b } else { rest };
+    }
     let rest = a % b;
     if (rest > 0.0 && b < 0.0) || (rest < 0.0 && b > 0.0) { rest + b } else { rest }
 }

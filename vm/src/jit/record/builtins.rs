@@ -6,9 +6,9 @@
 use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::CompareOp;
 
-use super::Recorded;
 use super::emit::{Recorder, Symbol, Traced};
 use super::tables::MEGAMORPHIC;
+use super::{Recorded, Untraceable};
 use crate::exec::compare_primitives;
 use crate::heap::Class;
 use crate::jit::catalog::{Field, Type};
@@ -192,6 +192,13 @@ impl Recorder<'_> {
             ("min" | "max", [first, rest @ ..]) => {
                 return self.extreme(name == "max", *first, rest);
             }
+            ("random", []) => {
+                let float = self.call_helper(Kind::Float, &helpers::RANDOM_FLOAT, &[]);
+                return self.one_boxed(Tag::Float, float);
+            }
+            ("random", bounds @ ([_] | [_, _])) if bounds.iter().all(is_int) => {
+                return self.random_int(bounds);
+            }
             ("sin", [_]) => &helpers::SIN,
             ("cos", [_]) => &helpers::COS,
             ("tan", [_]) => &helpers::TAN,
@@ -202,6 +209,17 @@ impl Recorder<'_> {
         let float = self.float(&mut args[0])?;
         let result = self.call_helper(Kind::Float, helper, &[float]);
         self.one_boxed(Tag::Float, result)
+    }
+
+    fn random_int(&mut self, bounds: &mut [Traced]) -> Results {
+        let (high, low) = bounds.split_last_mut().ok_or(Untraceable)?;
+        let low = low.first_mut().map_or(Ok((Operand::int(1), 1)), |low| self.int(low))?;
+        let high = self.int(high)?;
+        if !self.assume(low.1 <= high.1, Opcode::IntLe, &[low.0, high.0]) {
+            return Ok(None);
+        }
+        let int = self.call_helper(Kind::Int, &helpers::RANDOM_INT, &[low.0, high.0]);
+        self.one_boxed(Tag::Int, int)
     }
 
     fn extreme(&mut self, is_max: bool, mut best: Traced, rest: &mut [Traced]) -> Results {

@@ -133,6 +133,7 @@ impl Vm {
     pub(super) fn start_recording(&mut self, id: UnitId, start: Start) {
         let Some(unit) = self.jit.units.get_mut(&id).filter(|_| !self.stepping) else { return };
         unit.progress.explorations += 1;
+        unit.progress.entries += usize::from(matches!(start, Start::Anchor));
         let anchor = unit.anchor;
         let next = match start {
             Start::Anchor => Next::Join(unit.intern(unit.anchor.position())),
@@ -177,6 +178,7 @@ impl Vm {
         self.jit.budget.steps += 1;
         let Some(mut session) = self.jit.session.take() else { return };
         let Some(mut unit) = self.jit.units.remove(&session.unit) else { return };
+        unit.progress.seen += 1;
         let goes_on = Recorder::new(self, &mut unit, &mut session).advance().is_some();
         self.jit.units.insert(unit.id, unit);
         self.jit.session = Some(session);

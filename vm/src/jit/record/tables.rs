@@ -141,8 +141,12 @@ impl Recorder<'_> {
                 return Ok(Traced::NIL);
             }
         }
-        let helper = if self.tag(key) == Tag::Str { &helpers::GET } else { &helpers::GET_UNNAMED };
-        let value = self.call_helper(Kind::Dyn, helper, &[reference, key.symbol.boxed]);
+        let (helper, operand) = match self.tag(key) {
+            Tag::Str => (&helpers::GET, self.payload(key)),
+            Tag::Int => (&helpers::GET_INDEX, self.payload(key)),
+            _ => (&helpers::GET_UNNAMED, key.symbol.boxed),
+        };
+        let value = self.call_helper(Kind::Dyn, helper, &[reference, operand]);
         Ok(Traced::new(Symbol::unknown(value), table.raw_get(key.value)))
     }
 
@@ -152,8 +156,10 @@ impl Recorder<'_> {
         let is_known = match value.value.as_table() {
             None if value.tag() == Tag::Userdata => false,
             None => {
-                self.vm.jit.assumed_type_metatables |= 1 << metatable_index(value.tag());
-                true
+                let assumed =
+                    1 << metatable_index(value.tag()) & !self.vm.jit.volatile_type_metatables;
+                self.unit.assumed_type_metatables |= assumed;
+                assumed != 0
             }
             Some(table) if table.shape().is_own => {
                 value.is_constant() && self.assume_stable(table, None)
@@ -166,9 +172,11 @@ impl Recorder<'_> {
                 .inspect(|table| table.make_own(&mut self.vm.heap));
             return Ok(metatable.map(|metatable| self.constant(metatable)));
         }
-        let field =
-            if value.tag() == Tag::Table { Field::Metatable } else { Field::UserdataMetatable };
-        let loaded = self.load(reference, field);
+        let loaded = match value.tag() {
+            Tag::Table => self.load(reference, Field::Metatable),
+            Tag::Userdata => self.load(reference, Field::UserdataMetatable),
+            tag => self.load(self.vm.address(), Field::TypeMetatable(metatable_index(tag))),
+        };
         let is_present =
             value.has_known_shape && value.value.as_table().is_some_and(|t| !t.shape().is_own);
         if !is_present && self.assume_null(metatable.is_none(), loaded) {
@@ -350,14 +358,14 @@ impl Recorder<'_> {
         if key.value.is_nil() || key.value.as_float().is_some_and(f64::is_nan) {
             return Err(Untraceable);
         }
-        let helper = if self.tag(key) == Tag::Str { &helpers::SET } else { &helpers::SET_UNNAMED };
-        let args = [
-            self.payload(table),
-            key.symbol.boxed,
-            value.symbol.boxed,
-            Operand::int(is_spelled.into()),
-        ];
-        let stored = self.call_helper(Kind::Int, helper, &args);
+        let (helper, operand, count) = match self.tag(key) {
+            Tag::Str => (&helpers::SET, self.payload(key), 4),
+            Tag::Int => (&helpers::SET_INDEX, self.payload(key), 3),
+            _ => (&helpers::SET_UNNAMED, key.symbol.boxed, 3),
+        };
+        let args =
+            [self.payload(table), operand, value.symbol.boxed, Operand::int(is_spelled.into())];
+        let stored = self.call_helper(Kind::Int, helper, &args[..count]);
         self.guard_done(stored);
         Ok(())
     }
@@ -509,6 +517,14 @@ impl Recorder<'_> {
         Ok(true)
     }
 
+    fn has_hashed_indices(&mut self, reference: Operand, table: Gc<Table>) -> bool {
+        let hash = self.load(reference, Field::Hash);
+        !self.assume_null(table.hash().is_none(), hash) && {
+            let indices = self.load(hash, Field::HashedIndices);
+            self.assume(table.has_hashed_indices(), Opcode::IntIsTrue, &[indices])
+        }
+    }
+
     /// Stores just after the array part, whose length is `len`.
     pub(super) fn try_append(
         &mut self,
@@ -517,8 +533,7 @@ impl Recorder<'_> {
         value: &mut Traced,
     ) -> Recorded<bool> {
         let (reference, table) = self.table(traced)?;
-        let hash = self.load(reference, Field::Hash);
-        if !self.assume_null(table.hash().is_none(), hash) || !self.lacks_newindex(traced)? {
+        if self.has_hashed_indices(reference, table) || !self.lacks_newindex(traced)? {
             return Ok(false);
         }
         if value.value.is_nil() {

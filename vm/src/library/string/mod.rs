@@ -28,7 +28,9 @@ const fn def(name: &'static str, call: NativeFn) -> NativeDef {
 macro_rules! operator {
     ($event:literal, $op:ident) => {
         def(concat!("strings.__", $event), |_, args| arithmetic(args, $event, ArithOp::$op))
-            .with_body(|_, args| args.get(2).is_collectable() && args.get(2).as_str().is_none())
+            .with_body(|vm, args| {
+                args.get(2).as_str().is_none() && vm.metatable(args.get(2)).is_some()
+            })
     };
 }
 
@@ -95,13 +97,28 @@ pub(super) const PART: Part = Part {
           if custom ~= nil then return (custom(a, b)) end
           fail("attempt to " .. event .. " a '" .. type(a) .. "' with a '" .. type(b) .. "'")
         end
-        function body_strings___add(a, b) return (defer(a, b, "add")) end
-        function body_strings___sub(a, b) return (defer(a, b, "sub")) end
-        function body_strings___mul(a, b) return (defer(a, b, "mul")) end
-        function body_strings___mod(a, b) return (defer(a, b, "mod")) end
-        function body_strings___pow(a, b) return (defer(a, b, "pow")) end
-        function body_strings___div(a, b) return (defer(a, b, "div")) end
-        function body_strings___idiv(a, b) return (defer(a, b, "idiv")) end"#,
+        function are_numeric(a, b) return type(b) == "number" and tonumber(a) end
+        function body_strings___add(a, b)
+          return are_numeric(a, b) and tonumber(a) + b or defer(a, b, "add")
+        end
+        function body_strings___sub(a, b)
+          return are_numeric(a, b) and tonumber(a) - b or defer(a, b, "sub")
+        end
+        function body_strings___mul(a, b)
+          return are_numeric(a, b) and tonumber(a) * b or defer(a, b, "mul")
+        end
+        function body_strings___mod(a, b)
+          return are_numeric(a, b) and tonumber(a) % b or defer(a, b, "mod")
+        end
+        function body_strings___pow(a, b)
+          return are_numeric(a, b) and tonumber(a) ^ b or defer(a, b, "pow")
+        end
+        function body_strings___div(a, b)
+          return are_numeric(a, b) and tonumber(a) / b or defer(a, b, "div")
+        end
+        function body_strings___idiv(a, b)
+          return are_numeric(a, b) and tonumber(a) // b or defer(a, b, "idiv")
+        end"#,
     finish,
 };
 
