@@ -76,10 +76,31 @@ fn external_size(object: Gc<Header>) -> usize {
     }
 }
 
+const FETCH_AHEAD: usize = 8;
+const LONGEST_PIECE: usize = 512;
+const CACHE_LINE: usize = 64;
+
+#[inline(always)]
+fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint, and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is only a hint, and cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// Finds what is reachable.
 #[derive(Default)]
 pub struct Marker {
     gray: Vec<Gc<Header>>,
+    /// The rest of each long array that is being scanned.
+    unscanned_items: Vec<&'static [Cell<Value>]>,
     /// The key `__mode`, in a major collection.
     mode: Option<Gc<Str>>,
     weak: Vec<WeakTable>,
@@ -151,44 +172,92 @@ impl Marker {
         values.for_each(|value| self.value(value));
     }
 
+    /// Scans objects until every marked one has been scanned.
     fn drain(&mut self) {
-        while let Some(object) = self.gray.pop() {
-            object.barrier.set(true);
-            self.work += 2;
-            if !self.awaited.is_empty() {
-                self.wake(object);
+        loop {
+            if self.mode.is_some() {
+                self.drain_scattered();
             }
-            match classify(object) {
-                Object::Numbers | Object::Str(_) => {}
-                Object::Values(array) => self.values(array.values().iter().map(|item| item.get())),
-                Object::Table(table) => self.table(table),
-                Object::Hash(hash) => {
-                    self.work += hash.entries().len();
-                    for (key, value) in hash.live_entries() {
-                        self.value(key);
-                        self.value(value.get());
-                    }
-                }
-                Object::Closure(closure) => {
-                    self.object(closure.proto);
-                    closure.cells().iter().for_each(|cell| self.optional(cell.get()));
-                }
-                Object::Cell(cell) => self.value(cell.value.get()),
-                Object::Native(native) => native.trace(self),
-                Object::Userdata(userdata) => userdata.trace(self),
-                Object::Thread(thread) => thread.trace(self),
-                Object::Proto(proto) => proto.trace(self),
-                Object::Shape(shape) => shape.trace(self),
+            while let Some(object) = self.gray.pop() {
+                self.scan(object);
             }
+            let Some(items) = self.unscanned_items.pop() else { return };
+            self.items(items);
         }
+    }
+
+    /// Young objects lie in the order of their making, but old ones anywhere. So each of those
+    /// waits in a short queue while the processor fetches it.
+    #[inline(never)]
+    fn drain_scattered(&mut self) {
+        let (mut queue, mut first, mut end) = ([None; FETCH_AHEAD], 0, 0);
+        loop {
+            while end - first < FETCH_AHEAD
+                && let Some(object) = self.gray.pop()
+            {
+                prefetch(object.address());
+                prefetch(object.address() + CACHE_LINE - 8);
+                queue[end % FETCH_AHEAD] = Some(object);
+                end += 1;
+            }
+            let Some(object) = queue[first % FETCH_AHEAD].take() else { return };
+            first += 1;
+            self.scan(object);
+        }
+    }
+
+    #[inline(always)]
+    fn scan(&mut self, object: Gc<Header>) {
+        object.barrier.set(true);
+        self.work += 2;
+        if !self.awaited.is_empty() {
+            self.wake(object);
+        }
+        match classify(object) {
+            Object::Numbers | Object::Str(_) => {}
+            Object::Values(array) => self.items(array.values()),
+            Object::Table(table) => self.table(table),
+            Object::Hash(hash) => {
+                self.work += hash.entries().len();
+                for (key, value) in hash.live_entries() {
+                    self.value(key);
+                    self.value(value.get());
+                }
+            }
+            Object::Closure(closure) => {
+                self.object(closure.proto);
+                closure.cells().iter().for_each(|cell| self.optional(cell.get()));
+            }
+            Object::Cell(cell) => self.value(cell.value.get()),
+            Object::Native(native) => native.trace(self),
+            Object::Userdata(userdata) => userdata.trace(self),
+            Object::Thread(thread) => thread.trace(self),
+            Object::Proto(proto) => proto.trace(self),
+            Object::Shape(shape) => shape.trace(self),
+        }
+    }
+
+    /// A long array is scanned in pieces, so that `gray` stays small.
+    #[inline(always)]
+    fn items(&mut self, mut items: &'static [Cell<Value>]) {
+        if items.len() > LONGEST_PIECE {
+            self.unscanned_items.push(&items[LONGEST_PIECE..]);
+            items = &items[..LONGEST_PIECE];
+        }
+        self.values(items.iter().map(Cell::get));
     }
 
     #[inline(always)]
     fn table(&mut self, table: Gc<Table>) {
         self.object(table.shape());
         if let Some(metatable) = table.metatable() {
-            self.object(metatable);
-            if let Some(mode) = self.mode
+            if space::mark(metatable.address()) {
+                // Looking for a mode in it now would wait for memory, so the table queues again.
+                if self.mode.is_some() {
+                    return self.gray.extend([table.erase(), metatable.erase()]);
+                }
+                self.gray.push(metatable.erase());
+            } else if let Some(mode) = self.mode
                 && metatable.shape().may_have(Event::Mode)
                 && self.defer_if_weak(table, metatable.get_short(mode))
             {
