@@ -5,8 +5,9 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use moonwake::Lua;
 use moonwake_report::Profile;
-use moonwake_vm::Lua;
+use moonwake_vm::command::{observe, write_perf_map};
 
 use crate::arguments::Arguments;
 use crate::complain;
@@ -44,11 +45,10 @@ impl<'a> Explanation<'a> {
 
     pub fn watch(&self, lua: &Lua, arguments: &Arguments) -> Result<(), String> {
         if arguments.writes_perf_map {
-            lua.write_perf_map(create_perf_map()?).map_err(|error| error.to_string())?;
+            write_perf_map(lua, create_perf_map()?).map_err(|error| error.to_string())?;
         }
         if self.is_wanted() {
-            let observing = lua.observe(self.report.is_some());
-            observing.map_err(|error| error.to_string())?;
+            observe(lua, self.report.is_some()).map_err(|error| error.to_string())?;
         }
         Ok(())
     }

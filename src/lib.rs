@@ -18,6 +18,7 @@
 //! ```
 //!
 //! `docs/embedding.md` is the guide, and says what the sandbox and the limits promise.
+//! Programs written against the items on this page keep working in later releases.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]

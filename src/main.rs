@@ -29,7 +29,7 @@ fn main() {
         Task::Run => session::run(program, &words, &arguments),
         Task::Optimize(path) => traces::optimize(path, &arguments).and(Ok(0)),
         Task::Help => {
-            moonwake_vm::write_output(format!("{}\n", usage()).as_bytes());
+            moonwake_vm::command::write_output(format!("{}\n", usage()).as_bytes());
             Ok(0)
         }
     });

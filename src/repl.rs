@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use moonwake::{Error, Function, Lua, Result, Value, Variadic};
-use moonwake_vm::{read_input_line, write_output};
+use moonwake_vm::command::{read_input_line, write_output};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 

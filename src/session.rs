@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
-use moonwake_vm::write_output;
+use moonwake_vm::command::{load_input, take_profile, write_output};
 
 use crate::arguments::{Arguments, Step};
 use crate::explanation::Explanation;
@@ -39,7 +39,7 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     };
     report.zip(lua.stats().ok()).map(|(report, stats)| report.write(&stats)).transpose()?;
     let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
-    lua.take_profile().map(|profile| explanation.write(&title, &profile)).transpose()?;
+    take_profile(&lua).map(|profile| explanation.write(&title, &profile)).transpose()?;
     // The process is about to end, which frees the heap faster.
     std::mem::forget(lua);
     Ok(status)
@@ -60,8 +60,8 @@ fn exit_if_stuck(program: &[u8], timeout: Duration) -> Result<(), String> {
 
 pub fn message(error: Error) -> Vec<u8> {
     match error {
-        Error::Load(message) | Error::Runtime { message, traceback: None } => message.0,
-        Error::Runtime { message, traceback: Some(calls) } => [message.0, calls.0].join(&b'\n'),
+        Error::Load(message) | Error::Runtime { message, traceback: None, .. } => message.0,
+        Error::Runtime { message, traceback: Some(calls), .. } => [message.0, calls.0].join(&b'\n'),
         Error::Limit(limit @ Limit::Fuel) => format!("{limit} (--fuel)").into(),
         Error::Limit(limit @ Limit::Time) => format!("{limit} (--timeout)").into(),
         Error::Limit(limit @ Limit::Memory) => format!("{limit} (--max-memory)").into(),
@@ -116,7 +116,7 @@ fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
     }
     arguments.steps.iter().try_for_each(|&step| interruptibly(|| run_step(lua, step)))?;
     match arguments.script {
-        Some(_) if arguments.script_is_input => run_script(lua, lua.load_input()?)?,
+        Some(_) if arguments.script_is_input => run_script(lua, load_input(lua)?)?,
         Some(index) => run_script(lua, lua.load_file(OsStr::from_bytes(words[index]))?)?,
         None => {}
     }
@@ -129,7 +129,7 @@ fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
         show_version();
         repl::run(lua)
     } else {
-        let script = lua.load_input()?;
+        let script = load_input(lua)?;
         interruptibly(|| script.call(()))
     }
 }

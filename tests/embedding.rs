@@ -40,6 +40,52 @@ fn values_go_there_and_back() -> Result<()> {
     Ok(())
 }
 
+/// Only the long way through `Value` converts it.
+#[derive(Debug, PartialEq)]
+struct Wrapped<T>(T);
+
+impl<T: IntoLua> IntoLua for Wrapped<T> {
+    fn into_lua(self, lua: &Lua) -> Result<Value> {
+        self.0.into_lua(lua)
+    }
+}
+
+impl<T: FromLua> FromLua for Wrapped<T> {
+    fn from_lua(value: Value, lua: &Lua) -> Result<Self> {
+        T::from_lua(value, lua).map(Wrapped)
+    }
+}
+
+#[test]
+fn a_hosts_own_types_convert_as_the_built_in_ones_do() -> Result<()> {
+    fn check<T: IntoLua + FromLua + PartialEq + std::fmt::Debug + 'static>() -> Result<()> {
+        let lua = eager();
+        let short = lua.create_function(|_, value: T| Ok(value))?;
+        let long = lua.create_function(|_, value: Wrapped<T>| Ok(value))?;
+        let program = r"local short, long = ...
+            local all = table.pack(nil, false, 1, 300, 2.0, 2.5, '7', 'é', '\xff', ('x'):rep(99),
+              {}, print, load '', coroutine.running(), io.stdout)
+            local function try(f, v) return select(2, pcall(function() return (f(v)) end)) end
+            for i = 1, 20 * all.n do
+              local v = all[i % all.n + 1]
+              assert(try(short, v) == try(long, v), v)
+            end
+            return all, setmetatable({}, { __index = all, __newindex = all })";
+        let (all, proxy): (Table, Table) = lua.load(program).call((short, long))?;
+        for index in 1..=15 {
+            assert_eq!(all.get::<T>(index).map(Wrapped), all.get(Wrapped(index)));
+            assert_eq!(all.get::<T>(index), proxy.get(index));
+            let Ok(value) = all.get::<T>(index) else { continue };
+            proxy.set("copy", value)?;
+            assert_eq!(all.get::<T>(index), all.raw_get("copy"));
+        }
+        Ok(())
+    }
+    check::<Value>().and(check::<bool>()).and(check::<u8>()).and(check::<f64>())?;
+    check::<String>().and(check::<Bytes>()).and(check::<Option<String>>())?;
+    check::<Table>().and(check::<Function>()).and(check::<Thread>()).and(check::<AnyUserData>())
+}
+
 #[test]
 fn unsuitable_values_say_what_is_wrong() {
     let lua = Lua::new();
@@ -63,10 +109,8 @@ fn errors_have_messages_and_tracebacks() {
     let error = lua.load("local function f() error('boom') end\nf()").name("test").exec();
     let calls = "stack traceback:\n\t[C]: in function 'error'\n\ttest:1: in local 'f'\n\
         \ttest:2: in main chunk\n\t[C]: in ?";
-    assert_eq!(
-        error,
-        Err(Error::Runtime { message: "test:1: boom".into(), traceback: Some(calls.into()) })
-    );
+    let Err(Error::Runtime { message, traceback, .. }) = error else { panic!("{error:?}") };
+    assert_eq!((message, traceback), ("test:1: boom".into(), Some(calls.into())));
     assert_eq!(failure(&lua, "error({})"), "(error object is a table value)");
     assert_eq!(
         failure(&lua, "error(setmetatable({}, { __tostring = function() return 'own' end }))"),

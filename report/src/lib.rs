@@ -5,6 +5,9 @@
 //!
 //! Invariant: nothing here looks at a running VM.
 //!
+//! This crate is internal to Moonwake, and any release may change it.
+//! Use the command's `--report` instead.
+//!
 //! ```
 //! use moonwake_report::Profile;
 //!
@@ -16,6 +19,7 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod allocations;
 mod findings;

@@ -1,4 +1,8 @@
 //! The Lua 5.4 virtual machine: heap, interpreter, library, and the recorder that feeds the JIT.
+//!
+//! This crate is internal to Moonwake, and any release may change it. Depend on `moonwake` instead.
+
+#![warn(missing_docs)]
 
 mod api;
 mod error;

@@ -6,7 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use super::convert::Plain;
+use super::direct::Live;
 use super::side_stack::{self, WayOut};
 use super::state::{Anchors, Grant, Reach};
 use super::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Values};
@@ -17,7 +17,7 @@ use crate::vm::Vm;
 
 type Erased = dyn Fn(&mut Vm, Args, Option<WayOut>) -> error::Result<Ret>;
 
-/// What the userdata holds that is a native's only upvalue.
+/// A native's first upvalue is a userdata that owns this, and its second is the address.
 struct Callback(Rc<Erased>);
 
 static PURE: NativeDef = NativeDef::new("host.pure", Access::NoTables, dispatch);
@@ -29,9 +29,10 @@ static GENERAL: NativeDef = NativeDef {
 
 #[inline(always)]
 fn callback(args: Args) -> Rc<Erased> {
-    let holder = args.callee().upvalue(0).as_userdata();
-    let callback = holder.and_then(|holder| Some(Rc::clone(&holder.borrow_mut::<Callback>()?.0)));
-    callback.expect("`create` put it there")
+    let address = args.callee().upvalue(1).bits() as usize;
+    // SAFETY: only `create` makes these natives, a native's upvalues cannot be set from Lua, and a
+    // userdata's value neither moves nor changes its type.
+    Rc::clone(&unsafe { &*std::ptr::with_exposed_provenance::<Callback>(address) }.0)
 }
 
 fn dispatch(vm: &mut Vm, args: Args) -> error::Result<Ret> {
@@ -66,23 +67,25 @@ fn invoke<A: FromLuaMulti, R: IntoLuaMulti>(
     (lua, grant): (&Lua, Grant),
     function: impl Fn(&Lua, A) -> Result<R>,
 ) -> error::Result<Ret> {
-    let mut plain = args.from(1).map(Plain);
-    let arguments = match A::from_plain_arguments(&mut || plain.next().unwrap_or(Plain(Raw::NIL))) {
+    let (anchors, mut rest) = (&lua.0.anchors, args.from(1));
+    let mut next = || Live { raw: rest.next().unwrap_or(Raw::NIL), anchors };
+    let arguments = match A::from_live_arguments(&mut next) {
         Some(arguments) => arguments,
         None => {
             // The host's code may run Lua, which may move the stack, so `args` is done with first.
             let mut values = Values::default();
-            args.from(1).for_each(|argument| values.items.push(lua.0.anchors.export(argument)));
+            args.from(1).for_each(|argument| values.items.push(anchors.export(argument)));
             shielded(vm, lua, grant, || A::take_from(&mut values, lua))?
         }
     };
     let results = shielded(vm, lua, grant, || function(lua, arguments).map_err(without_position))?;
-    if let Some(result) = results.to_plain_result() {
-        return Ok(result.map_or(Ret::None, |result| Ret::One(result.0)));
+    if let Some(result) = results.view_result() {
+        let Some(result) = result else { return Ok(Ret::None) };
+        return result.import(vm, anchors).map(Ret::One).map_err(|error| raise(vm, lua, error));
     }
     let mut values = Values::default();
     shielded(vm, lua, grant, || results.push_onto(&mut values, lua))?;
-    deliver(vm, &lua.0.anchors, &values).map_err(|error| raise(vm, lua, error))
+    deliver(vm, anchors, &values).map_err(|error| raise(vm, lua, error))
 }
 
 /// Only the failure to convert an argument may be blamed on one.
@@ -165,8 +168,11 @@ impl Lua {
             invoke(vm, args, (&lua, Grant { reach, way_out }), &function)
         }));
         self.with_vm(Reach::Tables, |vm| {
-            let holder = vm.heap.new_userdata(callback, None).into();
-            Ok(Function(self.0.anchors.hold(vm.heap.new_native(def, &[holder]).into())))
+            let holder = vm.heap.new_userdata(callback, None);
+            let owned = holder.borrow_mut::<Callback>().expect("it was just put there");
+            let address = Raw::light(std::ptr::from_ref(&*owned).expose_provenance());
+            let native = vm.heap.new_native(def, &[holder.into(), address]);
+            Ok(Function(self.0.anchors.hold(native.into())))
         })
     }
 }

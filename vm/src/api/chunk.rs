@@ -29,12 +29,7 @@ impl Lua {
         self.compile(|vm| vm.load_file(Some(path), b"bt", vm.globals.into()))
     }
 
-    /// Compiles the rest of the standard input, like a file.
-    pub fn load_input(&self) -> Result<Function> {
-        self.compile(|vm| vm.load_file(None, b"bt", vm.globals.into()))
-    }
-
-    fn compile(&self, load: impl FnOnce(&mut Vm) -> Loaded) -> Result<Function> {
+    pub(super) fn compile(&self, load: impl FnOnce(&mut Vm) -> Loaded) -> Result<Function> {
         self.with_vm(Reach::Tables, |vm| {
             let closure = load(vm).map_err(|message| Error::Load(message.into()))?;
             Ok(Function(self.0.anchors.hold(closure.into())))

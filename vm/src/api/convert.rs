@@ -6,9 +6,10 @@ use std::hash::{BuildHasher, Hash};
 use moonwake_syntax::{Number, parse_number};
 use smallvec::SmallVec;
 
+use super::direct::{Live, View};
 use super::{AnyUserData, Bytes, Error, Function, Lua, Result, Table, Thread, Value};
 use crate::text::Digits;
-use crate::value::Value as Raw;
+use crate::value::Tag;
 
 /// A type that can become a Lua value.
 pub trait IntoLua {
@@ -16,7 +17,7 @@ pub trait IntoLua {
     fn into_lua(self, lua: &Lua) -> Result<Value>;
 
     #[doc(hidden)]
-    fn to_plain(&self) -> Option<Plain> {
+    fn view(&self) -> Option<View<'_>> {
         None
     }
 }
@@ -27,7 +28,7 @@ pub trait FromLua: Sized {
     fn from_lua(value: Value, lua: &Lua) -> Result<Self>;
 
     #[doc(hidden)]
-    fn from_plain(_: Plain) -> Option<Self> {
+    fn from_live(_: Live) -> Option<Self> {
         None
     }
 }
@@ -38,7 +39,7 @@ pub trait IntoLuaMulti {
     fn push_onto(self, values: &mut Values, lua: &Lua) -> Result<()>;
 
     #[doc(hidden)]
-    fn to_plain_result(&self) -> Option<Option<Plain>> {
+    fn view_result(&self) -> Option<Option<View<'_>>> {
         None
     }
 }
@@ -50,16 +51,10 @@ pub trait FromLuaMulti: Sized {
     fn take_from(values: &mut Values, lua: &Lua) -> Result<Self>;
 
     #[doc(hidden)]
-    fn from_plain_arguments(_: &mut impl FnMut() -> Plain) -> Option<Self> {
+    fn from_live_arguments<'a>(_: &mut impl FnMut() -> Live<'a>) -> Option<Self> {
         None
     }
 }
-
-/// A value of the VM's whose object, if it has one, is not looked at. The traits' hidden methods take
-/// numbers and booleans this short way, or give `None` to have them go as a [`Value`]. Other crates
-/// cannot name it, so they cannot override those.
-#[derive(Clone, Copy)]
-pub struct Plain(pub(super) Raw);
 
 /// The arguments or the results of a call, on their way.
 #[derive(Debug, Default)]
@@ -91,6 +86,11 @@ impl IntoLua for Value {
     fn into_lua(self, _: &Lua) -> Result<Value> {
         Ok(self)
     }
+
+    #[inline]
+    fn view(&self) -> Option<View<'_>> {
+        Some(View::of(self))
+    }
 }
 
 impl FromLua for Value {
@@ -98,34 +98,51 @@ impl FromLua for Value {
     fn from_lua(value: Value, _: &Lua) -> Result<Value> {
         Ok(value)
     }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<Value> {
+        Some(value.anchors.export(value.raw))
+    }
 }
 
 macro_rules! into_lua {
-    ($($type:ty => $variant:ident $(as $plain:ty)?),*) => {$(
+    ($($type:ty => $variant:ident, |$this:ident| $view:expr;)*) => {$(
         impl IntoLua for $type {
             #[inline]
             fn into_lua(self, _: &Lua) -> Result<Value> {
                 Ok(Value::$variant(self.into()))
             }
 
-            $(#[inline]
-            fn to_plain(&self) -> Option<Plain> {
-                Some(Plain(<$plain>::from(*self).into()))
-            })?
+            #[inline]
+            fn view(&self) -> Option<View<'_>> {
+                let $this = self;
+                Some($view)
+            }
         }
     )*};
 }
 
-into_lua!(bool => Boolean as bool, f32 => Number as f64, f64 => Number as f64);
-into_lua!( &str => String, String => String, Bytes => String);
+into_lua! {
+    bool => Boolean, |truth| View::immediate(*truth);
+    f32 => Number, |float| View::immediate(f64::from(*float));
+    f64 => Number, |float| View::immediate(*float);
+    &str => String, |text| View::text(text.as_bytes());
+    String => String, |text| View::text(text.as_bytes());
+    Bytes => String, |text| View::text(text);
+}
 
 macro_rules! handles {
-    ($($type:ident $variant:ident $name:literal),*) => {$(
-        into_lua!($type => $variant);
+    ($($type:ident => $variant:ident, $name:literal, $($tag:ident)|+;)*) => {$(
+        into_lua!($type => $variant, |handle| View::object(&handle.0););
 
         impl IntoLua for &$type {
             fn into_lua(self, _: &Lua) -> Result<Value> {
                 Ok(Value::$variant(self.clone()))
+            }
+
+            #[inline]
+            fn view(&self) -> Option<View<'_>> {
+                Some(View::object(&self.0))
             }
         }
 
@@ -137,11 +154,21 @@ macro_rules! handles {
                     other => Err(mismatch($name, &other)),
                 }
             }
+
+            #[inline]
+            fn from_live(value: Live) -> Option<$type> {
+                matches!(value.raw.tag(), $(Tag::$tag)|+).then(|| $type(value.anchors.hold(value.raw)))
+            }
         }
     )*};
 }
 
-handles!(Table Table "table", Function Function "function", Thread Thread "thread", AnyUserData UserData "userdata");
+handles! {
+    Table => Table, "table", Table;
+    Function => Function, "function", Closure | Native;
+    Thread => Thread, "thread", Thread;
+    AnyUserData => UserData, "userdata", Userdata;
+}
 
 /// Everything is true but `nil` and `false`.
 impl FromLua for bool {
@@ -151,8 +178,8 @@ impl FromLua for bool {
     }
 
     #[inline]
-    fn from_plain(value: Plain) -> Option<bool> {
-        Some(value.0.is_truthy())
+    fn from_live(value: Live) -> Option<bool> {
+        Some(value.raw.is_truthy())
     }
 }
 
@@ -174,8 +201,8 @@ impl FromLua for f64 {
     }
 
     #[inline]
-    fn from_plain(value: Plain) -> Option<f64> {
-        value.0.number_as_float()
+    fn from_live(value: Live) -> Option<f64> {
+        value.raw.number_as_float()
     }
 }
 
@@ -186,8 +213,8 @@ impl FromLua for f32 {
     }
 
     #[inline]
-    fn from_plain(value: Plain) -> Option<f32> {
-        f64::from_plain(value).map(|float| float as f32)
+    fn from_live(value: Live) -> Option<f32> {
+        f64::from_live(value).map(|float| float as f32)
     }
 }
 
@@ -205,8 +232,8 @@ macro_rules! integers {
             }
 
             #[inline]
-            fn to_plain(&self) -> Option<Plain> {
-                Some(Plain(i64::try_from(*self).ok()?.into()))
+            fn view(&self) -> Option<View<'_>> {
+                i64::try_from(*self).ok().map(View::immediate)
             }
         }
 
@@ -218,8 +245,8 @@ macro_rules! integers {
             }
 
             #[inline]
-            fn from_plain(value: Plain) -> Option<$type> {
-                value.0.as_int()?.try_into().ok()
+            fn from_live(value: Live) -> Option<$type> {
+                value.raw.as_int()?.try_into().ok()
             }
         }
     )*};
@@ -236,12 +263,25 @@ impl FromLua for Bytes {
             other => Err(mismatch("string", &other)),
         }
     }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<Bytes> {
+        Some(value.raw.as_str()?.bytes().into())
+    }
 }
 
 impl FromLua for String {
     fn from_lua(value: Value, lua: &Lua) -> Result<String> {
         let text = String::from_utf8(Bytes::from_lua(value, lua)?.0);
         text.map_err(|_| Error::conversion("string is not valid UTF-8"))
+    }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<String> {
+        let bytes = value.raw.as_str()?.bytes();
+        // SAFETY: ASCII is UTF-8. Testing for it is much the quicker on short strings.
+        let ascii = bytes.is_ascii().then(|| unsafe { str::from_utf8_unchecked(bytes) });
+        ascii.or_else(|| str::from_utf8(bytes).ok()).map(str::to_owned)
     }
 }
 
@@ -250,12 +290,22 @@ impl<T: IntoLua> IntoLua for Option<T> {
     fn into_lua(self, lua: &Lua) -> Result<Value> {
         self.map_or(Ok(Value::Nil), |value| value.into_lua(lua))
     }
+
+    #[inline]
+    fn view(&self) -> Option<View<'_>> {
+        self.as_ref().map_or(Some(View::NIL), T::view)
+    }
 }
 
 impl<T: FromLua> FromLua for Option<T> {
     #[inline]
     fn from_lua(value: Value, lua: &Lua) -> Result<Option<T>> {
         if let Value::Nil = value { Ok(None) } else { T::from_lua(value, lua).map(Some) }
+    }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<Option<T>> {
+        if value.raw.is_nil() { Some(None) } else { T::from_live(value).map(Some) }
     }
 }
 
@@ -306,8 +356,8 @@ impl<T: IntoLua> IntoLuaMulti for T {
     }
 
     #[inline]
-    fn to_plain_result(&self) -> Option<Option<Plain>> {
-        self.to_plain().map(Some)
+    fn view_result(&self) -> Option<Option<View<'_>>> {
+        self.view().map(Some)
     }
 }
 
@@ -325,8 +375,8 @@ impl<T: FromLua> FromLuaMulti for T {
     }
 
     #[inline]
-    fn from_plain_arguments(next: &mut impl FnMut() -> Plain) -> Option<T> {
-        T::from_plain(next())
+    fn from_live_arguments<'a>(next: &mut impl FnMut() -> Live<'a>) -> Option<T> {
+        T::from_live(next())
     }
 }
 
@@ -350,7 +400,7 @@ impl IntoLuaMulti for () {
     }
 
     #[inline]
-    fn to_plain_result(&self) -> Option<Option<Plain>> {
+    fn view_result(&self) -> Option<Option<View<'_>>> {
         Some(None)
     }
 }
@@ -362,7 +412,7 @@ impl FromLuaMulti for () {
     }
 
     #[inline]
-    fn from_plain_arguments(_: &mut impl FnMut() -> Plain) -> Option<()> {
+    fn from_live_arguments<'a>(_: &mut impl FnMut() -> Live<'a>) -> Option<()> {
         Some(())
     }
 }
@@ -387,8 +437,8 @@ macro_rules! tuples {
             }
 
             #[inline]
-            fn from_plain_arguments(next: &mut impl FnMut() -> Plain) -> Option<Self> {
-                Some(($first::from_plain_arguments(next)?, $($type::from_plain_arguments(next)?),*))
+            fn from_live_arguments<'a>(next: &mut impl FnMut() -> Live<'a>) -> Option<Self> {
+                Some(($first::from_live_arguments(next)?, $($type::from_live_arguments(next)?),*))
             }
         }
 

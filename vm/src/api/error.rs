@@ -14,6 +14,7 @@ pub enum Error {
     /// A chunk could not be read or compiled, so none of it ran.
     Load(Bytes),
     /// Lua code raised an error.
+    #[non_exhaustive]
     Runtime {
         /// The error itself, or what its `__tostring` gave, or else a mention of its type.
         message: Bytes,
@@ -25,6 +26,7 @@ pub enum Error {
     /// The program called `os.exit` with this status.
     Exit(i32),
     /// A value does not suit the type that it should become.
+    #[non_exhaustive]
     Conversion {
         /// Which of several arguments or results it was, counting from 1.
         position: Option<usize>,

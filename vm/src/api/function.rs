@@ -5,6 +5,8 @@
 
 use std::panic::resume_unwind;
 
+use smallvec::SmallVec;
+
 use super::state::{Handle, Reach};
 use super::{
     Bytes, Error, FromLuaMulti, IntoLuaMulti, Limit, Lua, Result, Value, Values, Variadic,
@@ -142,7 +144,8 @@ impl Lua {
             return Err(Error::runtime("stack overflow (too many arguments)"));
         }
         let outcome = self.with_vm(Reach::Everything, |vm| {
-            let mut call = vec![function(vm)];
+            let mut call = SmallVec::<[Raw; 12]>::from_slice(&self.0.call_prefix);
+            call.push(function(vm));
             for argument in &arguments.items {
                 call.push(self.0.anchors.import(vm, argument)?);
             }
@@ -156,18 +159,21 @@ impl Lua {
 
     fn run(&self, vm: &mut Vm, call: &[Raw]) -> Result<Values, Ending> {
         let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
-        let [host, explain] = ["host_call", "host_explain"].map(|name| vm.field(vm.private, name));
         vm.stop_recording();
         state.depth.update(|depth| depth + 1);
-        let outcome = vm.protected_call(host, explain, call);
+        let outcome = vm.call_from_host(call);
         state.depth.update(|depth| depth - 1);
         let halt = match outcome {
-            Ok(Ok(results)) => {
+            Ok(results) if results[0].is_truthy() => {
                 let mut values = Values::default();
-                values.items.extend(results.into_iter().map(|result| state.anchors.export(result)));
+                for &result in &results[1..] {
+                    values.items.push(state.anchors.export(result));
+                }
+                // The next call need not allocate it again.
+                vm.returns = results;
                 return Ok(values);
             }
-            Ok(Err(error)) => return Err(Ending::Error(describe(vm, error))),
+            Ok(results) => return Err(Ending::Error(describe(vm, results[1]))),
             Err(halt) => halt,
         };
         let pending = vm.abandon_calls(thread, frames);

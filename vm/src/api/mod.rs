@@ -4,7 +4,9 @@
 
 mod callback;
 mod chunk;
+pub mod command;
 mod convert;
+mod direct;
 mod error;
 mod function;
 mod interrupt;
@@ -28,7 +30,7 @@ pub use self::userdata::{AnyUserData, Methods, UserData};
 pub use self::value::{Bytes, Value};
 pub use crate::error::Limit;
 pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};
-use crate::library::{LibraryState, Stream, flush_all};
+use crate::library::{LibraryState, flush_all};
 use crate::vm::Vm;
 
 /// How to make a [`Lua`].
@@ -135,23 +137,6 @@ impl Lua {
         self.with_vm(Reach::Tables, |vm| Ok(vm.jit.stats()))
     }
 
-    /// Starts gathering a profile, which slows compiled code a little and takes a thread.
-    /// Code that has been compiled already is not covered.
-    pub fn observe(&self, keeps_machine_code: bool) -> Result<()> {
-        let failure = |cause| Error::runtime(format!("cannot start sampling: {cause}"));
-        self.with_vm(Reach::Everything, |vm| vm.observe(keeps_machine_code).map_err(failure))
-    }
-
-    /// Ends what [`Lua::observe`] began, and discards the code that was compiled meanwhile.
-    pub fn take_profile(&self) -> Option<moonwake_report::Profile> {
-        self.with_all(|vm| vm.take_profile()).ok()?
-    }
-
-    /// From now on, writes a line to `map` for each piece of compiled code, as `perf` reads them.
-    pub fn write_perf_map(&self, map: std::fs::File) -> Result<()> {
-        self.with_all(|vm| vm.jit.perf_map = Some(map))
-    }
-
     /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
     /// The limits hold meanwhile.
     pub fn close(&self) -> Result<()> {
@@ -165,14 +150,4 @@ impl Lua {
         flush_all();
         outcome
     }
-}
-
-/// Reads a line, without its newline, through the buffer that `io.read` uses.
-pub fn read_input_line() -> Option<Vec<u8>> {
-    Stream::input().next_line()
-}
-
-/// Writes to the standard output at once, after whatever `io.write` has left in its buffer.
-pub fn write_output(bytes: &[u8]) {
-    Stream::output().show(bytes);
 }

@@ -43,6 +43,8 @@ pub(super) struct State {
     owned: NonNull<Vm>,
     vm: Cell<Option<(NonNull<Vm>, Grant)>>,
     pub globals: Raw,
+    /// What a call from Rust starts with: a protected call, its function and its message handler.
+    pub call_prefix: [Raw; 3],
     pub anchors: Rc<Anchors>,
     pub alarm: Alarm,
     /// How many calls of Lua from Rust are in progress.
@@ -56,13 +58,19 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(vm: Box<Vm>) -> Rc<State> {
+    pub fn new(mut vm: Box<Vm>) -> Rc<State> {
         let (globals, pins) = (vm.globals.into(), Rc::clone(&vm.library.pins));
+        let call_prefix = ["protect", "host_call", "host_explain"].map(|name| {
+            let routine = vm.field(vm.private, name);
+            pins.borrow_mut().add(routine);
+            routine
+        });
         let owned = NonNull::from(Box::leak(vm));
         Rc::new_cyclic(|state| State {
             owned,
             vm: Cell::new(Some((owned, Grant { reach: Reach::Everything, way_out: None }))),
             globals,
+            call_prefix,
             anchors: Rc::new(Anchors { pins, state: state.clone() }),
             // SAFETY: nobody else has the VM yet, and `drop` disconnects before it frees that.
             alarm: unsafe { Alarm::new(&owned.as_ref().heap.context.interrupt) },
@@ -151,6 +159,7 @@ pub(super) struct Anchors {
 }
 
 impl Anchors {
+    #[inline]
     pub fn hold(self: &Rc<Anchors>, object: Raw) -> Handle {
         Handle { object, slot: self.pins.borrow_mut().add(object), anchors: Rc::clone(self) }
     }
@@ -176,6 +185,7 @@ impl Clone for Handle {
 }
 
 impl Drop for Handle {
+    #[inline]
     fn drop(&mut self) {
         self.anchors.pins.borrow_mut().remove(self.slot);
     }

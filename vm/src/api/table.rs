@@ -1,5 +1,6 @@
 //! Tables.
 
+use super::direct::{Live, View, viewing};
 use super::state::{Handle, Reach};
 use super::{Error, FromLua, IntoLua, Lua, Result, Value};
 use crate::heap::Gc;
@@ -27,67 +28,96 @@ impl Lua {
     }
 }
 
+/// How far reading a key got while it had the VM.
+enum Found<V> {
+    Converted(V),
+    Value(Value),
+    /// `__index` has a say.
+    Deferred,
+}
+
 impl Table {
-    fn with<T>(&self, action: impl FnOnce(&mut Vm, Gc<object::Table>) -> Result<T>) -> Result<T> {
-        let table = self.0.object.as_table().expect("it is a handle to a table");
-        self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| action(vm, table))
+    /// It must be followed only while the VM is in hand.
+    #[inline]
+    fn object(&self) -> Gc<object::Table> {
+        self.0.object.as_table().expect("it is a handle to a table")
     }
 
-    /// Whether `event` has a say about `key`.
-    fn defers(&self, event: Event, key: &Value) -> Result<bool> {
-        self.with(|vm, table| {
-            let has_metamethod = !vm.metamethod(table.into(), event).is_nil();
-            Ok(has_metamethod && table.raw_get(self.0.anchors.import(vm, key)?).is_nil())
-        })
+    fn has(&self, vm: &Vm, event: Event) -> bool {
+        !vm.metamethod(self.0.object, event).is_nil()
+    }
+
+    fn with<T>(&self, action: impl FnOnce(&mut Vm, Gc<object::Table>) -> Result<T>) -> Result<T> {
+        self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| action(vm, self.object()))
     }
 
     /// `table[key]`, which may call `__index`.
     pub fn get<V: FromLua>(&self, key: impl IntoLua) -> Result<V> {
-        let lua = self.0.anchors.lua()?;
-        let key = key.into_lua(&lua)?;
-        if !self.defers(Event::Index, &key)? {
-            return self.raw_get(key);
-        }
-        V::from_lua(lua.call_routine("host_get", (self, key))?, &lua)
+        self.read(key, true)
     }
 
     /// `table[key] = value`, which may call `__newindex`.
     pub fn set(&self, key: impl IntoLua, value: impl IntoLua) -> Result<()> {
-        let lua = self.0.anchors.lua()?;
-        let key = key.into_lua(&lua)?;
-        if !self.defers(Event::NewIndex, &key)? {
-            return self.raw_set(key, value);
-        }
-        lua.call_routine("host_set", (self, key, value))
+        self.write(key, value, true)
     }
 
     /// `rawget(table, key)`.
     pub fn raw_get<V: FromLua>(&self, key: impl IntoLua) -> Result<V> {
-        let (lua, anchors) = (self.0.anchors.lua()?, &self.0.anchors);
-        let key = key.into_lua(&lua)?;
-        let value =
-            self.with(|vm, table| Ok(anchors.export(table.raw_get(anchors.import(vm, &key)?))))?;
-        V::from_lua(value, &lua)
+        self.read(key, false)
     }
 
     /// `rawset(table, key, value)`.
     pub fn raw_set(&self, key: impl IntoLua, value: impl IntoLua) -> Result<()> {
+        self.write(key, value, false)
+    }
+
+    #[inline(always)]
+    fn read<V: FromLua>(&self, key: impl IntoLua, heeds_metatable: bool) -> Result<V> {
         let (lua, anchors) = (self.0.anchors.lua()?, &self.0.anchors);
-        let (key, value) = (key.into_lua(&lua)?, value.into_lua(&lua)?);
-        self.with(|vm, table| {
-            let (key, value) = (anchors.import(vm, &key)?, anchors.import(vm, &value)?);
+        viewing(key, &lua, |key| {
+            let found = lua.with_vm(Reach::Tables, |vm| {
+                let raw = self.object().raw_get(key.import(vm, anchors)?);
+                if heeds_metatable && raw.is_nil() && self.has(vm, Event::Index) {
+                    return Ok(Found::Deferred);
+                }
+                let converted = V::from_live(Live { raw, anchors });
+                Ok(converted.map_or_else(|| Found::Value(anchors.export(raw)), Found::Converted))
+            });
+            match found? {
+                Found::Converted(value) => Ok(value),
+                Found::Value(value) => V::from_lua(value, &lua),
+                Found::Deferred => V::from_lua(lua.call_routine("host_get", (self, key))?, &lua),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn write(&self, key: impl IntoLua, value: impl IntoLua, heeds_metatable: bool) -> Result<()> {
+        let lua = self.0.anchors.lua()?;
+        viewing(key, &lua, |key| {
+            viewing(value, &lua, |value| self.write_views(&lua, key, value, heeds_metatable))
+        })
+    }
+
+    fn write_views(&self, lua: &Lua, key: View, value: View, heeds_metatable: bool) -> Result<()> {
+        let (table, anchors) = (self.object(), &self.0.anchors);
+        let is_done = lua.with_vm(Reach::Tables, |vm| {
+            let key = key.import(vm, anchors)?;
+            if heeds_metatable && self.has(vm, Event::NewIndex) && table.raw_get(key).is_nil() {
+                return Ok(false);
+            }
+            let value = value.import(vm, anchors)?;
             match key.as_str().filter(|name| name.is_short()) {
                 // A host's keys are mostly names, which programs then spell.
-                Some(name) => {
-                    table.set_short(&mut vm.heap, name, value, true);
-                    Ok(())
-                }
+                Some(name) => _ = table.set_short(&mut vm.heap, name, value, true),
                 None => table.raw_set(&mut vm.heap, key, value).map_err(|key| match key {
                     BadKey::Nil => Error::runtime("table index is nil"),
                     BadKey::NaN => Error::runtime("table index is NaN"),
-                }),
+                })?,
             }
-        })
+            Ok(true)
+        });
+        if is_done? { Ok(()) } else { lua.call_routine("host_set", (self, key, value)) }
     }
 
     /// `rawlen(table)`.

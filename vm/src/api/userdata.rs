@@ -9,9 +9,11 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 
 use super::convert::mismatch;
+use super::direct::Live;
 use super::state::{Handle, Reach};
 use super::{Error, FromLua, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Table, Value};
-use crate::object::Event;
+use crate::heap::Gc;
+use crate::object::{Event, Userdata};
 
 /// A Rust type that Lua programs can hold and call methods on.
 pub trait UserData: Sized + 'static {
@@ -43,10 +45,20 @@ impl<T: UserData> FromLua for Receiver<T> {
             other => Err(mismatch(T::name(), &other)),
         }
     }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<Receiver<T>> {
+        Receiver::of(value.raw.as_userdata()?)
+    }
 }
 
-impl<T> Receiver<T> {
+impl<T: 'static> Receiver<T> {
     const BUSY: Error = Error::Misuse("the userdata is already borrowed");
+
+    #[inline]
+    fn of(userdata: Gc<Userdata>) -> Option<Receiver<T>> {
+        userdata.borrow_mut::<Rc<RefCell<T>>>().map(|shared| Receiver(shared.clone()))
+    }
 
     fn with<R>(&self, action: impl FnOnce(&T) -> R) -> Result<R> {
         self.0.try_borrow().map(|value| action(&value)).or(Err(Self::BUSY))
@@ -110,10 +122,8 @@ impl AnyUserData {
     fn receiver<T: UserData>(&self) -> Result<Receiver<T>> {
         let userdata = self.0.object.as_userdata().expect("it is a handle to a userdata");
         self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| {
-            let shared =
-                userdata.borrow_mut::<Rc<RefCell<T>>>().map(|shared| Receiver(shared.clone()));
             let wrong = || format!("{} expected, got {}", T::name(), vm.type_name(userdata.into()));
-            shared.ok_or_else(|| Error::conversion(wrong()))
+            Receiver::of(userdata).ok_or_else(|| Error::conversion(wrong()))
         })
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use super::direct::View;
 use super::state::{Anchors, Handle};
 use super::{AnyUserData, Error, Function, Result, Table, Thread};
 use crate::value::{Tag, Value as Raw};
@@ -71,20 +72,10 @@ impl Anchors {
 
     #[inline]
     pub(super) fn import(self: &Rc<Anchors>, vm: &mut Vm, value: &Value) -> Result<Raw> {
-        Ok(match value {
-            Value::Nil => Raw::NIL,
-            &Value::Boolean(truth) => truth.into(),
-            &Value::Integer(int) => int.into(),
-            &Value::Number(float) => float.into(),
-            &Value::LightUserData(address) => Raw::light(address),
-            Value::String(text) => vm.string(&**text),
-            Value::Table(Table(handle))
-            | Value::Function(Function(handle))
-            | Value::Thread(Thread(handle))
-            | Value::UserData(AnyUserData(handle)) => self.object(handle)?,
-        })
+        View::of(value).import(vm, self)
     }
 
+    #[inline]
     pub(super) fn object(self: &Rc<Anchors>, handle: &Handle) -> Result<Raw> {
         let is_own = Rc::ptr_eq(self, &handle.anchors);
         is_own.then_some(handle.object).ok_or(Error::Misuse("the handle belongs to another VM"))

@@ -4,8 +4,11 @@
 //!
 //! A whole chunk is parsed before any code is generated, because a declaration's code depends on
 //! whether the variable is captured later.
+//!
+//! This crate is internal to Moonwake, and any release may change it. Depend on `moonwake` instead.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod ast;
 mod bytecode;
