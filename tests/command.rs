@@ -96,6 +96,24 @@ fn a_dumped_function_is_a_script() {
     prints(&[&file("dumped.luac", &chunk), "given"], "given\n");
 }
 
+/// Users have stored chunks like these, so the files must never be made again.
+#[test]
+fn chunks_of_the_first_format_still_run() {
+    let path = |name| format!("{}/tests/chunks/format1_{name}.luac", env!("CARGO_MANIFEST_DIR"));
+    let printed = "moon -166666 166669 42 2\ttrue\t";
+    for mode in ["--jit=off", "--jit=eager"] {
+        prints(&[mode, &path("main"), "a", "b"], &format!("{printed}sample.lua:28: here\n"));
+        prints(&[mode, &path("stripped"), "a", "b"], &format!("{printed}here\n"));
+    }
+    let by_position = format!(
+        "local inner = assert(loadfile [[{}]])
+         for n, value in pairs {{ [2] = 20, [3] = 10, [6] = _G }} do debug.setupvalue(inner, n, value) end
+         print(inner(1))",
+        path("inner")
+    );
+    prints(&["-e", &by_position], "moon 9 21 42 0\n");
+}
+
 #[test]
 fn the_environment_sets_things_up_unless_it_is_ignored() {
     let show = "print(x, package.path:match('^[^;]*'), package.path:match('[^;]*$'))";

@@ -21,6 +21,10 @@ use crate::vm::Vm;
 /// The first byte of a binary chunk, which cannot start a program.
 pub(super) const ESCAPE: u8 = 0x1b;
 
+/// A new format gets the next number, and [`decode`] must go on reading the earlier ones.
+/// `tests/chunks` has samples of each.
+const FORMAT_VERSION: u8 = 1;
+
 /// Each part of the header, and what is wrong with a chunk that differs there.
 const HEADER: &[(&[u8], &str)] = &[
     (b"\x1bLua", "not a binary chunk"),
@@ -33,7 +37,7 @@ const HEADER: &[(&[u8], &str)] = &[
     (&0x5678_i64.to_ne_bytes(), "integer format mismatch"),
     (&370.5_f64.to_ne_bytes(), "float format mismatch"),
     (b"Moonwake", "made by another implementation of Lua"),
-    (&[1], "made by another version of Moonwake"),
+    (&[FORMAT_VERSION], "made by another version of Moonwake"),
 ];
 
 /// FNV-1a.
@@ -42,8 +46,8 @@ fn checksum(bytes: &[u8]) -> [u8; 8] {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
 }
 
-/// What a program can tell of a function without calling it. A compiler that numbers functions or
-/// upvalues differently from the one that made a chunk thus refuses it.
+/// What a program can tell of a function without calling it. It is part of the format, so the
+/// compiler's order of functions and of upvalues cannot change.
 fn outline(function: &Function) -> Vec<u8> {
     let Function { first_line, last_line, params, .. } = function;
     let upvalues: Vec<&str> = function.upvalues.iter().map(|upvalue| &*upvalue.name).collect();
