@@ -86,15 +86,20 @@ def chart(ratios: dict[str, float]) -> str:
 
 def removed(folder: Path, _runs: int) -> None:
     kinds = ["allocations", "guards", "ops"]
-    totals = {f"{kind}_{stage}": 0 for kind in kinds for stage in ("recorded", "emitted")}
-    for benchmark in SIZES:
+
+    def count(benchmark: str, passes: str) -> list[int]:
         with tempfile.NamedTemporaryFile() as file:
-            run([MOONWAKE, f"--stats={file.name}"], benchmark, folder)
+            run([MOONWAKE, "--jit=eager", "--count", f"--opt={passes}", f"--stats={file.name}"], benchmark, folder)
             stats = json.loads(Path(file.name).read_text())
-        totals = {key: total + stats[key] for key, total in totals.items()}
-    pairs = [(kind, totals[f"{kind}_recorded"], totals[f"{kind}_emitted"]) for kind in kinds]
-    rows = [[kind, str(raw), str(left), f"{1 - left / raw:.0%}"] for kind, raw, left in pairs]
-    print_table(["", "Recorded", "Emitted", "Removed"], rows)
+        return [stats[f"{kind}_run"] for kind in kinds]
+
+    counts = {name: count(name, "none") + count(name, "all") for name in SIZES}
+    counts["all together"] = [sum(column) for column in zip(*counts.values())]
+    rows = [
+        [name, *(f"{1 - left / raw:.0%}" if raw else "" for raw, left in zip(row, row[len(kinds) :]))]
+        for name, row in counts.items()
+    ]
+    print_table(["", "Allocations", "Guards", "Operations"], rows)
 
 
 def ablation(folder: Path, runs: int) -> None:

@@ -32,6 +32,7 @@ Options of the JIT:
   --opt=PASSES      none, or a list such as -virtuals,-heap to switch those off
   --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error
   --stats[=FILE]    sum up what the JIT did, on standard error or as JSON in FILE
+  --count           with --stats, count the operations that compiled code runs, slowly
   --explain         tell where the time went, and what in the source could be faster
   --report=FILE     write that, the traces and the machine code as one HTML page
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
@@ -224,6 +225,7 @@ impl<'a> Arguments<'a> {
                     *choose(option, check, checks)? = true;
                 }
             }
+            None if word == "--count" => jit.counts_operations = true,
             None if WITH_VALUES.contains(&word) => {
                 return Err(format!("'{word}' needs a value after '='"));
             }

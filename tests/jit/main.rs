@@ -305,3 +305,15 @@ fn zero_based_arrays_and_walks_of_hash_parts_need_no_call_per_step() {
         assert!(!loop_body(&run).iter().any(|op| op.starts_with("call")), "{}", run.dump);
     }
 }
+
+#[test]
+fn compiled_code_counts_what_it_runs() {
+    let code = "local n = 0 for i = 1, 10000 do local p = { x = i } n = n + p.x end";
+    let [plain, optimized] = ["--opt=none", "--opt=all"]
+        .map(|passes| Run::of(&["--jit=eager", "--count", passes, "-e", code]));
+    assert!((9990..=10000).contains(&plain.count("allocations_run")));
+    assert_eq!(optimized.count("allocations_run"), 0);
+    // One polls, and one ends the loop.
+    assert_eq!((optimized.count("guards_run") + 5000) / 10000, 2);
+    assert!(optimized.count("ops_run") * 4 < plain.count("ops_run"));
+}

@@ -124,6 +124,14 @@ impl Value {
         unsafe { Value { tag: (&raw const (*place).tag).read_volatile(), bits: (*place).bits } }
     }
 
+    /// A copy that is made part by part, as the value has just been written. `memmove` and vector
+    /// loads would stall.
+    #[inline(always)]
+    pub fn copy_of(value: &Value) -> Value {
+        // SAFETY: it is a reference.
+        unsafe { Value::read_fresh(value) }
+    }
+
     #[inline(always)]
     pub fn to_slot(self) -> Slot {
         Slot { tag: self.tag as u8, bits: self.bits }

@@ -22,3 +22,18 @@ for _, a in ipairs(values) do
   end
 end
 print(differences, 5.5 % math.huge, -5.5 % 2, 5.5 % -2, -0.0 % 2)
+
+-- The same with constant divisors, for which traces need fewer guards.
+differences = 0
+for n = 0, 400 do
+  for _, x in ipairs { n + 0.0, n * 0.37, -n * 0.37, -0.0, 1e7 * n - 2 ^ -30, 2 ^ (n / 4) * 3, 2 ^ 53 - n, 1 / 0 } do
+    for i, rest in ipairs { x % 1, x % 2 ^ 32, x % 1e7, x % 3, x % (1 / 0) } do
+      local exact = math.fmod(x, ({ 1.0, 2 ^ 32, 1e7, 3.0, 1 / 0 })[i])
+      local want = exact < 0 and exact + ({ 1.0, 2 ^ 32, 1e7, 3.0, 1 / 0 })[i] or exact
+      if not (rest == want and 1 / rest == 1 / want or rest ~= rest and want ~= want) then
+        differences = differences + 1
+      end
+    end
+  end
+end
+print(differences)

@@ -35,6 +35,18 @@ impl Call {
     }
 }
 
+/// Moves `count` values down the stack.
+#[inline(always)]
+fn move_down(values: &mut [Value], from: usize, to: usize, count: usize) {
+    debug_assert!(to <= from || count == 0);
+    (0..count).for_each(|n| values[to + n] = Value::copy_of(&values[from + n]));
+}
+
+#[inline(always)]
+fn copy(from: &[Value], to: &mut [Value]) {
+    to[..from.len()].iter_mut().zip(from).for_each(|(to, from)| *to = Value::copy_of(from));
+}
+
 impl Vm {
     #[inline(always)]
     pub fn frame(&self) -> &Frame {
@@ -75,7 +87,7 @@ impl Vm {
     #[inline]
     pub fn place(&mut self, at: usize, values: &[Value]) {
         self.reserve_stack(at + values.len());
-        self.stack.values[at..at + values.len()].copy_from_slice(values);
+        copy(values, &mut self.stack.values[at..]);
     }
 
     /// Calls the first of `call` with the others, on the stack from `at` up.
@@ -85,10 +97,15 @@ impl Vm {
     }
 
     /// Calls a metamethod above the running frame, with its results going to `results`.
-    pub fn call_metamethod(&mut self, call: &[Value], results: usize, want: Want) -> Result<()> {
+    #[inline]
+    pub fn call_metamethod(&mut self, values: &[Value], results: usize, want: Want) -> Result<()> {
         let function = self.stack.frame_end();
-        self.place(function, call);
-        self.call(Call { function, args: call.len() - 1, results, want, flags: 0 })
+        self.place(function, values);
+        let call = Call { function, args: values.len() - 1, results, want, flags: 0 };
+        match values[0].as_closure() {
+            Some(closure) => self.push_frame(closure.proto, call),
+            None => self.call(call),
+        }
     }
 
     /// Starts a call. If the callee needs no frame, also finishes it.
@@ -101,8 +118,13 @@ impl Vm {
     }
 
     /// Follows `__call` until the called value is a function.
-    #[inline]
+    #[inline(always)]
     fn resolve_callee(&mut self, call: &mut Call) -> Result<Value> {
+        let callee = self.stack.values[call.function];
+        if callee.is_function() { Ok(callee) } else { self.follow_call_events(call) }
+    }
+
+    fn follow_call_events(&mut self, call: &mut Call) -> Result<Value> {
         for depth in 0..super::LONGEST_CHAIN * 10 {
             let callee = self.stack.values[call.function];
             if callee.is_function() {
@@ -132,7 +154,7 @@ impl Vm {
         let start = replaced.start();
         self.check_depth(self.stack.frames.len() - 1, start + call.args)?;
         self.stack.frames.pop();
-        self.stack.values.copy_within(function..=function + call.args, start);
+        move_down(&mut self.stack.values, function, start, 1 + call.args);
         let flags = Frame::TAIL | replaced.flags & Frame::AWAITED;
         let results = replaced.results as usize;
         let call = Call { function: start, args: call.args, results, want: replaced.want, flags };
@@ -184,7 +206,7 @@ impl Vm {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_frame(&mut self, proto: Gc<Proto>, call: Call) -> Result<()> {
         if call.flags & Frame::HANDLING == 0 {
             self.check_depth(self.stack.frames.len(), call.function + call.args)?;
@@ -296,7 +318,7 @@ impl Vm {
     pub fn place_returns(&mut self, at: usize) -> usize {
         let count = self.returns.len();
         self.reserve_stack(at + count);
-        self.stack.values[at..at + count].copy_from_slice(&self.returns);
+        copy(&self.returns, &mut self.stack.values[at..]);
         count
     }
 
@@ -320,7 +342,7 @@ impl Vm {
             Want::ONE => values[to] = result,
             Want::NONE => {}
             Want::ALL => {
-                values.copy_within(first..first + count, to);
+                move_down(values, first, to, count);
                 self.stack.top = to + count;
             }
             Want::BRANCH | Want::BRANCH_NOT => {
@@ -344,7 +366,7 @@ impl Vm {
             }
             Want(wanted) => {
                 let (wanted, given) = (wanted as usize, count.min(wanted as usize));
-                values.copy_within(first..first + given, to);
+                move_down(values, first, to, given);
                 values[to + given..to + wanted].fill(Value::NIL);
             }
         }

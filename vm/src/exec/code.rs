@@ -25,7 +25,7 @@ pub enum Op {
     /// Stands in for another operation, where compiled code may take over after a call.
     Diverted,
     Move, MoveK, LoadNil,
-    NewCell, GetCell, SetCell, GetUpvalue, SetUpvalue,
+    NewCell, GetCell, SetCell, SetCellK, GetUpvalue, SetUpvalue, SetUpvalueK,
     GetGlobal, SetGlobal, GetField, SetField, SetFieldK, Method,
     GetIndex, GetIndexI, SetIndex, SetIndexK, SetIndexI,
     NewTable, SetList, Closure, Concat,
@@ -224,8 +224,12 @@ impl Lowering<'_> {
             Instr::SetGlobal { upvalue, key, src: Src::Reg(src) } => {
                 counted(Op::SetGlobal, src, upvalue.into()).with(self.name(key)?)
             }
-            Instr::SetCell { .. } | Instr::SetUpvalue { .. } | Instr::SetGlobal { .. } => {
-                return None;
+            Instr::SetGlobal { .. } => return None,
+            Instr::SetCell { cell, src: Src::Const(src), .. } => {
+                registers(Op::SetCellK, cell, 0).with(self.constant(src))
+            }
+            Instr::SetUpvalue { upvalue, src: Src::Const(src) } => {
+                counted(Op::SetUpvalueK, 0, upvalue.into()).with(self.constant(src))
             }
             Instr::Get { dst, table, key: Src::Reg(key) } => {
                 Code::new(Op::GetIndex, offset(dst), offset(table), offset(key))

@@ -5,195 +5,21 @@
 //! invariants, and on the stack having room for the running frame. Anything that may move the
 //! stack or change frames is preceded by saving `pc` and followed by reloading both.
 
-use moonwake_syntax::{ArithOp, Capture, CompareOp, Count, Number, arith};
+use moonwake_syntax::{ArithOp, CompareOp, Count, Number};
 
 use super::call::Call;
 use super::code::{Code, OPEN, Op};
-use super::operators::compare_primitives;
+use super::common::{
+    arithmetic, compare, concat, get_field, get_field_uncached, get_index, length, lookup_name,
+    make_closure, name_of, set_field, set_index,
+};
 use super::step::{iterate_directly, last_iteration};
 use crate::error::Result;
-use crate::heap::{Gc, Heap};
+use crate::heap::Gc;
 use crate::native::{Access, Args, Ret};
-use crate::object::{Closure, Event, Frame, Proto, Shape, Str, Table, Want};
+use crate::object::{Closure, Frame, Shape, Want};
 use crate::value::{Tag, Value};
 use crate::vm::Vm;
-
-/// The value of a name in a table or in the tables that it inherits from, unless a function must
-/// be called for it.
-#[inline(always)]
-pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
-    for _ in 0..16 {
-        let value = table.get_short(key);
-        let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
-            return Some(value);
-        };
-        let Some(index) = metatable.shape().index_event.get() else {
-            return (!metatable.shape().may_have(Event::Index)).then_some(value);
-        };
-        table = metatable.load(index).as_table()?;
-    }
-    None
-}
-
-#[inline(always)]
-fn name_of(code: &Code) -> Gc<Str> {
-    // SAFETY: field accesses are only lowered with a short string, which the prototype keeps alive.
-    unsafe { Gc::from_address(code.data as usize) }
-}
-
-#[inline(always)]
-fn get_field(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
-    if let Some(table) = object.as_table()
-        && let Some(location) = code.cached(table.shape())
-    {
-        let value = table.load(location);
-        if !value.is_nil() {
-            return Some(value);
-        }
-    }
-    get_field_uncached(vm, code, object)
-}
-
-#[inline(never)]
-fn get_field_uncached(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
-    let Some(table) = object.as_table() else {
-        return lookup_name(vm.metamethod(object, Event::Index).as_table()?, name_of(code));
-    };
-    if let Some(location) = table.shape().find(name_of(code)) {
-        code.remember(table.shape(), location);
-    }
-    lookup_name(table, name_of(code))
-}
-
-#[inline(always)]
-fn set_field(heap: &mut Heap, code: &Code, object: Value, value: Value) -> Option<()> {
-    let table = object.as_table()?;
-    match code.cached(table.shape()) {
-        Some(location) if !table.load(location).is_nil() || table.lacks(Event::NewIndex) => {
-            table.store(heap, location, value);
-            Some(())
-        }
-        _ => set_field_uncached(heap, code, table, value),
-    }
-}
-
-#[inline(never)]
-fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Value) -> Option<()> {
-    let (shape, key) = (table.shape(), name_of(code));
-    if !table.lacks(Event::NewIndex) && table.get_short(key).is_nil() {
-        return None;
-    }
-    if let Some((next, location)) = shape.recent_addition(key).filter(|_| !value.is_nil()) {
-        table.add_slot(heap, next, location, value);
-    } else if let Some(location) = shape.find(key)
-        && (!shape.is_own || !shape.is_stable(Some(key)))
-    {
-        code.remember(shape, location);
-        table.store(heap, location, value);
-    } else {
-        table.set_short(heap, key, value, true);
-    }
-    Some(())
-}
-
-#[inline(always)]
-fn get_index(object: Value, key: Value) -> Option<Value> {
-    let table = object.as_table()?;
-    let item = key.as_int().and_then(|key| table.item(key.wrapping_sub(1) as usize));
-    item.filter(|item| !item.is_nil()).or_else(|| get_any(table, key))
-}
-
-#[inline(never)]
-fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
-    Some(table.raw_get(key)).filter(|value| !value.is_nil() || table.lacks(Event::Index))
-}
-
-#[inline(always)]
-fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
-    let table = object.as_table().filter(|table| table.lacks(Event::NewIndex))?;
-    let index = key.as_int().filter(|_| !value.is_nil()).map(|key| key.wrapping_sub(1) as usize);
-    if index.is_some_and(|index| table.try_set_item(heap, index, value)) {
-        return Some(());
-    }
-    set_any(heap, table, key, value)
-}
-
-#[inline(never)]
-fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Option<()> {
-    table.raw_set(heap, key, value).ok()
-}
-
-/// The tests are ordered so that each common pair of kinds gets its own straight code.
-#[inline(always)]
-fn arithmetic(op: ArithOp, a: Value, b: Value) -> Option<Value> {
-    let is_bitwise =
-        matches!(op, ArithOp::And | ArithOp::Or | ArithOp::Xor | ArithOp::Shl | ArithOp::Shr);
-    if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
-        arith(op, Number::Int(a), Number::Int(b)).ok().map(Value::from)
-    } else if is_bitwise {
-        None
-    } else {
-        let (a, b) = (a.number_as_float()?, b.number_as_float()?);
-        arith(op, Number::Float(a), Number::Float(b)).ok().map(Value::from)
-    }
-}
-
-#[inline(always)]
-fn compare(op: CompareOp, a: Value, b: Value) -> Option<bool> {
-    #[inline(always)]
-    fn by<T: PartialOrd>(op: CompareOp, a: T, b: T) -> bool {
-        match op {
-            CompareOp::Eq => a == b,
-            CompareOp::Lt => a < b,
-            CompareOp::Le => a <= b,
-        }
-    }
-    if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
-        Some(by(op, a, b))
-    } else if let (Some(a), Some(b)) = (a.as_float(), b.as_float()) {
-        Some(by(op, a, b))
-    } else if op == CompareOp::Eq && a == b {
-        Some(true)
-    } else {
-        compare_others(op, a, b)
-    }
-}
-
-#[inline(never)]
-fn compare_others(op: CompareOp, a: Value, b: Value) -> Option<bool> {
-    let is_plain = |value: Value| value.as_table().is_some_and(|table| table.lacks(Event::Eq));
-    let differ = || (op == CompareOp::Eq && is_plain(a) && is_plain(b)).then_some(false);
-    compare_primitives(op, a, b).or_else(differ)
-}
-
-#[inline(always)]
-fn length(value: Value) -> Option<Value> {
-    let table = value.as_table().filter(|table| table.lacks(Event::Len));
-    Some(
-        (table.map(|table| table.len()).or_else(|| value.as_str().map(|s| s.len()))? as i64).into(),
-    )
-}
-
-#[inline(never)]
-fn make_closure(
-    heap: &mut Heap,
-    proto: Gc<Proto>,
-    parent: Gc<Closure>,
-    frame: &[Value],
-) -> Option<Value> {
-    let captured = |n: usize| match proto.function.upvalues[n].capture {
-        Capture::Register(reg) => frame[usize::from(reg)].as_cell(),
-        Capture::Upvalue(index) => Some(parent.cell(index.into())),
-    };
-    (0..proto.function.upvalues.len()).try_for_each(|n| captured(n).map(drop))?;
-    Some(heap.new_closure(proto, |_, n| captured(n).expect("checked above")).into())
-}
-
-#[inline(never)]
-fn concat(vm: &mut Vm, parts: &[Value]) -> Option<Value> {
-    let is_textual = |part: &Value| matches!(part.tag(), Tag::Str | Tag::Int | Tag::Float);
-    parts.iter().all(is_textual).then(|| vm.join(parts.iter().copied()).ok())?.map(Value::from)
-}
 
 /// Runs until an error, or until instructions must be stepped.
 #[inline(never)]
@@ -388,6 +214,8 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                     Op::NewCell => a!() = vm.heap.new_cell(a!()).into(),
                     Op::GetCell => a!() = given!(b!().as_cell()).value.get(),
                     Op::SetCell => given!(a!().as_cell()).set(&mut vm.heap, b!()),
+                    Op::SetCellK => given!(a!().as_cell()).set(&mut vm.heap, code.constant()),
+                    Op::SetUpvalueK => upvalue!(code.b).set(&mut vm.heap, code.constant()),
                     Op::GetUpvalue => a!() = upvalue!(code.b).value.get(),
                     Op::SetUpvalue => upvalue!(code.b).set(&mut vm.heap, a!()),
                     Op::GetGlobal => {
@@ -569,8 +397,23 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                         }
                     }
                     Op::TailCall => {
-                        let (function, args) =
-                            (index_of!(at!(code.a)), count!(at!(code.a).add(1), code.b));
+                        let (function, args) = (at!(code.a), count!(at!(code.a).add(1), code.b));
+                        if let Some(callee) = function.read().as_closure()
+                            && args == callee.proto.arity as usize
+                            && frame!().varargs == 0
+                            && frame!().flags & !(Frame::TAIL | Frame::AWAITED) == 0
+                            && index_of!(base) + callee.proto.frame_size as usize
+                                <= vm.stack.values.len()
+                            && !closure!().proto.builtin.get().nests
+                        {
+                            (0..=args).for_each(|n| {
+                                *base.sub(1).add(n) = Value::read_fresh(function.add(n))
+                            });
+                            frame!().flags |= Frame::TAIL;
+                            pc = callee.proto.code_at(0);
+                            pass_poll!();
+                        }
+                        let function = index_of!(function);
                         delegate!(vm.tail_call(function, args));
                     }
                     Op::Return0 => return_short!(Value::NIL, 0),

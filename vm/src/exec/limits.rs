@@ -19,6 +19,15 @@ pub struct Fuel {
 }
 
 impl Fuel {
+    /// The interpreter burns these last units. A compiled poll makes sure that there are more,
+    /// which lets the optimizer drop the tests in the inlined calls after it.
+    pub const RESERVE: i64 = 64;
+
+    #[inline]
+    pub fn is_low(&self) -> bool {
+        self.is_metered && self.left.value.get() <= Fuel::RESERVE
+    }
+
     pub fn left(&self) -> Option<u64> {
         self.is_metered.then(|| self.left.value.get() as u64)
     }

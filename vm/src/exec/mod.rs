@@ -6,6 +6,7 @@
 
 mod call;
 mod code;
+mod common;
 mod fast;
 mod hook;
 mod inspect;
@@ -19,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub use call::{Call, DEEPEST_NESTING};
 pub use code::{Code, Op, lower};
-pub use fast::lookup_name;
+pub use common::lookup_name;
 pub use hook::Hook;
 pub use limits::Fuel;
 pub use operators::{LONGEST_CHAIN, arith_event, compare_primitives};

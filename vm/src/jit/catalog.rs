@@ -369,6 +369,14 @@ pub struct Word {
     pub value: std::cell::Cell<i64>,
 }
 
+/// Describes an integer of a struct outside the heap, for a graph that is optimized already.
+pub fn add_outside_word(descrs: &mut Descrs, name: &str, offset: usize) -> FieldId {
+    let (class, layout) = (Class::Shape as u16, Layout::Struct { size: offset as u32 + 8 });
+    let owner = descrs.add_type(TypeDescr { name: name.into(), class, layout });
+    let place = unmanaged(offset, Storage::Int, area::RUNTIME);
+    descrs.add_field(FieldDescr { owner, name: name.to_lowercase(), place })
+}
+
 impl Vm {
     /// It never changes.
     pub(super) fn address(&self) -> moonwake_ir::Operand {

@@ -10,9 +10,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moonwake_backend::{Code, Compiler, Settings, Slots};
-use moonwake_ir::{BlockId, Graph, OpClass, Opcode, Operand};
+use moonwake_ir::{BlockId, Graph, Opcode, Operand};
 use moonwake_optimizer::{OpRef, Pass, optimize_recursive};
 
+use super::census::Census;
 use super::helpers::RUNTIME;
 use super::observer::Probe;
 use super::options::JitOptions;
@@ -27,9 +28,16 @@ pub struct Job {
     /// The word from which compiled calls read this unit's entry.
     pub entry_word: Operand,
     pub probe: Option<Probe>,
+    /// The words in which the code is to count what it runs.
+    pub tally: Option<Census<Operand>>,
 }
 
 impl Job {
+    fn instrument(&self, graph: &mut Graph) {
+        self.tally.inspect(|tally| tally.instrument(graph));
+        self.probe.as_ref().inspect(|probe| probe.add_marks(graph));
+    }
+
     /// The calls by which the unit runs itself.
     fn self_calls(&self) -> Vec<OpRef> {
         let loads = self.graph.ops().filter(|op| op.args[..] == [self.entry_word]);
@@ -43,22 +51,6 @@ impl Job {
             }
         }
         calls
-    }
-}
-
-/// The size of a graph.
-#[derive(Clone, Copy, Default)]
-pub struct Census {
-    pub ops: u64,
-    pub guards: u64,
-    pub allocations: u64,
-}
-
-impl Census {
-    fn of(graph: &Graph) -> Census {
-        let count = |class| graph.ops().filter(|op| op.opcode.class() == class).count() as u64;
-        let ops = graph.ops().count() as u64;
-        Census { ops, guards: count(OpClass::Guard), allocations: count(OpClass::Allocate) }
     }
 }
 
@@ -94,7 +86,7 @@ impl Pipeline {
             unit: job.unit,
             code: Err(String::new()),
             recursive_body: None,
-            recorded: Census::of(&job.graph),
+            recorded: Census::of(job.graph.ops()),
             emitted: Census::default(),
             optimize_seconds: 0.0,
             seconds: 0.0,
@@ -146,12 +138,12 @@ impl Pipeline {
             if dumps.opt {
                 show("optimized for its calls of itself", &body);
             }
-            job.probe.as_ref().inspect(|probe| probe.add_marks(&mut body));
+            job.instrument(&mut body);
             let code = backend.compile(&body, settings).map_err(|error| error.to_string())?;
             outcome.recursive_body.insert(code).set_token(job.unit.0);
         }
         let mut graph = optimized.link(outcome.recursive_body.as_ref().map_or(0, Code::entry));
-        let after = Census::of(&graph);
+        let after = Census::of(graph.ops());
         outcome.emitted = after;
         if dumps.opt {
             let stage = format!(
@@ -170,7 +162,7 @@ impl Pipeline {
             show("resume data", &listing.map_err(|error| error.to_string())?);
         }
 
-        job.probe.as_ref().inspect(|probe| probe.add_marks(&mut graph));
+        job.instrument(&mut graph);
         let mut code = backend.compile(&graph, settings).map_err(|error| error.to_string())?;
         code.set_token(job.unit.0);
         code.clif().inspect(|text| show("Cranelift IR", text));

@@ -6,8 +6,11 @@
 //! Invariant: installed code is right for as long as its unit exists. Whatever breaks one of its
 //! assumptions asks for a poll, and no compiled code goes on or starts before the unit is gone.
 
+mod anchors;
 mod assemble;
+mod budget;
 mod catalog;
+mod census;
 mod compile;
 mod continuations;
 mod execute;
@@ -28,13 +31,13 @@ use moonwake_backend::Resumed;
 use moonwake_report::Setback;
 use rustc_hash::FxHashMap;
 
+pub use self::anchors::ProtoProfile;
 pub use self::catalog::Word;
 use self::compile::{Pipeline, Worker};
 pub use self::helpers::Unfinished;
 use self::observer::Observer;
 pub use self::observer::Phase;
 pub use self::options::{Dumps, JitMode, JitOptions};
-pub use self::policy::ProtoProfile;
 use self::policy::Thresholds;
 use self::record::{Awaited, Session};
 pub use self::stats::Stats;
@@ -56,7 +59,7 @@ pub struct Jit {
     awaited: Vec<Awaited>,
     worker: Option<Worker>,
     pipeline: Option<Box<Pipeline>>,
-    budget: policy::Budget,
+    budget: budget::Budget,
     /// Jobs whose outcome has not been installed.
     backlog: usize,
     /// The bytes that installed code takes.
@@ -73,6 +76,7 @@ pub struct Jit {
     countdown: Box<Word>,
     /// How many more builtins that call back compiled calls may be made under.
     nesting_left: Box<Word>,
+    tally: Option<Box<census::Census<Word>>>,
     observer: Option<Box<Observer>>,
     pub perf_map: Option<std::fs::File>,
 }
@@ -88,6 +92,7 @@ impl Jit {
         garbage_clock.value.set(1);
         Jit {
             thresholds: Thresholds::of(options.mode),
+            tally: options.counts_operations.then(Box::default),
             options,
             stats: Stats::default(),
             units: FxHashMap::default(),
@@ -96,7 +101,7 @@ impl Jit {
             awaited: Vec::new(),
             worker: None,
             pipeline: None,
-            budget: policy::Budget::new(),
+            budget: budget::Budget::new(),
             backlog: 0,
             code_bytes: 0,
             native_stack: Default::default(),
@@ -113,7 +118,9 @@ impl Jit {
     }
 
     pub fn stats(&self) -> Stats {
-        self.stats
+        let tally = self.tally.as_ref().map(|words| words.map(|word| word.value.get() as u64));
+        let census::Census { ops, guards, allocations } = tally.unwrap_or_default();
+        Stats { ops_run: ops, guards_run: guards, allocations_run: allocations, ..self.stats }
     }
 
     pub fn is_recording(&self) -> bool {

@@ -41,11 +41,16 @@ pub struct JitOptions {
     pub passes: moonwake_optimizer::Options,
     /// What it prints.
     pub dumps: Dumps,
+    /// Compiled code counts the operations that it runs, for the statistics. That slows it down.
+    pub counts_operations: bool,
     /// For testing: compiled code fails each of its guards in turn, although they hold.
+    #[doc(hidden)]
     pub stress_guards: bool,
     /// For testing: every poll collects.
+    #[doc(hidden)]
     pub stress_collector: bool,
     /// For testing: every call between compiled functions unwinds into heap frames.
+    #[doc(hidden)]
     pub stress_unwinding: bool,
 }
 

@@ -8,12 +8,8 @@
 //!
 //! Counters are per site, and with `--jit=eager` nothing depends on time or on addresses.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
-use std::time::Instant;
-
 use moonwake_ir::{Graph, Opcode};
-use moonwake_syntax::{Pc, RegSet};
+use moonwake_syntax::Pc;
 
 use super::assemble::{Extras, assemble, source_line};
 use super::catalog::Word;
@@ -24,7 +20,7 @@ use super::options::JitMode;
 use super::record::Start;
 use super::unit::{Anchor, ExitKind, Unit, UnitId};
 use crate::error::Result;
-use crate::exec::{DEEPEST_NESTING, Op};
+use crate::exec::DEEPEST_NESTING;
 use crate::heap::{Gc, interrupt};
 use crate::object::Proto;
 use crate::vm::Vm;
@@ -46,8 +42,6 @@ const MOST_CODE: usize = 256 << 20;
 pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
-/// No new unit is begun while this many wait for the compiler.
-const LONGEST_BACKLOG: usize = 2;
 /// How many polls of compiled code stand for a nursery of garbage that was optimized away.
 const POLLS_PER_COLLECTION: i64 = 30_000;
 
@@ -89,157 +83,6 @@ impl Thresholds {
                 quiet_steps: 0,
             },
         }
-    }
-}
-
-/// How much time may go into compiling.
-pub struct Budget {
-    started: Instant,
-    spent: f64,
-    /// How many instructions the recorder has looked at, on the program's own thread.
-    pub steps: u64,
-    /// Whether the compiler has a core of its own. Asking takes too long for start-up.
-    has_spare_core: OnceCell<bool>,
-}
-
-impl Budget {
-    /// On one core the compiler takes its time from the program. It gets these seconds, and
-    /// this share of the time that has passed.
-    const ALLOWANCE: f64 = 0.02;
-    const SHARE: f64 = 0.12;
-
-    pub fn new() -> Budget {
-        Budget { started: Instant::now(), spent: 0.0, steps: 0, has_spare_core: OnceCell::new() }
-    }
-
-    fn spend(&mut self, seconds: f64) {
-        self.spent += seconds;
-    }
-
-    /// A recorded instruction takes some fifty times as long as an interpreted one.
-    fn allows_exploring(&self) -> bool {
-        const FREE_STEPS: u64 = 70_000;
-        const STEPS_PER_MILLISECOND: u64 = 200;
-        self.steps < FREE_STEPS
-            || self.steps
-                < FREE_STEPS + STEPS_PER_MILLISECOND * self.started.elapsed().as_millis() as u64
-    }
-
-    fn allows(&self, backlog: usize) -> bool {
-        let has_spare_core =
-            || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-        if backlog == 0 && self.spent < Budget::ALLOWANCE {
-            true
-        } else if *self.has_spare_core.get_or_init(has_spare_core) {
-            backlog < LONGEST_BACKLOG
-        } else {
-            // The two threads share the core, so a job's time counts about twice.
-            backlog == 0
-                && self.spent
-                    < Budget::ALLOWANCE + 2.0 * Budget::SHARE * self.started.elapsed().as_secs_f64()
-        }
-    }
-}
-
-/// Facts about a function's bytecode that only the recorder needs.
-pub struct Flow {
-    pub live: Vec<RegSet>,
-    pub joins: Vec<bool>,
-}
-
-/// What the JIT keeps with a function.
-#[derive(Default)]
-pub struct ProtoProfile {
-    flow: OnceCell<Rc<Flow>>,
-    sites: Vec<Site>,
-    /// The instructions that continuations have diverted.
-    pub(super) diverted: Vec<(Pc, Op)>,
-}
-
-/// An anchor's history.
-struct Site {
-    pc: Pc,
-    varargs: u32,
-    unit: Option<UnitId>,
-    /// The code for the interpreter to enter, or 0.
-    code: usize,
-    /// The code for compiled calls to enter, or 0.
-    entry: Box<Word>,
-    /// It has been counted down, or compiled code wants to call it.
-    is_warm: bool,
-    discards: u32,
-    postponements: u32,
-    /// What its earlier units found to be megamorphic. The functions are only compared.
-    megamorphic: Vec<(Gc<Proto>, Pc)>,
-}
-
-impl Proto {
-    pub fn flow(&self) -> Rc<Flow> {
-        let analyze =
-            || Rc::new(Flow { live: self.function.liveness(), joins: self.function.joins() });
-        Rc::clone(self.profile.borrow().flow.get_or_init(analyze))
-    }
-}
-
-impl Anchor {
-    #[inline]
-    fn with_site<T>(self, action: impl FnOnce(&mut Site) -> T) -> T {
-        let sites = &mut self.proto.profile.borrow_mut().sites;
-        let found =
-            sites.iter().position(|site| (site.pc, site.varargs) == (self.pc, self.varargs));
-        let index = found.unwrap_or_else(|| {
-            let (pc, varargs, entry) = (self.pc, self.varargs, Box::default());
-            sites.push(Site {
-                pc,
-                varargs,
-                unit: None,
-                code: 0,
-                entry,
-                is_warm: false,
-                discards: 0,
-                postponements: 0,
-                megamorphic: Vec::new(),
-            });
-            sites.len() - 1
-        });
-        action(&mut sites[index])
-    }
-
-    /// Lets the interpreter pass this many times without a look. A continuation has no counter,
-    /// and waits for more unwinding instead.
-    fn snooze(self, passes: i64) {
-        if !self.is_continuation() {
-            return self.proto.code[self.pc as usize].cache.set(passes);
-        }
-        let has_code = |site: &Site| site.pc == self.pc && site.code != 0;
-        let is_wanted = passes == 0 || self.proto.profile.borrow().sites.iter().any(has_code);
-        self.divert(is_wanted);
-    }
-
-    pub fn unit(self) -> Option<UnitId> {
-        self.with_site(|site| site.unit)
-    }
-
-    /// Notes that compiled code calls this function, and gives the word that holds its entry.
-    pub fn demand(self) -> moonwake_ir::Operand {
-        self.with_site(|site| {
-            if site.unit.is_none() && site.discards == 0 {
-                site.is_warm = true;
-                self.snooze(0);
-            }
-            site.entry.operand()
-        })
-    }
-
-    fn publish(self, entry: usize, from_interpreter: bool) {
-        self.with_site(|site| {
-            site.entry.value.set(entry as i64);
-            site.code = if from_interpreter { entry } else { 0 };
-        });
-        if self.pc == 0 && !self.proto.function.is_vararg {
-            self.proto.entry.set(entry);
-        }
-        self.snooze(0);
     }
 }
 
@@ -286,7 +129,7 @@ impl Vm {
     #[inline]
     pub fn look_at_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
         let nesting = self.frame().nesting.max(self.thread.depth.get());
-        if self.stepping || nesting >= DEEPEST_COMPILED_NESTING {
+        if self.stepping || nesting >= DEEPEST_COMPILED_NESTING || self.fuel.is_low() {
             return Ok(());
         }
         let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
@@ -313,8 +156,7 @@ impl Vm {
     fn snooze(&self, anchor: Anchor, passes: i64) {
         // A function's anchors for all numbers of varargs share one counter, so one that is settled
         // must not keep the interpreter from looking at the others.
-        let has_siblings =
-            anchor.proto.function.is_vararg && anchor.proto.profile.borrow().sites.len() > 1;
+        let has_siblings = anchor.proto.function.is_vararg && anchor.proto.has_several_anchors();
         let passes = if has_siblings { passes.min(101) } else { passes };
         anchor.snooze(if self.jit.options.stress_collector { 0 } else { passes });
     }
@@ -477,7 +319,8 @@ impl Vm {
         }
 
         let entry_word = unit.anchor.with_site(|site| site.entry.operand());
-        let job = Job { unit: id, title, graph, entry_word, probe };
+        let tally = jit.tally.as_ref().map(|words| words.map(Word::operand));
+        let job = Job { unit: id, title, graph, entry_word, probe, tally };
         jit.backlog += 1;
         if jit.options.mode == JitMode::On && jit.worker.is_none() {
             jit.worker = Worker::start(jit.options.clone(), &self.heap.context.interrupt);

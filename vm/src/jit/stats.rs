@@ -47,6 +47,12 @@ stats! {
     allocations_recorded: u64,
     /// Allocations that it left.
     allocations_emitted: u64,
+    /// Operations that compiled code has run, if [`JitOptions`](super::JitOptions) asks to count them.
+    ops_run: u64,
+    /// The guards among those.
+    guards_run: u64,
+    /// The allocations among those.
+    allocations_run: u64,
     /// Bytes of machine code made.
     code_bytes: u64,
     /// Time spent in the optimizer.

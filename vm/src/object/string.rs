@@ -35,6 +35,23 @@ pub fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
     (mix(state ^ last, ODD).wrapping_mul(seed) >> 32) as u32
 }
 
+/// Copies between slices of one length. Few enough bytes are copied without a call.
+#[inline(always)]
+fn copy_bytes(from: &[u8], to: &mut [u8]) {
+    fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..last + N].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        1 => to[0] = from[0],
+        2..=3 => ends::<2>(from, to),
+        4..=7 => ends::<4>(from, to),
+        8..=16 => ends::<8>(from, to),
+        _ => to.copy_from_slice(from),
+    }
+}
+
 impl Str {
     pub const LONGEST_SHORT: usize = 40;
     /// The length of the longest string.
@@ -136,7 +153,7 @@ impl Heap {
         self.string_with(parts.clone().map(<[u8]>::len).sum(), |mut rest| {
             for part in parts {
                 let (filled, after) = rest.split_at_mut(part.len());
-                filled.copy_from_slice(part);
+                copy_bytes(part, filled);
                 rest = after;
             }
         })

@@ -8,17 +8,14 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use moonwake_ir::{
-    Const, Descr, FieldDescr, Graph, Layout, Op, Opcode, Operand, Place, Storage, TypeDescr,
-};
+use moonwake_ir::{Const, Descr, Graph, Op, Opcode, Operand};
 use moonwake_optimizer::{Error, OpRef, Options, Recursive, optimize_recursive_with_journal};
 use moonwake_report::Compilation;
 use rustc_hash::FxHashMap;
 
 use super::Phase;
 use super::sites::Origins;
-use crate::heap::Class;
-use crate::jit::catalog::area;
+use crate::jit::catalog::add_outside_word;
 use crate::jit::compile::Bell;
 
 const PERIOD: Duration = Duration::from_millis(1);
@@ -134,17 +131,7 @@ impl Probe {
 
     /// Makes `graph` leave a mark wherever it comes to another line.
     pub fn add_marks(&self, graph: &mut Graph) {
-        let offset = offset_of!(Shared, mark) as u32;
-        let (class, layout) = (Class::Userdata as u16, Layout::Struct { size: offset + 8 });
-        let owner = graph.descrs.add_type(TypeDescr { name: "Sampler".into(), class, layout });
-        let place = Place {
-            offset,
-            storage: Storage::Int,
-            immutable: false,
-            area: area::RUNTIME,
-            unmanaged: true,
-        };
-        let field = graph.descrs.add_field(FieldDescr { owner, name: "mark".into(), place });
+        let field = add_outside_word(&mut graph.descrs, "Sampler", offset_of!(Shared, mark));
         for block in &mut graph.blocks {
             let mut current = None;
             for op in std::mem::take(&mut block.ops) {

@@ -7,7 +7,7 @@ use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::CompareOp;
 
 use super::emit::{Recorder, Symbol, Traced};
-use super::tables::MEGAMORPHIC;
+use super::lookups::MEGAMORPHIC;
 use super::{Recorded, Untraceable};
 use crate::exec::compare_primitives;
 use crate::heap::Class;

@@ -37,11 +37,11 @@ impl Recorder<'_> {
                     && !self.frame().link.is_tail
                     && !self.is_at_coroutine_root() =>
             {
-                self.burn_fuel();
+                self.burn_fuel(0);
             }
             Instr::Enter | Instr::Loop { .. } => {
                 self.poll();
-                self.burn_fuel();
+                self.burn_fuel(crate::exec::Fuel::RESERVE);
             }
             Instr::Move { dst, src } => {
                 let value = self.read(src)?;
@@ -176,14 +176,14 @@ impl Recorder<'_> {
     }
 
     /// This must follow the instruction's other guards: whoever repeats that burns again.
-    fn burn_fuel(&mut self) {
+    fn burn_fuel(&mut self, reserve: i64) {
         if self.vm.fuel.tank(&self.frame().proto).is_none() {
             return;
         }
         // A loaded address stays in a register, where a constant would be made anew each time.
         let tank = self.load(self.vm.address(), Field::Tank);
         let left = self.load(tank, Field::Fuel);
-        let has_some = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
+        let has_some = self.compute(Opcode::IntGt, &[left, Operand::int(reserve)]);
         let exit = self.exit_here(ExitKind::Poll);
         self.guard_to(exit, Opcode::GuardTrue, &[has_some], Descr::None);
         let rest = self.compute(Opcode::IntSub, &[left, Operand::int(1)]);

@@ -13,10 +13,11 @@ mod coroutines;
 mod emit;
 mod errors;
 mod instructions;
+mod lookups;
 mod loops;
 mod operators;
 mod stacks;
-mod tables;
+mod stores;
 
 use std::rc::Rc;
 
@@ -24,8 +25,9 @@ use moonwake_ir::{self as ir, Kind, Op, SnapshotId, Var};
 use moonwake_syntax::Pc;
 
 use self::emit::{Recorder, Symbol};
+use super::anchors::Flow;
 use super::assemble::MOST_OPEN_RESULTS;
-use super::policy::{Flow, MOST_OPS};
+use super::policy::MOST_OPS;
 use super::unit::{
     Activity, End, Exit, ExitId, ExitKind, Link, Position, PositionId, State, Step, Trace, TraceId,
     UnitId,

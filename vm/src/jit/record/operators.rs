@@ -66,8 +66,10 @@ impl Recorder<'_> {
             let (a, b) = (self.int(&mut a)?.0, self.int(&mut b)?);
             self.int_arithmetic(op, a, b)
         } else {
-            let (a, b) = (self.float(&mut a)?, self.float(&mut b)?);
-            self.float_arithmetic(op, a, b)
+            let now = |number: &Traced| number.value.number_as_float().unwrap_or_default();
+            let (a, b) = ((self.float(&mut a)?, now(&a)), (self.float(&mut b)?, now(&b)));
+            let rest = (op == ArithOp::Mod).then(|| self.modulo_by_whole(a, b)).flatten();
+            rest.unwrap_or_else(|| self.float_arithmetic(op, a.0, b.0))
         };
         let result = self.boxed(tag, result);
         self.produce(to, result)
@@ -97,6 +99,28 @@ impl Recorder<'_> {
             ArithOp::Pow | ArithOp::Div => unreachable!("they give floats"),
         };
         self.compute(opcode, &[a, b])
+    }
+
+    /// `a % b` without a call, where `floor(a / b) * b` is exact: `b` is a whole number, and either
+    /// a power of two or `a` is small enough. A quotient that was rounded up shows in the sign.
+    fn modulo_by_whole(&mut self, a: (Operand, f64), b: (Operand, f64)) -> Option<Operand> {
+        let check = |this: &mut Self, truth, opcode, x, y| {
+            this.assume(truth, opcode, &[x, y]).then_some(())
+        };
+        let [zero, one, limit] = [0.0, 1.0, EXACT as f64].map(Operand::float);
+        (self.version() < 2).then_some(())?;
+        let whole = self.compute(Opcode::FloatFloor, &[b.0]);
+        check(self, b.1.floor() == b.1, Opcode::FloatEq, whole, b.0)?;
+        check(self, b.1 >= 1.0, Opcode::FloatGe, b.0, one)?;
+        check(self, a.1 > 0.0, Opcode::FloatGt, a.0, zero)?;
+        if b.0.as_const().is_none() || b.1.to_bits() << 12 != 0 {
+            check(self, a.1 < EXACT as f64, Opcode::FloatLt, a.0, limit)?;
+        }
+        let quotient = self.float_arithmetic(ArithOp::FloorDiv, a.0, b.0);
+        let multiple = self.compute(Opcode::FloatMul, &[quotient, b.0]);
+        let rest = self.compute(Opcode::FloatSub, &[a.0, multiple]);
+        check(self, a.1 - (a.1 / b.1).floor() * b.1 >= 0.0, Opcode::FloatGe, rest, zero)?;
+        Some(rest)
     }
 
     fn float_arithmetic(&mut self, op: ArithOp, a: Operand, b: Operand) -> Operand {

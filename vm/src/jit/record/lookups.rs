@@ -1,0 +1,314 @@
+//! Records reads of tables, and lookups of metamethods.
+//!
+//! A table with a shared shape is handled by a guard on the shape and a load of the slot.
+//! One with its own shape is handled by a guard on the table itself, and then what it holds is a
+//! constant until a write says otherwise.
+
+use moonwake_ir::{Kind, Opcode, Operand};
+
+use super::emit::{Recorder, Symbol, Traced};
+use super::{Recorded, Sequel, Untraceable};
+use crate::exec::lookup_name;
+use crate::heap::{Class, Gc};
+use crate::jit::catalog::{Field, Type};
+use crate::jit::helpers;
+use crate::object::{Event, Location, Meta, Str, Table, Want};
+use crate::value::{Tag, Value};
+use crate::vm::metatable_index;
+
+/// After this many versions an instruction stops specializing for shapes and identities.
+pub const MEGAMORPHIC: u8 = 5;
+/// How many `__index` or `__newindex` tables are followed.
+pub const LONGEST_CHAIN: usize = 12;
+
+pub fn name_of(key: &Traced) -> Option<Gc<Str>> {
+    key.value.as_str().filter(|name| name.is_short() && key.is_constant())
+}
+
+impl Recorder<'_> {
+    pub(super) fn table(&mut self, table: &mut Traced) -> Recorded<(Operand, Gc<Table>)> {
+        Ok((self.expect(table, Tag::Table)?, table.value.as_table().ok_or(Untraceable)?))
+    }
+
+    /// Specializes for the table's shape, or for the table if that is its own.
+    pub(super) fn shape(&mut self, traced: &mut Traced) -> Recorded<(Operand, Gc<Table>)> {
+        let (reference, table) = self.table(traced)?;
+        if table.shape().is_own {
+            self.promote(traced);
+        } else if !traced.has_known_shape {
+            let (shape, expected) =
+                (self.load(reference, Field::Shape), self.reference(table.shape()));
+            self.guard_value(shape, expected);
+        }
+        traced.has_known_shape = true;
+        self.table(traced)
+    }
+
+    pub(super) fn slot_holder(&mut self, table: Operand, location: Location) -> Operand {
+        if location.is_spilled() { self.load(table, Field::Spill) } else { table }
+    }
+
+    pub(super) fn load_slot(
+        &mut self,
+        table: Operand,
+        key: Gc<Str>,
+        location: Location,
+    ) -> Operand {
+        // The descriptor names the key, which must not be freed and its address reused.
+        self.reference(key);
+        let holder = self.slot_holder(table, location);
+        self.load(holder, Field::Slot(key, location))
+    }
+
+    /// Assumes that a key or the metatable of a table with its own shape stays, if that is likely.
+    fn assume_stable(&mut self, table: Gc<Table>, key: Option<Gc<Str>>) -> bool {
+        let is_stable = table.shape().is_own && table.shape().is_stable(key);
+        if is_stable && self.session.followed.is_none() {
+            key.inspect(|&key| _ = self.reference(key));
+            table.shape().watch(key, self.unit.id);
+        }
+        is_stable
+    }
+
+    fn raw_get_name(&mut self, traced: &mut Traced, key: Gc<Str>) -> Recorded<Traced> {
+        let (reference, table) = self.shape(traced)?;
+        let (shape, value) = (table.shape(), table.get_short(key));
+        if self.assume_stable(table, Some(key)) {
+            return Ok(self.constant(value));
+        }
+        let loaded = match shape.find(key) {
+            Some(location) => self.load_slot(reference, key, location),
+            None if shape.has_hashed_names() || shape.is_own => {
+                let key = self.reference(key);
+                self.call_helper(Kind::Dyn, &helpers::GET_NAME, &[reference, key])
+            }
+            None => return Ok(Traced::NIL),
+        };
+        Ok(Traced::new(Symbol::unknown(loaded), value))
+    }
+
+    pub(super) fn array_of(&mut self, reference: Operand, table: Gc<Table>) -> (Operand, Class) {
+        let (array, class) = (self.load(reference, Field::Array), table.array().class());
+        let descr = self.unit.catalog.ty(Type::Array(class));
+        self.guard(Opcode::GuardClass, &[array], descr);
+        (array, class)
+    }
+
+    /// The item at a zero-based index that is within the array part, and is `now` at the moment.
+    pub(super) fn load_item(
+        &mut self,
+        reference: Operand,
+        table: Gc<Table>,
+        index: Operand,
+        now: usize,
+    ) -> Traced {
+        let (array, class) = self.array_of(reference, table);
+        let mut load =
+            |kind| self.on_type(kind, Opcode::GetItem, &[array, index], Type::Array(class));
+        let (tag, item) = match class {
+            Class::Ints => (Some(Tag::Int), load(Kind::Int)),
+            Class::Floats => (Some(Tag::Float), load(Kind::Float)),
+            _ => (None, load(Kind::Dyn)),
+        };
+        let symbol = tag.map_or(Symbol::unknown(item), |tag| self.boxed(tag, item));
+        Traced::new(symbol, table.item(now).into())
+    }
+
+    /// The zero-based index that a key stands for, if it is an integer in all but its tag.
+    pub(super) fn index_of(&mut self, key: &mut Traced) -> Option<(Operand, usize)> {
+        let is_whole =
+            key.value.as_number().and(key.value.coerce_to_int()).is_some_and(|int| int != i64::MAX);
+        let (int, now) = is_whole.then(|| self.int(key).ok())??;
+        Some((self.compute(Opcode::IntSub, &[int, Operand::int(1)]), now.wrapping_sub(1) as usize))
+    }
+
+    pub(super) fn raw_get(&mut self, traced: &mut Traced, key: &mut Traced) -> Recorded<Traced> {
+        if let Some(name) = name_of(key).filter(|_| self.version() < MEGAMORPHIC) {
+            return self.raw_get_name(traced, name);
+        }
+        let (reference, table) = self.table(traced)?;
+        if let Some((index, now)) = self.index_of(key) {
+            let len = self.load(reference, Field::Len);
+            if self.assume(now < table.len(), Opcode::UintLt, &[index, len]) {
+                return Ok(self.load_item(reference, table, index, now));
+            }
+            let hash = self.load(reference, Field::Hash);
+            if self.assume_null(table.hash().is_none(), hash) {
+                return Ok(Traced::NIL);
+            }
+        }
+        let (helper, operand) = match self.tag(key) {
+            Tag::Str => (&helpers::GET, self.payload(key)),
+            Tag::Int => (&helpers::GET_INDEX, self.payload(key)),
+            _ => (&helpers::GET_UNNAMED, key.symbol.boxed),
+        };
+        let value = self.call_helper(Kind::Dyn, helper, &[reference, operand]);
+        Ok(Traced::new(Symbol::unknown(value), table.raw_get(key.value)))
+    }
+
+    pub(super) fn metatable(&mut self, value: &mut Traced) -> Recorded<Option<Traced>> {
+        let metatable = self.vm.metatable(value.value);
+        let reference = self.payload(value);
+        let is_known = match value.value.as_table() {
+            None if value.tag() == Tag::Userdata => false,
+            None => {
+                let assumed =
+                    1 << metatable_index(value.tag()) & !self.vm.jit.volatile_type_metatables;
+                self.unit.assumed_type_metatables |= assumed;
+                assumed != 0
+            }
+            Some(table) if table.shape().is_own => {
+                value.is_constant() && self.assume_stable(table, None)
+            }
+            Some(table) => value.has_known_shape && table.shape().meta != Meta::Varying,
+        };
+        if is_known {
+            metatable
+                .filter(|_| value.tag() != Tag::Table)
+                .inspect(|table| table.make_own(&mut self.vm.heap));
+            return Ok(metatable.map(|metatable| self.constant(metatable)));
+        }
+        let loaded = match value.tag() {
+            Tag::Table => self.load(reference, Field::Metatable),
+            Tag::Userdata => self.load(reference, Field::UserdataMetatable),
+            tag => self.load(self.vm.address(), Field::TypeMetatable(metatable_index(tag))),
+        };
+        let is_present =
+            value.has_known_shape && value.value.as_table().is_some_and(|t| !t.shape().is_own);
+        if !is_present && self.assume_null(metatable.is_none(), loaded) {
+            return Ok(None);
+        }
+        Ok(Some(Traced::new(self.boxed(Tag::Table, loaded), metatable.into())))
+    }
+
+    /// A field of a metatable, unless it is nil.
+    pub(super) fn metafield(
+        &mut self,
+        metatable: &mut Traced,
+        event: Event,
+    ) -> Recorded<Option<Traced>> {
+        let mut name = self.constant(self.vm.events[event as usize]);
+        let mut handler = self.raw_get(metatable, &mut name)?;
+        Ok((!self.loaded_is_nil(&mut handler)).then_some(handler))
+    }
+
+    pub(super) fn metamethod(
+        &mut self,
+        value: &mut Traced,
+        event: Event,
+    ) -> Recorded<Option<Traced>> {
+        match self.metatable(value)? {
+            Some(mut metatable) => self.metafield(&mut metatable, event),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether the trace can know without a guard that `table` has no metamethod for `event`.
+    pub(super) fn surely_lacks(&mut self, table: &mut Traced, event: Event) -> Recorded<bool> {
+        let shape = table.value.as_table().ok_or(Untraceable)?.shape();
+        let is_free = table.has_known_shape && (shape.is_own || shape.meta != Meta::Varying);
+        let lacks = is_free && self.vm.metamethod(table.value, event).is_nil();
+        Ok(lacks && self.metamethod(table, event)?.is_none())
+    }
+
+    /// Tables that functions are looked up in are modules and classes, which rarely change.
+    fn adopt_if_class(&mut self, object: &Traced, key: &Traced, is_inherited: bool) {
+        if let (Some(table), Some(name)) = (object.value.as_table(), name_of(key))
+            && (is_inherited || object.is_constant())
+            && self.version() < 2
+            && lookup_name(table, name).is_some_and(Value::is_function)
+            && (is_inherited || !table.get_short(name).is_nil())
+        {
+            table.make_own(&mut self.vm.heap);
+        }
+    }
+
+    /// A function that is looked up by a computed name is about to be called, and so specialized
+    /// for. A guard on the name does that, and spares the lookup.
+    fn promote_if_dispatching(&mut self, object: &Traced, key: &mut Traced) {
+        if let (Some(table), Some(name)) = (object.value.as_table(), key.value.as_str())
+            && !key.is_constant()
+            && name.is_short()
+            && lookup_name(table, name).is_some_and(Value::is_function)
+            && !self.is_megamorphic()
+        {
+            self.promote(key);
+        }
+    }
+
+    /// `to = object[key]`. A method's lookup also copies the slot `receiver` to the one after `to`.
+    pub(super) fn index(
+        &mut self,
+        mut object: Traced,
+        mut key: Traced,
+        to: u32,
+        receiver: Option<u32>,
+    ) -> Recorded<Sequel> {
+        let copy = |this: &Self| receiver.and_then(|slot| Some((to + 1, this.session.get(slot)?)));
+        self.promote_if_dispatching(&object, &mut key);
+        let mut found = self.look_up_anywhere(&mut object, &key);
+        for depth in 0..LONGEST_CHAIN {
+            if found.is_none() && object.tag() == Tag::Table {
+                self.adopt_if_class(&object, &key, depth > 0);
+                let mut value = self.raw_get(&mut object, &mut key)?;
+                if self.is_final(&mut object, &mut value)? {
+                    found = Some(value.symbol);
+                }
+            }
+            if found.is_none() {
+                match self.metamethod(&mut object, Event::Index)? {
+                    None => {
+                        found = Some(
+                            (object.tag() == Tag::Table)
+                                .then_some(Symbol::NIL)
+                                .ok_or(Untraceable)?,
+                        )
+                    }
+                    Some(handler) if handler.value.is_function() => {
+                        return self.call_metamethod(
+                            &[handler, object, key],
+                            to,
+                            Want::ONE,
+                            copy(self),
+                        );
+                    }
+                    Some(next) => object = next,
+                }
+            }
+            if let Some(value) = found {
+                copy(self).inspect(|&(slot, symbol)| self.session.set(slot, symbol));
+                return self.produce(to, value);
+            }
+        }
+        Err(Untraceable)
+    }
+
+    /// Whether a value that was read from `table` is the result, without a look at `__index`.
+    fn is_final(&mut self, table: &mut Traced, value: &mut Traced) -> Recorded<bool> {
+        if let Some(tag) = value.symbol.tag {
+            return Ok(tag != Tag::Nil);
+        }
+        let is_plain = self.vm.metatable(table.value).is_none();
+        let is_flag = value.tag() <= Tag::True || self.version() >= 2;
+        if self.surely_lacks(table, Event::Index)?
+            || is_plain && is_flag && self.metatable(table)?.is_none()
+        {
+            return Ok(true);
+        }
+        Ok(!self.loaded_is_nil(value))
+    }
+
+    /// The lookup of a name at a site that has seen too many shapes.
+    fn look_up_anywhere(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
+        let (table, name) = (object.value.as_table()?, name_of(key)?);
+        let value =
+            lookup_name(table, name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
+        let args = [self.payload(object), self.reference(name)];
+        let found = Traced::new(
+            Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::LOOK_UP, &args)),
+            value,
+        );
+        self.rule_out(&found, Tag::Absent);
+        Some(found.symbol)
+    }
+}
