@@ -278,6 +278,7 @@ descr_table!(Tag, TagDescr, tags, add_tag, u8);
 
 impl Descrs {
     /// The field, or the items of the array type, that `descr` names.
+    #[inline]
     pub fn place(&self, descr: Descr) -> Option<Place> {
         match descr {
             Descr::Field(field) => Some(self[field].place),

@@ -7,6 +7,8 @@ use crate::{BlockId, Graph, Op};
 
 const UNSEEN: usize = usize::MAX;
 
+type Nodes = smallvec::SmallVec<[usize; 2]>;
+
 /// A place between two operations of a block.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
@@ -16,6 +18,7 @@ pub struct Point {
 
 impl Point {
     /// The place that control falls through to from here, where `op` comes next.
+    #[inline]
     pub fn after(self, op: &Op) -> Point {
         Point { segment: self.segment + u32::from(op.edge().is_some()), op: self.op + 1 }
     }
@@ -52,7 +55,7 @@ impl Dominance {
             first.push(count);
             count += 1 + block.ops.iter().rev().skip(1).filter(|op| op.edge().is_some()).count();
         }
-        let mut successors = vec![Vec::new(); count];
+        let mut successors = vec![Nodes::new(); count];
         for (block, &start) in graph.blocks.iter().zip(&first) {
             let mut segment = start;
             for (index, op) in block.ops.iter().enumerate() {
@@ -64,7 +67,7 @@ impl Dominance {
                 }
             }
         }
-        let mut children = vec![Vec::new(); count];
+        let mut children = vec![Nodes::new(); count];
         for (segment, parent) in immediate_dominators(&successors).into_iter().enumerate().skip(1) {
             if parent != UNSEEN {
                 children[parent].push(segment);
@@ -83,18 +86,19 @@ impl Dominance {
     }
 
     /// Whether control has always been at `earlier` when it is at `later`.
+    #[inline]
     pub fn dominates(&self, earlier: Point, later: Point) -> bool {
+        if earlier.segment == later.segment {
+            return earlier.op <= later.op;
+        }
         let (outer, inner) =
             (self.spans[earlier.segment as usize], self.spans[later.segment as usize]);
-        match earlier.segment == later.segment {
-            true => earlier.op <= later.op,
-            false => outer.0 < inner.0 && inner.1 < outer.1,
-        }
+        outer.0 < inner.0 && inner.1 < outer.1
     }
 }
 
 /// Walks depth first from node 0, and counts the nodes entered and left before each.
-fn walk(successors: &[Vec<usize>]) -> Vec<(usize, usize)> {
+fn walk(successors: &[Nodes]) -> Vec<(usize, usize)> {
     let mut spans = vec![(UNSEEN, UNSEEN); successors.len()];
     spans[0].0 = 0;
     let (mut entered, mut left) = (1, 0);
@@ -120,11 +124,11 @@ fn reverse_postorder(spans: &[(usize, usize)]) -> Vec<usize> {
 }
 
 /// The iteration of Cooper, Harvey and Kennedy.
-fn immediate_dominators(successors: &[Vec<usize>]) -> Vec<usize> {
+fn immediate_dominators(successors: &[Nodes]) -> Vec<usize> {
     let spans = walk(successors);
     let rank: Vec<_> = spans.iter().map(|span| span.1).collect();
     let order = reverse_postorder(&spans);
-    let mut predecessors = vec![Vec::new(); rank.len()];
+    let mut predecessors = vec![Nodes::new(); rank.len()];
     // Latest first, so that each search for a common dominator starts where the last one ended.
     for &node in order.iter().rev() {
         successors[node].iter().for_each(|&next| predecessors[next].push(node));

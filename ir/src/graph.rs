@@ -61,12 +61,20 @@ pub struct Op {
 
 impl Op {
     /// An operation without result, descriptor, exit or origin.
+    #[inline]
     pub fn new(opcode: Opcode, args: &[Operand]) -> Op {
-        let args = SmallVec::from_slice(args);
+        // Copying a slice of unknown length would be a call.
+        let args = match *args {
+            [] => SmallVec::new(),
+            [a] => SmallVec::from_buf_and_len([a; 3], 1),
+            [a, b] => SmallVec::from_buf_and_len([a, b, b], 2),
+            _ => SmallVec::from_slice(args),
+        };
         Op { opcode, result: None, args, descr: Descr::None, exit: Exit::None, origin: None }
     }
 
     /// The edge of a `jump`, or of a guard with a bridge.
+    #[inline]
     pub fn edge(&self) -> Option<&Edge> {
         match &self.exit {
             Exit::Edge(edge) => Some(edge),
@@ -107,6 +115,7 @@ macro_rules! graph_table {
     ($id:ident, $item:ident, $table:ident, $add:ident) => {
         impl Graph {
             /// Appends an entry to its table and names it.
+            #[inline]
             pub fn $add(&mut self, item: $item) -> $id {
                 self.$table.push(item);
                 $id(self.$table.len() as u32 - 1)
@@ -116,12 +125,14 @@ macro_rules! graph_table {
         impl std::ops::Index<$id> for Graph {
             type Output = $item;
 
+            #[inline]
             fn index(&self, id: $id) -> &$item {
                 &self.$table[id.index()]
             }
         }
 
         impl std::ops::IndexMut<$id> for Graph {
+            #[inline]
             fn index_mut(&mut self, id: $id) -> &mut $item {
                 &mut self.$table[id.index()]
             }
@@ -137,6 +148,7 @@ graph_table!(VirtualId, Virtual, virtuals, add_virtual);
 
 impl Graph {
     /// The kind of a variable or a constant.
+    #[inline]
     pub fn kind(&self, operand: Operand) -> Kind {
         match operand {
             Operand::Var(var) => self[var],

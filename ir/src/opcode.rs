@@ -86,6 +86,7 @@ macro_rules! opcodes {
             }
 
             /// What it does besides giving a result.
+            #[inline]
             pub fn class(self) -> OpClass {
                 match self {
                     $(Opcode::$op => OpClass::$class,)*
@@ -94,6 +95,7 @@ macro_rules! opcodes {
             }
 
             /// The kinds of the arguments and the result, for the opcodes that `apply` computes.
+            #[inline]
             pub fn signature(self) -> Option<(&'static [Kind], Kind)> {
                 match self {
                     $(Opcode::$op => Some((&[$(<$type>::KIND),*], <$result>::KIND)),)*

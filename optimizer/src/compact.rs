@@ -126,7 +126,7 @@ struct Layout<'a> {
 
 impl<'a> Compactor<'a> {
     fn is_live(&self, var: Var) -> bool {
-        !self.families.is_replaced(var) && self.live.as_ref().is_none_or(|live| live[var.index()])
+        self.live.as_ref().map_or_else(|| !self.families.is_replaced(var), |live| live[var.index()])
     }
 
     fn stays(&self, op: &Op) -> bool {
@@ -180,6 +180,7 @@ impl<'a> Compactor<'a> {
             let (mut ops, mut next) = (Vec::new(), Some(start));
             while let Some(id) = next.take() {
                 placed[id] = true;
+                ops.reserve(old.blocks[id].ops.len());
                 for op in old.blocks[id].ops.iter().filter(|op| self.stays(op)) {
                     let hop = last_hop(op);
                     match (op.opcode, hop.edge().map(|edge| edge.target)) {
@@ -220,17 +221,14 @@ impl<'a> Compactor<'a> {
                 }
             }
             for &(op, exit) in ops {
-                let source = self.op_ref(op);
-                let mut args = SmallVec::from_slice(&op.args);
-                args.iter_mut().for_each(|arg| *arg = self.operand(*arg));
-                block.ops.push(Op {
-                    opcode: op.opcode,
-                    args,
-                    result: op.result.map(|result| self.var(result)),
-                    descr: op.descr,
-                    exit: self.exit(exit, layout),
-                    origin: self.raw[source.block].ops[source.index].origin,
-                });
+                let new = block.ops.push_mut(Op::new(op.opcode, &op.args));
+                new.args.iter_mut().for_each(|arg| *arg = self.operand(*arg));
+                new.result = op.result.map(|result| self.var(result));
+                (new.descr, new.exit) = (op.descr, self.exit(exit, layout));
+                if !self.raw.origins.is_empty() {
+                    let source = self.op_ref(op);
+                    new.origin = self.raw[source.block].ops[source.index].origin;
+                }
             }
             self.new.add_block(block);
             if let Some(journal) = &mut journal {
@@ -263,7 +261,7 @@ impl<'a> Compactor<'a> {
             Exit::None => Exit::None,
             Exit::Resume(snapshot) => Exit::Resume(self.snapshot(*snapshot)),
             Exit::Edge(edge) => {
-                let mut args = Vec::new();
+                let mut args = Vec::with_capacity(edge.args.len());
                 for (&param, &arg) in self.old[edge.target].params.iter().zip(&edge.args) {
                     if self.is_live(param) {
                         args.push(self.operand(arg));
@@ -290,6 +288,9 @@ impl<'a> Compactor<'a> {
     fn frame(&mut self, innermost: FrameId) -> FrameId {
         let old = self.old;
         let chain = || std::iter::once(innermost).chain(old.callers(innermost));
+        if let Some(known) = self.frames[innermost.index()] {
+            return known;
+        }
         let missing: SmallVec<[_; 8]> =
             chain().take_while(|id| self.frames[id.index()].is_none()).collect();
         let mut parent = chain().nth(missing.len()).and_then(|id| self.frames[id.index()]);

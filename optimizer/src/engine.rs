@@ -68,6 +68,8 @@ pub struct Optimizer<'a> {
     pub shared_contents: usize,
 
     pub state: State,
+    /// How many states have been given a number.
+    pub states: u32,
     pub block: BlockId,
     pub site: Site,
     /// The value of each raw variable of the block being run.
@@ -110,7 +112,8 @@ impl<'a> Optimizer<'a> {
             entries,
             contents: Vec::new(),
             shared_contents: 0,
-            state: State::default(),
+            state: State { id: 1, ..State::default() },
+            states: 1,
             block: BlockId(0),
             site: Site(0),
             env: vec![Val::NONE; raw.kinds.len()],
@@ -179,7 +182,7 @@ impl<'a> Optimizer<'a> {
         }
         self.bind(block, &path.args);
         self.resume(path);
-        self.out[self.block].ops.reserve(self.raw[block].ops.len() * 3 / 4);
+        self.out[self.block].ops.reserve(self.raw[block].ops.len() / 2 + 1);
         self.run_from(block, 0)
     }
 
@@ -328,12 +331,14 @@ impl<'a> Optimizer<'a> {
         operand.as_var().is_some_and(|var| self.env[var.index()] == value)
     }
 
+    #[inline]
     pub fn first_args(&mut self, op: &Op) -> [Val; 3] {
-        let mut values = [Val::NONE; 3];
-        for (value, &arg) in values.iter_mut().zip(&op.args) {
-            *value = self.value(arg);
+        match op.args[..] {
+            [] => [Val::NONE; 3],
+            [a] => [self.value(a), Val::NONE, Val::NONE],
+            [a, b] => [self.value(a), self.value(b), Val::NONE],
+            [a, b, c, ..] => [self.value(a), self.value(b), self.value(c)],
         }
-        values
     }
 
     pub fn raw_operand(&mut self, raw: Operand) -> Operand {
@@ -363,6 +368,7 @@ impl<'a> Optimizer<'a> {
     }
 
     /// The operands for up to three values, leaving out [`Val::NONE`].
+    #[inline]
     pub fn operands(&mut self, values: &[Val]) -> SmallVec<[Operand; 3]> {
         let mut operands = SmallVec::new();
         for &value in values.iter().filter(|&&value| value != Val::NONE) {
@@ -390,8 +396,8 @@ impl<'a> Optimizer<'a> {
         result: Option<Var>,
         exit: Exit,
     ) {
-        let (args, origin) = (SmallVec::from_slice(args), Some(Origin(self.site.0)));
-        self.out[self.block].ops.push(Op { opcode, result, args, descr, exit, origin });
+        let origin = Some(Origin(self.site.0));
+        self.out[self.block].ops.push(Op { result, descr, exit, origin, ..Op::new(opcode, args) });
     }
 
     pub fn emit_var(&mut self, opcode: Opcode, descr: Descr, args: &[Operand], kind: Kind) -> Var {

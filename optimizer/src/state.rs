@@ -18,6 +18,8 @@ use crate::values::{Def, Val};
 /// The knowledge of one path. Copy it with [`Optimizer::fork`].
 #[derive(Clone, Default)]
 pub struct State {
+    /// No other state has this number, by which a value remembers its latest entry.
+    pub id: u32,
     /// From a value to the index of its [`Entry`].
     pub facts: Trie,
     pub heap: Rc<Vec<Cached>>,
@@ -93,7 +95,23 @@ pub struct Entry {
 impl Optimizer<'_> {
     #[inline]
     pub fn entry(&self, value: Val) -> &Entry {
-        &self.entries[self.tries.get(self.state.facts, value.0) as usize]
+        let index = match self.values.latest(value).get() {
+            (state, index) if state == self.state.id => index,
+            _ => self.find_entry(value),
+        };
+        &self.entries[index as usize]
+    }
+
+    #[inline(never)]
+    fn find_entry(&self, value: Val) -> u32 {
+        let index = self.tries.get(self.state.facts, value.0);
+        self.values.latest(value).set((self.state.id, index));
+        index
+    }
+
+    pub fn new_state_id(&mut self) -> u32 {
+        self.states += 1;
+        self.states
     }
 
     pub fn set_entry(&mut self, value: Val, entry: Entry) {
@@ -101,6 +119,7 @@ impl Optimizer<'_> {
             self.values.mark_replaced(value);
         }
         self.tries.set(&mut self.state.facts, value.0, self.entries.len() as u32);
+        self.values.latest(value).set((self.state.id, self.entries.len() as u32));
         self.entries.push(entry);
     }
 
@@ -112,7 +131,9 @@ impl Optimizer<'_> {
     pub fn fork(&mut self) -> State {
         self.tries.freeze();
         self.shared_contents = self.contents.len();
-        self.state.clone()
+        let copy = self.state.clone();
+        self.state.id = self.new_state_id();
+        copy
     }
 
     /// The simplest value known to equal `value`.
@@ -127,6 +148,7 @@ impl Optimizer<'_> {
     }
 
     /// Whether the path has the resolved `value` at no cost.
+    #[inline]
     pub fn is_available(&self, value: Val) -> bool {
         matches!(self.values.def(value), Def::Const(_) | Def::Boxed(..))
             || self.entry(value).location.is_some()

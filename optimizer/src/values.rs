@@ -3,6 +3,9 @@
 //! Invariant: a value's definition is true on every path. Equal constants and equal expressions
 //! are one value. Whether a path has computed a value, and what it knows of it, is in its state.
 
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+
 use moonwake_ir::{Const, Descr, Kind, Opcode, Tag};
 use rustc_hash::FxHashMap;
 
@@ -18,11 +21,24 @@ impl Val {
 }
 
 /// An operation whose result depends on its arguments alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Expr {
     pub opcode: Opcode,
     pub descr: Descr,
     pub args: [Val; 2],
+}
+
+/// One word, since expressions are hashed more than anything else.
+impl Hash for Expr {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let descr = match self.descr {
+            Descr::Field(id) => id.0,
+            Descr::Function(id) => id.0,
+            _ => 0,
+        };
+        let [a, b] = self.args.map(|arg| u64::from(arg.0));
+        hasher.write_u64(a ^ b << 24 ^ (u64::from(descr) << 7 | self.opcode as u64) << 47);
+    }
 }
 
 impl Expr {
@@ -49,10 +65,25 @@ pub enum Def {
     Object(Site),
 }
 
+struct Record {
+    def: Def,
+    kind: Kind,
+    /// Whether any path has found it to equal a simpler value. Few do, which saves lookups.
+    is_replaced: bool,
+    /// The state that last had to do with it, and the index of its entry there.
+    latest: Cell<(u32, u32)>,
+}
+
+impl Record {
+    fn new(def: Def, kind: Kind) -> Record {
+        Record { def, kind, is_replaced: false, latest: Cell::new((0, 0)) }
+    }
+}
+
 pub struct Values {
-    defs: Vec<(Def, Kind)>,
-    /// By value: whether any path has found it to equal a simpler one. Few do, which saves lookups.
-    replaced: Vec<bool>,
+    defs: Vec<Record>,
+    /// The integers from 0 up, or [`Val::NONE`] until they are needed.
+    small_ints: [Val; 32],
     constants: FxHashMap<Const, Val>,
     exprs: FxHashMap<Expr, Val>,
 }
@@ -60,9 +91,10 @@ pub struct Values {
 impl Values {
     pub fn with_capacity(capacity: usize) -> Values {
         let mut defs = Vec::with_capacity(capacity);
-        defs.push((Def::Opaque, Kind::Int));
+        defs.push(Record::new(Def::Opaque, Kind::Int));
+        let constants = FxHashMap::with_capacity_and_hasher(capacity.min(100), Default::default());
         let exprs = FxHashMap::with_capacity_and_hasher(capacity / 2, Default::default());
-        Values { defs, replaced: Vec::new(), constants: FxHashMap::default(), exprs }
+        Values { defs, small_ints: [Val::NONE; 32], constants, exprs }
     }
 
     /// The value that will be made next. Every existing one is older.
@@ -71,16 +103,26 @@ impl Values {
     }
 
     pub fn fresh(&mut self, def: Def, kind: Kind) -> Val {
-        self.defs.push((def, kind));
+        self.defs.push(Record::new(def, kind));
         Val(self.defs.len() as u32 - 1)
     }
 
+    #[inline]
     pub fn constant(&mut self, constant: Const) -> Val {
-        let next = self.next();
-        *self.constants.entry(constant).or_insert_with(|| {
-            self.defs.push((Def::Const(constant), constant.kind()));
-            next
-        })
+        let Const::Int(small @ 0..32) = constant else { return self.hashed_constant(constant) };
+        if self.small_ints[small as usize] == Val::NONE {
+            self.small_ints[small as usize] = self.fresh(Def::Const(constant), Kind::Int);
+        }
+        self.small_ints[small as usize]
+    }
+
+    fn hashed_constant(&mut self, constant: Const) -> Val {
+        if let Some(&known) = self.constants.get(&constant) {
+            return known;
+        }
+        let value = self.fresh(Def::Const(constant), constant.kind());
+        self.constants.insert(constant, value);
+        value
     }
 
     pub fn int(&mut self, value: i64) -> Val {
@@ -99,21 +141,23 @@ impl Values {
     fn intern(&mut self, expr: Expr, def: Def, kind: Kind) -> Val {
         let next = self.next();
         *self.exprs.entry(expr).or_insert_with(|| {
-            self.defs.push((def, kind));
+            self.defs.push(Record::new(def, kind));
             next
         })
     }
 
     pub fn mark_replaced(&mut self, value: Val) {
-        if self.replaced.len() <= value.0 as usize {
-            self.replaced.resize(2 * self.defs.len(), false);
-        }
-        self.replaced[value.0 as usize] = true;
+        self.defs[value.0 as usize].is_replaced = true;
     }
 
     #[inline]
     pub fn may_be_replaced(&self, value: Val) -> bool {
-        self.replaced.get(value.0 as usize) == Some(&true)
+        self.defs[value.0 as usize].is_replaced
+    }
+
+    #[inline]
+    pub fn latest(&self, value: Val) -> &Cell<(u32, u32)> {
+        &self.defs[value.0 as usize].latest
     }
 
     pub fn find(&self, expr: Expr) -> Option<Val> {
@@ -121,11 +165,11 @@ impl Values {
     }
 
     pub fn def(&self, value: Val) -> Def {
-        self.defs[value.0 as usize].0
+        self.defs[value.0 as usize].def
     }
 
     pub fn kind(&self, value: Val) -> Kind {
-        self.defs[value.0 as usize].1
+        self.defs[value.0 as usize].kind
     }
 
     pub fn as_const(&self, value: Val) -> Option<Const> {

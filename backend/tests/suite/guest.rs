@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering;
 use moonwake_backend::{Bump, Context, Runtime};
 use moonwake_ir::eval::World;
 use moonwake_ir::{
-    BARRIER_OFFSET, Const, Descr, Descrs, FieldId, FunctionId, HEADER_SIZE, Kind, LENGTH_OFFSET,
-    Layout, Place, Slot, Storage, TypeId,
+    Areas, BARRIER_OFFSET, Const, Descr, Descrs, Effects, FieldId, FunctionId, HEADER_SIZE, Kind,
+    LENGTH_OFFSET, Layout, Place, Slot, Storage, TypeId,
 };
 
 pub const RUNTIME: Runtime = Runtime { allocate, remember };
@@ -209,6 +209,10 @@ impl<'a> Guest<'a> {
                 }
             }
         }
+        self.write_flags();
+    }
+
+    fn write_flags(&mut self) {
         self.context.exception = self.world.exception;
         self.context.interrupt.store(self.world.is_interrupted().into(), Ordering::Relaxed);
     }
@@ -216,13 +220,25 @@ impl<'a> Guest<'a> {
     fn call(&mut self, site: &Site, args: &[Slot]) -> Slot {
         let args: Vec<_> =
             site.args.iter().zip(args).map(|(&k, &slot)| self.lift(k, slot)).collect();
-        self.read_heap();
+        // Mirroring the heap is most of the fuzzer's work, and such a call cannot tell.
+        let is_blind = site.callee.is_ok_and(|function| {
+            let Effects { reads, writes, .. } = self.descrs[function].effects;
+            let is_number = |kind: &Kind| matches!(kind, Kind::Int | Kind::Float);
+            (reads, writes) == (Areas::NONE, Areas::NONE) && site.args.iter().all(is_number)
+        });
+        if !is_blind {
+            self.read_heap();
+        }
         let result = match site.callee {
             Ok(function) => self.world.call(self.descrs, function, &args, site.result),
             Err(entry) => Ok(Const::Int(self.world.call_unit(self.descrs, entry, &args))),
         };
         let result = result.expect("native code made an undefined call");
-        self.write_heap();
+        if is_blind {
+            self.write_flags()
+        } else {
+            self.write_heap()
+        }
         if let (Const::Int(count), false) = (result, self.descrs.tags.is_empty()) {
             for index in 0..RESULTS {
                 let value = self.lower(self.world.call_result(self.descrs, index, Kind::Dyn));

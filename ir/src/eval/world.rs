@@ -171,7 +171,7 @@ impl World {
         areas: Areas,
         remembers: bool,
     ) -> (View, Vec<u64>) {
-        let mut also = if remembers || areas != Areas::NONE { self.existing() } else { Vec::new() };
+        let mut also = if areas != Areas::NONE { self.existing() } else { Vec::new() };
         also.extend(self.kept.iter().filter(|_| remembers));
         View::new(descrs, &self.heap, (roots, also.into_iter()), areas)
     }
@@ -232,8 +232,11 @@ impl World {
         let name = if let Callee::Function(id) = callee { Some(id) } else { None };
         self.latest_call = hash((self.seed, name, &view, time));
         let mut random = Random(self.latest_call);
-        if !has_effects {
+        if effects.reads == Areas::NONE {
+            reached.retain(|&address| address >= FIRST_NEW);
             reached.extend(self.existing());
+        }
+        if !has_effects {
             return (random, reached);
         }
         self.steps = self.steps.saturating_sub(reached.len());

@@ -49,20 +49,28 @@ impl fmt::Display for VerifyError {
 impl std::error::Error for VerifyError {}
 
 /// A [`VerifyError`] without its place.
-struct Fault(Option<Var>, String);
+struct Fault(Box<(Option<Var>, String)>);
 type Checked<T = ()> = Result<T, Fault>;
 type Kinds = smallvec::SmallVec<[Kind; 16]>;
 
 impl Fault {
     fn at(self, block: usize, op: Option<usize>) -> VerifyError {
-        VerifyError { block: BlockId(block as u32), op, var: self.0, cause: self.1 }
+        let (var, cause) = *self.0;
+        VerifyError { block: BlockId(block as u32), op, var, cause }
     }
 }
 
+#[cold]
 fn fault(cause: impl Into<String>) -> Fault {
-    Fault(None, cause.into())
+    Fault(Box::new((None, cause.into())))
 }
 
+#[cold]
+fn fault_of(var: Var, cause: &str) -> Fault {
+    Fault(Box::new((Some(var), cause.into())))
+}
+
+#[inline]
 fn ensure(holds: bool, cause: &str) -> Checked {
     if holds { Ok(()) } else { Err(fault(cause)) }
 }
@@ -176,7 +184,7 @@ impl Verifier<'_> {
     fn define(&mut self, var: Var) -> Checked {
         let definition = self.definitions.get_mut(var.index());
         if definition.ok_or_else(|| fault("a variable has no kind"))?.replace(self.here).is_some() {
-            return Err(Fault(Some(var), "is defined twice".into()));
+            return Err(fault_of(var, "is defined twice"));
         }
         let has_tags = self.graph[var] != Kind::Dyn || !self.graph.descrs.tags.is_empty();
         ensure(has_tags, "dynamic values need tag 0 to be declared")
@@ -188,27 +196,34 @@ impl Verifier<'_> {
     }
 
     /// Checks a use of `operand` here, and gives its kind.
+    #[inline]
     fn operand(&self, operand: Operand) -> Checked<Kind> {
         match operand {
             Operand::Var(var) => match self.definitions.get(var.index()) {
-                None => return Err(fault("a variable has no kind")),
-                Some(&Some(from)) if self.dominance.dominates(from, self.here) => {}
-                Some(_) => {
-                    return Err(Fault(Some(var), "is not defined on every path here".into()));
+                Some(&Some(from)) if self.dominance.dominates(from, self.here) => {
+                    Ok(self.graph[var])
                 }
+                None => Err(fault("a variable has no kind")),
+                Some(_) => Err(fault_of(var, "is not defined on every path here")),
             },
-            Operand::Const(Const::Dyn(tag, bits)) => match self.payload(tag)? {
-                None => ensure(bits == 0, "a tag without a payload must have zero bits")?,
-                Some(Kind::Ref) => ensure(bits != 0, "a reference under a tag cannot be null")?,
-                Some(_) => {}
-            },
-            Operand::Const(_) => {}
+            Operand::Const(Const::Dyn(tag, bits)) => {
+                match self.payload(tag)? {
+                    None => ensure(bits == 0, "a tag without a payload must have zero bits")?,
+                    Some(Kind::Ref) => ensure(bits != 0, "a reference under a tag cannot be null")?,
+                    Some(_) => {}
+                }
+                Ok(Kind::Dyn)
+            }
+            Operand::Const(constant) => Ok(constant.kind()),
         }
-        Ok(self.graph.kind(operand))
     }
 
     fn kinds(&self, operands: &[Operand]) -> Checked<Kinds> {
-        operands.iter().map(|&operand| self.operand(operand)).collect()
+        let mut kinds = Kinds::new();
+        for &operand in operands {
+            kinds.push(self.operand(operand)?);
+        }
+        Ok(kinds)
     }
 
     fn op(&mut self, op: &Op, previous: Option<&Op>) -> Checked {

@@ -4,24 +4,33 @@
 
 use smallvec::smallvec;
 
-use super::{Checked, Kinds, Verifier, ensure, fault};
+use super::{Checked, Fault, Kinds, Verifier, ensure, fault};
 use crate::Kind::{Dyn, Int, Ref};
 use crate::{Descr, Kind, Layout, MAX_RESULTS, Op, Opcode, Operand, Role};
 
+#[inline]
 pub(super) fn expect(who: &str, wanted: &[Kind], given: &[Kind]) -> Checked {
+    if wanted.iter().eq(given) { Ok(()) } else { Err(mismatch(who, wanted, given)) }
+}
+
+#[cold]
+fn mismatch(who: &str, wanted: &[Kind], given: &[Kind]) -> Fault {
     let list = |kinds: &[Kind]| kinds.iter().map(Kind::to_string).collect::<Vec<_>>().join(", ");
-    match wanted == given {
-        true => Ok(()),
-        false => Err(fault(format!("{who} takes ({}), not ({})", list(wanted), list(given)))),
-    }
+    fault(format!("{} takes ({}), not ({})", who.trim_end_matches('_'), list(wanted), list(given)))
+}
+
+/// Faster than `smallvec!`, which pushes one by one.
+#[inline(always)]
+fn few<const N: usize>(kinds: [Kind; N]) -> Kinds {
+    Kinds::from_buf_and_len(std::array::from_fn(|index| *kinds.get(index).unwrap_or(&Int)), N)
 }
 
 /// The kinds of the arguments and of the result, for a call with `count` arguments.
 pub(super) fn role_signature(role: Role, count: usize) -> (Kinds, Kind) {
     match role {
         Role::Concat(_) => (smallvec![Ref; count], Ref),
-        Role::Slice(_) => (smallvec![Ref, Int, Int], Ref),
-        Role::Equal(_) => (smallvec![Ref, Ref], Int),
+        Role::Slice(_) => (few([Ref, Int, Int]), Ref),
+        Role::Equal(_) => (few([Ref, Ref]), Int),
     }
 }
 
@@ -42,15 +51,17 @@ impl Verifier<'_> {
         self.descr(op.descr)?;
         let given = self.kinds(&op.args)?;
         let result = op.result.map(|var| self.graph[var]);
-        let name = op.opcode.name().trim_end_matches('_');
+        let name = || op.opcode.name().trim_end_matches('_');
         let (wanted, wanted_result) = self.wanted(op, &given, result).ok_or_else(|| {
-            fault(format!("{name} takes {} as its descriptor", wanted_descr(op.opcode)))
+            fault(format!("{} takes {} as its descriptor", name(), wanted_descr(op.opcode)))
         })?;
-        expect(name, &wanted, &given)?;
+        expect(op.opcode.name(), &wanted, &given)?;
         match wanted_result {
             _ if result == wanted_result => {}
-            Some(kind) => return Err(fault(format!("{name} gives a result of kind {kind} here"))),
-            None => return Err(fault(format!("{name} has no result"))),
+            Some(kind) => {
+                return Err(fault(format!("{} gives a result of kind {kind} here", name())));
+            }
+            None => return Err(fault(format!("{} has no result", name()))),
         }
         match op.opcode {
             Opcode::Box => ensure(op.args[0] != Operand::NULL, "a null reference cannot be boxed"),
@@ -78,6 +89,7 @@ impl Verifier<'_> {
     }
 
     /// The kinds that `op` should take and give, unless its descriptor is of the wrong sort.
+    #[inline(always)]
     fn wanted(
         &self,
         op: &Op,
@@ -87,25 +99,21 @@ impl Verifier<'_> {
         use Opcode::*;
         let descrs = &self.graph.descrs;
         Some(match (op.opcode, op.descr) {
-            (Box, Descr::Tag(tag)) => (smallvec![descrs[tag].payload?], Some(Dyn)),
-            (Unbox, Descr::Tag(tag)) => (smallvec![Dyn], Some(descrs[tag].payload?)),
-            (GuardTag, Descr::Tag(_)) => (smallvec![Dyn], None),
-            (GetField, Descr::Field(id)) => (smallvec![Ref], Some(descrs[id].place.storage.kind())),
-            (SetField, Descr::Field(id)) => (smallvec![Ref, descrs[id].place.storage.kind()], None),
+            (Box, Descr::Tag(tag)) => (few([descrs[tag].payload?]), Some(Dyn)),
+            (Unbox, Descr::Tag(tag)) => (few([Dyn]), Some(descrs[tag].payload?)),
+            (GuardTag, Descr::Tag(_)) => (few([Dyn]), None),
+            (GetField, Descr::Field(id)) => (few([Ref]), Some(descrs[id].place.storage.kind())),
+            (SetField, Descr::Field(id)) => (few([Ref, descrs[id].place.storage.kind()]), None),
             (opcode, Descr::Type(id)) => match (opcode, descrs[id].layout) {
-                (GuardClass | GuardNonnullClass, _) => (smallvec![Ref], None),
-                (InstanceOf, _) => (smallvec![Ref], Some(Int)),
-                (New, Layout::Struct { .. }) => (smallvec![], Some(Ref)),
-                (NewWithVtable, Layout::Class { .. }) => (smallvec![], Some(Ref)),
-                (NewArray, Layout::Array(_)) => (smallvec![Int], Some(Ref)),
-                (ArrayLen, Layout::Array(_)) => (smallvec![Ref], Some(Int)),
-                (GetItem, Layout::Array(items)) => {
-                    (smallvec![Ref, Int], Some(items.storage.kind()))
-                }
-                (SetItem, Layout::Array(items)) => {
-                    (smallvec![Ref, Int, items.storage.kind()], None)
-                }
-                (CopyItems, Layout::Array(_)) => (smallvec![Ref, Ref, Int, Int, Int], None),
+                (GuardClass | GuardNonnullClass, _) => (few([Ref]), None),
+                (InstanceOf, _) => (few([Ref]), Some(Int)),
+                (New, Layout::Struct { .. }) => (few([]), Some(Ref)),
+                (NewWithVtable, Layout::Class { .. }) => (few([]), Some(Ref)),
+                (NewArray, Layout::Array(_)) => (few([Int]), Some(Ref)),
+                (ArrayLen, Layout::Array(_)) => (few([Ref]), Some(Int)),
+                (GetItem, Layout::Array(items)) => (few([Ref, Int]), Some(items.storage.kind())),
+                (SetItem, Layout::Array(items)) => (few([Ref, Int, items.storage.kind()]), None),
+                (CopyItems, Layout::Array(_)) => (few([Ref, Ref, Int, Int, Int]), None),
                 _ => return None,
             },
             (Call, Descr::Function(id)) => match descrs[id].role {
@@ -116,7 +124,7 @@ impl Verifier<'_> {
                 }
             },
             (opcode, Descr::None) => match opcode {
-                TagOf => (smallvec![Dyn], Some(Int)),
+                TagOf => (few([Dyn]), Some(Int)),
                 CallUnit => {
                     ([&[Int], given.get(1..).unwrap_or_default()].concat().into(), Some(Int))
                 }
@@ -125,14 +133,17 @@ impl Verifier<'_> {
                     let entries = given.iter().skip(1).map(|_| kind);
                     (std::iter::once(Int).chain(entries).collect(), Some(kind))
                 }
-                CallResult => (smallvec![Int, Int], result.or(Some(Dyn))),
-                GuardTrue | GuardFalse | FinishCall => (smallvec![Int], None),
-                GuardNonnull | GuardIsnull => (smallvec![Ref], None),
-                GuardValue => (smallvec![given.first().copied().unwrap_or(Int); 2], None),
+                CallResult => (few([Int, Int]), result.or(Some(Dyn))),
+                GuardTrue | GuardFalse | FinishCall => (few([Int]), None),
+                GuardNonnull | GuardIsnull => (few([Ref]), None),
+                GuardValue => (few([given.first().copied().unwrap_or(Int); 2]), None),
                 GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt
-                | GuardStackRoom | Jump | Leave => (smallvec![], None),
+                | GuardStackRoom | Jump | Leave => (few([]), None),
                 Finish => (given.into(), None),
-                _ => opcode.signature().map(|(args, result)| (args.into(), Some(result)))?,
+                _ => match opcode.signature()? {
+                    (&[a], result) => (few([a]), Some(result)),
+                    (args, result) => (few([args[0], args[1]]), Some(result)),
+                },
             },
             _ => return None,
         })

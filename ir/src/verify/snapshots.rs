@@ -3,7 +3,7 @@
 //! Invariant: what was valid at one point is valid at every point that it dominates, so shared
 //! frames and virtuals are not examined again there.
 
-use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::signature::{expect, role_signature};
 use super::{Checked, Kinds, Verifier, ensure, fault};
@@ -50,7 +50,7 @@ impl Verifier<'_> {
                 break;
             }
             self.checked.frames[id.index()] = Some(self.here);
-            self.saved_kinds(&frame.values)?;
+            frame.values.iter().try_for_each(|&saved| self.saved(saved).map(drop))?;
             next = frame.parent;
         }
         for store in &snapshot.pending {
@@ -77,6 +77,7 @@ impl Verifier<'_> {
         checked.is_some_and(|checked| self.dominance.dominates(checked, self.here))
     }
 
+    #[inline]
     fn saved(&mut self, saved: Saved) -> Checked<Kind> {
         let (tag, kind) = match saved {
             Saved::Value(operand) => return self.operand(operand),
@@ -111,10 +112,11 @@ impl Verifier<'_> {
                 self.descr(Descr::Type(id))?;
                 let is_array = matches!(descrs[id].layout, Layout::Array(_));
                 ensure(!is_array, "a virtual array has items, not fields")?;
-                let mut seen = FxHashSet::default();
+                let mut listed: SmallVec<[_; 16]> = fields.iter().map(|field| field.0).collect();
+                listed.sort_unstable();
+                ensure(listed.is_sorted_by(|a, b| a < b), "a virtual lists a field twice")?;
                 for &(field, value) in fields {
                     self.descr(Descr::Field(field))?;
-                    ensure(seen.insert(field), "a virtual lists a field twice")?;
                     let wanted = descrs[field].place.storage.kind();
                     expect("a virtual's field", &[wanted], &[self.saved(value)?])?;
                 }

@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use moonwake_ir::{Areas, Const, Descr, Exit, Kind, Op, Opcode, Place, Storage};
+use smallvec::SmallVec;
 
 use crate::engine::Optimizer;
 use crate::flow::Site;
@@ -200,11 +201,12 @@ impl Optimizer<'_> {
 
     pub fn remember(&mut self, descr: Descr, object: Val, index: Val, value: Val, stored: bool) {
         if self.has(Pass::Heap) {
-            let heap = Rc::make_mut(&mut self.state.heap);
+            let entry = Cached { descr, object, index, value, site: self.site, stored };
+            let heap = self.own_heap();
             if heap.len() >= CAPACITY {
                 heap.drain(..CAPACITY / 8);
             }
-            heap.push(Cached { descr, object, index, value, site: self.site, stored });
+            heap.push(entry);
         }
     }
 
@@ -247,12 +249,24 @@ impl Optimizer<'_> {
 
     fn forget(&mut self, is_stale: impl Fn(&Self, &Cached) -> bool) {
         let heap = &self.state.heap;
-        if let Some(first) = heap.iter().position(|entry| is_stale(self, entry)) {
-            let mut kept = Vec::with_capacity(heap.len() + 4);
-            kept.extend_from_slice(&heap[..first]);
-            kept.extend(heap[first + 1..].iter().filter(|entry| !is_stale(self, entry)));
-            self.state.heap = Rc::new(kept);
+        let positions = (0..heap.len()).filter(|&position| is_stale(self, &heap[position]));
+        let stale: SmallVec<[usize; 16]> = positions.collect();
+        if !stale.is_empty() {
+            let (mut stale, mut positions) = (stale.into_iter().peekable(), 0..);
+            let is_kept = |_: &Cached| stale.next_if_eq(&positions.next().unwrap_or(0)).is_none();
+            self.own_heap().retain(is_kept);
         }
+    }
+
+    /// The cache of this path alone, with room to grow.
+    fn own_heap(&mut self) -> &mut Vec<Cached> {
+        let heap = &mut self.state.heap;
+        if Rc::strong_count(heap) > 1 {
+            let mut copy = Vec::with_capacity(heap.len() + 12);
+            copy.extend_from_slice(heap);
+            *heap = Rc::new(copy);
+        }
+        Rc::make_mut(heap)
     }
 
     /// Whether two accesses through one descriptor, each an object and an index, may meet.

@@ -76,8 +76,11 @@ impl<'a> Join<'_, 'a> {
         column: &[Val],
         mut ask: impl FnMut(&mut Optimizer<'a>, Val) -> R,
     ) -> SmallVec<[R; 4]> {
-        let pairs = self.paths.iter_mut().zip(column);
-        pairs.map(|(path, &value)| self.optimizer.on(path, |this, _| ask(this, value))).collect()
+        let mut answers = SmallVec::new();
+        for (path, &value) in self.paths.iter_mut().zip(column) {
+            answers.push(self.optimizer.on(path, |this, _| ask(this, value)));
+        }
+        answers
     }
 
     fn argument(&self, position: usize) -> Column {
@@ -102,7 +105,7 @@ impl<'a> Join<'_, 'a> {
     /// The common layout, if all values are virtuals that have one.
     fn layout(&mut self, column: &[Val]) -> Option<Layout> {
         let all = self.each(column, |this, value| this.contents_of(value).cloned());
-        let all: Vec<Contents> = all.into_iter().collect::<Option<_>>()?;
+        let all: SmallVec<[Contents; 4]> = all.into_iter().collect::<Option<_>>()?;
         let (this, shape) = (&mut *self.optimizer, all[0].shape);
         let mut keys: SmallVec<[u32; 8]> = all[0].slots.iter().map(|slot| slot.0).collect();
         for contents in &all[1..] {
@@ -276,9 +279,14 @@ impl<'a> Join<'_, 'a> {
     fn finish(mut self) -> Path {
         let keeps = self.optimizer.has(Pass::Joins);
         let args: Vec<Val> = (0..self.paths[0].args.len())
-            .map(|position| match self.argument(position) {
-                column if keeps => self.merge(column),
-                column => self.parameter(&column, None),
+            .map(|position| {
+                let first = self.paths[0].args[position];
+                let is_shared = self.paths.iter().all(|path| path.args[position] == first);
+                match keeps {
+                    true if is_shared && self.optimizer.made_object(first).is_none() => first,
+                    true => self.merge(self.argument(position)),
+                    false => self.parameter(&self.argument(position), None),
+                }
             })
             .collect();
         let heap = if keeps { self.merge_heap() } else { Rc::default() };
@@ -301,6 +309,7 @@ impl<'a> Join<'_, 'a> {
         let this = self.optimizer;
         let states = || self.paths.iter().map(|path| &path.state);
         let state = State {
+            id: this.new_state_id(),
             facts,
             heap,
             delayed: Vec::new(),

@@ -57,6 +57,7 @@ impl Contents {
 }
 
 impl Optimizer<'_> {
+    #[inline]
     pub fn contents_of(&self, value: Val) -> Option<&Contents> {
         let Def::Object(_) = self.values.def(value) else { return None };
         match self.entry(value).fact {

@@ -328,10 +328,12 @@ impl Generator {
         }
         let operation = if name == "Pair" { "new" } else { "new_with_vtable" };
         let object = self.define(Object(name), format!("{operation}(descr={name})"));
-        for (owner, field, content) in FIELDS {
+        for (bit, (owner, field, content)) in (40..).zip(FIELDS) {
+            // Objects cross a recursive call as their fields only if they all have the same ones.
+            let dice = if self.results.is_some() { self.focus } else { self.random.bits() };
             let content = if let Maybe(name) = content { Object(name) } else { content };
             if Object(name).fits(Object(owner))
-                && self.random.one_in(2)
+                && dice >> bit & 1 == 0
                 && let Some(value) = self.existing(content)
             {
                 self.emit(format!("setfield_gc({object}, {value}, descr={owner}.{field})"));

@@ -92,6 +92,23 @@ impl Generator {
         self.define(Int, format!("{opcode}({}, {})", sides[0], sides[1]))
     }
 
+    /// Mostly a small number that the optimizer knows nothing about, so that ranges decide nothing.
+    fn limit(&mut self) -> String {
+        let index = self.pick(Int);
+        match self.random.below(6) {
+            0 => self.define(Int, format!("int_and({index}, 7)")),
+            1 => self.define(Int, format!("lookup_i({index}, 3, {})", i64::MAX)),
+            _ => self.define(Int, format!("lookup_i({index}, 1, 2, 3, 4)")),
+        }
+    }
+
+    /// A new object that escapes in a box.
+    fn boxed_escape(&mut self) {
+        let object = self.make(Object("Node"));
+        self.define(Dyn, format!("box({object}, descr=node)"));
+        self.show_latest();
+    }
+
     /// A loop that is tested at its end. It shows how its counter compares with its limit, which
     /// is what the optimizer guesses to hold in every iteration.
     pub(super) fn counted_loop(&mut self) {
@@ -99,11 +116,9 @@ impl Generator {
             return;
         }
         let (label, after) = (self.label(), self.label());
-        let (first, limit) = (self.choose(&["0", "1"]), self.small(7));
-        let limit = match self.choose(&[0, 1, 2, i64::MAX - 7]) {
-            0 => limit,
-            offset => self.define(Int, format!("int_add({limit}, {offset})")),
-        };
+        let first = self.choose(&["0", "1"]);
+        let limit = self.limit();
+        let other = self.random.one_in(4).then(|| self.limit());
         let (comparison, step) = (self.choose(&["int_lt", "int_le"]), self.choose(&[1, 1, 2, 3]));
         let enters = self.define(Int, format!("{comparison}({first}, {limit})"));
         self.guard(format!("guard_true({enters})"));
@@ -117,10 +132,12 @@ impl Generator {
         }
         let fuse = self.fuse.clone();
         self.nested(|this| {
-            this.few_statements();
+            let bodies =
+                [Self::few_statements, Self::math, Self::scratch_array, Self::boxed_escape];
+            this.choose(&bodies)(this);
             let next = this.define(Int, format!("int_add({}, {step})", params[0]));
             let tested = this.choose(&[&next, &next, &params[0]]);
-            let more = this.near_limit(tested, &limit);
+            let more = this.near_limit(tested, other.as_ref().unwrap_or(&limit));
             this.emit(format!("guard_true({more}) -> L{after}({fuse})"));
             let args = [vec![next], this.pick_all(&types[1..])].concat();
             this.jump(label, args);

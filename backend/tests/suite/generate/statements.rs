@@ -34,7 +34,7 @@ pub(super) const STATEMENTS: [(usize, Statement); 28] = [
     (1, Generator::guards_of_one_exit),
     (2, Generator::math),
     (2, Generator::scratch_array),
-    (1, Generator::counted_loop),
+    (3, Generator::counted_loop),
     (1, Generator::loops_in_a_row),
     (1, Generator::self_call),
 ];
