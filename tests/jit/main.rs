@@ -317,3 +317,16 @@ fn compiled_code_counts_what_it_runs() {
     assert_eq!((optimized.count("guards_run") + 5000) / 10000, 2);
     assert!(optimized.count("ops_run") * 4 < plain.count("ops_run"));
 }
+
+#[test]
+fn a_loop_is_compiled_once_for_any_number_of_varargs() {
+    let code = "local function sum(...)
+          local values, total = { ... }, 0
+          for i = 1, 20000 do total = total + #values end
+          return total
+        end
+        print(sum(('x'):rep(1000):byte(1, -1)), sum(1, 2), sum(3))";
+    let run = run(code, "20000000\t40000\t20000");
+    assert_eq!(run.count("loops"), 1);
+    assert_stays_compiled(&run);
+}

@@ -20,7 +20,7 @@ use crate::value::{Tag, Value};
 pub enum Op {
     /// Left to `step`.
     Slow,
-    /// A loop header or a function's entry.
+    /// A loop header or a function's entry. `b` is 1 for a loop that does not use `...`.
     Poll,
     /// Stands in for another operation, where compiled code may take over after a call.
     Diverted,
@@ -81,6 +81,11 @@ impl Code {
             self.cache.set(shape.address() as i64);
             self.c.set(location.offset() as u16 | if location.is_spilled() { SPILLED } else { 0 });
         }
+    }
+
+    #[inline(always)]
+    pub fn is_loop_without_varargs(&self) -> bool {
+        self.op.get() == Op::Poll && self.b == 1
     }
 
     fn caches_shape(&self) -> bool {
@@ -155,6 +160,7 @@ fn arith_ops(op: ArithOp) -> [Op; 3] {
 }
 
 struct Lowering<'a> {
+    function: &'a Function,
     constants: &'a [Value],
     children: &'a [Gc<Proto>],
     sites: &'a [TableSite],
@@ -205,7 +211,13 @@ impl Lowering<'_> {
         let registers = |op, a, b| Code::new(op, offset(a), offset(b), 0);
         let counted = |op, a, b: u16| Code::new(op, offset(a), b, 0);
         Some(match instr {
-            Instr::Enter | Instr::Loop { .. } => registers(Op::Poll, 0, 0),
+            Instr::Enter => registers(Op::Poll, 0, 0),
+            Instr::Loop { end, .. } => {
+                let mut body = self.function.code[pc as usize..end as usize].iter();
+                let uses_varargs = self.function.is_vararg
+                    && body.any(|instr| matches!(instr, Instr::Vararg { .. }));
+                counted(Op::Poll, 0, (!uses_varargs).into())
+            }
             Instr::Move { dst, src: Src::Reg(src) } => registers(Op::Move, dst, src),
             Instr::Move { dst, src: Src::Const(src) } => {
                 registers(Op::MoveK, dst, 0).with(self.constant(src))
@@ -310,7 +322,7 @@ pub fn lower(
     children: &[Gc<Proto>],
     sites: &[TableSite],
 ) -> Box<[Code]> {
-    let lowering = Lowering { constants, children, sites };
+    let lowering = Lowering { function, constants, children, sites };
     let lower = |(pc, &instr)| lowering.lower(pc, instr).unwrap_or(Code::new(Op::Slow, 0, 0, 0));
     (0..).zip(&function.code).map(lower).collect()
 }

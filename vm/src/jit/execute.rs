@@ -34,9 +34,11 @@ struct Outside {
 
 impl Vm {
     /// Runs the code at `entry` in place of the running frame, which is at that code's anchor.
-    pub(super) fn run_compiled(&mut self, entry: usize) -> Result<()> {
-        let (start, thread) = (self.frame().start(), self.thread);
-        let room = self.frame_limit.saturating_sub(self.stack.frames.len());
+    /// Unless the code sees all the frame's `varargs`, it is a loop, and so will not end the frame.
+    pub(super) fn run_compiled(&mut self, entry: usize, varargs: u32) -> Result<()> {
+        let all_varargs = std::mem::replace(&mut self.frame_mut().varargs, varargs);
+        let (start, thread, depth) = (self.frame().start(), self.thread, self.stack.frames.len());
+        let room = self.frame_limit.saturating_sub(depth);
         let most =
             if self.jit.options.stress_unwinding { 0 } else { self.jit.native_stack.budget() };
         let budget = most.min(room * SMALLEST_FRAME);
@@ -53,6 +55,11 @@ impl Vm {
         }
         let size = self.stack.external_size();
         let (departure, outside) = self.rebuild_frames(thread);
+        if all_varargs != varargs {
+            let mut parked = thread.stack.borrow();
+            let stack = if thread == self.thread { &mut self.stack } else { &mut *parked };
+            stack.frames[depth - 1].varargs = all_varargs;
+        }
         if thread == self.thread && self.stack.external_size() > size {
             self.heap.charge(self.stack.external_size() - size);
         }

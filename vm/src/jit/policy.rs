@@ -132,7 +132,7 @@ impl Vm {
         if self.stepping || nesting >= DEEPEST_COMPILED_NESTING || self.fuel.is_low() {
             return Ok(());
         }
-        let anchor = Anchor { proto, pc, varargs: self.frame().varargs };
+        let anchor = Anchor::new(proto, pc, self.frame().varargs);
         if self.jit.options.mode == JitMode::Off || anchor.varargs > MOST_VARARGS {
             self.snooze(anchor, self.jit.thresholds.hot_function);
             return Ok(());
@@ -147,7 +147,7 @@ impl Vm {
                 if !anchor.is_continuation() {
                     self.fuel.refund(&proto);
                 }
-                return self.run_compiled(entry);
+                return self.run_compiled(entry, anchor.varargs);
             }
         }
         Ok(())

@@ -176,10 +176,18 @@ pub struct Trace {
 pub struct Anchor {
     pub proto: Gc<Proto>,
     pub pc: Pc,
+    /// How many varargs the unit sees. A loop that does not use them sees none, and so serves
+    /// frames with any number.
     pub varargs: u32,
 }
 
 impl Anchor {
+    #[inline]
+    pub fn new(proto: Gc<Proto>, pc: Pc, varargs: u32) -> Anchor {
+        let is_blind = varargs > 0 && proto.code[pc as usize].is_loop_without_varargs();
+        Anchor { proto, pc, varargs: if is_blind { 0 } else { varargs } }
+    }
+
     /// The loop's instructions, if the unit is a loop. Any other runs until its function returns.
     pub fn loop_range(self) -> Option<std::ops::Range<Pc>> {
         match self.proto.instr(self.pc) {

@@ -29,8 +29,8 @@ use super::anchors::Flow;
 use super::assemble::MOST_OPEN_RESULTS;
 use super::policy::MOST_OPS;
 use super::unit::{
-    Activity, End, Exit, ExitId, ExitKind, Link, Position, PositionId, State, Step, Trace, TraceId,
-    UnitId,
+    Activity, Anchor, End, Exit, ExitId, ExitKind, Link, Position, PositionId, State, Step, Trace,
+    TraceId, UnitId,
 };
 use crate::heap::Gc;
 use crate::object::{Frame, Proto};
@@ -383,8 +383,13 @@ impl Recorder<'_> {
     /// Whether the interpreter is where the recording expects it to be.
     fn is_in_step(&self) -> bool {
         let (expected, actual) = (self.frame(), self.vm.frame());
+        let Anchor { proto, pc, .. } = self.unit.anchor;
+        let varargs = match self.session.frames.len() {
+            1 => Anchor::new(proto, pc, actual.varargs).varargs,
+            _ => actual.varargs,
+        };
         actual.pc == expected.proto.code_at(expected.pc)
-            && actual.varargs == expected.varargs
+            && varargs == expected.varargs
             && self.session.top.is_none_or(|top| self.vm.stack.top == self.index_of_slot(top))
     }
 
