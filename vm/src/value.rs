@@ -41,6 +41,11 @@ impl Tag {
         ]
     };
 
+    #[inline(always)]
+    pub fn is_boolean(self) -> bool {
+        matches!(self, Tag::False | Tag::True)
+    }
+
     pub fn type_name(self) -> &'static str {
         match self {
             Tag::Nil | Tag::Absent | Tag::Cell => "nil",

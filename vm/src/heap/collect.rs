@@ -37,7 +37,7 @@ pub enum Object {
 pub fn classify(object: Gc<Header>) -> Object {
     let pointer = object.0;
     match object.class {
-        Class::Ints | Class::Floats => Object::Numbers,
+        Class::Ints | Class::Floats | Class::Booleans => Object::Numbers,
         Class::Str => Object::Str(Gc(pointer.cast())),
         Class::Values => Object::Values(Gc(pointer.cast())),
         Class::Table => Object::Table(Gc(pointer.cast())),

@@ -55,6 +55,7 @@ pub enum Class {
     Values,
     Ints,
     Floats,
+    Booleans,
     Str,
     Table,
     Hash,

@@ -209,6 +209,7 @@ impl Catalog {
                 let items = match class {
                     Class::Ints => items(Storage::Int),
                     Class::Floats => items(Storage::Float),
+                    Class::Booleans => items(Storage::U8),
                     Class::Str => place(Str::BYTES_OFFSET, Storage::U8, None),
                     _ => items(Storage::Dyn),
                 };

@@ -54,6 +54,8 @@ pub struct Jit {
     stats: Stats,
     units: FxHashMap<UnitId, Box<Unit>>,
     units_made: u64,
+    /// How many went because their function had died.
+    units_collected: usize,
     session: Option<Box<Session>>,
     /// Recordings that go on when a call returns, innermost last.
     awaited: Vec<Awaited>,
@@ -97,6 +99,7 @@ impl Jit {
             stats: Stats::default(),
             units: FxHashMap::default(),
             units_made: 0,
+            units_collected: 0,
             session: None,
             awaited: Vec::new(),
             worker: None,
@@ -206,6 +209,8 @@ impl Vm {
         let units = self.jit.units.values();
         let dead = units.filter(|unit| !unit.constants.iter().copied().all(may_keep));
         for id in dead.map(|unit| unit.id).collect::<Vec<_>>() {
+            self.jit.units_collected +=
+                usize::from(!Marker::is_marked(self.jit.units[&id].anchor.proto));
             self.observe_discard(id, Setback::Collected);
             self.discard(id, false);
         }

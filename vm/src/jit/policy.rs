@@ -166,8 +166,9 @@ impl Vm {
         let thresholds = &self.jit.thresholds;
         let threshold = if anchor.pc == 0 { thresholds.hot_function } else { thresholds.hot_loop };
         // In a large program much is lukewarm, and only the hottest parts repay their compilation.
-        let crowding =
-            if self.jit.options.mode == JitMode::On { self.jit.units.len() as i64 / 8 } else { 0 };
+        // Code that is loaded, run and dropped counts as well.
+        let units = (self.jit.units.len() + self.jit.units_collected) as i64;
+        let crowding = if self.jit.options.mode == JitMode::On { units / 8 } else { 0 };
         let threshold = threshold.saturating_mul(1 + crowding.min(32));
         let (unit, was_warm, discards, postponements) = anchor.with_site(|site| {
             (

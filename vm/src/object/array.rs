@@ -1,4 +1,4 @@
-//! Fixed-size arrays of integers, floats or any values: the storage behind tables.
+//! Fixed-size arrays of integers, floats, booleans or any values: the storage behind tables.
 
 use std::cell::Cell;
 
@@ -14,7 +14,11 @@ pub struct Array {
 impl Array {
     pub const ITEMS_OFFSET: usize = size_of::<Array>();
 
-    /// The most compact class of array that can hold a value with this tag.
+    /// An array of booleans packs them into bytes once it outgrows this capacity. In a smaller one,
+    /// `false` mostly stands in for an object.
+    pub const PACKED_BEYOND: usize = 16;
+
+    /// The class of a new array for values with this tag.
     #[inline(always)]
     pub fn class_for(tag: Tag) -> Class {
         match tag {
@@ -31,7 +35,11 @@ impl Array {
 }
 
 fn item_size(class: Class) -> usize {
-    if class == Class::Values { size_of::<Value>() } else { size_of::<u64>() }
+    match class {
+        Class::Values => size_of::<Value>(),
+        Class::Booleans => size_of::<u8>(),
+        _ => size_of::<u64>(),
+    }
 }
 
 impl Gc<Array> {
@@ -45,7 +53,7 @@ impl Gc<Array> {
         self.header.len.get() as usize
     }
 
-    /// The items of an array of any values. An array of numbers has none.
+    /// The items of an array of any values. One of another class has none.
     #[inline(always)]
     pub fn values<'a>(self) -> &'a [Cell<Value>] {
         let count = if self.class() == Class::Values { self.capacity() } else { 0 };
@@ -70,7 +78,8 @@ impl Gc<Array> {
             match self.class() {
                 Class::Values => self.item::<Value>(index).get(),
                 Class::Ints => self.item::<i64>(index).get().into(),
-                _ => self.item::<f64>(index).get().into(),
+                Class::Floats => self.item::<f64>(index).get().into(),
+                _ => (self.item::<u8>(index).get() != 0).into(),
             }
         }
     }
@@ -90,6 +99,9 @@ impl Gc<Array> {
                 }
                 (Class::Ints, Tag::Int) | (Class::Floats, Tag::Float) => {
                     self.item(index).set(value.bits());
+                }
+                (Class::Booleans, Tag::False | Tag::True) => {
+                    self.item(index).set(u8::from(value.is_truthy()));
                 }
                 _ => return false,
             }
@@ -121,8 +133,7 @@ impl Heap {
         unsafe { self.allocate_to_fill(array, size(capacity), size(count)) }
     }
 
-    /// A new array that starts with the first `count` items of `old`. Its class is `old`'s, or
-    /// `Values`, or anything if there is nothing to copy.
+    /// A new array that starts with the first `count` items of `old`. Its class can hold them.
     pub(super) fn copy_array(
         &mut self,
         old: Gc<Array>,
@@ -141,7 +152,7 @@ impl Heap {
                 items(old).copy_to_nonoverlapping(items(new), count * item_size(class));
             } else {
                 for index in 0..count {
-                    new.values()[index].set(old.load(index));
+                    new.store(self, index, old.load(index));
                 }
             }
         }
@@ -165,6 +176,7 @@ impl Gc<Array> {
         let (end, source) = (from.max(to) + count, from..from + count);
         match self.class() {
             Class::Values => self.rearrange::<Value>(end, |items| items.copy_within(source, to)),
+            Class::Booleans => self.rearrange::<u8>(end, |items| items.copy_within(source, to)),
             _ => self.rearrange::<u64>(end, |items| items.copy_within(source, to)),
         }
     }
@@ -173,6 +185,7 @@ impl Gc<Array> {
     pub fn sort_by_payload(self, count: usize, order: impl Fn(u64, u64) -> std::cmp::Ordering) {
         match self.class() {
             Class::Values => self.sort_values(count, |a, b| order(a.bits(), b.bits())),
+            Class::Booleans => {}
             _ => self.rearrange(count, |items| items.sort_unstable_by(|&a, &b| order(a, b))),
         }
     }

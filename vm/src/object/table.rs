@@ -382,10 +382,22 @@ impl Gc<Table> {
     }
 
     fn push(self, heap: &mut Heap, value: Value) {
-        let len = self.len();
-        let wanted = if self.array().capacity() == 0 { Array::grown(0) } else { len + 1 };
-        self.reserve(heap, Array::class_for(value.tag()), wanted);
-        // SAFETY: `reserve` made room.
+        let (array, len) = (self.array(), self.len());
+        let is_packed = array.class() == Class::Booleans;
+        let packs = || {
+            len == array.capacity()
+                && len >= Array::PACKED_BEYOND
+                && array.class() == Class::Values
+                && array.values().iter().all(|item| item.get().tag().is_boolean())
+        };
+        if !value.tag().is_boolean() || !is_packed && !packs() {
+            let wanted = if array.capacity() == 0 { Array::grown(0) } else { len + 1 };
+            self.reserve(heap, Array::class_for(value.tag()), wanted);
+        } else if len == array.capacity() {
+            self.get().array.set(heap.copy_array(array, len, Class::Booleans, Array::grown(len)));
+            heap.barrier(self);
+        }
+        // SAFETY: there is room now.
         unsafe { self.array().store(heap, len, value) };
         self.header.len.set(len as u32 + 1);
     }

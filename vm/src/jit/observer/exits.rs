@@ -196,6 +196,7 @@ impl Scene<'_> {
                     let items = match self.unit.catalog.descrs[id].name.as_str() {
                         "Ints" => "only integers",
                         "Floats" => "only floats",
+                        "Booleans" => "only booleans",
                         _ => "mixed values",
                     };
                     let saw = "other items".into();

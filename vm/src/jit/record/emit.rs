@@ -523,7 +523,7 @@ impl Recorder<'_> {
     /// Like `is_nil`, for a value that has just been loaded. Its tag will most likely be needed
     /// next, and then one guard does for both.
     pub(super) fn loaded_is_nil(&mut self, traced: &mut Traced) -> bool {
-        if self.version() < 3 && !matches!(traced.tag(), Tag::False | Tag::True) {
+        if self.version() < 3 && !traced.tag().is_boolean() {
             self.tag(traced);
         }
         self.is_nil(traced)

@@ -108,6 +108,12 @@ impl Recorder<'_> {
         let (tag, item) = match class {
             Class::Ints => (Some(Tag::Int), load(Kind::Int)),
             Class::Floats => (Some(Tag::Float), load(Kind::Float)),
+            Class::Booleans => {
+                let byte = load(Kind::Int);
+                let is_true = table.item(now).is_some_and(Value::is_truthy);
+                self.assume(is_true, Opcode::IntIsTrue, &[byte]);
+                return self.constant(is_true);
+            }
             _ => (None, load(Kind::Dyn)),
         };
         let symbol = tag.map_or(Symbol::unknown(item), |tag| self.boxed(tag, item));

@@ -3,6 +3,8 @@
 //! A store that needs no new storage, or only a little, is made in the trace, so that the table can
 //! stay virtual. Any other is left to a helper.
 
+use std::cmp::Ordering;
+
 use moonwake_ir::{Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
@@ -168,11 +170,23 @@ impl Recorder<'_> {
 
     /// `value` as an item of an array of `class`, which can hold it. It is not nil.
     fn item_for(&mut self, class: Class, value: &mut Traced) -> Operand {
-        if class != Class::Values {
-            return self.payload(value);
+        match class {
+            Class::Values => {
+                self.rule_out(value, Tag::Nil);
+                value.symbol.boxed
+            }
+            Class::Booleans => self.compare_tag(value, Opcode::IntSub, Tag::False),
+            _ => self.payload(value),
         }
-        self.rule_out(value, Tag::Nil);
-        value.symbol.boxed
+    }
+
+    /// Specializes for whether an array of `class` can hold `value`, and tells.
+    fn can_hold(&mut self, class: Class, value: &mut Traced) -> bool {
+        if class != Class::Booleans {
+            return class == Class::Values || class == Array::class_for(self.tag(value));
+        }
+        let byte = self.item_for(class, value);
+        self.assume(value.tag().is_boolean(), Opcode::UintLe, &[byte, Operand::int(1)])
     }
 
     fn store_item(&mut self, array: Operand, class: Class, index: Operand, item: Operand) {
@@ -189,9 +203,15 @@ impl Recorder<'_> {
     ) -> Recorded<bool> {
         let (reference, table) = self.table(traced)?;
         let len = self.load(reference, Field::Len);
-        if !self.assume(now < table.len(), Opcode::UintLt, &[index, len]) {
-            let is_append = self.assume(now == table.len(), Opcode::IntEq, &[index, len]);
-            return Ok(is_append && self.try_append(traced, len, value)?);
+        let place = now.cmp(&table.len());
+        let test = match place {
+            Ordering::Less => Opcode::UintLt,
+            Ordering::Equal => Opcode::IntEq,
+            Ordering::Greater => Opcode::UintGt,
+        };
+        self.assume(true, test, &[index, len]);
+        if place.is_ge() {
+            return Ok(place.is_eq() && self.try_append(traced, len, value)?);
         }
         let (array, class) = self.array_of(reference, table);
         if class == Class::Values && !self.lacks_newindex(traced)? {
@@ -206,16 +226,20 @@ impl Recorder<'_> {
             }
             return Ok(class == Class::Values);
         }
-        if class != Class::Values && class != Array::class_for(self.tag(value)) {
+        if !self.can_hold(class, value) {
             return Ok(false);
         }
-        let item = if class == Class::Values { value.symbol.boxed } else { self.payload(value) };
+        let item =
+            if class == Class::Values { value.symbol.boxed } else { self.item_for(class, value) };
         self.store_item(array, class, index, item);
         Ok(true)
     }
 
     fn is_nil_unless_typed(&mut self, class: Class, value: &mut Traced) -> bool {
-        if class == Class::Values { self.is_nil(value) } else { self.tag(value) == Tag::Nil }
+        match class {
+            Class::Values | Class::Booleans => self.is_nil(value),
+            _ => self.tag(value) == Tag::Nil,
+        }
     }
 
     /// Removes the last item, at index `last`, unless that uncovers a hole.
@@ -280,9 +304,7 @@ impl Recorder<'_> {
                     &[room, Operand::int(GROWS_INLINE as i64)],
                 )
             };
-            if class != Class::Values && class != Array::class_for(self.tag(value))
-                || !has_room && !grows_inline(self)
-            {
+            if !self.can_hold(class, value) || !has_room && !grows_inline(self) {
                 return Ok(false);
             }
         }
