@@ -1,6 +1,6 @@
 -- How the collector's time grows with the live heap. For heaps of several shapes, and at two sizes
 -- of which one is ten times the other, it times a full collection, and building the heap with all
--- the collections that this causes.
+-- the collections and page faults that this causes.
 --
 --   moonwake benches/collector.lua [objects in the smaller heap] [shape]
 

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
 use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
@@ -40,9 +41,14 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     report.zip(lua.stats().ok()).map(|(report, stats)| report.write(&stats)).transpose()?;
     let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
     take_profile(&lua).map(|profile| explanation.write(&title, &profile)).transpose()?;
-    // The process is about to end, which frees the heap faster.
-    std::mem::forget(lua);
+    abandon(lua);
     Ok(status)
+}
+
+/// The process is about to end, which frees the heap faster. Leak checkers can still reach it.
+fn abandon(lua: Lua) {
+    static ABANDONED: AtomicPtr<Lua> = AtomicPtr::new(std::ptr::null_mut());
+    std::hint::black_box(&ABANDONED).store(Box::into_raw(Box::new(lua)), Ordering::Relaxed);
 }
 
 /// The VM cannot stop a program that waits for input or for a command, but the process can end.
