@@ -109,7 +109,7 @@ impl Table {
             let value = value.import(vm, anchors)?;
             match key.as_str().filter(|name| name.is_short()) {
                 // A host's keys are mostly names, which programs then spell.
-                Some(name) => _ = table.set_short(&mut vm.heap, name, value, true),
+                Some(name) => table.set_short(&mut vm.heap, name, value, true),
                 None => table.raw_set(&mut vm.heap, key, value).map_err(|key| match key {
                     BadKey::Nil => Error::runtime("table index is nil"),
                     BadKey::NaN => Error::runtime("table index is NaN"),
