@@ -1,5 +1,9 @@
 //! The time per operation of the optimizer and of the backend, on the graphs that some examples
-//! record. An element is an operation that goes into the stage.
+//! record. An element is an operation that goes into the stage. `scaling` optimizes traces of two
+//! lengths and encodes their resume data.
+
+#[path = "../optimizer/tests/scaling/shapes.rs"]
+mod shapes;
 
 use std::process::Command;
 
@@ -7,6 +11,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use moonwake_backend::{Compiler, Context, Runtime, Settings};
 use moonwake_ir::Graph;
 use moonwake_optimizer::{Options, optimize};
+use moonwake_resume::{ResumeData, Slots};
 
 /// Names and sizes.
 const EXAMPLES: [(&str, &str); 4] =
@@ -55,5 +60,20 @@ fn pipeline(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, pipeline);
+fn scaling(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("scaling");
+    for (name, shape) in shapes::SHAPES {
+        for length in [200, 2000] {
+            let raw = [shape(length)];
+            group.throughput(operations(&raw));
+            group.bench_function(format!("{name}/{length}"), |bencher| {
+                let optimized = || optimize(&raw[0], &Options::default()).unwrap();
+                bencher.iter(|| ResumeData::new(&optimized(), Slots::Shared).unwrap().0.size());
+            });
+        }
+    }
+    group.finish();
+}
+
+criterion_group!(benches, pipeline, scaling);
 criterion_main!(benches);

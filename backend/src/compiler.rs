@@ -158,11 +158,6 @@ impl Code {
         self.unit.token.store(token, Ordering::Relaxed);
     }
 
-    /// Its encoded snapshots.
-    pub fn resume_data(&self) -> &ResumeData {
-        &self.unit.resume
-    }
-
     /// Cranelift's input, if [`Settings::clif`] asked for it.
     pub fn clif(&self) -> Option<&str> {
         self.clif.as_deref()

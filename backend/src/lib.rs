@@ -6,6 +6,8 @@
 //! Invariant: code refers to everything outside itself by absolute address, so it needs no
 //! relocation and never changes. This crate knows no guest language.
 
+#![warn(missing_docs)]
+
 mod compiler;
 mod context;
 mod heap;

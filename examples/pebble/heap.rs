@@ -100,21 +100,11 @@ pub fn descriptors() -> Descrs {
     let owner = descrs.add_type(TypeDescr { name: "Pair".into(), class: 0, layout });
     for (index, name) in ["left", "right"].into_iter().enumerate() {
         let offset = (std::mem::offset_of!(Pair, halves) + index * size_of::<Slot>()) as u32;
-        let place = Place {
-            offset,
-            storage: Storage::Dyn,
-            immutable: true,
-            area: Areas::ALL,
-            unmanaged: false,
-        };
+        let mut place = Place::new(offset, Storage::Dyn);
+        place.immutable = true;
         descrs.add_field(FieldDescr { owner, name: name.into(), place });
     }
-    descrs.add_function(FunctionDescr {
-        name: "print".into(),
-        address: print as *const () as usize,
-        effects: Effects { external: true, ..Effects::PURE },
-        role: None,
-        fold: None,
-    });
+    let effects = Effects { external: true, ..Effects::PURE };
+    descrs.add_function(FunctionDescr::new("print", print as *const () as usize, effects));
     descrs
 }

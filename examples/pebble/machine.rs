@@ -166,7 +166,7 @@ impl<'a> Machine<'a> {
             return self.enter(unit.code.entry());
         }
         if self.compiler.is_some() && self.becomes_hot(None) {
-            let mut graph = Graph { descrs: heap::descriptors(), ..Graph::default() };
+            let mut graph = Graph::new(heap::descriptors());
             let params: Vec<_> = self.stack.iter().map(|_| graph.add_var(Kind::Dyn)).collect();
             self.stack.iter_mut().zip(&params).for_each(|(value, &param)| value.1 = param.into());
             graph.add_block(Block { params, ops: Vec::new() });

@@ -105,6 +105,7 @@ impl Areas {
 
 /// A place that loads and stores name: a field, or all the items of an array type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Place {
     /// The distance in bytes from the object's address to the field, or to the first item.
     pub offset: u32,
@@ -117,6 +118,13 @@ pub struct Place {
     /// It is no part of a collected object, such as a stack of the guest's. Its object needs no
     /// header, since stores to it have no write barrier and are never left to resume data.
     pub unmanaged: bool,
+}
+
+impl Place {
+    /// A mutable part of a collected object, which lies in all areas.
+    pub fn new(offset: u32, storage: Storage) -> Place {
+        Place { offset, storage, immutable: false, area: Areas::ALL, unmanaged: false }
+    }
 }
 
 /// The form of a type's objects.
@@ -189,6 +197,7 @@ impl Effects {
 ///
 /// The guest may intern them, so only `ptr_eq` on real strings tells whether two are one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// `(strings…) -> string`: joins any number of strings.
     Concat(TypeId),
@@ -209,6 +218,7 @@ impl Role {
 
 /// A function of the guest's runtime.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct FunctionDescr {
     /// Unique among the functions: identifiers, joined by dots.
     pub name: String,
@@ -225,6 +235,13 @@ pub struct FunctionDescr {
     pub fold: Option<fn(&[crate::Const]) -> crate::Const>,
 }
 
+impl FunctionDescr {
+    /// A function without a role or a folder.
+    pub fn new(name: impl Into<String>, address: usize, effects: Effects) -> FunctionDescr {
+        FunctionDescr { name: name.into(), address, effects, role: None, fold: None }
+    }
+}
+
 /// A tag of dynamic values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TagDescr {
@@ -236,6 +253,7 @@ pub struct TagDescr {
 
 /// Every descriptor that a graph uses, and the names by which it is printed.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Descrs {
     /// Indexed by [`TypeId`].
     pub types: Vec<TypeDescr>,

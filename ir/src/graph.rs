@@ -94,6 +94,7 @@ pub struct Block {
 
 /// A unit of compilation: a trace with its bridges.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Graph {
     /// The descriptors that its operations name.
     pub descrs: Descrs,
@@ -147,6 +148,11 @@ graph_table!(FrameId, Frame, frames, add_frame);
 graph_table!(VirtualId, Virtual, virtuals, add_virtual);
 
 impl Graph {
+    /// A graph without blocks.
+    pub fn new(descrs: Descrs) -> Graph {
+        Graph { descrs, ..Graph::default() }
+    }
+
     /// The kind of a variable or a constant.
     #[inline]
     pub fn kind(&self, operand: Operand) -> Kind {

@@ -2,8 +2,11 @@
 //!
 //! A linear trace is a [`Graph`] of one block. Every variable is defined once, and its definition
 //! dominates its uses. This crate knows no guest language and generates no code.
+//!
+//! What the documentation hides is shared with the other Moonwake crates, and may change with them.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod descr;
 pub mod eval;
@@ -17,9 +20,11 @@ mod value;
 mod verify;
 
 pub use descr::*;
+#[doc(hidden)]
 pub use flow::{Dominance, Point};
 pub use graph::*;
 pub use opcode::*;
+#[doc(hidden)]
 pub use sets::{Merge, UnionFind};
 pub use snapshot::*;
 pub use text::{ParseError, parse};

@@ -256,7 +256,7 @@ opcodes! {
 }
 
 /// Division that rounds down. Dividing by 0 gives 0, and `i64::MIN / -1` wraps.
-pub fn floor_div(a: i64, b: i64) -> i64 {
+fn floor_div(a: i64, b: i64) -> i64 {
     if b == 0 {
         return 0;
     }
@@ -265,7 +265,7 @@ pub fn floor_div(a: i64, b: i64) -> i64 {
 }
 
 /// The remainder of [`floor_div`], which has the sign of `b`. Dividing by 0 gives 0.
-pub fn floor_mod(a: i64, b: i64) -> i64 {
+fn floor_mod(a: i64, b: i64) -> i64 {
     let remainder = a.checked_rem(b).unwrap_or(0);
     if remainder != 0 && (remainder ^ b) < 0 { remainder + b } else { remainder }
 }

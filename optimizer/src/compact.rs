@@ -4,13 +4,13 @@
 //! Invariant: the inputs stay as they are, and blocks keep an order in which a definition comes
 //! before its uses. Equal frames and snapshots become one.
 
-use std::hash::BuildHasher;
+use std::hash::Hasher;
 
 use moonwake_ir::{
     Block, BlockId, Edge, Exit, Frame, FrameId, Graph, Op, Opcode, Operand, PendingStore, Saved,
     Snapshot, SnapshotId, Var, VirtualId,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use crate::engine::Notes;
@@ -44,7 +44,9 @@ pub fn compact(
     mut notes: Option<Notes>,
 ) -> (Graph, Journal) {
     let (mut families, mut live) = find_needed(&old, raw, options);
-    let motion = leave_loops(&old, raw, (&families, live.as_deref()), options);
+    let has_loop = flow.loops.iter().any(Option::is_some);
+    let needed = (&families, live.as_deref());
+    let motion = if has_loop { leave_loops(&old, raw, needed, options) } else { Motion::default() };
     if !motion.moved.is_empty() {
         notes.iter_mut().for_each(|notes| note_motion(notes, &motion, flow));
         motion.apply(&mut old);
@@ -55,7 +57,7 @@ pub fn compact(
         raw,
         flow,
         old,
-        new: Graph { descrs: raw.descrs.clone(), origins: raw.origins.clone(), ..Graph::default() },
+        new: Graph::new(raw.descrs.clone()),
         families,
         live,
         vars: vec![None; old.kinds.len()],
@@ -64,6 +66,7 @@ pub fn compact(
         snapshots: FxHashMap::with_capacity_and_hasher(old.snapshots.len(), FxBuildHasher),
         virtuals: vec![None; old.virtuals.len()],
     };
+    compactor.new.origins.clone_from(&raw.origins);
     let layout = compactor.lay_out();
     let mut journal = notes.map(|notes| compactor.close_journal(notes));
     compactor.copy(&layout, journal.as_mut());
@@ -129,6 +132,7 @@ impl<'a> Compactor<'a> {
         self.live.as_ref().map_or_else(|| !self.families.is_replaced(var), |live| live[var.index()])
     }
 
+    #[inline]
     fn stays(&self, op: &Op) -> bool {
         self.live.is_none()
             || op.result.is_some_and(|result| self.is_live(result))
@@ -249,7 +253,15 @@ impl<'a> Compactor<'a> {
         *self.vars[old.index()].get_or_insert_with(|| self.new.add_var(self.old[old]))
     }
 
+    #[inline(always)]
     fn operand(&mut self, old: Operand) -> Operand {
+        match old {
+            Operand::Var(var) => self.vars[var.index()].map_or_else(|| self.leader(old), Var::into),
+            Operand::Const(_) => old,
+        }
+    }
+
+    fn leader(&mut self, old: Operand) -> Operand {
         match self.families.leader(old) {
             Operand::Var(var) => self.var(var).into(),
             constant => constant,
@@ -297,7 +309,7 @@ impl<'a> Compactor<'a> {
         for &id in missing.iter().rev() {
             let values = old[id].values.iter().map(|&saved| self.saved(saved)).collect();
             let frame = Frame { parent, position: old[id].position, values };
-            let hash = FxBuildHasher.hash_one(&frame);
+            let hash = digest(&frame);
             let equal = self.frames_by_hash.get(&hash).copied().filter(|&id| self.new[id] == frame);
             let new = equal.unwrap_or_else(|| self.new.add_frame(frame));
             self.frames_by_hash.insert(hash, new);
@@ -307,6 +319,7 @@ impl<'a> Compactor<'a> {
         parent.expect("a snapshot has a frame")
     }
 
+    #[inline(always)]
     fn saved(&mut self, saved: Saved) -> Saved {
         let mut number = |id: VirtualId| {
             *self.virtuals[id.index()]
@@ -318,6 +331,32 @@ impl<'a> Compactor<'a> {
             Saved::Value(operand) => Saved::Value(self.operand(operand)),
             Saved::Boxed(tag, operand) => Saved::Boxed(tag, self.operand(operand)),
         }
+    }
+}
+
+/// A hash that takes one step for each value.
+fn digest(frame: &Frame) -> u64 {
+    let mut hasher = FxHasher::default();
+    hasher.write_u64(
+        u64::from(frame.position) << 32 | frame.parent.map_or(0, |id| u64::from(id.0) + 1),
+    );
+    for &saved in &frame.values {
+        let (Saved::Boxed(tag, _) | Saved::BoxedVirtual(tag, _)) = saved else {
+            hasher.write_u64(bits_of(saved));
+            continue;
+        };
+        hasher.write_u64(bits_of(saved) ^ u64::from(tag.0) << 40);
+    }
+    hasher.finish()
+}
+
+fn bits_of(saved: Saved) -> u64 {
+    match saved.as_operand() {
+        Some(Operand::Var(var)) => u64::from(var.0) | 1 << 32,
+        Some(Operand::Const(constant)) => {
+            constant.to_slot().bits ^ u64::from(constant.to_slot().tag) << 56
+        }
+        None => saved.as_virtual().map_or(0, |id| u64::from(id.0) | 2 << 32),
     }
 }
 

@@ -102,11 +102,15 @@ impl<'a> Optimizer<'a> {
     pub fn new(raw: &'a Graph, flow: &'a Flow, options: Options, journal: bool) -> Optimizer<'a> {
         let mut entries = Vec::with_capacity(2 * flow.size);
         entries.push(Entry::default());
+        let mut out = Graph::default();
+        out.kinds.reserve(flow.size / 2);
+        out.snapshots.reserve(raw.snapshots.len());
+        out.frames.reserve(raw.frames.len());
         Optimizer {
             raw,
             flow,
             options,
-            out: Graph::default(),
+            out,
             values: Values::with_capacity(flow.size),
             tries: Tries::new(),
             entries,
@@ -331,7 +335,7 @@ impl<'a> Optimizer<'a> {
         operand.as_var().is_some_and(|var| self.env[var.index()] == value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first_args(&mut self, op: &Op) -> [Val; 3] {
         match op.args[..] {
             [] => [Val::NONE; 3],
@@ -352,7 +356,9 @@ impl<'a> Optimizer<'a> {
         if let Some(constant) = self.values.as_const(value) {
             return constant.into();
         }
-        if let Some((tag, payload)) = self.parts_at_hand(value) {
+        if self.values.kind(value) == Kind::Dyn
+            && let Some((tag, payload)) = self.parts_at_hand(value)
+        {
             return match self.operand(payload) {
                 Operand::Const(payload) => boxed_constant(tag, payload).into(),
                 payload => {

@@ -10,6 +10,7 @@ use moonwake_ir::{
     SnapshotId, Var,
 };
 use rustc_hash::{FxBuildHasher, FxHashSet};
+use smallvec::SmallVec;
 
 use crate::passes::families::Families;
 use crate::{Error, OpRef};
@@ -47,7 +48,7 @@ pub struct Flow {
     /// By block: the variables of other blocks that it or its successors use. Edges carry them
     /// like arguments, so that copies of a block need no repair of dominance.
     pub live_in: Vec<Vec<Var>>,
-    pub predecessors: Vec<Vec<BlockId>>,
+    pub predecessors: Vec<Blocks>,
     /// By block: the site of its first operation.
     first_site: Vec<u32>,
     /// The number of operations.
@@ -58,9 +59,12 @@ fn successors(graph: &Graph, block: BlockId) -> impl DoubleEndedIterator<Item = 
     graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target)
 }
 
+pub type Edges<'g> = SmallVec<[&'g Edge; 2]>;
+type Blocks = SmallVec<[BlockId; 4]>;
+
 /// By block: the edges that lead to it.
-pub fn incoming_edges(graph: &Graph) -> Vec<Vec<&Edge>> {
-    let mut incoming = vec![Vec::new(); graph.blocks.len()];
+pub fn incoming_edges(graph: &Graph) -> Vec<Edges<'_>> {
+    let mut incoming = vec![Edges::new(); graph.blocks.len()];
     for edge in graph.ops().filter_map(Op::edge) {
         incoming[edge.target.index()].push(edge);
     }
@@ -75,7 +79,7 @@ impl Flow {
             order: Vec::with_capacity(count),
             loops: blocks().map(|_| None).collect(),
             live_in: vec![Vec::new(); count],
-            predecessors: vec![Vec::new(); count],
+            predecessors: vec![Blocks::new(); count],
             first_site: Vec::with_capacity(count),
             size: 0,
         };
@@ -202,20 +206,23 @@ impl Flow {
                 home[var.index()] = block;
             }
         }
-        let mut wanted = Vec::new();
+        // By variable: the last block that was found to have it.
+        let (mut wanted, mut holder) = (Vec::new(), home.clone());
         let mut uses = Uses::new(graph);
         for &block in &self.order {
             uses.forget();
             for op in &graph[block].ops {
                 let mut note = |var: Var| {
-                    if home[var.index()] != block {
+                    let is_new = std::mem::replace(&mut holder[var.index()], block) != block;
+                    if is_new && home[var.index()] != block {
                         wanted.push((block, var));
                     }
                 };
-                let edge_args = op.edge().map_or(&[][..], |edge| &edge.args);
-                op.args.iter().chain(edge_args).filter_map(|arg| arg.as_var()).for_each(&mut note);
-                if let Exit::Resume(snapshot) = op.exit {
-                    uses.visit(graph, snapshot, note);
+                op.args.iter().filter_map(|arg| arg.as_var()).for_each(&mut note);
+                match &op.exit {
+                    Exit::Edge(edge) => edge.args.iter().filter_map(|a| a.as_var()).for_each(note),
+                    Exit::Resume(snapshot) => uses.visit(graph, *snapshot, note),
+                    Exit::None => {}
                 }
             }
         }
@@ -236,7 +243,7 @@ impl Flow {
 
 /// Depth-first search within the blocks that bear one mark.
 struct Walk {
-    successors: Vec<Vec<BlockId>>,
+    successors: Vec<Blocks>,
     mark: Vec<u32>,
     last_mark: u32,
     /// Found when the first loop needs them.
@@ -295,7 +302,13 @@ impl Uses {
         let mut next = Some(snapshot.frame);
         while let Some(frame) = next.filter(|frame| self.frames[frame.index()] != self.stamp) {
             self.frames[frame.index()] = self.stamp;
-            self.stack.extend_from_slice(&graph[frame].values);
+            for &saved in &graph[frame].values {
+                match saved.as_operand() {
+                    Some(Operand::Var(var)) => found(var),
+                    Some(Operand::Const(_)) => {}
+                    None => self.stack.push(saved),
+                }
+            }
             next = graph[frame].parent;
         }
         while let Some(saved) = self.stack.pop() {

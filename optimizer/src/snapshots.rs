@@ -134,10 +134,13 @@ impl Optimizer<'_> {
 
     fn describe_frames(&mut self, innermost: FrameId) -> DescribedFrame {
         let (raw, generation) = (self.raw, self.described.generation);
-        let missing: SmallVec<[FrameId; 8]> = std::iter::once(innermost)
-            .chain(raw.callers(innermost))
-            .take_while(|id| self.described.frames[id.index()].generation != generation)
-            .collect();
+        let (mut missing, mut next) = (SmallVec::<[FrameId; 8]>::new(), Some(innermost));
+        while let Some(id) =
+            next.filter(|id| self.described.frames[id.index()].generation != generation)
+        {
+            missing.push(id);
+            next = raw[id].parent;
+        }
         for &id in missing.iter().rev() {
             let parent = raw[id].parent.map(|parent| self.described.frames[parent.index()]);
             let values: Vec<_> = raw[id].values.iter().map(|&saved| self.save_raw(saved)).collect();
@@ -177,6 +180,7 @@ impl Optimizer<'_> {
         })
     }
 
+    #[inline]
     fn save_raw(&mut self, saved: Saved) -> Saved {
         match saved {
             Saved::Value(Operand::Const(_)) | Saved::Boxed(_, Operand::Const(_)) => saved,
@@ -208,6 +212,9 @@ impl Optimizer<'_> {
             Some((tag, payload)) => (Some(tag), self.resolve(payload)),
             None => (None, value),
         };
+        if let (Some(var), None) = (self.entry(inner).location, self.values.as_const(inner)) {
+            return tag.map_or(Saved::Value(var.into()), |tag| Saved::Boxed(tag, var.into()));
+        }
         match (tag, self.contents_of(inner).is_some()) {
             (None, true) => Saved::Virtual(self.number(Source::Object(inner))),
             (Some(tag), true) => Saved::BoxedVirtual(tag, self.number(Source::Object(inner))),

@@ -102,6 +102,11 @@ impl Optimizer<'_> {
         &self.entries[index as usize]
     }
 
+    /// The entry of a value on a path that is not the current one.
+    pub fn entry_in(&self, state: &State, value: Val) -> &Entry {
+        &self.entries[self.tries.get(state.facts, value.0) as usize]
+    }
+
     #[inline(never)]
     fn find_entry(&self, value: Val) -> u32 {
         let index = self.tries.get(self.state.facts, value.0);

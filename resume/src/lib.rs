@@ -1,7 +1,7 @@
 //! Resume data: how to turn the values that a failing guard saved into the guest's frames.
 //!
-//! [`ResumeData::new`] encodes all the snapshots of a graph, and gives the code generator a
-//! [`Plan`] of what to save where. [`ResumeData::rebuild`] runs on every exit.
+//! The backend encodes all the snapshots of a graph, gets a plan of what to save where, and
+//! rebuilds a [`Resumed`] on every exit. That part is hidden, and may change with the backend.
 //!
 //! Invariant: every value of a snapshot is a constant, an input, a saved variable, or a virtual
 //! whose parts obey this same rule. A variable is saved in the same slot at every guard, which is
@@ -10,6 +10,7 @@
 //! This crate knows no guest language and no code generator.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod encode;
 mod format;
@@ -22,8 +23,11 @@ use std::fmt;
 
 pub use listing::listing;
 use moonwake_ir::Graph;
+#[doc(hidden)]
 pub use plan::{Filled, Plan, Save};
-pub use rebuild::{Heap, Resumed, ResumedFrame};
+#[doc(hidden)]
+pub use rebuild::Heap;
+pub use rebuild::{Resumed, ResumedFrame};
 pub use slots::Slots;
 
 /// The most variables that one guard may save.
@@ -52,6 +56,7 @@ impl std::error::Error for Error {}
 
 /// The encoded snapshots of one graph. It does not refer to the graph.
 #[derive(Clone, Debug, Default)]
+#[doc(hidden)]
 pub struct ResumeData {
     bytes: Vec<u8>,
     exits: Vec<ExitEntry>,

@@ -38,6 +38,7 @@ pub struct Resumed {
 
 /// One of the guest's frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ResumedFrame<'a> {
     /// Where it resumes.
     pub position: u32,

@@ -239,6 +239,42 @@ fn slots_are_shared_and_handed_over_on_edges() {
 }
 
 #[test]
+fn a_region_past_its_size_stops_growing_and_stays_right() {
+    let statements: String =
+        (1..=60).map(|n| format!("t[{}] = t[{}] ~ i ", n % 7 + 1, n % 5 + 1)).collect();
+    let arm = |n| format!("if i // 12 % 40 == {n} then {statements} t[1] = t[1] + {n} end\n");
+    let code = format!(
+        "local t = {{ 1, 2, 3, 4, 5, 6, 7 }}
+        for i = 1, 1000 do {} end
+        print(table.unpack(t))",
+        (0..40).map(arm).collect::<String>()
+    );
+    let run = Run::of(&["--jit=eager", "--dump=opt", "-e", &code]);
+    assert_eq!(run.output.trim_end(), interpreted(&code));
+    let sizes = run.dump.split("optimized, operations ").skip(1);
+    let largest = sizes.map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).max();
+    assert!((14_000..20_000).contains(&largest.unwrap()), "{largest:?}");
+}
+
+#[test]
+fn a_loop_with_more_classes_than_versions_stays_right() {
+    let code = "local state, sum = { value = 0 }, 0
+        for i = 1, 20000 do
+          sum = sum + state.value
+          local n = i * i % 7 + i % 2 * 3
+          if n == 0 then state = { a = 1, value = i }
+          elseif n == 1 then state = { b = 1, value = 1 }
+          elseif n == 2 then state = { value = 2 } elseif n == 3 then state = { 1, value = 3 }
+          elseif n == 4 then state = { 1, 2, value = 4 } else state = { c = {}, value = n } end
+        end
+        print(sum)";
+    let run = run(code, &interpreted(code));
+    assert_stays_compiled(&run);
+    let graph = run.dump.rsplit("# ==== ").next().unwrap();
+    assert!(graph.contains("= new_"), "{graph}");
+}
+
+#[test]
 fn a_row_of_unpredictable_ifs_compiles_to_linear_code() {
     let [six, twelve, twenty_four] = [6, 12, 24].map(|count| {
         let test = |bit| format!("if seed >> {} & 1 == 1 then sum = sum + {bit} end ", bit + 30);

@@ -14,8 +14,10 @@ mod world;
 
 use std::fmt;
 
+#[doc(hidden)]
 pub use heap::{Heap, Object};
 pub use machine::evaluate;
+#[doc(hidden)]
 pub use palette::Random;
 pub use world::World;
 
@@ -39,6 +41,7 @@ fn undefined<T>(cause: &str) -> Result<T, Undefined> {
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum End {
     /// With these results.
     Finished(Vec<Const>),

@@ -35,6 +35,7 @@ pub struct World {
     /// The values of the entry block's parameters.
     pub inputs: Vec<Const>,
     /// The objects.
+    #[doc(hidden)]
     pub heap: Heap,
     /// How much may still be done. An operation costs one step, and so does an item of a new array.
     pub steps: usize,
@@ -52,8 +53,10 @@ pub struct World {
     /// How deeply those calls may nest before they are refused, at most 64.
     pub room: usize,
     /// Refuses the `call_unit` that is reached after this many others.
+    #[doc(hidden)]
     pub refused_call: Option<usize>,
     /// How many times `call_unit` has been reached.
+    #[doc(hidden)]
     pub unit_calls: usize,
     /// The inputs of the call that was refused.
     pub refused: Option<Vec<Const>>,
@@ -177,11 +180,13 @@ impl World {
     }
 
     /// Whether `guard_no_interrupt` fails now.
+    #[doc(hidden)]
     pub fn is_interrupted(&self) -> bool {
         self.interrupt_after.is_some_and(|calls| self.calls.len() >= calls)
     }
 
     /// Does what `function` does in this world, and gives a result of `kind`.
+    #[doc(hidden)]
     pub fn call(
         &mut self,
         descrs: &Descrs,
@@ -205,6 +210,7 @@ impl World {
     }
 
     /// Does what the graph at `entry` does in this world, and gives its count of results or -1.
+    #[doc(hidden)]
     pub fn call_unit(&mut self, descrs: &Descrs, entry: Const, inputs: &[Const]) -> i64 {
         let effects = Effects { raises: false, ..Effects::ANY };
         let (mut random, _) = self.act(descrs, Callee::Unit(entry), effects, inputs);
@@ -212,6 +218,7 @@ impl World {
     }
 
     /// One of the latest call's results, supposing that it gave so many.
+    #[doc(hidden)]
     pub fn call_result(&self, descrs: &Descrs, index: usize, kind: Kind) -> Const {
         let mut random = Random(hash((self.latest_call, index)));
         let wanted = (Source::Descr(Descr::None), kind);

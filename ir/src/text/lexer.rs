@@ -31,6 +31,9 @@ impl<'a> Tokens<'a> {
     pub fn new(text: &'a str) -> Parsed<Self> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut this = Tokens { text, tokens: Vec::new(), next: 0 };
+        if let Some(at) = text.find('\r').filter(|_| !text.contains('\n')) {
+            return Err(this.error_at(at, "lines must end with LF or CRLF, not CR alone"));
+        }
         let mut open = Vec::new();
         let mut at = 0;
         while let Some(first) = text[at..].chars().next() {

@@ -32,6 +32,7 @@ impl Graph {
     }
 
     /// The text of each operation that leaves through a snapshot, with that snapshot.
+    #[doc(hidden)]
     pub fn exit_texts(&self) -> Vec<(SnapshotId, String)> {
         let mut printer = Printer::new(self);
         let texts = self.ops().map(|op| (op, printer.op(op)));
@@ -43,6 +44,7 @@ impl Graph {
     }
 
     /// The name of each variable in the graph's text, indexed by [`Var`].
+    #[doc(hidden)]
     pub fn variable_names(&self) -> Vec<String> {
         let printer = Printer::new(self);
         (0..self.kinds.len() as u32).map(|var| printer.var(Var(var))).collect()

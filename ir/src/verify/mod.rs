@@ -127,8 +127,12 @@ fn check_flow(graph: &Graph) -> Result<(), VerifyError> {
     ensure(!graph.blocks.is_empty(), "there is no block").map_err(|fault| fault.at(0, None))?;
     for (id, block) in graph.blocks.iter().enumerate() {
         let is_terminator = |op: &Op| op.opcode.class() == OpClass::Terminator;
+        let is_astray = |op: &Op| op.edge().is_some_and(|e| e.target.index() >= graph.blocks.len());
         let last = block.ops.len().checked_sub(1);
-        match block.ops.iter().position(is_terminator) {
+        match block.ops.iter().position(|op| is_terminator(op) || is_astray(op)) {
+            Some(index) if is_astray(&block.ops[index]) => {
+                return Err(fault("this edge leads to no block").at(id, Some(index)));
+            }
             None => {
                 let cause = "a block must end with jump, finish, finish_call or leave";
                 return Err(fault(cause).at(id, last));
@@ -137,10 +141,6 @@ fn check_flow(graph: &Graph) -> Result<(), VerifyError> {
                 return Err(fault("this follows the end of its block").at(id, Some(end + 1)));
             }
             Some(_) => {}
-        }
-        let is_astray = |op: &Op| op.edge().is_some_and(|e| e.target.index() >= graph.blocks.len());
-        if let Some(index) = block.ops.iter().position(is_astray) {
-            return Err(fault("this edge leads to no block").at(id, Some(index)));
         }
     }
     Ok(())
@@ -196,7 +196,7 @@ impl Verifier<'_> {
     }
 
     /// Checks a use of `operand` here, and gives its kind.
-    #[inline]
+    #[inline(always)]
     fn operand(&self, operand: Operand) -> Checked<Kind> {
         match operand {
             Operand::Var(var) => match self.definitions.get(var.index()) {
@@ -247,8 +247,19 @@ impl Verifier<'_> {
             Exit::None => Ok(()),
             Exit::Resume(id) => self.snapshot(*id),
             Exit::Edge(edge) => {
-                let params: Kinds = graph[edge.target].params.iter().map(|&v| graph[v]).collect();
-                signature::expect("the target", &params, &self.kinds(&edge.args)?)
+                let params = graph[edge.target].params.iter().map(|&param| graph[param]);
+                let mut fits = params.len() == edge.args.len();
+                for (kind, &arg) in params.clone().zip(&edge.args) {
+                    fits &= self.operand(arg)? == kind;
+                }
+                match fits {
+                    true => Ok(()),
+                    false => signature::expect(
+                        "the target",
+                        &params.collect::<Kinds>(),
+                        &self.kinds(&edge.args)?,
+                    ),
+                }
             }
         }
     }

@@ -2,8 +2,6 @@
 //!
 //! Invariant: a descriptor is known to be in range before anything is looked up through it.
 
-use smallvec::smallvec;
-
 use super::{Checked, Fault, Kinds, Verifier, ensure, fault};
 use crate::Kind::{Dyn, Int, Ref};
 use crate::{Descr, Kind, Layout, MAX_RESULTS, Op, Opcode, Operand, Role};
@@ -19,16 +17,46 @@ fn mismatch(who: &str, wanted: &[Kind], given: &[Kind]) -> Fault {
     fault(format!("{} takes ({}), not ({})", who.trim_end_matches('_'), list(wanted), list(given)))
 }
 
-/// Faster than `smallvec!`, which pushes one by one.
-#[inline(always)]
-fn few<const N: usize>(kinds: [Kind; N]) -> Kinds {
-    Kinds::from_buf_and_len(std::array::from_fn(|index| *kinds.get(index).unwrap_or(&Int)), N)
+/// The kinds of arguments that an operation takes.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    first: [Kind; 5],
+    count: u8,
+    /// If it takes any number of further ones, their kind, unless any will do.
+    rest: Option<Option<Kind>>,
 }
 
-/// The kinds of the arguments and of the result, for a call with `count` arguments.
-pub(super) fn role_signature(role: Role, count: usize) -> (Kinds, Kind) {
+#[inline(always)]
+fn few<const N: usize>(kinds: [Kind; N]) -> Wanted {
+    let first = std::array::from_fn(|index| *kinds.get(index).unwrap_or(&Int));
+    Wanted { first, count: N as u8, rest: None }
+}
+
+impl Wanted {
+    fn then_any(self, kind: Option<Kind>) -> Wanted {
+        Wanted { rest: Some(kind), ..self }
+    }
+
+    /// The list that comes closest to `given`.
+    pub fn like(self, given: &[Kind]) -> Kinds {
+        let first = &self.first[..self.count.into()];
+        let rest = given.iter().skip(first.len()).filter_map(|&k| Some(self.rest?.unwrap_or(k)));
+        first.iter().copied().chain(rest).collect()
+    }
+
+    #[inline]
+    fn allows(&self, index: usize, kind: Kind) -> bool {
+        match index < self.count.into() {
+            true => self.first[index] == kind,
+            false => self.rest.is_some_and(|rest| rest.is_none_or(|rest| rest == kind)),
+        }
+    }
+}
+
+/// The kinds of the arguments and of the result.
+pub(super) fn role_signature(role: Role) -> (Wanted, Kind) {
     match role {
-        Role::Concat(_) => (smallvec![Ref; count], Ref),
+        Role::Concat(_) => (few([]).then_any(Some(Ref)), Ref),
         Role::Slice(_) => (few([Ref, Int, Int]), Ref),
         Role::Equal(_) => (few([Ref, Ref]), Int),
     }
@@ -49,13 +77,19 @@ impl Verifier<'_> {
 
     pub(super) fn signature(&self, op: &Op) -> Checked {
         self.descr(op.descr)?;
-        let given = self.kinds(&op.args)?;
         let result = op.result.map(|var| self.graph[var]);
         let name = || op.opcode.name().trim_end_matches('_');
-        let (wanted, wanted_result) = self.wanted(op, &given, result).ok_or_else(|| {
+        let (wanted, wanted_result) = self.wanted(op, result).ok_or_else(|| {
             fault(format!("{} takes {} as its descriptor", name(), wanted_descr(op.opcode)))
         })?;
-        expect(op.opcode.name(), &wanted, &given)?;
+        let mut fits = op.args.len() >= wanted.count.into();
+        for (index, &arg) in op.args.iter().enumerate() {
+            fits &= wanted.allows(index, self.operand(arg)?);
+        }
+        if !fits {
+            let given = self.kinds(&op.args)?;
+            return Err(mismatch(op.opcode.name(), &wanted.like(&given), &given));
+        }
         match wanted_result {
             _ if result == wanted_result => {}
             Some(kind) => {
@@ -65,15 +99,17 @@ impl Verifier<'_> {
         }
         match op.opcode {
             Opcode::Box => ensure(op.args[0] != Operand::NULL, "a null reference cannot be boxed"),
-            Opcode::Finish => ensure(given.len() <= MAX_RESULTS, "there are more than 256 results"),
+            Opcode::Finish => {
+                ensure(op.args.len() <= MAX_RESULTS, "there are more than 256 results")
+            }
             Opcode::CallUnit => {
-                ensure(given.len() <= 1 + MAX_RESULTS, "there are more than 256 inputs")
+                ensure(op.args.len() <= 1 + MAX_RESULTS, "there are more than 256 inputs")
             }
             Opcode::Lookup => {
                 let entries = &op.args[1..];
                 ensure(
                     entries.iter().all(|entry| entry.as_const().is_some()),
-                    "entries are constants",
+                    "the entries must be constants",
                 )?;
                 ensure(
                     entries.len().is_power_of_two(),
@@ -90,12 +126,7 @@ impl Verifier<'_> {
 
     /// The kinds that `op` should take and give, unless its descriptor is of the wrong sort.
     #[inline(always)]
-    fn wanted(
-        &self,
-        op: &Op,
-        given: &[Kind],
-        result: Option<Kind>,
-    ) -> Option<(Kinds, Option<Kind>)> {
+    fn wanted(&self, op: &Op, result: Option<Kind>) -> Option<(Wanted, Option<Kind>)> {
         use Opcode::*;
         let descrs = &self.graph.descrs;
         Some(match (op.opcode, op.descr) {
@@ -117,29 +148,29 @@ impl Verifier<'_> {
                 _ => return None,
             },
             (Call, Descr::Function(id)) => match descrs[id].role {
-                None => (given.into(), result),
+                None => (few([]).then_any(None), result),
                 Some(role) => {
-                    let (args, result) = role_signature(role, given.len());
+                    let (args, result) = role_signature(role);
                     (args, Some(result))
                 }
             },
             (opcode, Descr::None) => match opcode {
                 TagOf => (few([Dyn]), Some(Int)),
-                CallUnit => {
-                    ([&[Int], given.get(1..).unwrap_or_default()].concat().into(), Some(Int))
-                }
+                CallUnit => (few([Int]).then_any(None), Some(Int)),
                 Lookup => {
                     let kind = result.filter(|&kind| kind == Kind::Float).unwrap_or(Int);
-                    let entries = given.iter().skip(1).map(|_| kind);
-                    (std::iter::once(Int).chain(entries).collect(), Some(kind))
+                    (few([Int]).then_any(Some(kind)), Some(kind))
                 }
                 CallResult => (few([Int, Int]), result.or(Some(Dyn))),
                 GuardTrue | GuardFalse | FinishCall => (few([Int]), None),
                 GuardNonnull | GuardIsnull => (few([Ref]), None),
-                GuardValue => (few([given.first().copied().unwrap_or(Int); 2]), None),
+                GuardValue => (
+                    few([op.args.first().and_then(|&a| self.operand(a).ok()).unwrap_or(Int); 2]),
+                    None,
+                ),
                 GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt
                 | GuardStackRoom | Jump | Leave => (few([]), None),
-                Finish => (given.into(), None),
+                Finish => (few([]).then_any(None), None),
                 _ => match opcode.signature()? {
                     (&[a], result) => (few([a]), Some(result)),
                     (args, result) => (few([args[0], args[1]]), Some(result)),

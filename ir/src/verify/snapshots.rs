@@ -77,7 +77,7 @@ impl Verifier<'_> {
         checked.is_some_and(|checked| self.dominance.dominates(checked, self.here))
     }
 
-    #[inline]
+    #[inline(always)]
     fn saved(&mut self, saved: Saved) -> Checked<Kind> {
         let (tag, kind) = match saved {
             Saved::Value(operand) => return self.operand(operand),
@@ -134,9 +134,9 @@ impl Verifier<'_> {
                 self.descr(Descr::Function(id))?;
                 let given = self.saved_kinds(args)?;
                 let Some(role) = descrs[id].role else { return Ok(()) };
-                let (wanted, result) = role_signature(role, given.len());
+                let (wanted, result) = role_signature(role);
                 ensure(result == Kind::Ref, "a virtual call must give a reference")?;
-                expect("a virtual call", &wanted, &given)
+                expect("a virtual call", &wanted.like(&given), &given)
             }
         }
     }

@@ -75,6 +75,7 @@ impl Optimizer<'_> {
     }
 
     /// The tag of a dynamic value, if the path knows it.
+    #[inline]
     pub fn tag(&self, value: Val) -> Option<Tag> {
         match self.values.def(value) {
             Def::Boxed(tag, _) | Def::Const(Const::Dyn(tag, _)) => Some(tag),
@@ -110,6 +111,7 @@ impl Optimizer<'_> {
     }
 
     /// Like `parts` for a resolved value, but only if the payload need not be read out first.
+    #[inline]
     pub fn parts_at_hand(&self, value: Val) -> Option<(Tag, Val)> {
         if let Def::Boxed(tag, payload) = self.values.def(value) {
             return Some((tag, payload));

@@ -6,17 +6,18 @@
 use moonwake_ir::{Descr, Descrs, Edge, Exit, Graph, Op, OpClass, Opcode, Operand, Var};
 
 use crate::calls::is_removable;
-use crate::flow::Uses;
+use crate::flow::{Edges, Uses};
 use crate::passes::families::Families;
 
 #[derive(Clone, Copy)]
 enum Definition<'g> {
     None,
     Op(&'g Op),
-    Param(&'g [&'g Edge], usize),
+    Param(&'g [&'g Edge], u32),
 }
 
 /// Whether the operation must run even if its result is unused.
+#[inline]
 pub fn is_essential(op: &Op, descrs: &Descrs) -> bool {
     match (op.opcode.class(), op.descr) {
         (OpClass::Pure | OpClass::Load | OpClass::Allocate, _) => false,
@@ -29,43 +30,54 @@ pub fn is_essential(op: &Op, descrs: &Descrs) -> bool {
 pub fn find_live(
     graph: &Graph,
     descrs: &Descrs,
-    incoming: &[Vec<&Edge>],
+    incoming: &[Edges],
     families: &Families,
 ) -> Vec<bool> {
     let mut definitions = vec![Definition::None; graph.kinds.len()];
-    let mut wanted: Vec<Var> = Vec::new();
+    let mut marks = Marks { families, live: vec![false; graph.kinds.len()], fresh: Vec::new() };
     let mut uses = Uses::new(graph);
-    let variables = |op: &'_ Op, wanted: &mut Vec<Var>| {
-        wanted.extend(op.args.iter().filter_map(|arg| arg.as_var()));
-    };
     for (block, edges) in graph.blocks.iter().zip(incoming) {
         for (position, param) in block.params.iter().enumerate() {
-            definitions[param.index()] = Definition::Param(edges, position);
+            definitions[param.index()] = Definition::Param(edges, position as u32);
         }
         for op in &block.ops {
             if is_essential(op, descrs) {
-                variables(op, &mut wanted);
+                op.args.iter().for_each(|&arg| marks.need(arg));
             } else if let Some(result) = op.result {
                 definitions[result.index()] = Definition::Op(op);
             }
             if let Exit::Resume(snapshot) = op.exit {
-                uses.visit(graph, snapshot, |var| wanted.push(var));
+                uses.visit(graph, snapshot, |var| marks.need(var.into()));
             }
         }
     }
-    let mut live = vec![false; graph.kinds.len()];
-    while let Some(var) = wanted.pop() {
-        let Operand::Var(var) = families.leader(var.into()) else { continue };
-        if std::mem::replace(&mut live[var.index()], true) {
-            continue;
-        }
+    while let Some(var) = marks.fresh.pop() {
         match definitions[var.index()] {
-            Definition::Op(op) => variables(op, &mut wanted),
+            Definition::Op(op) => op.args.iter().for_each(|&arg| marks.need(arg)),
             Definition::Param(edges, position) => {
-                wanted.extend(edges.iter().filter_map(|edge| edge.args[position].as_var()));
+                edges.iter().for_each(|edge| marks.need(edge.args[position as usize]));
             }
             Definition::None => {}
         }
     }
-    live
+    marks.live
+}
+
+struct Marks<'a> {
+    families: &'a Families,
+    live: Vec<bool>,
+    /// The live variables whose definitions are still to be looked at.
+    fresh: Vec<Var>,
+}
+
+impl Marks<'_> {
+    #[inline]
+    fn need(&mut self, operand: Operand) {
+        if operand.as_var().is_some_and(|var| !self.live[var.index()])
+            && let Operand::Var(var) = self.families.leader(operand)
+            && !std::mem::replace(&mut self.live[var.index()], true)
+        {
+            self.fresh.push(var);
+        }
+    }
 }

@@ -3,7 +3,9 @@
 //! Invariant: a parameter joins a family when every edge passes it a member of that family or the
 //! parameter itself. The family's first value then dominates it, and can take its place.
 
-use moonwake_ir::{Edge, Graph, Merge, Operand, UnionFind, Var};
+use moonwake_ir::{Graph, Merge, Operand, UnionFind, Var};
+
+use crate::flow::Edges;
 
 /// How often the blocks are gone through. Each round sees through one more level of loops.
 const ROUNDS: usize = 8;
@@ -27,7 +29,7 @@ impl Families {
         Families(UnionFind::new(graph.kinds.len()))
     }
 
-    pub fn find(graph: &Graph, incoming: &[Vec<&Edge>]) -> Families {
+    pub fn find(graph: &Graph, incoming: &[Edges]) -> Families {
         let mut families = Families::singletons(graph);
         for _ in 0..ROUNDS {
             let mut changed = false;

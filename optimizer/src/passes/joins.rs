@@ -20,7 +20,7 @@ use crate::{Escape, Pass};
 /// The most virtuals that stay so at a join or around a loop.
 pub const MAX_VIRTUALS: usize = 256;
 
-type Column = SmallVec<[Val; 4]>;
+type Column = SmallVec<[Val; 6]>;
 /// A shape, and a column for each slot.
 type Layout = (Shape, Vec<(u32, Column)>);
 
@@ -75,7 +75,7 @@ impl<'a> Join<'_, 'a> {
         &mut self,
         column: &[Val],
         mut ask: impl FnMut(&mut Optimizer<'a>, Val) -> R,
-    ) -> SmallVec<[R; 4]> {
+    ) -> SmallVec<[R; 6]> {
         let mut answers = SmallVec::new();
         for (path, &value) in self.paths.iter_mut().zip(column) {
             answers.push(self.optimizer.on(path, |this, _| ask(this, value)));
@@ -96,16 +96,32 @@ impl<'a> Join<'_, 'a> {
         if self.optimizer.values.kind(column[0]) != moonwake_ir::Kind::Dyn {
             return None;
         }
-        let parts: Option<SmallVec<[_; 4]>> =
-            self.each(column, |this, value| this.parts(value)).into_iter().collect();
-        let (tags, payloads): (SmallVec<[_; 4]>, Column) = parts?.into_iter().unzip();
-        Some((uniform(&tags)?, payloads))
+        let (mut shared, mut payloads) = (None, Column::new());
+        for (path, &value) in self.paths.iter_mut().zip(column) {
+            let (tag, payload) = self.optimizer.on(path, |this, _| this.parts(value))?;
+            if *shared.get_or_insert(tag) != tag {
+                return None;
+            }
+            payloads.push(payload);
+        }
+        shared.zip(Some(payloads))
     }
 
     /// The common layout, if all values are virtuals that have one.
     fn layout(&mut self, column: &[Val]) -> Option<Layout> {
-        let all = self.each(column, |this, value| this.contents_of(value).cloned());
-        let all: SmallVec<[Contents; 4]> = all.into_iter().collect::<Option<_>>()?;
+        let mut indexes = SmallVec::<[u32; 8]>::new();
+        for (path, &value) in self.paths.iter().zip(column) {
+            let Fact::Virtual(index) = self.optimizer.entry_in(&path.state, value).fact else {
+                return None;
+            };
+            indexes.push(index);
+        }
+        if let Some(index) = uniform(&indexes).filter(|_| uniform(column).is_some()) {
+            let Contents { shape, slots } = &self.optimizer.contents[index as usize];
+            return Some((*shape, slots.iter().map(|s| (s.0, self.everywhere(s.1))).collect()));
+        }
+        let contents = |&index: &u32| self.optimizer.contents[index as usize].clone();
+        let all: Vec<Contents> = indexes.iter().map(contents).collect();
         let (this, shape) = (&mut *self.optimizer, all[0].shape);
         let mut keys: SmallVec<[u32; 8]> = all[0].slots.iter().map(|slot| slot.0).collect();
         for contents in &all[1..] {

@@ -61,11 +61,11 @@ fn find(output: &Output) -> (UnionFind<Lifetime>, Vec<Var>) {
     for (at, op) in output.ops_from(0) {
         let mut escaping: &[Operand] = &[];
         match (op.opcode.class(), op.result) {
-            (OpClass::Allocate, Some(object)) => {
-                if at.block >= output.first_header && is_small_allocation(op) {
-                    lifetimes.info_mut(object.index()).creations.push(at);
-                    objects.push(object);
-                }
+            (OpClass::Allocate, Some(object))
+                if at.block >= output.first_header && is_small_allocation(op) =>
+            {
+                lifetimes.info_mut(object.index()).creations.push(at);
+                objects.push(object);
             }
             (OpClass::Pure, Some(result)) if matches!(op.opcode, Opcode::Box | Opcode::Unbox) => {
                 if let Some((from, to)) = holder(&op.args[0]).zip(holder(&result.into())) {
@@ -95,7 +95,9 @@ fn find(output: &Output) -> (UnionFind<Lifetime>, Vec<Var>) {
 }
 
 pub fn reuse_objects(output: &Output, motion: &mut Motion) {
-    if !output.ops_from(output.first_header).any(|(_, op)| is_small_allocation(op)) {
+    let is_repeated = |at| output.loops_around(at).next().is_some();
+    let mut ops = output.ops_from(output.first_header);
+    if !ops.any(|(at, op)| is_small_allocation(op) && is_repeated(at)) {
         return;
     }
     let (mut lifetimes, objects) = find(output);

@@ -100,7 +100,7 @@ pub fn assemble(unit: &mut Unit, extras: Extras) -> Option<(Graph, u64)> {
         unit,
         extras,
         word,
-        graph: Graph { descrs: unit.catalog.descrs.clone(), ..Graph::default() },
+        graph: Graph::new(unit.catalog.descrs.clone()),
         predecessors: count_predecessors(unit, entry),
         blocks: FxHashMap::default(),
         waiting: Vec::new(),

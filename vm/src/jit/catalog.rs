@@ -138,9 +138,11 @@ impl Default for Catalog {
             name: format!("{tag:?}").to_lowercase() + "_tag",
             payload: payload_kind(tag),
         };
-        let (tags, areas) = (Tag::ALL.map(describe).into(), area::NAMES.map(String::from).into());
+        let mut descrs = Descrs::default();
+        descrs.tags = Tag::ALL.map(describe).into();
+        descrs.areas = area::NAMES.map(String::from).into();
         Catalog {
-            descrs: Descrs { tags, areas, ..Descrs::default() },
+            descrs,
             types: FxHashMap::default(),
             fields: FxHashMap::default(),
             functions: FxHashMap::default(),
@@ -149,18 +151,15 @@ impl Default for Catalog {
 }
 
 fn place(offset: usize, storage: Storage, area: Option<Areas>) -> Place {
-    let immutable = area.is_none();
-    Place {
-        offset: offset as u32,
-        storage,
-        immutable,
-        area: area.unwrap_or(area::RUNTIME),
-        unmanaged: false,
-    }
+    let mut place = Place::new(offset as u32, storage);
+    (place.immutable, place.area) = (area.is_none(), area.unwrap_or(area::RUNTIME));
+    place
 }
 
 fn unmanaged(offset: usize, storage: Storage, area: Areas) -> Place {
-    Place { unmanaged: true, ..place(offset, storage, Some(area)) }
+    let mut place = place(offset, storage, Some(area));
+    place.unmanaged = true;
+    place
 }
 
 impl Catalog {
@@ -244,18 +243,11 @@ impl Catalog {
             return Descr::Function(id);
         }
         let role = helper.role.map(|role| role(self.type_id(Type::Array(Class::Str))));
-        let id = self.descrs.add_function(FunctionDescr {
-            name: helper
-                .name
-                .split('.')
-                .map(|word| identifier(word.as_bytes()))
-                .collect::<Vec<_>>()
-                .join("."),
-            address: helper.function as usize,
-            effects: helper.effects,
-            role,
-            fold: helper.fold,
-        });
+        let words: Vec<_> = helper.name.split('.').map(|w| identifier(w.as_bytes())).collect();
+        let mut descr =
+            FunctionDescr::new(words.join("."), helper.function as usize, helper.effects);
+        (descr.role, descr.fold) = (role, helper.fold);
+        let id = self.descrs.add_function(descr);
         self.functions.insert(helper.name, id);
         Descr::Function(id)
     }

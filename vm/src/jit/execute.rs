@@ -89,7 +89,7 @@ impl Vm {
         // SAFETY: as for `run`, and nothing has collected or dropped code since.
         while let Some(token) = unsafe { take_exit(context(self), &mut resumed) } {
             let (unit, mut outside) = (&self.jit.units[&UnitId(token)], None);
-            for ResumedFrame { position: id, values } in resumed.frames() {
+            for ResumedFrame { position: id, values, .. } in resumed.frames() {
                 let position = unit.position(id);
                 if position.activity == Activity::Outside {
                     let (call, count) = (placement.call(position.link), values[0].bits as i64);

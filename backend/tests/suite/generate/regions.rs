@@ -116,25 +116,43 @@ impl Generator {
             return;
         }
         let (label, after) = (self.label(), self.label());
-        let first = self.choose(&["0", "1"]);
+        let mut first = self.choose(&["0", "1", "1", "2"]).to_owned();
+        if self.random.one_in(3) {
+            first = self.small(3);
+        }
         let limit = self.limit();
         let other = self.random.one_in(4).then(|| self.limit());
         let (comparison, step) = (self.choose(&["int_lt", "int_le"]), self.choose(&[1, 1, 2, 3]));
         let enters = self.define(Int, format!("{comparison}({first}, {limit})"));
-        self.guard(format!("guard_true({enters})"));
+        match self.random.one_in(5) {
+            true => self.show_latest(),
+            false => self.guard(format!("guard_true({enters})")),
+        }
+        if first.starts_with('i') && self.random.one_in(2) {
+            first = self.define(Int, format!("int_add({first}, 1)"));
+        }
         let types = [vec![Int], self.types(2)].concat();
-        let args = [vec![first.to_owned()], self.pick_all(&types[1..])].concat();
+        let args = [vec![first], self.pick_all(&types[1..])].concat();
         self.jump(label, args);
         let params = self.start(label, &types);
         for _ in 0..1 + self.random.below(3) {
             self.near_limit(&params[0], &limit);
             self.show_latest();
         }
+        // Where the counter cannot wrap, the optimizer can tell how far past its limit it may get.
+        if self.random.one_in(2) {
+            let is_small = self.define(Int, format!("int_lt({}, 100)", params[0]));
+            self.guard(format!("guard_true({is_small})"));
+        }
         let fuse = self.fuse.clone();
         self.nested(|this| {
             let bodies =
                 [Self::few_statements, Self::math, Self::scratch_array, Self::boxed_escape];
             this.choose(&bodies)(this);
+            // A loop with a loop in it is not peeled, so its first iteration runs on the guess too.
+            if this.random.one_in(4) {
+                this.inner_loop();
+            }
             let next = this.define(Int, format!("int_add({}, {step})", params[0]));
             let tested = this.choose(&[&next, &next, &params[0]]);
             let more = this.near_limit(tested, other.as_ref().unwrap_or(&limit));

@@ -1,9 +1,13 @@
 //! Large graphs: the optimizer neither recurses on their size nor lets its output outgrow them.
 
+mod memory;
+mod shapes;
+
 use std::fmt::Write;
 
 use moonwake_ir::{Graph, Opcode, parse, verify};
 use moonwake_optimizer::{Options, optimize};
+use moonwake_resume::{ResumeData, Slots};
 
 const DECLARATIONS: &str = "class Node { value: int, next: ref }\nfunction escape\n";
 
@@ -50,6 +54,47 @@ fn guards_share_the_descriptions_of_virtuals() {
         optimized(&(list(10_000, |node| format!("guard_no_interrupt() [p{node}]")) + "finish()"));
     assert_eq!(count(&graph, Opcode::GuardNoInterrupt), 10_000);
     assert!(graph.virtuals.len() <= 10_000, "{}", graph.virtuals.len());
+}
+
+#[test]
+fn ten_times_the_trace_takes_at_most_twelve_times_the_memory() {
+    for (name, shape) in shapes::SHAPES {
+        // Tables double as they grow, so one length alone could be lucky or unlucky.
+        let [short, long] = [1, 10].map(|scale| {
+            let measure = |length: usize| {
+                let raw = shape(length * scale);
+                memory::peak(|| {
+                    let optimized = optimize(&raw, &Options::default()).unwrap();
+                    ResumeData::new(&optimized, Slots::Shared).unwrap().0.size()
+                })
+            };
+            let all = [1100, 1300, 1550, 1850].map(measure).into_iter();
+            all.fold((0, 0), |sums, (peak, kept)| (sums.0 + peak, sums.1 + kept))
+        });
+        println!("{name}: {short:?} bytes at the peak and in resume data, and then {long:?}");
+        assert!(long.0 <= 12 * short.0 && long.1 <= 12 * short.1);
+    }
+}
+
+#[test]
+fn past_four_versions_of_a_block_objects_are_allocated() {
+    let [four, six] = [4, 6].map(|count| {
+        let mut text: String = (0..count).map(|n| format!("class C{n} : Node\n")).collect();
+        text += "L0: [i0]\njump() -> L1\n";
+        for n in 0..count {
+            let (this, next) = (n + 1, n + 2);
+            writeln!(text, "L{this}: []\ni{this} = int_eq(i0, {n})").unwrap();
+            writeln!(text, "guard_true(i{this}) -> L{next}()").unwrap();
+            writeln!(text, "p{n} = new_with_vtable(descr=C{n})\njump(p{n}) -> L99").unwrap();
+        }
+        writeln!(text, "L{}: []\nfinish()\nL99: [p99]", count + 1).unwrap();
+        text += "call_n(descr=escape)\nguard_no_exception() [p99]\nfinish()";
+        let raw = parse(&format!("{DECLARATIONS}{text}")).unwrap();
+        let graph = optimized(&text);
+        assert_eq!(moonwake_ir::eval::compare(&raw, &graph, 200), Ok(200));
+        [Opcode::Call, Opcode::NewWithVtable].map(|opcode| self::count(&graph, opcode))
+    });
+    assert_eq!((four, six), ([4, 0], [4, 3]));
 }
 
 /// A loop of `count` independent branches, of which each lets its own object escape.
