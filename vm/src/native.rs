@@ -120,8 +120,8 @@ impl Args {
     /// Argument `n`, or nil if there is none.
     #[inline(always)]
     pub fn get(self, n: usize) -> Value {
-        // SAFETY: the promise made to `new`.
         if n <= self.count {
+            // SAFETY: the promise made to `new`.
             unsafe { Value::read_fresh(self.function.add(n)) }
         } else {
             Value::NIL

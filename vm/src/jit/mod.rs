@@ -182,8 +182,9 @@ impl Vm {
     /// Sandboxes take the strings' metatable away and put it back, again and again. So from now on
     /// traces load it.
     pub fn note_type_metatable_changed(&mut self, index: usize) {
-        let assumes = |unit: &&Box<Unit>| unit.assumed_type_metatables & 1 << index != 0;
-        let units: Vec<_> = self.jit.units.values().filter(assumes).map(|unit| unit.id).collect();
+        let units =
+            self.jit.units.values().filter(|unit| unit.assumed_type_metatables & 1 << index != 0);
+        let units: Vec<_> = units.map(|unit| unit.id).collect();
         if !units.is_empty() {
             self.jit.volatile_type_metatables |= 1 << index;
             self.heap.invalidate(units.into_iter(), Setback::TypeMetatable);

@@ -421,7 +421,11 @@ impl Recorder<'_> {
     }
 
     fn close(&mut self, end: End) {
-        self.unit.traces[self.session.trace as usize].end = end;
+        let trace = &mut self.unit.traces[self.session.trace as usize];
+        trace.end = end;
+        // It is kept for as long as its unit.
+        trace.ops.shrink_to_fit();
+        trace.steps.shrink_to_fit();
         self.session.followed = Some(usize::MAX);
     }
 
