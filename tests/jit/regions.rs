@@ -240,8 +240,9 @@ fn slots_are_shared_and_handed_over_on_edges() {
 
 #[test]
 fn a_region_past_its_size_stops_growing_and_stays_right() {
+    // Each arm is hot in turn, and all of them would be far more than a region may hold.
     let statements: String =
-        (1..=60).map(|n| format!("t[{}] = t[{}] ~ i ", n % 7 + 1, n % 5 + 1)).collect();
+        (1..=150).map(|n| format!("t[{}] = t[{}] ~ i ", n % 7 + 1, n % 5 + 1)).collect();
     let arm = |n| format!("if i // 12 % 40 == {n} then {statements} t[1] = t[1] + {n} end\n");
     let code = format!(
         "local t = {{ 1, 2, 3, 4, 5, 6, 7 }}
@@ -253,7 +254,7 @@ fn a_region_past_its_size_stops_growing_and_stays_right() {
     assert_eq!(run.output.trim_end(), interpreted(&code));
     let sizes = run.dump.split("optimized, operations ").skip(1);
     let largest = sizes.map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).max();
-    assert!((14_000..20_000).contains(&largest.unwrap()), "{largest:?}");
+    assert!((12_000..17_000).contains(&largest.unwrap()), "{largest:?}");
 }
 
 #[test]
