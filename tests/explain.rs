@@ -39,6 +39,14 @@ fn a_table_that_stays_in_its_loop_is_no_finding() {
 }
 
 #[test]
+fn a_table_that_is_made_once_and_refilled_is_no_finding() {
+    let program = looping("local n = 0", "local p = {i, 2, 3}\nn = n + p[i % 3 + 1]");
+    let account = explain_with("--jit=eager", &program);
+    assert!(account.contains("0 of 2 allocations"), "{account}");
+    assert!(account.ends_with("Found nothing to change.\n"), "{account}");
+}
+
+#[test]
 fn other_ways_to_escape() {
     check(
         &looping("local keep = {last = false}", "local p = {x = i}\nkeep.last = {p = p}"),
@@ -57,7 +65,10 @@ fn other_ways_to_escape() {
         "t.lua:3: a table is allocated, because t.lua:4 passes it to a hash lookup",
     );
     check(
-        &looping("local n = 0", "local p = {i, 2, 3}\nn = n + p[i % 3 + 1]"),
+        &looping(
+            "local n, last = 0, {0}",
+            "local p = {i, 2, 3}\nn = n + p[i % 3 + 1] + last[1]\nlast = p",
+        ),
         "t.lua:3: a table is allocated, because t.lua:4 indexes it with a key that varies",
     );
     check(

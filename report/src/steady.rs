@@ -84,8 +84,15 @@ impl<'a> Steady<'a> {
             let blocks = graph.blocks.iter().zip(cyclic).filter(|(_, is)| takes_all || **is);
             blocks.flat_map(|(block, _)| &block.ops).collect()
         };
-        let sources = journal.sources.iter().zip(&after).filter(|(_, is)| takes_all || **is);
-        let sources = sources.flat_map(|(sources, _)| sources).copied();
+        let blocks = journal.sources.iter().zip(&optimized.blocks).zip(&after);
+        let blocks = blocks.filter(|(_, is)| takes_all || **is);
+        let pairs = blocks.flat_map(|((sources, block), _)| sources.iter().zip(&block.ops));
+        // The stores that fill an object have its allocation as their source, and stay in the loop
+        // when the allocation has moved out of it.
+        let allocates = |op: &Op| op.opcode.class() == OpClass::Allocate;
+        let pairs =
+            pairs.filter(|(source, op)| allocates(op) || !allocates(compilation.raw_op(**source)));
+        let sources = pairs.map(|(source, _)| *source);
         let kept = sources.filter(|source| takes_all || before[source.block.index()]).collect();
         let (recorded, emitted) = (ops(raw, &before), ops(optimized, &after));
         let allocations = journal.forcings.iter().map(|forcing| forcing.allocation);
