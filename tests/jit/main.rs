@@ -80,6 +80,20 @@ fn recursion_stays_native() {
 }
 
 #[test]
+fn a_failure_under_a_deep_recursion_is_soon_compiled() {
+    let code = "local down = load([[local function down(n, x)
+          if n == 0 then return x end
+          ]] .. ('x = (x * 3 + n) % 1001 '):rep(300) .. [[
+          return 1 + down(n - 1, x)
+        end return down]])()
+        local sum = 0
+        for i = 1, 200 do sum = sum + down(300, i) end
+        print(sum)";
+    let exits = run(code, "80100").count("guard_failures");
+    assert!(exits < 10, "{exits} exits");
+}
+
+#[test]
 fn tail_calls_need_no_stack() {
     let code = "local odd
         local function even(n) if n == 0 then return true end return odd(n - 1) end

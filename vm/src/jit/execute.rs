@@ -23,6 +23,8 @@ const SMALLEST_FRAME: usize = 8;
 pub struct Departure {
     pub unit: UnitId,
     pub exit: ExitId,
+    /// How many activations it took with it, itself included.
+    pub unwound: usize,
 }
 
 /// A call that an activation was waiting for.
@@ -84,7 +86,7 @@ impl Vm {
     fn rebuild_frames(&mut self, mut owner: Gc<Thread>) -> (Departure, Option<Outside>) {
         let mut placement = Placement::replacing(&mut self.stack, 0);
         let mut resumed = self.jit.resumed.take().unwrap_or_default();
-        let mut last = None;
+        let (mut last, mut unwound) = (None, 0);
         let context = |vm: &mut Vm| std::ptr::from_mut(vm).cast::<Context>();
         // SAFETY: as for `run`, and nothing has collected or dropped code since.
         while let Some(token) = unsafe { take_exit(context(self), &mut resumed) } {
@@ -109,7 +111,8 @@ impl Vm {
                 }
             }
             let exit = resumed.exit().expect("the recorder names every exit");
-            last = Some((Departure { unit: unit.id, exit }, outside));
+            unwound += 1;
+            last = Some((Departure { unit: unit.id, exit, unwound }, outside));
         }
         self.jit.resumed = Some(resumed);
         last.expect("compiled code left through a snapshot")

@@ -101,7 +101,7 @@ pub struct Progress {
     /// How many instructions and bridges the latest compilation had.
     steps_compiled: usize,
     bridges_compiled: u64,
-    /// Failures of exits since then.
+    /// The activations that failures of its exits have unwound since then.
     failures: usize,
     /// Entering it saves more than it costs.
     pays_to_enter: bool,
@@ -260,7 +260,8 @@ impl Vm {
         if unit.is_beyond(unit.position(position)) {
             return;
         }
-        unit.progress.failures += 1;
+        // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
+        unit.progress.failures += departure.unwound;
         let price = match self.jit.options.mode {
             JitMode::Eager => 1 + unit.ops / 64,
             _ => 50 + unit.ops / 2,
