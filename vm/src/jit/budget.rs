@@ -34,8 +34,8 @@ impl Budget {
 
     /// A recorded instruction takes some fifty times as long as an interpreted one.
     pub fn allows_exploring(&self) -> bool {
-        const FREE_STEPS: u64 = 70_000;
-        const STEPS_PER_MILLISECOND: u64 = 200;
+        const FREE_STEPS: u64 = 50_000;
+        const STEPS_PER_MILLISECOND: u64 = 60;
         self.steps < FREE_STEPS
             || self.steps
                 < FREE_STEPS + STEPS_PER_MILLISECOND * self.started.elapsed().as_millis() as u64
