@@ -22,6 +22,8 @@ const MOST_VALUES: usize = 64;
 pub const DEEPEST_INLINING: usize = 16;
 /// A function of at most this many instructions costs about as much to inline as to call.
 const TINY: usize = 16;
+/// A function of at most this many is inlined into itself once, which saves the calls of its leaves.
+const LARGEST_UNROLLED: usize = 32;
 
 /// A slot that the calling instruction sets before the call starts.
 pub type Write = Option<(u32, Symbol)>;
@@ -175,7 +177,7 @@ impl Recorder<'_> {
             0 if self.version() >= 2 && frames.len() > 2 => size <= TINY / 2,
             0 => self.unit.ops < room && !is_large,
             1 => {
-                size <= TINY
+                size <= LARGEST_UNROLLED
                     && !proto.has_yielded.get()
                     && proto == self.unit.anchor.proto
                     && self.unit.ops < 300
