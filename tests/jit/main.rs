@@ -275,6 +275,21 @@ fn removing_garbage_does_not_starve_the_collector() {
 }
 
 #[test]
+fn removed_garbage_causes_few_collections_of_a_large_heap() {
+    let code = "local ballast, items, cycles = ('x'):rep(64 << 20), {}, 0
+        local function count() cycles = cycles + 1 setmetatable({}, { __gc = count }) end
+        for i = 1, 300000 do items[i] = items end
+        count()
+        collectgarbage()
+        cycles = 0
+        for _ = 1, 10 do
+          for i = 1, #items do items[i] = ({ items })[1] end
+        end
+        print(cycles <= 2 or cycles, #ballast)";
+    run(code, "true\t67108864");
+}
+
+#[test]
 fn failing_guards_on_purpose_repeats_no_store() {
     let code = "local calls = 0
         local watched = { __newindex = function() calls = calls + 1 end }

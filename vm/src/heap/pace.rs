@@ -108,12 +108,14 @@ impl Heap {
         }
     }
 
-    /// Whether a program that waits for a collection should now get one, although its allocations
-    /// were optimized away.
-    pub fn request_collection_for_removed_garbage(&mut self) {
+    /// Counts garbage that was optimized away, for a program that may wait to see it collected.
+    /// Only a major collection shows, so this causes no minor ones.
+    pub fn charge_removed_garbage(&mut self, bytes: usize) {
         if !self.pace.stopped {
-            self.pace.allocated_since_major += self.pace.nursery;
-            self.request(interrupt::COLLECT);
+            self.pace.allocated_since_major = self.pace.allocated_since_major.saturating_add(bytes);
+            if self.is_major_due() {
+                self.request(interrupt::COLLECT);
+            }
         }
     }
 

@@ -42,8 +42,10 @@ const MOST_CODE: usize = 256 << 20;
 pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
-/// How many polls of compiled code stand for a nursery of garbage that was optimized away.
-const POLLS_PER_COLLECTION: i64 = 30_000;
+/// How many polls of compiled code pass between two counts of the garbage that was optimized away.
+const POLLS_PER_TICK: i64 = 30_000;
+/// The bytes of such garbage that one poll stands for.
+const GARBAGE_PER_POLL: usize = 32;
 
 pub struct Thresholds {
     /// Iterations before a loop is explored.
@@ -250,8 +252,8 @@ impl Vm {
         let exit = &mut unit.exits[departure.exit as usize];
         if exit.kind == ExitKind::Poll || is_forced {
             if self.jit.garbage_clock.value.get() <= 0 {
-                self.jit.garbage_clock.value.set(POLLS_PER_COLLECTION);
-                self.heap.request_collection_for_removed_garbage();
+                self.jit.garbage_clock.value.set(POLLS_PER_TICK);
+                self.heap.charge_removed_garbage(POLLS_PER_TICK as usize * GARBAGE_PER_POLL);
             }
             return;
         }
