@@ -69,6 +69,21 @@ fn may_replace(before: &str, after: &str) -> bool {
 }
 
 #[test]
+fn a_run_that_spends_its_steps_on_allocation_proves_nothing() {
+    let counting = |work: &str, index: &str| {
+        graph(&format!(
+            "[] / p0 = new_array(40, descr=Str) / jump(0) -> L1 / L1: [i1] / {work} / \
+            i2 = getarrayitem_gc_i(p0, {index}, descr=Str) / i3 = int_add(i1, 1) / jump(i3) -> L1"
+        ))
+    };
+    let overrunning = counting("", "i1");
+    let starved = counting("p4 = new_array(100000, descr=Str)", "i1");
+    assert_eq!(compare(&starved, &overrunning, 1), Ok(0));
+    let fault = compare(&counting("", "0"), &overrunning, 1).unwrap_err();
+    assert!(fault.contains("only the second graph is undefined"), "{fault}");
+}
+
+#[test]
 fn a_virtual_equals_its_allocation_only_with_the_same_identity() {
     let real =
         "[i0] / p1 = new(descr=Node) / setfield_gc(p1, i0, descr=Node.value) / leave() [p1, p1]";

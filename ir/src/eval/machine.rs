@@ -111,6 +111,7 @@ impl Machine<'_> {
             return Ok(Flow::Stop(End::OutOfSteps));
         };
         self.world.steps = steps;
+        self.world.operations += 1;
         match op.opcode.class() {
             OpClass::Terminator => {}
             OpClass::Guard => {

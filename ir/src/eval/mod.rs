@@ -148,7 +148,7 @@ pub fn compare_in(world: &World, before: &Graph, after: &Graph) -> Result<bool, 
         }
         Ok(actual) => actual,
         // The second graph may have got further in its steps, to where the first fails too.
-        Err(_) if !has_ended && fails_later(world, before) => return Ok(false),
+        Err(_) if !has_ended && may_fail_later(world, before) => return Ok(false),
         Err(error) => return Err(format!("only the second graph is undefined: {error}")),
     };
     let leaves_earlier = || {
@@ -170,8 +170,11 @@ pub fn compare_in(world: &World, before: &Graph, after: &Graph) -> Result<bool, 
     ))
 }
 
-fn fails_later(world: &World, graph: &Graph) -> bool {
-    let mut world = world.clone();
-    world.steps = world.steps.saturating_mul(100);
-    evaluate(graph, &world).is_err()
+/// Whether `graph` fails when it has many more steps, or spends them on large arrays and strings
+/// and so never gets as far as a graph that makes none.
+fn may_fail_later(world: &World, graph: &Graph) -> bool {
+    let mut generous = world.clone();
+    (generous.steps, generous.operations) = (world.steps.saturating_mul(100), 0);
+    let Ok(run) = evaluate(graph, &generous) else { return true };
+    run.end == End::OutOfSteps && run.world.operations < world.steps.saturating_mul(10)
 }

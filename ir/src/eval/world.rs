@@ -60,6 +60,8 @@ pub struct World {
     pub unit_calls: usize,
     /// The inputs of the call that was refused.
     pub refused: Option<Vec<Const>>,
+    /// How many operations have run, whatever they cost in steps.
+    pub(super) operations: usize,
     /// How the called graphs ended that left through a snapshot, innermost first.
     pub(super) left: Vec<super::End>,
     /// The calls with effects, and what each could see.
@@ -107,6 +109,7 @@ impl World {
             refused_call: None,
             unit_calls: 0,
             refused: None,
+            operations: 0,
             left: Vec::new(),
             calls: Vec::new(),
             kept: Vec::new(),
