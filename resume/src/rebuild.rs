@@ -198,8 +198,8 @@ impl Builder {
                 Form::Array { next_offset, storage } => (next_offset, storage),
                 Form::Call { .. } => (0, Storage::Dyn),
             };
-            let (part, lacks) = self.read(&mut reader, sources);
-            if let Some(number) = lacks {
+            let (part, missing) = self.read(&mut reader, sources);
+            if let Some(number) = missing {
                 // This part is read again once its virtual exists.
                 self.unfinished.push(current);
                 current = self.start(number, sources.data, heap);
