@@ -3,6 +3,10 @@
 //! It is one abstract interpreter. It runs the raw graph on symbolic values and emits only the
 //! operations whose outcome it cannot tell. A linear trace is the case of one block.
 //!
+//! Its layers import one way. `facts` holds what a path knows and `emitter` the output, `rules`
+//! decide about one operation from those two, and `control` follows paths, joins and loops. Apart
+//! from them, `passes` work on the finished output.
+//!
 //! Invariant: for any inputs, the optimized graph has the same effects and results as the raw one,
 //! and resumes the guest in the same state. Its inputs are the same, and it never reads the heap.
 //!
@@ -25,33 +29,24 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod calls;
-mod compact;
-mod engine;
-mod flow;
-mod formula;
-mod header;
+mod analysis;
+mod control;
+mod emitter;
+mod facts;
 mod journal;
-mod loops;
-mod motion;
 mod options;
 mod passes;
-mod range;
 mod recursive;
-mod snapshots;
-mod state;
-mod trie;
-mod values;
+mod rules;
 
 use std::fmt;
 
 use moonwake_ir::{BlockId, Graph, VerifyError};
 
-use crate::engine::{Optimizer, Stop};
-use crate::flow::Flow;
+use crate::analysis::Flow;
+use crate::control::{Recursion, Stop};
 pub use crate::journal::{Escape, Forcing, Journal, OpRef, Rewrite};
 pub use crate::options::{Options, Pass, UnknownPass};
-use crate::passes::signatures::Recursion;
 pub use crate::recursive::{Recursive, optimize_recursive, optimize_recursive_with_journal};
 
 /// Why a graph was not optimized.
@@ -123,19 +118,16 @@ impl Run {
     ) -> Result<Run, Error> {
         let mut options = options.clone();
         loop {
-            let mut optimizer = Optimizer::new(raw, flow, options.clone(), journal);
-            optimizer.recursion = recursion.clone();
-            match optimizer.run() {
-                Ok(()) => {
-                    let (out, notes, recursion) = optimizer.into_output();
-                    let (graph, journal) = compact::compact(raw, flow, out, &options, notes);
+            match control::run(raw, flow, &options, recursion.clone(), journal) {
+                Ok((out, recursion)) => {
+                    let (graph, journal) = passes::finish(raw, flow, out, &options);
                     return Ok(Run { graph, journal, recursion });
                 }
                 Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
                 Err(Stop::TooLarge) => return Err(Error::TooLarge),
                 // This is rare enough to start again without what may have lost them.
                 Err(Stop::LostResults) => {
-                    if recursion.signature().and_then(|found| found.results.take()).is_none() {
+                    if !recursion.stop_packing_results() {
                         options = options.without(Pass::Strings);
                     }
                 }

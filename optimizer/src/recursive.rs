@@ -5,9 +5,11 @@
 
 use moonwake_ir::{Graph, Opcode, Operand};
 
-use crate::flow::Flow;
-use crate::passes::signatures::{Recursion, Role, Seen, Signature, UNLINKED};
-use crate::{Error, Journal, OpRef, Options, Pass, Run};
+use crate::Run;
+use crate::analysis::Flow;
+
+use crate::control::{Recursion, UNLINKED};
+use crate::{Error, Journal, OpRef, Options, Pass};
 
 /// A function that was optimized together with its calls of itself.
 ///
@@ -77,34 +79,19 @@ fn split(
     let flow = Flow::new(graph)?;
     let exists =
         |op: &&OpRef| graph.blocks.get(op.block.index()).is_some_and(|b| op.index < b.ops.len());
-    let sites: Vec<_> =
-        self_calls.iter().filter(exists).map(|op| flow.site(op.block, op.index)).collect();
-    let run = |role| {
-        let recursion = Recursion { role, sites: sites.clone(), ..Recursion::default() };
-        Run::new(graph, &flow, options, recursion, journal)
-    };
+    let self_calls = self_calls.iter().filter(exists).map(|op| flow.op_id(op.block, op.index));
+    let run = |recursion| Run::new(graph, &flow, options, recursion, journal);
 
-    let survey = run(Role::Survey(Seen::Nothing, Seen::Nothing))?;
+    let survey = run(Recursion::survey(self_calls.collect()))?;
     let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
-    let Role::Survey(inputs, results) = survey.recursion.role else { return Ok(plain) };
-    let Some(mut signature) =
-        Signature::choose(inputs, results, survey.recursion.colours, flow.size)
-    else {
-        return Ok(plain);
-    };
-    // A run gives up packing the results if it cannot, and then the other one must too.
+    let Some(mut both) = survey.recursion.split(flow.size) else { return Ok(plain) };
     loop {
-        let (Ok(mut worker), Ok(mut entry)) =
-            (run(Role::Worker(signature.clone())), run(Role::Entry(signature.clone())))
-        else {
-            return Ok(plain);
-        };
-        if worker.recursion.packs_results() == entry.recursion.packs_results() {
-            return Ok((
-                Recursive { entry: entry.graph, worker: Some(worker.graph) },
-                worker.journal,
-            ));
+        let [Ok(worker), Ok(entry)] = both.clone().map(run) else { return Ok(plain) };
+        if worker.recursion.packed_result_count() == entry.recursion.packed_result_count() {
+            let graphs = Recursive { entry: entry.graph, worker: Some(worker.graph) };
+            return Ok((graphs, worker.journal));
         }
-        signature.results = None;
+        // One run gave up packing the results, so the other must too.
+        both.iter_mut().for_each(|recursion| _ = recursion.stop_packing_results());
     }
 }

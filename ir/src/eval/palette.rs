@@ -47,7 +47,7 @@ pub(super) enum Source {
 
 /// What the graph seems to expect from a source.
 #[derive(Clone, Copy, Debug, Default)]
-struct Hint {
+struct Expectation {
     type_id: Option<TypeId>,
     tag: Option<Tag>,
     value: Option<Const>,
@@ -55,7 +55,7 @@ struct Hint {
 
 #[derive(Debug, Default)]
 pub(super) struct Palette {
-    hints: FxHashMap<Source, Hint>,
+    hints: FxHashMap<Source, Expectation>,
     ints: Vec<i64>,
     floats: Vec<f64>,
     /// The constant references, each with the type that it seems to have.
@@ -111,11 +111,11 @@ impl Palette {
         }
     }
 
-    fn hint(&self, source: Source) -> Hint {
+    fn hint(&self, source: Source) -> Expectation {
         self.hints.get(&source).copied().unwrap_or_default()
     }
 
-    fn add(&mut self, descrs: &Descrs, source: Source, new: Hint) {
+    fn add(&mut self, descrs: &Descrs, source: Source, new: Expectation) {
         let hint = self.hints.entry(source).or_default();
         if let (Some(old), Some(new)) = (hint.type_id, new.type_id)
             && descrs.is_subclass(old, new)
@@ -132,20 +132,20 @@ impl Palette {
         let descrs = &graph.descrs;
         let of = |this: &Self, operand| this.hint(Source::Operand(operand));
         let result = op.result.map(|var| of(self, var.into())).unwrap_or_default();
-        let of_type = |id| Hint { type_id: Some(id), ..Hint::default() };
+        let of_type = |id| Expectation { type_id: Some(id), ..Expectation::default() };
         let hint = match op.descr {
             Descr::Field(field) => of_type(descrs[field].owner),
             Descr::Type(id) => of_type(id),
             Descr::Function(id) => {
                 descrs[id].role.map(|r| of_type(r.string_type())).unwrap_or_default()
             }
-            Descr::Tag(tag) => Hint { tag: Some(tag), value: None, ..result },
+            Descr::Tag(tag) => Expectation { tag: Some(tag), value: None, ..result },
             Descr::None if op.opcode == Opcode::GuardValue => {
                 let expected = of(self, op.args[0]);
                 self.add(descrs, Source::Operand(op.args[1]), expected);
-                Hint { value: op.args[1].as_const(), ..Hint::default() }
+                Expectation { value: op.args[1].as_const(), ..Expectation::default() }
             }
-            Descr::None => Hint::default(),
+            Descr::None => Expectation::default(),
         };
         let count = match op.opcode {
             Opcode::Call => op.args.len(),

@@ -5,9 +5,44 @@
 
 use moonwake_ir::{Descr, Descrs, Edge, Exit, Graph, Op, OpClass, Opcode, Operand, Var};
 
-use crate::calls::is_removable;
-use crate::flow::{Edges, Uses};
-use crate::passes::families::Families;
+use crate::analysis::{Edges, Families, Uses, incoming_edges, is_removable};
+use crate::{Options, Pass};
+
+/// Which variables and operations of a graph stay.
+pub struct Needed {
+    families: Families,
+    /// By variable, unless all stay.
+    live: Option<Vec<bool>>,
+}
+
+impl Needed {
+    pub fn find(graph: &Graph, descrs: &Descrs, options: &Options) -> Needed {
+        let incoming = incoming_edges(graph);
+        let families = match options.has(Pass::Families) {
+            true => Families::find(graph, &incoming),
+            false => Families::singletons(graph),
+        };
+        let live = options.has(Pass::Dce).then(|| find_live(graph, descrs, &incoming, &families));
+        Needed { families, live }
+    }
+
+    /// What takes an operand's place.
+    #[inline]
+    pub fn leader(&self, operand: Operand) -> Operand {
+        self.families.leader(operand)
+    }
+
+    pub fn has_var(&self, var: Var) -> bool {
+        self.live.as_ref().map_or_else(|| !self.families.is_replaced(var), |live| live[var.index()])
+    }
+
+    #[inline]
+    pub fn has_op(&self, op: &Op, descrs: &Descrs) -> bool {
+        self.live.is_none()
+            || op.result.is_some_and(|result| self.has_var(result))
+            || is_essential(op, descrs)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Definition<'g> {
@@ -18,7 +53,7 @@ enum Definition<'g> {
 
 /// Whether the operation must run even if its result is unused.
 #[inline]
-pub fn is_essential(op: &Op, descrs: &Descrs) -> bool {
+fn is_essential(op: &Op, descrs: &Descrs) -> bool {
     match (op.opcode.class(), op.descr) {
         (OpClass::Pure | OpClass::Load | OpClass::Allocate, _) => false,
         (OpClass::Call, Descr::Function(function)) => !is_removable(descrs[function].effects),
@@ -27,12 +62,7 @@ pub fn is_essential(op: &Op, descrs: &Descrs) -> bool {
 }
 
 /// By variable: whether it is live.
-pub fn find_live(
-    graph: &Graph,
-    descrs: &Descrs,
-    incoming: &[Edges],
-    families: &Families,
-) -> Vec<bool> {
+fn find_live(graph: &Graph, descrs: &Descrs, incoming: &[Edges], families: &Families) -> Vec<bool> {
     let mut definitions = vec![Definition::None; graph.kinds.len()];
     let mut marks = Marks { families, live: vec![false; graph.kinds.len()], fresh: Vec::new() };
     let mut uses = Uses::new(graph);

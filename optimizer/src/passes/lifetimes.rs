@@ -1,7 +1,8 @@
 //! `lifetimes`: finds the objects that must exist but never escape, and lets a loop reuse them.
 //!
 //! Variables that edges, boxes and unboxing pass an object between form one *lifetime*, by
-//! union-find. It knows where its objects are created, where they are written and where they escape.
+//! union-find. It knows where its objects are created, where they are written and where they
+//! escape.
 //!
 //! Invariant: an object is reused only if nothing can reach the previous one. It is in no other
 //! object, no function has seen it, and no variable that holds it is defined before its allocation.
@@ -12,7 +13,7 @@ use moonwake_ir::{
 };
 
 use crate::Pass;
-use crate::motion::{At, Loop, Motion, Output};
+use crate::passes::motion::{Motion, Output, OutputLoop, Position};
 
 /// The longest array that is reused.
 const MAX_LENGTH: i64 = 64;
@@ -24,10 +25,10 @@ const MAX_STORES: usize = 256;
 #[derive(Default)]
 struct Lifetime {
     /// Its allocations of a constant size.
-    creations: Vec<At>,
-    stores: Vec<At>,
+    creations: Vec<Position>,
+    stores: Vec<Position>,
     /// The first operation that stores one of its objects or passes it to a call.
-    escape: Option<At>,
+    escape: Option<Position>,
     /// The first block with one of its variables as a parameter.
     first_join: Option<u32>,
 }
@@ -56,7 +57,7 @@ fn find(output: &Output) -> (UnionFind<Lifetime>, Vec<Var>) {
     let (mut lifetimes, mut objects) = (UnionFind::<Lifetime>::new(graph.kinds.len()), Vec::new());
     let holder = |operand: &Operand| {
         let var = operand.as_var().filter(|&var| matches!(graph[var], Kind::Ref | Kind::Dyn))?;
-        output.families.leader(var.into()).as_var().map(Var::index)
+        output.needed.leader(var.into()).as_var().map(Var::index)
     };
     for (at, op) in output.ops_from(0) {
         let mut escaping: &[Operand] = &[];
@@ -85,7 +86,7 @@ fn find(output: &Output) -> (UnionFind<Lifetime>, Vec<Var>) {
         }
         let Some(edge) = op.edge() else { continue };
         for (&param, arg) in graph[edge.target].params.iter().zip(&edge.args) {
-            if let Some(arg) = holder(arg).filter(|_| output.stays(param)) {
+            if let Some(arg) = holder(arg).filter(|_| output.needed.has_var(param)) {
                 let lifetime = lifetimes.union(arg, param.index());
                 lifetime.first_join = earliest(lifetime.first_join, Some(edge.target.0));
             }
@@ -108,7 +109,7 @@ pub fn reuse_objects(output: &Output, motion: &mut Motion) {
             continue;
         }
         for at in creations {
-            let is_used = output.op(at).result.is_some_and(|object| output.stays(object));
+            let is_used = output.op(at).result.is_some_and(|object| output.needed.has_var(object));
             if is_used
                 && lifetime.first_join.is_none_or(|join| join > at.block)
                 && let Some(outermost) = output.loops_around(at).next()
@@ -131,9 +132,9 @@ fn place_of(store: &Op) -> Option<Place> {
 }
 
 /// The stores that fill an object before anything can read it, each to a place of its own.
-fn first_stores(output: &Output, allocation: At, object: Operand) -> Vec<(At, Place)> {
-    let mut stores: Vec<(At, Place)> = Vec::new();
-    for at in (allocation.index + 1..).map(|index| At { index, ..allocation }) {
+fn first_stores(output: &Output, allocation: Position, object: Operand) -> Vec<(Position, Place)> {
+    let mut stores: Vec<(Position, Place)> = Vec::new();
+    for at in (allocation.index + 1..).map(|index| Position { index, ..allocation }) {
         let op = output.op(at);
         match place_of(op).filter(|_| op.args[0] == object) {
             Some(place) if stores.iter().all(|store| store.1 != place) => stores.push((at, place)),
@@ -148,8 +149,8 @@ fn first_stores(output: &Output, allocation: At, object: Operand) -> Vec<(At, Pl
 fn reuse(
     output: &Output,
     lifetime: &Lifetime,
-    at: At,
-    out_of: Loop,
+    at: Position,
+    out_of: OutputLoop,
     motion: &mut Motion,
 ) -> Option<()> {
     let (allocation, descrs) = (output.op(at), output.descrs);
@@ -194,7 +195,7 @@ fn reuse(
         return None;
     }
     motion.hoist(at, allocation.clone(), out_of, clearing);
-    motion.moved.push((allocation.clone(), Pass::Lifetimes, "one object serves every iteration"));
+    motion.note(allocation, Pass::Lifetimes, "one object serves every iteration");
     // If nothing else writes the object, its constants stay from one iteration to the next.
     for (at, _) in first.into_iter().filter(|_| changed.is_empty()) {
         let store = output.op(at);

@@ -5,6 +5,7 @@ mod api;
 mod documentation;
 mod graphs;
 mod integers;
+mod layers;
 mod memory;
 mod recursion;
 

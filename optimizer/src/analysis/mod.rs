@@ -1,0 +1,11 @@
+//! What can be read off a graph without running it. Every other layer may use this.
+
+mod effects;
+mod families;
+mod flow;
+mod uses;
+
+pub use effects::{is_computable, is_number, is_removable};
+pub use families::{Edges, Families, incoming_edges};
+pub use flow::{Flow, Loop, OpId};
+pub use uses::{Uses, map_parts};

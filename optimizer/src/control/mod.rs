@@ -1,0 +1,37 @@
+//! Control: which raw blocks are run, on which paths, and what is kept where paths meet.
+//!
+//! The scheduler orders blocks and loops, and the interpreter runs one block by handing each of its
+//! operations to the rules. The other modules are functions and small types that those two use.
+//!
+//! Invariant: only this layer reads the raw graph's blocks, or sees more than one path.
+
+mod binding_times;
+mod bindings;
+mod budget;
+mod header;
+mod hints;
+mod interpreter;
+mod joins;
+mod lookahead;
+mod path;
+mod peel;
+mod recursion;
+mod scheduler;
+mod signature;
+mod snapshots;
+mod thread;
+mod versions;
+
+use crate::OpRef;
+
+pub use recursion::{Recursion, UNLINKED};
+pub use scheduler::run;
+
+/// Why a run ended early.
+pub enum Stop {
+    /// This guard of a linear trace cannot pass.
+    Contradiction(OpRef),
+    TooLarge,
+    /// The results of a call are read where they are no longer, or not in the raw graph's form.
+    LostResults,
+}

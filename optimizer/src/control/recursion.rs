@@ -1,0 +1,275 @@
+//! `signatures`: what a run does about a function's calls of itself.
+//!
+//! A first run *surveys* those calls. Two more make the *worker* and the *entry graph*, which keeps
+//! the raw graph's inputs and results and calls the worker.
+//!
+//! Invariant: a call that does not fit the signature stays as it was.
+
+use moonwake_ir::{Const, Descr, Effects, Exit, Graph, Kind, Opcode, Operand, Var};
+
+use crate::Pass;
+use crate::analysis::OpId;
+use crate::control::Stop;
+use crate::control::binding_times::{BindingTimes, green_results};
+use crate::control::signature::{
+    Form, Seen, Signature, assemble, count_leaves, forms_of, leaves_of, shared_virtuals,
+};
+use crate::emitter::Emitter;
+use crate::facts::learn::narrow;
+use crate::facts::{Def, Fact, Facts, Range, Val};
+use crate::rules::force::{add_param, operands};
+use crate::rules::operations::Call;
+use crate::rules::{calls, compute_with};
+
+/// Stands for the worker's address in the entry graph, until that is linked.
+pub const UNLINKED: Operand = Operand::Const(Const::Int(i64::MIN));
+
+/// What the calls of itself pass, and what the function returns.
+#[derive(Clone, Default)]
+struct Survey {
+    inputs: Seen,
+    results: Seen,
+    times: BindingTimes,
+}
+
+#[derive(Clone, Default)]
+enum Stage {
+    /// The calls stay as they are.
+    #[default]
+    Plain,
+    Survey(Survey),
+    Entry(Signature),
+    /// Its first input is its own address.
+    Worker(Signature),
+}
+
+/// The default is for a graph that does not call itself.
+#[derive(Clone, Default)]
+pub struct Recursion {
+    stage: Stage,
+    /// The `call_unit` operations that call the graph itself.
+    self_calls: Vec<OpId>,
+    /// The count of the latest call, and its results put together again, within one raw block.
+    returned: Option<(Val, Vec<Val>)>,
+}
+
+impl Recursion {
+    pub fn survey(self_calls: Vec<OpId>) -> Recursion {
+        Recursion { stage: Stage::Survey(Survey::default()), self_calls, returned: None }
+    }
+
+    /// After a survey of a graph of this size: the worker and the entry graph, if a worker pays.
+    pub fn split(self, size: usize) -> Option<[Recursion; 2]> {
+        let Stage::Survey(Survey { inputs, results, times }) = self.stage else { return None };
+        let signature = Signature::choose(inputs, results, times, size)?;
+        let stages = [Stage::Worker(signature.clone()), Stage::Entry(signature)];
+        Some(stages.map(|stage| Recursion {
+            stage,
+            self_calls: self.self_calls.clone(),
+            returned: None,
+        }))
+    }
+
+    /// The same, but every call stays as it is.
+    pub fn without_self_calls(&self) -> Recursion {
+        Recursion { stage: self.stage.clone(), ..Recursion::default() }
+    }
+
+    /// Lets the worker finish as the function does, and tells whether that is a change.
+    pub fn stop_packing_results(&mut self) -> bool {
+        match &mut self.stage {
+            Stage::Entry(signature) | Stage::Worker(signature) => {
+                signature.results.take().is_some()
+            }
+            Stage::Plain | Stage::Survey(_) => false,
+        }
+    }
+
+    fn signature(&self) -> Option<&Signature> {
+        match &self.stage {
+            Stage::Entry(signature) | Stage::Worker(signature) => Some(signature),
+            Stage::Plain | Stage::Survey(_) => None,
+        }
+    }
+
+    pub fn has_worker(&self) -> bool {
+        self.signature().is_some()
+    }
+
+    pub fn is_entry(&self) -> bool {
+        matches!(self.stage, Stage::Entry(_))
+    }
+
+    /// The number of the function's results, if the worker gives their leaves instead.
+    pub fn packed_result_count(&self) -> Option<usize> {
+        self.signature()?.results.as_ref().map(Vec::len)
+    }
+
+    /// Gives the entry block its parameters, and tells the values of the raw inputs.
+    pub fn declare_inputs(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        raw: &Graph,
+    ) -> Vec<Val> {
+        let mut input = |facts: &mut Facts, out: &mut Emitter, kind| {
+            let value = facts.fresh(Def::Input, kind);
+            add_param(facts, out, value, Fact::Unknown);
+            value
+        };
+        let Stage::Worker(signature) = &self.stage else {
+            let inputs: Vec<_> =
+                raw.blocks[0].params.iter().map(|&var| input(facts, out, raw[var])).collect();
+            if let Stage::Survey(survey) = &mut self.stage
+                && facts.has(Pass::Binding)
+                && facts.has(Pass::Cse)
+            {
+                survey.times = BindingTimes::new(&inputs);
+            }
+            return inputs;
+        };
+        input(facts, out, Kind::Int);
+        let inputs: Vec<_> =
+            signature.inputs.iter().map(|form| assemble(facts, out, form, &mut input)).collect();
+        green_results(facts, out, &signature.green, &inputs, true);
+        // The guest takes over a call that finds no room on the stack, and could not read a
+        // worker's inputs. So the worker first makes sure of room for its calls, and otherwise has
+        // a call with its raw inputs refused in its own place.
+        without_room(facts, out, &inputs, |_, out, count| {
+            out.emit(Opcode::FinishCall, Descr::None, &[count.into()], None, Exit::None);
+        });
+        inputs
+    }
+
+    /// Tells a survey of a call that is emitted.
+    pub fn note_call(&mut self, facts: &Facts, call: &Call) {
+        if let Stage::Survey(survey) = &mut self.stage {
+            survey.times.note_call(facts, call.name);
+        }
+    }
+
+    pub fn is_self_call(&self, facts: &Facts, raw: &Graph, call: OpId, inputs: &[Val]) -> bool {
+        let expected = raw.blocks[0].params.iter().map(|&var| raw[var]);
+        self.self_calls.contains(&call)
+            && expected.eq(inputs.iter().map(|&input| facts.kind(input)))
+    }
+
+    /// The leaves that the worker takes for these inputs, if there is one and they fit it.
+    /// `live` are the values that the caller still uses after the call.
+    pub fn pack_inputs(
+        &mut self,
+        facts: &mut Facts,
+        inputs: &[Val],
+        live: Vec<Val>,
+    ) -> Option<Vec<Val>> {
+        let shared = shared_virtuals(facts, inputs, live);
+        if let Stage::Survey(survey) = &mut self.stage {
+            survey.inputs.add(forms_of(facts, inputs, &shared));
+            survey.times.note_self_call(facts, inputs);
+        }
+        leaves_of(facts, &self.signature()?.inputs, inputs, &shared)
+    }
+
+    /// Emits a call of the worker on what `pack_inputs` gave, and gives the raw call's count.
+    pub fn call_worker(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        inputs: &[Val],
+        leaves: &[Val],
+    ) -> Val {
+        let signature = self.signature().expect("only a worker's inputs are packed");
+        let address =
+            if self.is_entry() { UNLINKED } else { out.graph().blocks[0].params[0].into() };
+        let mut args = vec![address; 2];
+        args.extend(operands(facts, out, leaves));
+        let green = green_results(facts, out, &signature.green, inputs, false);
+        args.extend(operands(facts, out, &green));
+        out.note_rule(Pass::Signatures, "calls the worker");
+        let var = out.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
+        calls::apply_effects(facts, Effects::ANY);
+        let count = facts.opaque(var, Kind::Int);
+        self.returned =
+            signature.results.as_ref().map(|forms| unpack_results(facts, out, forms, count, var));
+        self.returned.as_ref().map_or(count, |returned| returned.0)
+    }
+
+    /// The results of the call with this count, if it was the latest and the worker packed them.
+    pub fn results_of(&self, count: Val) -> Option<&[Val]> {
+        self.returned.as_ref().filter(|call| call.0 == count).map(|call| &call.1[..])
+    }
+
+    pub fn forget_results(&mut self) {
+        self.returned = None;
+    }
+
+    /// The worker's operands for a `finish` of these values, if they are not simply those.
+    pub fn pack_results(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        terminator: Opcode,
+        results: &[Val],
+    ) -> Result<Option<Vec<Operand>>, Stop> {
+        let is_finish = terminator == Opcode::Finish;
+        match &mut self.stage {
+            Stage::Worker(Signature { results: Some(forms), .. }) => {
+                let shared = shared_virtuals(facts, results, Vec::new());
+                let leaves = leaves_of(facts, forms, results, &shared).filter(|_| is_finish);
+                let mut leaves = operands(facts, out, &leaves.ok_or(Stop::LostResults)?).into_vec();
+                leaves.resize(leaves.len().max(forms.len()), Operand::int(0));
+                return Ok(Some(leaves));
+            }
+            Stage::Survey(survey) if is_finish => {
+                let shared = shared_virtuals(facts, results, Vec::new());
+                survey.results.add(forms_of(facts, results, &shared));
+            }
+            Stage::Survey(survey) => survey.results = Seen::Unlike,
+            _ => {}
+        }
+        Ok(None)
+    }
+}
+
+/// Reads the leaves that the worker gave, whose number or -1 is `count`, in `var`. Gives the count
+/// and the results that the raw call would have had.
+fn unpack_results(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    forms: &[Form],
+    count: Val,
+    var: Var,
+) -> (Val, Vec<Val>) {
+    let mut next = 0;
+    let mut read = |facts: &mut Facts, out: &mut Emitter, kind| {
+        let args = [var.into(), Operand::int(next)];
+        next += 1;
+        facts.opaque(out.emit_var(Opcode::CallResult, Descr::None, &args, kind), kind)
+    };
+    let results = forms.iter().map(|form| assemble(facts, out, form, &mut read)).collect();
+    narrow(facts, count, Range::between(-1, count_leaves(forms).max(forms.len()) as i64));
+    facts.flags_mut().results_lost = true;
+    (compute_with(facts, out, Opcode::IntMin, count, forms.len() as i64), results)
+}
+
+/// Branches off a path for when the stack has no room. It makes a call on the raw inputs, which is
+/// sure to be refused, and `go_on` ends it, given that call's count.
+pub fn without_room<R>(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    inputs: &[Val],
+    go_on: impl FnOnce(&mut Facts, &mut Emitter, Var) -> R,
+) -> R {
+    let (mut with_room, trunk) = (facts.fork(), out.cursor());
+    let refusal = out.emit_branch(Opcode::GuardStackRoom, &[]);
+    out.switch_to_block(refusal);
+    // What this path allocates says nothing about the program.
+    let notes = out.replace_notes(None);
+    let args = [&[Operand::int(0)], &operands(facts, out, inputs)[..]].concat();
+    let count = out.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
+    let result = go_on(facts, out, count);
+    facts.swap_state(&mut with_room);
+    out.move_to(trunk);
+    out.replace_notes(notes);
+    result
+}

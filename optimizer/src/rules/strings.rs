@@ -1,0 +1,191 @@
+//! `strings`: keeps a concatenation or a slice as its arguments, and reads through to those.
+//!
+//! Invariant: a virtual string is a slice of a real string, a concatenation of such slices and
+//! real strings, or a slice of that. A forced one may be interned, so it is not a fresh object.
+
+use moonwake_ir::{Descr, Kind, Opcode, Role, TypeId};
+use smallvec::SmallVec;
+
+use crate::Pass;
+use crate::emitter::Emitter;
+use crate::facts::{Access, Contents, Def, Expr, Fact, Facts, Range, Val, VirtualType, prove};
+use crate::rules::force::{add_param, force, force_if_virtual, operands};
+use crate::rules::operations::Call;
+use crate::rules::{array_length, compute, load};
+
+/// The most parts of a virtual concatenation.
+const MAX_PARTS: usize = 12;
+
+type Parts = SmallVec<[Val; 4]>;
+
+enum Structure {
+    Real,
+    Slice { string: Val, start: Val, length: Val },
+    Concat(TypeId, Parts),
+}
+
+fn structure(facts: &Facts, value: Val) -> Structure {
+    let Some(Contents { ty: VirtualType::String(id, function), slots }) = facts.contents_of(value)
+    else {
+        return Structure::Real;
+    };
+    match (facts.descrs()[*function].role, &slots[..]) {
+        (Some(Role::Slice(_)), &[(_, string), (_, start), (_, length)]) => {
+            Structure::Slice { string, start, length }
+        }
+        _ => Structure::Concat(*id, slots.iter().map(|slot| slot.1).collect()),
+    }
+}
+
+/// The result of a call with a role, if it need not be made.
+pub fn call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Option<Val> {
+    let (function, kind) = (call.function, facts.kind(call.name));
+    let role = facts.descrs()[function].role?;
+    let args: Parts = call.args.iter().map(|&arg| facts.resolve(arg)).collect();
+    let kinds: SmallVec<[Kind; 4]> = args.iter().map(|&arg| facts.kind(arg)).collect();
+    let id = role.string_type();
+    // An array that is still being filled, or a string of another type, is just a reference.
+    for &arg in &args {
+        if facts.contents_of(arg).is_some_and(|c| !c.is_string() || c.ty.type_id() != id) {
+            force(facts, out, arg);
+        }
+    }
+    let parts = match (role, &kinds[..], kind) {
+        (Role::Equal(_), [Kind::Ref, Kind::Ref], Kind::Int) => {
+            return strings_equal(facts, out, id, args[0], args[1]);
+        }
+        (Role::Slice(_), [Kind::Ref, Kind::Int, Kind::Int], Kind::Ref) => slice(facts, out, args),
+        (Role::Concat(_), _, Kind::Ref) if kinds.iter().all(|&kind| kind == Kind::Ref) => {
+            concatenation(facts, out, args)?
+        }
+        _ => return None,
+    };
+    out.note_rule(Pass::Strings, "built only where it escapes");
+    let slots = (0..).zip(parts).collect();
+    Some(facts.new_virtual(out.source(), Contents { ty: VirtualType::String(id, function), slots }))
+}
+
+fn slice(facts: &mut Facts, out: &mut Emitter, mut args: Parts) -> Parts {
+    if let Structure::Slice { string, start, .. } = structure(facts, args[0]) {
+        (args[0], args[1]) = (string, compute(facts, out, Opcode::IntAdd, start, args[1]));
+    }
+    args
+}
+
+fn concatenation(facts: &mut Facts, out: &mut Emitter, args: Parts) -> Option<Parts> {
+    let mut parts = Parts::new();
+    for (position, &arg) in args.iter().enumerate() {
+        let room = MAX_PARTS.checked_sub(parts.len() + args.len() - position)? + 1;
+        match structure(facts, arg) {
+            Structure::Concat(_, inner) if inner.len() <= room => {
+                parts.extend(inner);
+                continue;
+            }
+            Structure::Concat(..) => force_if_virtual(facts, out, arg),
+            Structure::Slice { string, .. } => force_if_virtual(facts, out, string),
+            Structure::Real => {}
+        }
+        parts.push(arg);
+    }
+    Some(parts)
+}
+
+fn strings_equal(facts: &mut Facts, out: &mut Emitter, id: TypeId, a: Val, b: Val) -> Option<Val> {
+    let equal = a == b || {
+        facts.contents_of(a).or(facts.contents_of(b))?;
+        let [a, b] = [a, b].map(|string| array_length(facts, out, Descr::Type(id), string));
+        prove::ints_equal(facts, facts.resolve(a), facts.resolve(b)).filter(|&equal| !equal)?
+    };
+    out.note_rule(Pass::Strings, "known comparison");
+    Some(facts.int(equal.into()))
+}
+
+pub fn length(facts: &mut Facts, out: &mut Emitter, access: &Access) -> Option<Val> {
+    facts.contents_of(access.object).filter(|contents| contents.is_string())?;
+    out.note_rule(Pass::Strings, "length of a virtual string");
+    match structure(facts, access.object) {
+        Structure::Slice { length, .. } => Some(length),
+        Structure::Concat(id, parts) => {
+            let zero = facts.int(0);
+            Some(parts.iter().fold(zero, |total, &part| {
+                let length = array_length(facts, out, Descr::Type(id), part);
+                compute(facts, out, Opcode::IntAdd, total, length)
+            }))
+        }
+        Structure::Real => None,
+    }
+}
+
+pub fn read(facts: &mut Facts, out: &mut Emitter, access: &Access) -> Option<Val> {
+    let &Access { descr, object: string, index } = access;
+    facts
+        .contents_of(string)
+        .filter(|text| text.is_string() && descr == Descr::Type(text.ty.type_id()))?;
+    out.note_rule(Pass::Strings, "read from a part");
+    let parts = match structure(facts, string) {
+        Structure::Slice { string, start, .. } => {
+            let index = compute(facts, out, Opcode::IntAdd, start, index);
+            return Some(load(facts, out, Access { descr, object: string, index }));
+        }
+        Structure::Concat(_, parts) => parts,
+        Structure::Real => return None,
+    };
+    // Each part that may hold the byte, with the index there and the test that it does.
+    let mut candidates = SmallVec::<[(Val, Val, Val); 4]>::new();
+    let mut index = index;
+    for (position, &part) in parts.iter().enumerate() {
+        let length = array_length(facts, out, descr, part);
+        let inside = prove::compare(facts, Expr::new(Opcode::IntLt, index, length));
+        if inside == Some(true) || position + 1 == parts.len() {
+            candidates.push((part, index, Val::NONE));
+            break;
+        }
+        if inside.is_none() {
+            candidates.push((part, index, compute(facts, out, Opcode::IntLt, index, length)));
+        }
+        index = compute(facts, out, Opcode::IntSub, index, length);
+    }
+    match candidates[..] {
+        [] => None,
+        [(part, index, _)] => Some(load(facts, out, Access { descr, object: part, index })),
+        _ => Some(select_item(facts, out, descr, &candidates)),
+    }
+}
+
+/// Branches to a load from the first candidate whose test holds. The arms learn nothing.
+fn select_item(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    descr: Descr,
+    candidates: &[(Val, Val, Val)],
+) -> Val {
+    let mut arms = SmallVec::<[_; 4]>::new();
+    for &(part, index, test) in candidates {
+        let (part, index) = match structure(facts, part) {
+            Structure::Slice { string, start, .. } => {
+                (string, compute(facts, out, Opcode::IntAdd, start, index))
+            }
+            _ => (part, index),
+        };
+        arms.push((operands(facts, out, &[part, index]), operands(facts, out, &[test])));
+    }
+    let mut ends = SmallVec::<[_; 4]>::new();
+    for (place, test) in arms {
+        let trunk = out.cursor();
+        if !test.is_empty() {
+            let arm = out.emit_branch(Opcode::GuardFalse, &test);
+            out.switch_to_block(arm);
+        }
+        ends.push((out.cursor().block, out.emit_var(Opcode::GetItem, descr, &place, Kind::Int)));
+        out.move_to(trunk);
+    }
+    let join = out.new_block();
+    for (block, byte) in ends {
+        out.switch_to_block(block);
+        out.emit_jump(join, vec![byte.into()]);
+    }
+    out.switch_to_block(join);
+    let byte = facts.fresh(Def::Opaque, Kind::Int);
+    add_param(facts, out, byte, Fact::Int(Range::BYTE, None));
+    byte
+}
