@@ -277,7 +277,9 @@ fn removing_garbage_does_not_starve_the_collector() {
 #[test]
 fn removed_garbage_causes_few_collections_of_a_large_heap() {
     let code = "local ballast, items, cycles = ('x'):rep(64 << 20), {}, 0
-        local function count() cycles = cycles + 1 setmetatable({}, { __gc = count }) end
+        -- A weak table keeps the sentinel through minor collections.
+        local weak = setmetatable({}, { __mode = 'v' })
+        local function count() cycles = cycles + 1 weak[1] = setmetatable({}, { __gc = count }) end
         for i = 1, 300000 do items[i] = items end
         count()
         collectgarbage()

@@ -3,8 +3,7 @@
 //! An [`Error`] says what went wrong but not where: compiled code has no frames to ask. The place
 //! and the function's name are added when the interpreter raises it.
 
-use crate::object::BadKey;
-use crate::value::Value;
+use moonwake_heap::{OutOfMemory, Unstored, Value};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -22,6 +21,8 @@ pub enum Fault {
     Value(Value),
     /// This value goes straight to whoever catches it, past any message handler.
     Handled(Value),
+    /// An allocation failed. Under a limit that is a halt, and otherwise an error like any other.
+    OutOfMemory,
     /// The interpreter stops, and nothing catches that.
     Halt(Halt),
 }
@@ -56,6 +57,10 @@ pub enum Limit {
 }
 
 impl Error {
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(*self.0, Fault::OutOfMemory)
+    }
+
     #[cold]
     pub fn runtime(message: impl Into<Vec<u8>>) -> Error {
         Fault::Runtime(message.into()).into()
@@ -95,11 +100,20 @@ impl From<Halt> for Error {
     }
 }
 
-impl From<BadKey> for Error {
-    fn from(key: BadKey) -> Error {
-        Error::runtime(match key {
-            BadKey::Nil => "table index is nil",
-            BadKey::NaN => "table index is NaN",
-        })
+impl From<OutOfMemory> for Error {
+    #[cold]
+    fn from(_: OutOfMemory) -> Error {
+        Fault::OutOfMemory.into()
+    }
+}
+
+impl From<Unstored> for Error {
+    #[cold]
+    fn from(why: Unstored) -> Error {
+        match why {
+            Unstored::NilKey => Error::runtime("table index is nil"),
+            Unstored::NanKey => Error::runtime("table index is NaN"),
+            Unstored::OutOfMemory => OutOfMemory.into(),
+        }
     }
 }

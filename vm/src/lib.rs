@@ -1,4 +1,4 @@
-//! The Lua 5.4 virtual machine: heap, interpreter, library, and the recorder that feeds the JIT.
+//! The Lua 5.4 virtual machine: interpreter, library, and the recorder that feeds the JIT.
 //!
 //! This crate is internal to Moonwake, and any release may change it. Depend on `moonwake` instead.
 
@@ -7,13 +7,10 @@
 mod api;
 mod error;
 mod exec;
-mod heap;
 mod jit;
 mod library;
 mod native;
-mod object;
 mod text;
-mod value;
 mod vm;
 
 pub use api::*;

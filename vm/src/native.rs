@@ -3,10 +3,11 @@
 //! Invariant: a native never runs Lua code. One that would have to has a *body* in Lua, which runs
 //! in its place, so that traces, errors and yields go through it like any other function.
 
+use std::ptr::NonNull;
+
+use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
+
 use crate::error::{Error, Result};
-use crate::heap::Gc;
-use crate::object::{Catch, Native, Str, Table};
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// What a native may touch. Compiled code relies on it. Any native may allocate and raise errors.
@@ -64,6 +65,8 @@ pub struct NativeDef {
     pub body: Option<Body>,
     /// Only the library's own Lua code calls it, and its errors are those of that caller.
     pub is_helper: bool,
+    /// It changes nothing before it runs out of memory, so it is tried again after a collection.
+    pub is_repeatable: bool,
     /// What compiled code calls, although the access is [`Access::Frames`]. That keeps to
     /// [`Access::WritesTables`], and waits for its frame before it does more. Its result is like
     /// that of [`Vm::run_for_compiled_code`].
@@ -72,11 +75,23 @@ pub struct NativeDef {
 
 impl NativeDef {
     pub const fn new(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
-        NativeDef { name, call, access, body: None, is_helper: false, in_place: None }
+        NativeDef {
+            name,
+            call,
+            access,
+            body: None,
+            is_helper: false,
+            is_repeatable: false,
+            in_place: None,
+        }
     }
 
     pub const fn helper(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
         NativeDef { is_helper: true, ..NativeDef::new(name, access, call) }
+    }
+
+    pub const fn repeatable(self) -> NativeDef {
+        NativeDef { is_repeatable: true, ..self }
     }
 
     /// Adds a body that a coroutine cannot yield across.
@@ -86,6 +101,19 @@ impl NativeDef {
 
     pub const fn with_yielding_body(self, when: fn(&Vm, Args) -> bool, catch: Catch) -> NativeDef {
         NativeDef { body: Some(Body { when, may_yield: true, catch }), ..self }
+    }
+}
+
+/// Leads from a native on the heap to what it does.
+pub trait Defined {
+    fn def(&self) -> &'static NativeDef;
+}
+
+impl Defined for Native {
+    #[inline(always)]
+    fn def(&self) -> &'static NativeDef {
+        // SAFETY: only `Vm::new_native` makes natives.
+        unsafe { self.definition.cast().as_ref() }
     }
 }
 
@@ -167,7 +195,7 @@ impl Args {
     /// A string, or a number turned into one.
     #[inline]
     pub fn string(self, vm: &mut Vm, n: usize) -> Result<Gc<Str>> {
-        vm.heap.coerce_to_string(self.get(n)).ok_or_else(|| self.type_error(n, "string"))
+        vm.coerce_to_string(self.get(n)).ok_or_else(|| self.type_error(n, "string"))
     }
 
     #[inline]
@@ -181,10 +209,18 @@ impl Args {
 }
 
 impl Vm {
+    pub fn new_native(&mut self, def: &'static NativeDef, upvalues: &[Value]) -> Gc<Native> {
+        self.heap.new_native(NonNull::from(def).cast(), upvalues)
+    }
+
     /// Ends a native with any number of results.
     #[inline]
     pub fn return_all(&mut self, values: impl IntoIterator<Item = Value>) -> Result<Ret> {
+        let values = values.into_iter();
         self.returns.clear();
+        if values.size_hint().0 > self.returns.capacity() {
+            self.heap.reserve(&mut self.returns, values.size_hint().0)?;
+        }
         self.returns.extend(values);
         Ok(Ret::Many)
     }

@@ -1,8 +1,6 @@
 //! Numbers as text.
 
-use crate::heap::{Gc, Heap};
-use crate::object::Str;
-use crate::value::Value;
+use moonwake_heap::Value;
 
 /// The magnitude of `float` in units of its last of `decimals`, rounded exactly and ties to even,
 /// if 128 bits suffice to tell.
@@ -89,13 +87,5 @@ impl Digits {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.bytes[self.range.clone()]
-    }
-}
-
-impl Heap {
-    /// The string itself, or the text of a number.
-    #[inline]
-    pub fn coerce_to_string(&mut self, value: Value) -> Option<Gc<Str>> {
-        value.as_str().or_else(|| Some(self.string(Digits::of(value)?.bytes())))
     }
 }

@@ -1,15 +1,16 @@
 //! The state of one Lua universe, and its roots.
 
-use std::rc::Rc;
-
+use moonwake_heap::{
+    Chunk, Closure, Event, Gc, Heap, List, Marker, OutOfMemory, Stack, Status, Str, Table, Tag,
+    Thread, Value,
+};
 use moonwake_syntax::Function;
 
-use crate::exec::Fuel;
-use crate::heap::{Gc, Heap, Marker};
+use crate::error::Result;
+use crate::exec::{Fuel, lower};
 use crate::jit::{Jit, JitOptions};
-use crate::library::{self, LibraryState};
-use crate::object::{Chunk, Closure, Event, Stack, Status, Str, Table, Thread};
-use crate::value::{Tag, Value};
+use crate::library::{self, LibraryOptions, LibraryState};
+use crate::text::Digits;
 
 #[repr(C)]
 pub struct Vm {
@@ -24,21 +25,17 @@ pub struct Vm {
     /// The recorder or a hook must see every instruction before it runs.
     pub stepping: bool,
     /// Values in transit from a native, or between coroutines. They are not roots.
-    pub returns: Vec<Value>,
+    pub returns: List<Value>,
     pub globals: Gc<Table>,
     pub registry: Gc<Table>,
     /// The globals of the library's own Lua code.
     pub private: Gc<Table>,
     /// The metatables that all values of a type share, by [`metatable_index`].
     pub(crate) type_metatables: [Option<Gc<Table>>; Tag::ALL.len()],
-    /// The name of each [`Event`].
-    pub events: Vec<Gc<Str>>,
     /// The name of each tag's type.
     pub type_names: [Gc<Str>; Tag::ALL.len()],
     /// Made in advance, since it is needed when nothing can be allocated.
     pub memory_message: Gc<Str>,
-    /// The strings of one byte, made as they are needed.
-    characters: Box<[Option<Gc<Str>>; 256]>,
     pub library: LibraryState,
     pub fuel: Fuel,
     pub jit: Jit,
@@ -60,10 +57,9 @@ impl Vm {
     pub const MOST_VALUES: usize = 1_000_000;
 
     /// A VM with the standard library. It is boxed because compiled code holds its address.
-    pub fn new(jit: JitOptions, library: LibraryState) -> Box<Vm> {
-        let mut heap = Heap::new();
-        let events: Vec<_> = Event::NAMES.iter().map(|name| heap.string(name.as_bytes())).collect();
-        events.iter().zip(1..).for_each(|(name, number)| name.header.flags.set(number));
+    pub fn new(jit: JitOptions, library: LibraryOptions) -> Box<Vm> {
+        // SAFETY: objects leave the VM only in handles, which check that it exists and is theirs.
+        let mut heap = unsafe { Heap::new() };
         let [globals, registry, private] = [(); 3].map(|()| heap.new_table());
         globals.make_own(&mut heap);
         private.make_own(&mut heap);
@@ -75,21 +71,19 @@ impl Vm {
             main_thread: thread,
             frame_limit: Vm::DEFAULT_FRAME_LIMIT,
             stepping: false,
-            returns: Vec::new(),
+            returns: heap.meter().list(),
             globals,
             registry,
             private,
             type_metatables: Default::default(),
-            events,
-            type_names: Tag::ALL.map(|tag| heap.string(tag.type_name().as_bytes())),
-            memory_message: heap.string(b"not enough memory"),
-            characters: Box::new([None; 256]),
-            library,
+            type_names: Tag::ALL.map(|tag| heap.small_string(tag.type_name().as_bytes())),
+            memory_message: heap.small_string(b"not enough memory"),
+            library: LibraryState::new(library, heap.meter()),
             fuel: Fuel::default(),
             jit: Jit::new(jit),
             heap,
         });
-        library::install(&mut vm);
+        assert!(library::install(&mut vm).is_ok(), "no memory for the standard library");
         vm
     }
 
@@ -99,23 +93,28 @@ impl Vm {
         [self.thread, self.main_thread].into_iter().for_each(|thread| marker.object(thread));
         [self.globals, self.registry, self.private].into_iter().for_each(|t| marker.object(t));
         self.type_metatables.iter().for_each(|&metatable| marker.optional(metatable));
-        let names = self.events.iter().chain(&self.type_names).chain([&self.memory_message]);
-        names.chain(self.characters.iter().flatten()).for_each(|&name| marker.object(name));
+        self.type_names.iter().chain([&self.memory_message]).for_each(|&name| marker.object(name));
     }
 
-    pub fn string(&mut self, bytes: impl AsRef<[u8]>) -> Value {
-        self.heap.string(bytes.as_ref()).into()
-    }
-
-    /// The string of one byte.
     #[inline]
-    pub fn character(&mut self, byte: u8) -> Gc<Str> {
-        *self.characters[usize::from(byte)].get_or_insert_with(|| self.heap.string(&[byte]))
+    pub fn string(&mut self, bytes: impl AsRef<[u8]>) -> std::result::Result<Value, OutOfMemory> {
+        self.heap.string(bytes.as_ref()).map(Value::from)
+    }
+
+    /// A string that the VM's own source spells.
+    pub fn word(&mut self, text: &'static str) -> Value {
+        self.heap.small_string(text.as_bytes()).into()
+    }
+
+    /// The string itself, or the text of a number.
+    #[inline]
+    pub fn coerce_to_string(&mut self, value: Value) -> Option<Gc<Str>> {
+        value.as_str().or_else(|| Some(self.heap.small_string(Digits::of(value)?.bytes())))
     }
 
     /// The value of a name in a table of the VM's own.
     pub fn field(&mut self, table: Gc<Table>, name: &str) -> Value {
-        table.raw_get(self.string(name))
+        table.raw_get(self.heap.small_string(name.as_bytes()).into())
     }
 
     #[inline]
@@ -133,7 +132,7 @@ impl Vm {
     #[inline]
     pub fn metamethod(&self, value: Value, event: Event) -> Value {
         let metatable = self.metatable(value).filter(|table| table.shape().may_have(event));
-        metatable.map(|table| table.get_short(self.events[event as usize])).into()
+        metatable.map(|table| table.get_short(self.heap.event_name(event))).into()
     }
 
     /// Sets the metatable of any value, and arranges for its finalizer. For a value that is not a
@@ -165,28 +164,18 @@ impl Vm {
         }
     }
 
-    /// Compiles a chunk, or gives the message of its syntax error.
-    pub fn compile(&mut self, chunk: Chunk, environment: Value) -> Result<Gc<Closure>, Vec<u8>> {
-        let function = moonwake_syntax::compile(&chunk.source).map_err(|error| {
-            let line = format!(":{}: ", error.line);
-            [&chunk.short_name(), line.as_bytes(), &error.message].concat()
-        })?;
-        Ok(self.instantiate(function, chunk, 0, environment))
-    }
-
     /// A closure of the chunk's function number `ordinal`, with fresh upvalues of which the first
     /// is `environment`.
     pub fn instantiate(
         &mut self,
         function: Function,
-        chunk: Chunk,
-        mut ordinal: u32,
+        chunk: Gc<Chunk>,
+        ordinal: u32,
         environment: Value,
-    ) -> Gc<Closure> {
+    ) -> Result<Gc<Closure>> {
         self.jit.show_bytecode(&function, &chunk);
-        let long_strings = &mut Default::default();
-        let proto = self.heap.new_proto(function, &Rc::new(chunk), &mut ordinal, long_strings);
-        self.heap
-            .new_closure(proto, |heap, n| heap.new_cell((n == 0).then_some(environment).into()))
+        let proto = self.heap.new_proto(function, chunk, ordinal, lower)?;
+        let cell = |heap: &mut Heap, n| heap.new_cell((n == 0).then_some(environment).into());
+        Ok(self.heap.new_closure(proto, cell))
     }
 }

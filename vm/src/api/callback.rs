@@ -6,13 +6,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
+use moonwake_heap::Value as Raw;
+
 use super::direct::Live;
 use super::side_stack::{self, WayOut};
 use super::state::{Anchors, Grant, Reach};
 use super::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Values};
 use crate::error::{self, Halt};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::value::Value as Raw;
 use crate::vm::Vm;
 
 type Erased = dyn Fn(&mut Vm, Args, Option<WayOut>) -> error::Result<Ret>;
@@ -118,7 +119,7 @@ fn raise(vm: &mut Vm, lua: &Lua, error: Error) -> error::Error {
         Error::Limit(limit) => Halt::Limit(limit).into(),
         Error::Exit(status) => Halt::Exit { status, close: lua.0.exit_closes.get() }.into(),
         Error::Load(message) | Error::Runtime { message, .. } => {
-            error::Error::value(vm.string(&*message))
+            vm.string(&*message).map_or_else(error::Error::from, error::Error::value)
         }
         Error::Conversion { position: Some(n), problem } => error::Error::argument(n, problem),
         other => error::Error::library(other.to_string()),
@@ -171,7 +172,7 @@ impl Lua {
             let holder = vm.heap.new_userdata(callback, None);
             let owned = holder.borrow_mut::<Callback>().expect("it was just put there");
             let address = Raw::light(std::ptr::from_ref(&*owned).expose_provenance());
-            let native = vm.heap.new_native(def, &[holder.into(), address]);
+            let native = vm.new_native(def, &[holder.into(), address]);
             Ok(Function(self.0.anchors.hold(native.into())))
         })
     }

@@ -31,7 +31,8 @@ impl Lua {
 
     pub(super) fn compile(&self, load: impl FnOnce(&mut Vm) -> Loaded) -> Result<Function> {
         self.with_vm(Reach::Tables, |vm| {
-            let closure = load(vm).map_err(|message| Error::Load(message.into()))?;
+            let loaded = load(vm).map_err(|_| Error::out_of_memory(vm))?;
+            let closure = loaded.map_err(|message| Error::Load(message.into()))?;
             Ok(Function(self.0.anchors.hold(closure.into())))
         })
     }
@@ -52,8 +53,12 @@ impl<'a> Chunk<'a> {
         let state = &self.lua.0;
         let environment =
             self.environment.map_or(Ok(state.globals), |t| state.anchors.object(&t.0))?;
-        let name = self.name.as_deref().unwrap_or(self.code);
-        self.lua.compile(|vm| vm.load(code, name, b"bt", environment))
+        self.lua.compile(|vm| {
+            let source = vm.heap.string(code)?;
+            let name = self.name.as_deref().unwrap_or(self.code);
+            let name = if name == code { source } else { vm.heap.string(name)? };
+            vm.load(source, name, b"bt", environment)
+        })
     }
 
     /// Compiles it.

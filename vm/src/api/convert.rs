@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash};
 
+use moonwake_heap::Tag;
 use moonwake_syntax::{Number, parse_number};
 use smallvec::SmallVec;
 
 use super::direct::{Live, View};
 use super::{AnyUserData, Bytes, Error, Function, Lua, Result, Table, Thread, Value};
 use crate::text::Digits;
-use crate::value::Tag;
 
 /// A type that can become a Lua value.
 pub trait IntoLua {
@@ -278,7 +278,8 @@ impl FromLua for String {
 
     #[inline]
     fn from_live(value: Live) -> Option<String> {
-        let bytes = value.raw.as_str()?.bytes();
+        let string = value.raw.as_str()?;
+        let bytes = string.bytes();
         // SAFETY: ASCII is UTF-8. Testing for it is much the quicker on short strings.
         let ascii = bytes.is_ascii().then(|| unsafe { str::from_utf8_unchecked(bytes) });
         ascii.or_else(|| str::from_utf8(bytes).ok()).map(str::to_owned)

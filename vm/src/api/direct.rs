@@ -7,9 +7,10 @@
 
 use std::rc::Rc;
 
+use moonwake_heap::Value as Raw;
+
 use super::state::{Anchors, Handle};
-use super::{AnyUserData, Function, IntoLua, Lua, Result, Table, Thread, Value};
-use crate::value::Value as Raw;
+use super::{AnyUserData, Error, Function, IntoLua, Lua, Result, Table, Thread, Value};
 use crate::vm::Vm;
 
 /// A value of the VM's, on its way out.
@@ -70,7 +71,7 @@ impl<'a> View<'a> {
     pub(super) fn import(self, vm: &mut Vm, anchors: &Rc<Anchors>) -> Result<Raw> {
         match self.0 {
             Viewed::Immediate(raw) => Ok(raw),
-            Viewed::Text(text) => Ok(vm.string(text)),
+            Viewed::Text(text) => vm.string(text).map_err(|_| Error::out_of_memory(vm)),
             Viewed::Object(handle) => anchors.object(handle),
         }
     }

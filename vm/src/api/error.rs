@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Bytes, Limit};
+use crate::vm::Vm;
 
 /// The outcome of anything that uses a VM.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,6 +47,14 @@ impl Error {
     /// An error for [`FromLua`](super::FromLua) and [`IntoLua`](super::IntoLua) to give.
     pub fn conversion(problem: impl Into<String>) -> Error {
         Error::Conversion { position: None, problem: problem.into() }
+    }
+
+    /// For an allocation that `vm` has refused.
+    pub(super) fn out_of_memory(vm: &Vm) -> Error {
+        match vm.heap.limit() {
+            Some(_) => Error::Limit(Limit::Memory),
+            None => Error::runtime("not enough memory"),
+        }
     }
 
     /// Whether it is a syntax error that more text could cure.

@@ -5,6 +5,7 @@
 
 use std::panic::resume_unwind;
 
+use moonwake_heap::{Gc, Status, Value as Raw, interrupt};
 use smallvec::SmallVec;
 
 use super::state::{Handle, Reach};
@@ -12,10 +13,8 @@ use super::{
     Bytes, Error, FromLuaMulti, IntoLuaMulti, Limit, Lua, Result, Value, Values, Variadic,
 };
 use crate::error::Halt;
-use crate::heap::{Gc, interrupt};
+use crate::exec::pending_closables;
 use crate::library::flush_all;
-use crate::object::{self, Status};
-use crate::value::Value as Raw;
 use crate::vm::Vm;
 
 /// Each call of Lua from a Rust function that Lua called takes native stack.
@@ -92,9 +91,10 @@ enum Ending {
 /// Describes the error that has ended a call, as the message handler did if it saw that one.
 fn describe(vm: &mut Vm, error: Raw) -> Error {
     let failure = vm.field(vm.private, "last_failure").as_table();
-    vm.private.set_field(&mut vm.heap, "last_failure", Raw::NIL);
+    // Clearing a key allocates nothing.
+    let _ = vm.private.set_field(&mut vm.heap, "last_failure", Raw::NIL);
     let failure = failure.filter(|failure| failure.get_int(1) == error);
-    let mut text = |value| vm.heap.coerce_to_string(value).map(|text| Bytes::from(text.bytes()));
+    let mut text = |value| vm.coerce_to_string(value).map(|text| Bytes::from(text.bytes()));
     let message = text(failure.map_or(error, |failure| failure.get_int(2)));
     let mention = || format!("(error object is a {} value)", error.type_name()).into();
     let traceback = failure.and_then(|failure| text(failure.get_int(3)));
@@ -104,11 +104,11 @@ fn describe(vm: &mut Vm, error: Raw) -> Error {
 impl Vm {
     /// Ends every call since `thread` had this many `frames`, without running any Lua. Gives the
     /// values that wait to be closed in that coroutine's.
-    fn abandon_calls(&mut self, thread: Gc<object::Thread>, frames: usize) -> Vec<Raw> {
+    fn abandon_calls(&mut self, thread: Gc<moonwake_heap::Thread>, frames: usize) -> Vec<Raw> {
         while self.thread != thread {
             self.abandon_coroutine();
         }
-        let pending = self.stack.pending_closables(frames);
+        let pending = pending_closables(&self.stack, frames);
         self.stack.frames.truncate(frames);
         pending
     }
@@ -161,26 +161,26 @@ impl Lua {
         let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
         vm.stop_recording();
         state.depth.update(|depth| depth + 1);
-        let outcome = vm.call_from_host(call);
+        let halt = vm.call_from_host(call);
         state.depth.update(|depth| depth - 1);
-        let halt = match outcome {
-            Ok(results) if results[0].is_truthy() => {
-                let mut values = Values::default();
-                for &result in &results[1..] {
-                    values.items.push(state.anchors.export(result));
-                }
-                // The next call need not allocate it again.
-                vm.returns = results;
-                return Ok(values);
+        if halt == Halt::Returned {
+            if !vm.returns[0].is_truthy() {
+                return Err(Ending::Error(describe(vm, vm.returns[1])));
             }
-            Ok(results) => return Err(Ending::Error(describe(vm, results[1]))),
-            Err(halt) => halt,
-        };
+            let mut values = Values::default();
+            for &result in &vm.returns[1..] {
+                values.items.push(state.anchors.export(result));
+            }
+            return Ok(values);
+        }
         let pending = vm.abandon_calls(thread, frames);
         Err(match halt {
             Halt::Exit { status, close } => {
                 state.exit_closes.set(close);
-                Ending::Exit(status, state.anchors.export(vm.heap.new_list(&pending).into()))
+                match vm.heap.new_list(&pending) {
+                    Ok(pending) => Ending::Exit(status, state.anchors.export(pending.into())),
+                    Err(_) => Ending::Error(Error::out_of_memory(vm)),
+                }
             }
             Halt::Limit(Limit::Stopped) if state.alarm.is_late() => {
                 Ending::Error(Error::Limit(Limit::Time))

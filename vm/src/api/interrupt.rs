@@ -7,8 +7,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use moonwake_heap::interrupt;
+
 use super::{Error, Result};
-use crate::heap::interrupt;
 
 #[derive(Debug)]
 struct Line {

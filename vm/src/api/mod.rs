@@ -30,7 +30,7 @@ pub use self::userdata::{AnyUserData, Methods, UserData};
 pub use self::value::{Bytes, Value};
 pub use crate::error::Limit;
 pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};
-use crate::library::{LibraryState, flush_all};
+use crate::library::{LibraryOptions, flush_all};
 use crate::vm::Vm;
 
 /// How to make a [`Lua`].
@@ -65,9 +65,8 @@ impl Lua {
 
     /// A VM with no limits yet.
     pub fn with_options(options: Options) -> Lua {
-        let mut library = LibraryState::default();
-        library.ignores_environment = options.ignores_environment;
-        library.is_sandboxed = options.sandbox;
+        let Options { ignores_environment, sandbox: is_sandboxed, .. } = options;
+        let library = LibraryOptions { ignores_environment, is_sandboxed };
         Lua(State::new(Vm::new(options.jit, library)))
     }
 

@@ -11,12 +11,12 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 
+use moonwake_heap::{Value as Raw, interrupt};
+
 use super::interrupt::Alarm;
 use super::side_stack::WayOut;
-use super::{Error, Limit, Lua, Result, Table};
-use crate::heap::interrupt;
+use super::{Error, Lua, Result, Table};
 use crate::library::Pins;
-use crate::value::Value as Raw;
 use crate::vm::Vm;
 
 /// How much of the VM the running Rust code may use.
@@ -136,17 +136,11 @@ impl Lua {
         let may_collect = grant.reach == Reach::Everything && grant.way_out.is_none();
         // SAFETY: the module's invariant.
         let vm = unsafe { pointer.as_mut() };
-        let outcome = vm.catching_exhaustion(|vm| {
-            // A host that runs no Lua code reaches no poll.
-            if may_collect && vm.heap.take_request(interrupt::COLLECT) {
-                vm.collect(false, vm.stack.frame_end());
-            }
-            Ok(action(vm))
-        });
-        let outcome = outcome.unwrap_or_else(|_| match vm.heap.has_limit() {
-            true => Err(Error::Limit(Limit::Memory)),
-            false => Err(Error::runtime("not enough memory")),
-        });
+        // A host that runs no Lua code reaches no poll.
+        if may_collect && vm.heap.take_request(interrupt::COLLECT) {
+            vm.collect(false, vm.stack.frame_end());
+        }
+        let outcome = action(vm);
         self.0.vm.set(Some((pointer, grant)));
         outcome
     }

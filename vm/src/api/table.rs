@@ -1,10 +1,10 @@
 //! Tables.
 
+use moonwake_heap::{Event, Gc, Unstored};
+
 use super::direct::{Live, View, viewing};
 use super::state::{Handle, Reach};
 use super::{Error, FromLua, IntoLua, Lua, Result, Value};
-use crate::heap::Gc;
-use crate::object::{self, BadKey, Event};
 use crate::vm::Vm;
 
 /// A handle to a table. Its clones are handles to the same one.
@@ -39,7 +39,7 @@ enum Found<V> {
 impl Table {
     /// It must be followed only while the VM is in hand.
     #[inline]
-    fn object(&self) -> Gc<object::Table> {
+    fn object(&self) -> Gc<moonwake_heap::Table> {
         self.0.object.as_table().expect("it is a handle to a table")
     }
 
@@ -47,7 +47,10 @@ impl Table {
         !vm.metamethod(self.0.object, event).is_nil()
     }
 
-    fn with<T>(&self, action: impl FnOnce(&mut Vm, Gc<object::Table>) -> Result<T>) -> Result<T> {
+    fn with<T>(
+        &self,
+        action: impl FnOnce(&mut Vm, Gc<moonwake_heap::Table>) -> Result<T>,
+    ) -> Result<T> {
         self.0.anchors.lua()?.with_vm(Reach::Tables, |vm| action(vm, self.object()))
     }
 
@@ -107,15 +110,18 @@ impl Table {
                 return Ok(false);
             }
             let value = value.import(vm, anchors)?;
-            match key.as_str().filter(|name| name.is_short()) {
-                // A host's keys are mostly names, which programs then spell.
-                Some(name) => table.set_short(&mut vm.heap, name, value, true),
-                None => table.raw_set(&mut vm.heap, key, value).map_err(|key| match key {
-                    BadKey::Nil => Error::runtime("table index is nil"),
-                    BadKey::NaN => Error::runtime("table index is NaN"),
-                })?,
-            }
-            Ok(true)
+            let stored = match key.as_str().filter(|name| name.is_short()) {
+                // A host's keys are mostly names, which programs then have as literals.
+                Some(name) => {
+                    table.set_short(&mut vm.heap, name, value, true).map_err(Unstored::from)
+                }
+                None => table.raw_set(&mut vm.heap, key, value),
+            };
+            stored.and(Ok(true)).map_err(|why| match why {
+                Unstored::NilKey => Error::runtime("table index is nil"),
+                Unstored::NanKey => Error::runtime("table index is NaN"),
+                Unstored::OutOfMemory => Error::out_of_memory(vm),
+            })
         });
         if is_done? { Ok(()) } else { lua.call_routine("host_set", (self, key, value)) }
     }

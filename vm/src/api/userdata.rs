@@ -8,12 +8,12 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
+use moonwake_heap::{Event, Gc, Userdata};
+
 use super::convert::mismatch;
 use super::direct::Live;
 use super::state::{Handle, Reach};
 use super::{Error, FromLua, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Table, Value};
-use crate::heap::Gc;
-use crate::object::{Event, Userdata};
 
 /// A Rust type that Lua programs can hold and call methods on.
 pub trait UserData: Sized + 'static {

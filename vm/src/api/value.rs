@@ -4,10 +4,11 @@ use std::fmt;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use moonwake_heap::{Tag, Value as Raw};
+
 use super::direct::View;
 use super::state::{Anchors, Handle};
 use super::{AnyUserData, Error, Function, Result, Table, Thread};
-use crate::value::{Tag, Value as Raw};
 use crate::vm::Vm;
 
 /// Any Lua value. `==` compares objects by identity, and tells `1` from `1.0`.
@@ -62,7 +63,9 @@ impl Anchors {
             Tag::Int => Value::Integer(raw.bits() as i64),
             Tag::Float => Value::Number(f64::from_bits(raw.bits())),
             Tag::Light => Value::LightUserData(raw.bits() as usize),
-            Tag::Str => Value::String(raw.as_str().map_or(&[][..], |text| text.bytes()).into()),
+            Tag::Str => {
+                Value::String(raw.as_str().as_ref().map_or(&[][..], |text| text.bytes()).into())
+            }
             Tag::Table => Value::Table(Table(self.hold(raw))),
             Tag::Closure | Tag::Native => Value::Function(Function(self.hold(raw))),
             Tag::Thread => Value::Thread(Thread(self.hold(raw))),

@@ -1,12 +1,10 @@
 //! Calls and returns, as changes to the heap frames.
 
+use moonwake_heap::{Closure, Event, Frame, Gc, Native, Proto, Value, Want};
 use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
-use crate::heap::Gc;
-use crate::native::{Access, Args, Ret};
-use crate::object::{Closure, Event, Frame, Native, Proto, Want};
-use crate::value::Value;
+use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
 
 /// How many frames that look native, or how many coroutines, may wait for each other.
@@ -66,33 +64,26 @@ impl Vm {
 
     /// Makes the stack at least `len` long.
     #[inline(always)]
-    pub fn reserve_stack(&mut self, len: usize) {
-        if len > self.stack.values.len() {
-            self.grow_stack(len);
-        }
+    pub fn reserve_stack(&mut self, len: usize) -> Result<()> {
+        Ok(self.stack.reserve(&self.heap, len)?)
     }
 
-    #[cold]
-    fn grow_stack(&mut self, len: usize) {
-        let values = &mut self.stack.values;
-        let extra = len.max(values.len() * 3 / 2) - values.len();
-        if len > u32::MAX as usize || values.try_reserve_exact(extra).is_err() {
-            crate::heap::out_of_memory();
-        }
-        values.resize(values.len() + extra, Value::NIL);
-        self.heap.charge(extra * size_of::<Value>());
+    #[inline(always)]
+    fn push(&mut self, frame: Frame) -> Result<()> {
+        Ok(self.stack.push(&self.heap, frame)?)
     }
 
     /// Puts `values` on the stack from `at` on.
     #[inline]
-    pub fn place(&mut self, at: usize, values: &[Value]) {
-        self.reserve_stack(at + values.len());
+    pub fn place(&mut self, at: usize, values: &[Value]) -> Result<()> {
+        self.reserve_stack(at + values.len())?;
         copy(values, &mut self.stack.values[at..]);
+        Ok(())
     }
 
     /// Calls the first of `call` with the others, on the stack from `at` up.
     pub fn call_above(&mut self, at: usize, call: &[Value], want: Want) -> Result<()> {
-        self.place(at, call);
+        self.place(at, call)?;
         self.call(Call::in_place(at, call.len() - 1, want))
     }
 
@@ -100,7 +91,7 @@ impl Vm {
     #[inline]
     pub fn call_metamethod(&mut self, values: &[Value], results: usize, want: Want) -> Result<()> {
         let function = self.stack.frame_end();
-        self.place(function, values);
+        self.place(function, values)?;
         let call = Call { function, args: values.len() - 1, results, want, flags: 0 };
         match values[0].as_closure() {
             Some(closure) => self.push_frame(closure.proto, call),
@@ -135,7 +126,7 @@ impl Vm {
                 return Err(self.call_error(callee, depth == 0));
             }
             let end = call.function + 1 + call.args;
-            self.reserve_stack(end + 1);
+            self.reserve_stack(end + 1)?;
             self.stack.values.copy_within(call.function..end, call.function + 1);
             self.stack.values[call.function] = handler;
             call.args += 1;
@@ -153,6 +144,8 @@ impl Vm {
         let replaced = *self.frame();
         let start = replaced.start();
         self.check_depth(self.stack.frames.len() - 1, start + call.args)?;
+        // Nothing may fail once the frame is gone.
+        self.reserve_stack(start + 1 + call.args + closure.proto.frame_size as usize)?;
         self.stack.frames.pop();
         move_down(&mut self.stack.values, function, start, 1 + call.args);
         let flags = Frame::TAIL | replaced.flags & Frame::AWAITED;
@@ -188,7 +181,7 @@ impl Vm {
         } else if is_within_spare {
             Ok(())
         } else {
-            Err(Fault::Handled(self.string("error in error handling")).into())
+            Err(Fault::Handled(self.word("error in error handling")).into())
         }
     }
 
@@ -214,7 +207,7 @@ impl Vm {
         let params = usize::from(proto.function.params);
         let varargs = if proto.function.is_vararg { call.args.saturating_sub(params) } else { 0 };
         let base = call.function + 1 + varargs;
-        self.reserve_stack(base + proto.frame_size as usize);
+        self.reserve_stack(base + proto.frame_size as usize)?;
         let values = &mut self.stack.values;
         if varargs > 0 {
             values[call.function..base + params].rotate_left(1 + params);
@@ -222,7 +215,7 @@ impl Vm {
             values[base + call.args..base + params].fill(Value::NIL);
         }
         let (pc, base, varargs) = (proto.code_at(0), base as u32, varargs as u32);
-        self.stack.frames.push(Frame { pc, base, varargs, ..self.new_frame(call) });
+        self.push(Frame { pc, base, varargs, ..self.new_frame(call) })?;
         Ok(())
     }
 
@@ -231,24 +224,24 @@ impl Vm {
         let call_values = &self.stack.values[call.function..=call.function + call.args];
         // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
         let args = unsafe { Args::new(call_values.as_ptr(), call.args) };
-        if let Some(body) = native.def.body
+        if let Some(body) = native.def().body
             && (body.when)(self, args)
         {
-            let closure = self.body_of(native);
+            let closure = self.body_of(native)?;
             self.stack.values[call.function] = closure.into();
             return self.push_frame(closure.proto, call);
         }
-        if native.def.access == Access::Frames || self.stepping && self.thread.has_hook() {
-            self.stack.frames.push(self.new_frame(call));
+        if native.def().access == Access::Frames || self.stepping && self.thread.has_hook() {
+            self.push(self.new_frame(call))?;
             return if self.hook_native_call()? { Ok(()) } else { self.run_native_frame() };
         }
-        let outcome = (native.def.call)(self, args);
+        let outcome = (native.def().call)(self, args);
         self.finish_native(call, outcome)
     }
 
     /// Runs the native whose frame is innermost.
     fn run_native_frame(&mut self) -> Result<()> {
-        self.run_in_native_frame(|vm, args| (args.callee().def.call)(vm, args))
+        self.run_in_native_frame(|vm, args| (args.callee().def().call)(vm, args))
     }
 
     /// Gives a native that compiled code has begun its frame, and runs the `rest` of it.
@@ -257,7 +250,7 @@ impl Vm {
         call: Call,
         rest: impl FnOnce(&mut Vm) -> Result<Ret>,
     ) -> Result<()> {
-        self.stack.frames.push(self.new_frame(call));
+        self.push(self.new_frame(call))?;
         self.meter_polls();
         self.run_in_native_frame(|vm, _| rest(vm))
     }
@@ -273,7 +266,7 @@ impl Vm {
         let call_values = &self.stack.values[function..=function + count];
         // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
         let args = unsafe { Args::new(call_values.as_ptr(), count) };
-        let def = args.callee().def;
+        let def = args.callee().def();
         let outcome = run(self, args);
         self.update_stepping();
         match outcome {
@@ -296,30 +289,47 @@ impl Vm {
                 self.stack.values[call.function] = value;
                 1
             }
-            Ok(Ret::Many) => self.place_returns(call.function),
+            Ok(Ret::Many) => self.place_returns(call.function)?,
             Ok(Ret::Instead) => {
-                let args = self.place_returns(call.function) - 1;
+                let args = self.place_returns(call.function)? - 1;
                 return self.call(Call { args, ..call });
             }
-            Err(error) => {
-                // The message and the handler need to see the function that failed.
-                let native = self.stack.values[call.function].as_native();
-                if native.is_some_and(|native| !native.def.is_helper) {
-                    self.stack.frames.push(self.new_frame(call));
-                }
-                return Err(error);
-            }
+            Err(error) => return self.fail_native(call, error),
         };
         self.deliver(call.function, count, call.results, call.want)
     }
 
+    #[cold]
+    fn fail_native(&mut self, call: Call, mut error: Error) -> Result<()> {
+        let Some(def) = self.stack.values[call.function].as_native().map(|native| native.def())
+        else {
+            return Err(error);
+        };
+        if error.is_out_of_memory() && def.is_repeatable {
+            let end = call.function + 1 + call.args;
+            self.collect(true, self.stack.frame_end().max(end));
+            // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
+            let args =
+                unsafe { Args::new(self.stack.values[call.function..end].as_ptr(), call.args) };
+            match (def.call)(self, args) {
+                Err(again) => error = again,
+                outcome => return self.finish_native(call, outcome),
+            }
+        }
+        // The message and the handler need to see the function that failed.
+        if !def.is_helper {
+            self.push(self.new_frame(call))?;
+        }
+        Err(error)
+    }
+
     /// Puts the values in transit on the stack, and counts them.
     #[inline]
-    pub fn place_returns(&mut self, at: usize) -> usize {
+    pub fn place_returns(&mut self, at: usize) -> Result<usize> {
         let count = self.returns.len();
-        self.reserve_stack(at + count);
+        self.reserve_stack(at + count)?;
         copy(&self.returns, &mut self.stack.values[at..]);
-        count
+        Ok(count)
     }
 
     /// Ends the innermost frame with the `count` values from `first` on.

@@ -4,13 +4,10 @@
 //! Invariant: a cached shape is live, or zero. A major collection, the only kind that frees shapes,
 //! clears the others.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 
-use moonwake_syntax::{ArithOp, CompareOp, Count, Function, Instr, Pc, Reg, Src, UnaryOp};
-
-use crate::heap::{Gc, Marker};
-use crate::object::{Builtin, Location, Proto, Shape, TableSite};
-use crate::value::{Tag, Value};
+use moonwake_heap::{Gc, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value};
+use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Pc, Reg, Src, UnaryOp};
 
 /// In names, `K` stands for a constant operand and `I` for an integer one. Registers are `a`, `b`
 /// and `c`, in the order destination or table first.
@@ -58,7 +55,12 @@ pub struct Code {
     pub cache: Cell<i64>,
 }
 
-const SPILLED: u16 = 1 << 15;
+/// The instructions of a prototype.
+#[inline(always)]
+pub fn code_of(proto: &Proto) -> &[Code] {
+    // SAFETY: every prototype is made with `lower`.
+    unsafe { std::slice::from_raw_parts(proto.code.as_ptr().cast(), proto.code.len()) }
+}
 
 impl Code {
     #[inline(always)]
@@ -69,17 +71,17 @@ impl Code {
 
     /// The cached location, if `shape` is the cached shape.
     #[inline(always)]
-    pub fn cached(&self, shape: Gc<Shape>) -> Option<Location> {
-        let location =
-            || Location::new(self.c.get() & SPILLED != 0, (self.c.get() & !SPILLED).into());
-        (self.cache.get() == shape.address() as i64).then(location)
+    pub(super) fn cached(&self, shape: Gc<Shape>) -> Option<Location> {
+        // SAFETY: `remember` stored both.
+        (self.cache.get() == shape.address() as i64)
+            .then(|| unsafe { Location::unpack(self.c.get()) })
     }
 
     #[inline(always)]
-    pub fn remember(&self, shape: Gc<Shape>, location: Location) {
-        if location.offset() < usize::from(SPILLED) {
+    pub(super) fn remember(&self, shape: Gc<Shape>, location: Location) {
+        if let Some(packed) = location.pack() {
             self.cache.set(shape.address() as i64);
-            self.c.set(location.offset() as u16 | if location.is_spilled() { SPILLED } else { 0 });
+            self.c.set(packed);
         }
     }
 
@@ -123,11 +125,9 @@ impl Code {
     }
 }
 
-impl Proto {
-    pub fn make_builtin(&self, builtin: Builtin) {
-        self.builtin.set(builtin);
-        self.code[0].op.set(Op::Slow);
-    }
+pub fn assign_role(proto: &Proto, role: Role) {
+    proto.role.set(role);
+    code_of(proto)[0].op.set(Op::Slow);
 }
 
 fn offset(reg: Reg) -> u16 {
@@ -159,16 +159,12 @@ fn arith_ops(op: ArithOp) -> [Op; 3] {
     }
 }
 
-struct Lowering<'a> {
-    function: &'a Function,
-    constants: &'a [Value],
-    children: &'a [Gc<Proto>],
-    sites: &'a [TableSite],
-}
+/// Chooses the operation for each instruction of a function.
+struct Selector<'a>(&'a Lowering<'a>);
 
-impl Lowering<'_> {
+impl Selector<'_> {
     fn constant(&self, index: u32) -> Value {
-        self.constants[index as usize]
+        self.0.constants[index as usize]
     }
 
     fn name(&self, index: u32) -> Option<Value> {
@@ -213,8 +209,8 @@ impl Lowering<'_> {
         Some(match instr {
             Instr::Enter => registers(Op::Poll, 0, 0),
             Instr::Loop { end, .. } => {
-                let mut body = self.function.code[pc as usize..end as usize].iter();
-                let uses_varargs = self.function.is_vararg
+                let mut body = self.0.function.code[pc as usize..end as usize].iter();
+                let uses_varargs = self.0.function.is_vararg
                     && body.any(|instr| matches!(instr, Instr::Vararg { .. }));
                 counted(Op::Poll, 0, (!uses_varargs).into())
             }
@@ -255,14 +251,14 @@ impl Lowering<'_> {
                 registers(Op::Method, dst, object).with(self.name(key)?)
             }
             Instr::NewTable { dst, template } => {
-                let data = self.sites[template as usize].shape.address() as u64;
+                let data = self.0.sites[template as usize].shape().address() as u64;
                 Code { data, ..registers(Op::NewTable, dst, 0) }
             }
             Instr::SetList { table, count, stored } => {
                 Code { data: stored.into(), ..counted(Op::SetList, table, number(count)) }
             }
             Instr::Closure { dst, child } => {
-                let data = self.children[child as usize].address() as u64;
+                let data = self.0.children[child as usize].address() as u64;
                 Code { data, ..registers(Op::Closure, dst, 0) }
             }
             Instr::Concat { first, count } => counted(Op::Concat, first, count.into()),
@@ -316,13 +312,9 @@ impl Lowering<'_> {
     }
 }
 
-pub fn lower(
-    function: &Function,
-    constants: &[Value],
-    children: &[Gc<Proto>],
-    sites: &[TableSite],
-) -> Box<[Code]> {
-    let lowering = Lowering { function, constants, children, sites };
-    let lower = |(pc, &instr)| lowering.lower(pc, instr).unwrap_or(Code::new(Op::Slow, 0, 0, 0));
-    (0..).zip(&function.code).map(lower).collect()
+pub fn lower(lowering: &Lowering, pc: Pc) -> Lowered {
+    let code = Selector(lowering).lower(pc, lowering.function.code[pc as usize]);
+    let code = code.unwrap_or(Code::new(Op::Slow, 0, 0, 0));
+    // SAFETY: a `Code` has no padding.
+    Lowered(UnsafeCell::new(unsafe { std::mem::transmute::<Code, [u64; 3]>(code) }))
 }

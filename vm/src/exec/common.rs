@@ -2,13 +2,11 @@
 //!
 //! Invariant: one that gives `None` has changed nothing but caches, so `step` can start over.
 
+use moonwake_heap::{Closure, Event, Gc, Heap, Proto, Str, Table, Tag, Value};
 use moonwake_syntax::{ArithOp, Capture, CompareOp, Number, arith};
 
 use super::code::Code;
 use super::operators::compare_primitives;
-use crate::heap::{Gc, Heap};
-use crate::object::{Closure, Event, Proto, Str, Table};
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// The value of a name in a table or in the tables that it inherits from, unless a function must
@@ -20,10 +18,10 @@ pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
         let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
             return Some(value);
         };
-        let Some(index) = metatable.shape().index_event.get() else {
+        let Some(index) = metatable.index_slot() else {
             return (!metatable.shape().may_have(Event::Index)).then_some(value);
         };
-        table = metatable.load(index).as_table()?;
+        table = index.as_table()?;
     }
     None
 }
@@ -39,7 +37,8 @@ pub fn get_field(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
     if let Some(table) = object.as_table()
         && let Some(location) = code.cached(table.shape())
     {
-        let value = table.load(location);
+        // SAFETY: it was cached for this shape.
+        let value = unsafe { table.load(location) };
         if !value.is_nil() {
             return Some(value);
         }
@@ -61,13 +60,16 @@ pub fn get_field_uncached(vm: &Vm, code: &Code, object: Value) -> Option<Value> 
 #[inline(always)]
 pub fn set_field(heap: &mut Heap, code: &Code, object: Value, value: Value) -> Option<()> {
     let table = object.as_table()?;
-    match code.cached(table.shape()) {
-        Some(location) if !table.load(location).is_nil() || table.lacks(Event::NewIndex) => {
-            table.store(heap, location, value);
-            Some(())
+    if let Some(location) = code.cached(table.shape()) {
+        // SAFETY: it was cached for this shape.
+        unsafe {
+            if !table.load(location).is_nil() || table.lacks(Event::NewIndex) {
+                table.store(heap, location, value);
+                return Some(());
+            }
         }
-        _ => set_field_uncached(heap, code, table, value),
     }
+    set_field_uncached(heap, code, table, value)
 }
 
 #[inline(never)]
@@ -76,17 +78,18 @@ fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Val
     if !table.lacks(Event::NewIndex) && table.get_short(key).is_nil() {
         return None;
     }
-    if let Some((next, location)) = shape.recent_addition(key).filter(|_| !value.is_nil()) {
-        table.add_slot(heap, next, location, value);
-    } else if let Some(location) = shape.find(key)
-        && (!shape.is_own || !shape.is_stable(Some(key)))
-    {
-        code.remember(shape, location);
-        table.store(heap, location, value);
-    } else {
-        table.set_short(heap, key, value, true);
+    if !value.is_nil() && table.add_recent_key(heap, key, value) {
+        return Some(());
     }
-    Some(())
+    match shape.find(key).filter(|_| !shape.is_own || !shape.is_stable(Some(key))) {
+        Some(location) => {
+            code.remember(shape, location);
+            // SAFETY: it comes from the table's shape.
+            unsafe { table.store(heap, location, value) };
+            Some(())
+        }
+        None => table.set_short(heap, key, value, true).ok(),
+    }
 }
 
 #[inline(always)]

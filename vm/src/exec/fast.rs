@@ -5,6 +5,7 @@
 //! invariants, and on the stack having room for the running frame. Anything that may move the
 //! stack or change frames is preceded by saving `pc` and followed by reloading both.
 
+use moonwake_heap::{Closure, Frame, Gc, TableSite, Tag, Value, Want};
 use moonwake_syntax::{ArithOp, CompareOp, Count, Number};
 
 use super::call::Call;
@@ -15,10 +16,7 @@ use super::common::{
 };
 use super::step::{iterate_directly, last_iteration};
 use crate::error::Result;
-use crate::heap::Gc;
-use crate::native::{Access, Args, Ret};
-use crate::object::{Closure, Frame, Shape, Want};
-use crate::value::{Tag, Value};
+use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
 
 /// Runs until an error, or until instructions must be stepped.
@@ -52,7 +50,7 @@ pub fn run(vm: &mut Vm) -> Result<()> {
         macro_rules! reload {
             () => {{
                 let frame = frame!();
-                pc = frame.pc;
+                pc = frame.pc.cast();
                 let index = frame.base as usize;
                 base = stack!().add(index);
             }};
@@ -84,7 +82,7 @@ pub fn run(vm: &mut Vm) -> Result<()> {
             /// Runs code that may do anything to the stack, and goes on wherever it leaves off.
             macro_rules! delegate {
                 ($action:expr) => {{
-                    frame!().pc = pc;
+                    frame!().pc = pc.cast();
                     $action?;
                     if vm.stepping {
                         return Ok(());
@@ -143,10 +141,10 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                                     callee_base.add(missing).write_volatile(Value::NIL);
                                 }
                                 let caller = vm.stack.frames.as_mut_ptr().add(depth - 1);
-                                (*caller).pc = pc;
-                                (pc, base) = (proto.code_at(0), callee_base);
+                                (*caller).pc = pc.cast();
+                                (pc, base) = (proto.code_at(0).cast(), callee_base);
                                 caller.add(1).write(Frame {
-                                    pc,
+                                    pc: pc.cast(),
                                     base: index as u32,
                                     results: index as u32 - 1,
                                     varargs: 0,
@@ -246,13 +244,14 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                         given!(set_index(&mut vm.heap, a!(), (code.data as i64).into(), b!()));
                     }
                     Op::NewTable => {
-                        let shape = Gc::<Shape>::from_address(code.data as usize);
-                        a!() = vm.heap.new_table_of_shape(shape).into();
+                        let site = TableSite::from_shape(Gc::from_address(code.data as usize));
+                        a!() = vm.heap.new_table_at(site).into();
                     }
                     Op::SetList => {
                         let first = at!(code.a).add(1);
                         let items = std::slice::from_raw_parts(first, count!(first, code.b));
-                        given!(a!().as_table()).set_list(&mut vm.heap, code.data as usize, items);
+                        let table = given!(a!().as_table());
+                        given!(table.set_list(&mut vm.heap, code.data as usize, items).ok());
                     }
                     Op::Closure => {
                         let (proto, parent) = (Gc::from_address(code.data as usize), closure!());
@@ -380,14 +379,14 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                             )
                         };
                         if let Some(native) = function.read().as_native()
-                            && native.def.access != Access::Frames
+                            && native.def().access != Access::Frames
                             && native
-                                .def
+                                .def()
                                 .body
                                 .is_none_or(|body| !(body.when)(vm, Args::new(function, args)))
                         {
-                            frame!().pc = pc;
-                            match (native.def.call)(vm, Args::new(function, args)) {
+                            frame!().pc = pc.cast();
+                            match (native.def().call)(vm, Args::new(function, args)) {
                                 Ok(Ret::One(value)) if want == Want::ONE => *function = value,
                                 Ok(_) if want == Want::NONE => {}
                                 outcome => delegate!(vm.finish_native(call(vm), outcome)),
@@ -404,13 +403,13 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                             && frame!().flags & !(Frame::TAIL | Frame::AWAITED) == 0
                             && index_of!(base) + callee.proto.frame_size as usize
                                 <= vm.stack.values.len()
-                            && !closure!().proto.builtin.get().nests
+                            && !closure!().proto.role.get().nests
                         {
                             (0..=args).for_each(|n| {
                                 *base.sub(1).add(n) = Value::read_fresh(function.add(n))
                             });
                             frame!().flags |= Frame::TAIL;
-                            pc = callee.proto.code_at(0);
+                            pc = callee.proto.code_at(0).cast();
                             pass_poll!();
                         }
                         let function = index_of!(function);
@@ -426,7 +425,7 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                         let count =
                             if code.b == OPEN { Count::Open } else { Count::Fixed(code.b as u8) };
                         let (to, index) = (index_of!(at!(code.a)), index_of!(base));
-                        vm.copy_varargs(to, count);
+                        given!(vm.copy_varargs(to, count).ok());
                         base = stack!().add(index);
                     }
                 }

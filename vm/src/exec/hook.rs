@@ -1,89 +1,34 @@
 //! Debug hooks. While a coroutine has one, it runs an instruction at a time and is not compiled.
 
+use moonwake_heap::{Frame, Gc, Hook, Stack, Thread, Want};
 use moonwake_syntax::{Count, Instr};
 
 use super::call::Call;
 use crate::error::Result;
-use crate::heap::Gc;
 use crate::native::Ret;
-use crate::object::{Frame, Stack, Thread, Want};
-use crate::value::Value;
 use crate::vm::Vm;
-
-#[derive(Clone, Copy)]
-pub struct Hook {
-    pub function: Value,
-    pub on_call: bool,
-    pub on_return: bool,
-    pub on_line: bool,
-    /// The number of instructions between count events, or 0 for none.
-    pub count: u32,
-    pub countdown: u32,
-    /// The depth and position of the last instruction that ran outside the hook.
-    pub last: (usize, u32),
-    /// How many of the coming instruction's possible events have been dealt with.
-    pub events_done: u8,
-}
-
-impl Default for Hook {
-    fn default() -> Hook {
-        Hook {
-            function: Value::NIL,
-            on_call: false,
-            on_return: false,
-            on_line: false,
-            count: 0,
-            countdown: 0,
-            last: (0, 0),
-            events_done: 0,
-        }
-    }
-}
-
-impl Hook {
-    #[inline]
-    pub fn is_active(&self) -> bool {
-        self.on_call || self.on_return || self.on_line || self.count > 0
-    }
-}
 
 /// Whether an instruction does nothing that the program asked for.
 fn is_marker(instr: &Instr) -> bool {
     matches!(instr, Instr::Enter | Instr::Loop { .. })
 }
 
-impl Thread {
-    #[inline]
-    pub fn has_hook(&self) -> bool {
-        self.has_hook.get()
-    }
-}
-
-impl Want {
-    pub(super) fn is_for_hook(self) -> bool {
-        matches!(self, Want::HOOK | Want::NATIVE_CALL | Want::NATIVE_RETURN)
-    }
-}
-
-impl Stack {
-    /// The values that pass into or out of the frame at `index`, if a hook is being told of that:
-    /// the number of the first as a local, and how many they are.
-    pub fn transfer(&self, index: usize) -> Option<(usize, usize)> {
-        let (frame, hook) = (&self.frames[index], self.frames.get(index + 1)?);
-        let (base, noted) = (frame.base as usize, hook.results as usize);
-        let (first, count) = match (hook.want, self.position(frame).map(|(p, pc)| (p, p.instr(pc))))
-        {
-            (Want::NATIVE_CALL, _) => (0, frame.varargs as usize),
-            (Want::NATIVE_RETURN, _) => (noted - base, base + frame.varargs as usize - noted),
-            (Want::HOOK, Some((proto, Instr::Enter))) => (0, proto.function.params.into()),
-            (Want::HOOK, Some((_, Instr::Return { first, count }))) => match count {
-                Count::Fixed(count) => (first.into(), count.into()),
-                Count::Open => (first.into(), noted - base - usize::from(first)),
-            },
-            _ => return None,
-        };
-        Some((first + 1, count))
-    }
+/// The values that pass into or out of the frame at `index`, if a hook is being told of that:
+/// the number of the first as a local, and how many they are.
+pub(super) fn transfer(stack: &Stack, index: usize) -> Option<(usize, usize)> {
+    let (frame, hook) = (&stack.frames[index], stack.frames.get(index + 1)?);
+    let (base, noted) = (frame.base as usize, hook.results as usize);
+    let (first, count) = match (hook.want, stack.position(frame).map(|(p, pc)| (p, p.instr(pc)))) {
+        (Want::NATIVE_CALL, _) => (0, frame.varargs as usize),
+        (Want::NATIVE_RETURN, _) => (noted - base, base + frame.varargs as usize - noted),
+        (Want::HOOK, Some((proto, Instr::Enter))) => (0, proto.function.params.into()),
+        (Want::HOOK, Some((_, Instr::Return { first, count }))) => match count {
+            Count::Fixed(count) => (first.into(), count.into()),
+            Count::Open => (first.into(), noted - base - usize::from(first)),
+        },
+        _ => return None,
+    };
+    Some((first + 1, count))
 }
 
 impl Vm {
@@ -128,21 +73,26 @@ impl Vm {
         }
         match ret {
             Ret::None => self.returns.clear(),
-            Ret::One(value) => self.returns = vec![value],
+            Ret::One(value) => _ = self.return_all([value])?,
             Ret::Many => {}
             Ret::Instead | Ret::Switched => return Ok(false),
         }
         let first = self.stack.frame_end();
-        self.frame_mut().varargs += self.place_returns(first) as u32;
+        self.frame_mut().varargs += self.place_returns(first)? as u32;
         self.start_hook("return", None, first, Want::NATIVE_RETURN).and(Ok(true))
     }
 
     /// Calls the hook, above the values below `top`.
-    fn start_hook(&mut self, event: &str, line: Option<u32>, top: usize, want: Want) -> Result<()> {
-        let call =
-            [self.thread.hook.get().function, self.string(event), line.map(i64::from).into()];
+    fn start_hook(
+        &mut self,
+        event: &'static str,
+        line: Option<u32>,
+        top: usize,
+        want: Want,
+    ) -> Result<()> {
+        let call = [self.thread.hook.get().function, self.word(event), line.map(i64::from).into()];
         let function = self.stack.frame_end().max(top.min(self.stack.values.len()));
-        self.place(function, &call);
+        self.place(function, &call)?;
         let flags = Frame::UNHOOKED | Frame::NO_YIELD;
         self.call(Call { function, args: 2, results: top, want, flags })
     }

@@ -5,10 +5,10 @@
 //! burns none, since a trace may run a body where the interpreter would run its native. Instead
 //! both [`Vm::spend`] the same amount, which is nothing for any call that the recorder traces through.
 
+use moonwake_heap::{Proto, interrupt};
+
 use crate::error::{Error, Halt, Limit, Result};
-use crate::heap::interrupt;
 use crate::jit::Word;
-use crate::object::Proto;
 use crate::vm::Vm;
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Vm {
         }
         // Compiled code counts for itself, and would take the standing request for a real one.
         self.heap.take_request(interrupt::METERED);
-        let outcome = self.catching_exhaustion(go_on);
+        let outcome = go_on(self);
         self.meter_polls();
         outcome
     }

@@ -6,6 +6,7 @@
 
 mod call;
 mod code;
+mod collect;
 mod common;
 mod fast;
 mod hook;
@@ -16,62 +17,37 @@ mod raise;
 mod step;
 mod switch;
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-
 pub use call::{Call, DEEPEST_NESTING};
-pub use code::{Code, Op, lower};
+pub use code::{Op, assign_role, code_of, lower};
 pub use common::lookup_name;
-pub use hook::Hook;
+pub use inspect::{Levels, position_prefix};
 pub use limits::Fuel;
 pub use operators::{LONGEST_CHAIN, arith_event, compare_primitives};
+pub use raise::pending_closables;
 
-use crate::error::{Error, Fault, Halt, Limit, Result};
-use crate::heap::{OutOfMemory, interrupt};
-use crate::object::{Frame, Want};
-use crate::value::Value;
+use moonwake_heap::{Frame, Value, Want, interrupt};
+
+use crate::error::{Error, Fault, Halt, Result};
 use crate::vm::Vm;
 
 impl Vm {
     /// Calls the first of `call` with the others, while no Lua code is running or from a native
     /// that has a frame. The function must catch its own errors, and must not yield.
-    pub fn call_from_host(&mut self, call: &[Value]) -> std::result::Result<Vec<Value>, Halt> {
+    /// After [`Halt::Returned`] its results are in transit.
+    pub fn call_from_host(&mut self, call: &[Value]) -> Halt {
         let mut outcome = self.call_above(self.stack.frame_end(), call, Want::HOST);
         let halt = loop {
             outcome = match outcome {
                 Err(Error(fault)) => match *fault {
                     Fault::Halt(halt) => break halt,
-                    fault => self.catching_exhaustion(|vm| vm.raise(fault)),
+                    Fault::OutOfMemory => Err(self.memory_error()),
+                    fault => self.raise(fault),
                 },
-                Ok(()) => self.catching_exhaustion(Vm::run),
+                Ok(()) => self.run(),
             };
         };
         self.stop_recording();
-        match halt {
-            Halt::Returned => Ok(std::mem::take(&mut self.returns)),
-            halt => Err(halt),
-        }
-    }
-
-    /// Runs `action`, and turns a failed allocation into the error for it.
-    #[inline(always)]
-    pub fn catching_exhaustion<T>(
-        &mut self,
-        action: impl FnOnce(&mut Vm) -> Result<T>,
-    ) -> Result<T> {
-        catch_unwind(AssertUnwindSafe(|| action(self))).unwrap_or_else(|payload| {
-            if !payload.is::<OutOfMemory>() {
-                resume_unwind(payload);
-            }
-            Err(self.memory_error())
-        })
-    }
-
-    fn memory_error(&mut self) -> Error {
-        self.heap.request(interrupt::COLLECT);
-        if self.heap.has_limit() {
-            return Halt::Limit(Limit::Memory).into();
-        }
-        Fault::Handled(self.memory_message.into()).into()
+        halt
     }
 
     /// Interprets until an error or a halt.
@@ -80,7 +56,7 @@ impl Vm {
             if !self.stepping {
                 fast::run(self)?;
             } else if !self.call_hook()? {
-                self.compile_library();
+                self.compile_library()?;
                 self.record_step();
                 self.step()?;
             }
@@ -97,15 +73,7 @@ impl Vm {
         self.check_interruption()?;
         self.observe_poll();
         self.attend_to_units();
-        let is_refused = self.heap.take_request(interrupt::OUT_OF_MEMORY);
-        if is_refused || self.heap.take_request(interrupt::COLLECT) {
-            let stack = self.stack.external_size();
-            let is_exhausted = is_refused || self.heap.is_exhausted(stack);
-            self.collect(is_exhausted, top);
-            if is_exhausted && self.heap.is_exhausted(stack) || self.heap.is_over_limit() {
-                return Err(self.memory_error());
-            }
-        }
+        self.serve_collection(top)?;
         if self.heap.take_request(interrupt::FINALIZE)
             && self.frame().flags & Frame::FINALIZING == 0
         {

@@ -1,14 +1,13 @@
 //! Indexing and the operators, with their metamethods and their errors.
 
+use moonwake_heap::{Event, Gc, Str, Tag, Value, Want};
 use moonwake_syntax::{
     ArithError, ArithOp, CompareOp, Number, Reg, Src, UnaryOp, arith, number_le, number_lt,
 };
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::heap::Gc;
-use crate::object::{Event, Str, Want};
 use crate::text::Digits;
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// How many `__index` or `__newindex` values may lead to one another.
@@ -63,24 +62,23 @@ impl Vm {
         Err(Error::runtime("'__index' chain too long; possible loop"))
     }
 
-    /// `is_spelled` says that the key is a constant of the program.
+    /// `key_is_literal` says that the key is a constant of the program.
     pub(super) fn assign(
         &mut self,
         (mut object, src): Operand,
         key: Value,
         value: Value,
-        is_spelled: bool,
+        key_is_literal: bool,
     ) -> Result<()> {
         for depth in 0..LONGEST_CHAIN {
             let handler = self.metamethod(object, Event::NewIndex);
             if let Some(table) = object.as_table()
                 && (handler.is_nil() || !table.raw_get(key).is_nil())
             {
-                match key.as_str().filter(|name| name.is_short()) {
-                    Some(name) => table.set_short(&mut self.heap, name, value, is_spelled),
-                    None => table.raw_set(&mut self.heap, key, value)?,
-                }
-                return Ok(());
+                return self.retrying(0, |vm| match key.as_str().filter(|name| name.is_short()) {
+                    Some(name) => Ok(table.set_short(&mut vm.heap, name, value, key_is_literal)?),
+                    None => Ok(table.raw_set(&mut vm.heap, key, value)?),
+                });
             } else if handler.is_nil() {
                 return Err(self.operand_error("index", object, (depth == 0).then_some(src)));
             } else if handler.is_function() {
@@ -212,20 +210,24 @@ impl Vm {
 
     /// Joins strings and numbers.
     #[inline]
-    pub fn join(&mut self, mut parts: impl Iterator<Item = Value> + Clone) -> Result<Gc<Str>> {
-        let longest = |part: Value| part.as_str().map_or(32, |string| string.len());
-        if parts.clone().map(longest).sum::<usize>() > Str::MAX_LEN {
+    pub fn join(&mut self, parts: impl Iterator<Item = Value> + Clone) -> Result<Gc<Str>> {
+        let longest: usize = parts.clone().map(|p| p.as_str().map_or(32, Gc::<Str>::len)).sum();
+        if longest > Str::MAX_LEN {
             return Err(Error::runtime("string length overflow"));
         }
         if parts.clone().all(|part| part.tag() == Tag::Str) {
-            return Ok(self.heap.concat(parts.filter_map(Value::as_str).map(Gc::bytes)));
+            return Ok(self.heap.concat(parts.filter_map(Value::as_str))?);
         }
-        let mut text = smallvec::SmallVec::<[u8; 256]>::new();
-        parts.by_ref().for_each(|part| match Digits::of(part) {
+        if longest > Str::LONGEST_SMALL {
+            let texts: SmallVec<[_; 8]> = parts.filter_map(|p| self.coerce_to_string(p)).collect();
+            return Ok(self.heap.concat(texts.iter().copied())?);
+        }
+        let mut text = SmallVec::<[u8; 256]>::new();
+        parts.for_each(|part| match Digits::of(part) {
             Some(digits) => text.extend_from_slice(digits.bytes()),
-            None => text.extend_from_slice(part.as_str().map_or(&[], Gc::bytes)),
+            None => text.extend_from_slice(part.as_str().as_ref().map_or(&[], Gc::bytes)),
         });
-        Ok(self.heap.string(&text))
+        Ok(self.heap.small_string(&text))
     }
 
     /// Works from the right. After a metamethod the instruction runs again, and finds the operands
@@ -240,8 +242,8 @@ impl Vm {
             if run < 2 {
                 return self.concat_fallback(base, end - 2, end - start == 2);
             }
-            let parts: smallvec::SmallVec<[Value; 8]> = operands[operands.len() - run..].into();
-            let joined = self.join(parts.iter().copied())?;
+            let parts: SmallVec<[Value; 8]> = operands[operands.len() - run..].into();
+            let joined = self.retrying(0, |vm| vm.join(parts.iter().copied()))?;
             end -= run - 1;
             self.stack.values[end - 1] = joined.into();
         }

@@ -3,49 +3,48 @@
 //! Handlers and `__close` methods are Lua code, so they are called through routines of the library
 //! that end by raising the error again, this time as handled.
 
+use moonwake_heap::{Catch, Event, Frame, Resumer, Stack, Value, Want};
+
+use super::Levels;
 use super::call::Call;
 use crate::error::{Error, Fault, Result};
-use crate::object::{Catch, Event, Frame, Resumer, Stack, Want};
-use crate::value::Value;
 use crate::vm::Vm;
 
-impl Stack {
-    /// The values that wait to be closed in the frames from `first` on, in order of declaration.
-    pub fn pending_closables(&self, first: usize) -> Vec<Value> {
-        let mut pending = Vec::new();
-        for frame in &self.frames[first..] {
-            let Some((proto, pc)) = self.position(frame) else { continue };
-            let waiting = proto.function.closables.iter().filter(|c| c.scope.contains(&pc));
-            let values = waiting.map(|c| self.values[frame.base as usize + usize::from(c.reg)]);
-            pending.extend(values.filter(|value| value.is_truthy()));
-        }
-        pending
+/// The values that wait to be closed in the frames from `first` on, in order of declaration.
+pub fn pending_closables(stack: &Stack, first: usize) -> Vec<Value> {
+    let mut pending = Vec::new();
+    for frame in &stack.frames[first..] {
+        let Some((proto, pc)) = stack.position(frame) else { continue };
+        let waiting = proto.function.closables.iter().filter(|c| c.scope.contains(&pc));
+        let values = waiting.map(|c| stack.values[frame.base as usize + usize::from(c.reg)]);
+        pending.extend(values.filter(|value| value.is_truthy()));
     }
+    pending
+}
 
-    /// The innermost frame that catches errors, and its message handler or nil.
-    pub fn catcher(&self) -> Option<(usize, Value)> {
-        self.frames.iter().enumerate().rev().find_map(|(index, frame)| {
-            match self.closure(frame)?.proto.builtin.get().catch {
-                Catch::No => None,
-                Catch::Plain => Some((index, Value::NIL)),
-                Catch::WithHandler => Some((index, self.values[frame.base as usize + 1])),
-            }
-        })
-    }
+/// The innermost frame that catches errors, and its message handler or nil.
+fn catcher(stack: &Stack) -> Option<(usize, Value)> {
+    stack.frames.iter().enumerate().rev().find_map(|(index, frame)| {
+        match stack.closure(frame)?.proto.role.get().catch {
+            Catch::No => None,
+            Catch::Plain => Some((index, Value::NIL)),
+            Catch::WithHandler => Some((index, stack.values[frame.base as usize + 1])),
+        }
+    })
 }
 
 impl Vm {
     pub(super) fn raise(&mut self, fault: Fault) -> Result<()> {
         let is_handled = matches!(fault, Fault::Handled(_));
-        let error = self.error_value(fault);
-        let catcher = self.stack.catcher();
+        let error = self.error_value(fault)?;
+        let catcher = catcher(&self.stack);
         let handler = catcher.map_or(Value::NIL, |(_, handler)| handler);
         if !is_handled && !handler.is_nil() {
             return self.call_handler(handler, error);
         }
         let is_kept = catcher.is_none() && self.thread.resumed_by.get() == Resumer::Resume;
         let survivors = catcher.map_or(0, |(index, _)| index + 1);
-        let pending = if is_kept { Vec::new() } else { self.stack.pending_closables(survivors) };
+        let pending = if is_kept { Vec::new() } else { pending_closables(&self.stack, survivors) };
         if !pending.is_empty() {
             self.stack.frames.truncate(survivors);
             let at = self.stack.frame_end();
@@ -56,13 +55,13 @@ impl Vm {
         }
         self.stack.frames.truncate(survivors);
         let first = self.frame().start();
-        self.place(first, &[Value::FALSE, error]);
+        self.place(first, &[Value::FALSE, error])?;
         self.return_values(first, 2)
     }
 
     fn call_handler(&mut self, handler: Value, error: Value) -> Result<()> {
         let (at, handle) = (self.stack.frame_end(), self.field(self.private, "handle"));
-        self.place(at, &[handle, handler, error]);
+        self.place(at, &[handle, handler, error])?;
         self.call(Call { flags: Frame::HANDLING, ..Call::in_place(at, 2, Want::NONE) })
     }
 
@@ -76,7 +75,7 @@ impl Vm {
         want: Want,
     ) -> Result<()> {
         let close_all = self.field(self.private, "close_all");
-        let pending = self.heap.new_list(pending).into();
+        let pending = self.heap.new_list(pending)?.into();
         let call = [close_all, pending, handler, error.is_some().into(), error.into()];
         self.call_above(at, &call, want)
     }
@@ -93,16 +92,16 @@ impl Vm {
         Ok(method)
     }
 
-    fn error_value(&mut self, fault: Fault) -> Value {
+    fn error_value(&mut self, fault: Fault) -> Result<Value> {
         let (level, message) = match fault {
-            Fault::Value(value) | Fault::Handled(value) => return value,
-            Fault::Halt(_) => unreachable!("a halt is not raised"),
+            Fault::Value(value) | Fault::Handled(value) => return Ok(value),
+            Fault::Halt(_) | Fault::OutOfMemory => return Err(fault.into()),
             Fault::Runtime(message) => (0, message),
             Fault::Library(message) => (1, message),
             Fault::Argument(n, problem) => (1, self.argument_message(n, &problem)),
             Fault::ArgumentType(n, expected, got) => {
                 let got = match got {
-                    Some(value) if value.tag() == crate::value::Tag::Light => {
+                    Some(value) if value.tag() == moonwake_heap::Tag::Light => {
                         "light userdata".into()
                     }
                     Some(value) => self.type_name(value),
@@ -111,7 +110,7 @@ impl Vm {
                 (1, self.argument_message(n, format!("{expected} expected, got {got}").as_bytes()))
             }
         };
-        self.string([self.stack.position_of_level(level), message].concat())
+        Ok(self.string([self.stack.position_of_level(level), message].concat())?)
     }
 
     fn argument_message(&self, mut n: usize, problem: &[u8]) -> Vec<u8> {

@@ -3,24 +3,14 @@
 //! Invariant: on entry the frame's `pc` is the instruction to run. While that runs, and in a frame
 //! that waits for a call, `pc` is the one after it.
 
+use moonwake_heap::{Closure, Event, Gc, Proto, Value, VarCell, Want};
 use moonwake_syntax::{Capture, Count, Instr, Number, Pc, Reg, Src};
 
 use super::call::Call;
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::library::{IPAIRS_STEP, NEXT};
-use crate::object::{Closure, Event, Proto, VarCell, Want};
-use crate::value::Value;
+use crate::native::Defined;
 use crate::vm::Vm;
-
-impl From<Count> for Want {
-    fn from(count: Count) -> Want {
-        match count {
-            Count::Fixed(count) => Want(count.into()),
-            Count::Open => Want::ALL,
-        }
-    }
-}
 
 /// The running frame.
 #[derive(Clone, Copy)]
@@ -40,7 +30,7 @@ impl Here {
 /// What one step of `next` or `ipairs` gives: the two loop variables and the new cursor.
 #[inline(always)]
 pub fn iterate_directly([iterator, state, control, _, cursor]: [Value; 5]) -> Option<[Value; 3]> {
-    let (def, table) = (iterator.as_native()?.def, state.as_table()?);
+    let (def, table) = (iterator.as_native()?.def(), state.as_table()?);
     if std::ptr::eq(def, &NEXT) {
         let cursor = cursor.as_int().map(|at| at as u64).or_else(|| table.cursor_after(control))?;
         let Some((key, value, next)) = table.next_from(cursor) else {
@@ -141,14 +131,20 @@ impl Vm {
                 return self.index(object, constant(key), here.at(dst));
             }
             Instr::NewTable { dst, template } => {
-                let table = self.heap.new_table_of_shape(proto.sites[template as usize].shape);
+                let table = self.heap.new_table_at(proto.sites[template as usize]);
                 self.write(here, dst, table.into());
             }
             Instr::SetList { table, count, stored } => {
                 let first = here.at(table) + 1;
-                let items = &self.stack.values[first..first + self.count(first, count)];
+                let end = first + self.count(first, count);
                 if let Some(table) = self.stack.values[first - 1].as_table() {
-                    table.set_list(&mut self.heap, stored as usize, items);
+                    self.retrying(end, |vm| {
+                        Ok(table.set_list(
+                            &mut vm.heap,
+                            stored as usize,
+                            &vm.stack.values[first..end],
+                        )?)
+                    })?;
                 }
             }
             Instr::Arith { op, dst, lhs, rhs } => {
@@ -192,7 +188,7 @@ impl Vm {
             Instr::Return { first, count } => {
                 return self.return_values(here.at(first), self.count(here.at(first), count));
             }
-            Instr::Vararg { dst, count } => self.copy_varargs(here.at(dst), count),
+            Instr::Vararg { dst, count } => self.copy_varargs(here.at(dst), count)?,
             Instr::Closure { dst, child } => return self.make_closure(here, dst, child),
             Instr::CheckClosable { reg } => return self.check_closable(here, reg),
             Instr::Close { reg, open } => return self.close(here.at(reg), open),
@@ -240,10 +236,10 @@ impl Vm {
     }
 
     fn enter(&mut self, here: Here) -> Result<()> {
-        let builtin = here.proto.builtin.get();
+        let role = here.proto.role.get();
         let frame = self.frame_mut();
-        frame.flags |= builtin.frame_flags;
-        if builtin.nests {
+        frame.flags |= role.frame_flags;
+        if role.nests {
             frame.nesting = frame.nesting.saturating_add(1);
             if let Err(overflow) = self.check_nesting() {
                 // The frame has not begun, so it must not be the one to catch this.
@@ -333,15 +329,16 @@ impl Vm {
     }
 
     #[inline]
-    pub(super) fn copy_varargs(&mut self, to: usize, count: Count) {
+    pub(super) fn copy_varargs(&mut self, to: usize, count: Count) -> Result<()> {
         let (first, varargs) = (self.frame().start(), self.frame().varargs as usize);
         let wanted = if let Count::Fixed(count) = count { count.into() } else { varargs };
-        self.reserve_stack(to + wanted);
+        self.reserve_stack(to + wanted)?;
         let values = &mut self.stack.values;
         for n in 0..wanted {
             values[to + n] = if n < varargs { values[first + n] } else { Value::NIL };
         }
         self.stack.top = to + wanted;
+        Ok(())
     }
 
     fn make_closure(&mut self, here: Here, dst: Reg, child: u32) -> Result<()> {
@@ -376,7 +373,7 @@ impl Vm {
         let method = self.close_method(value)?;
         let (top, want) = if open { (self.stack.top, Want::KEEP_TOP) } else { (0, Want::NONE) };
         let function = self.stack.frame_end().max(top);
-        self.place(function, &[method, value, Value::NIL]);
+        self.place(function, &[method, value, Value::NIL])?;
         self.call(Call { function, args: 2, results: top, want, flags: 0 })
     }
 }

@@ -3,18 +3,20 @@
 //! Invariant: a coroutine that has started and is not running has a native's frame innermost, that
 //! of the `resume` or `yield` that it waits in. Values cross a switch in `Vm::returns`.
 
+use moonwake_heap::{Frame, Gc, Resumer, Status, Thread, Value, Want};
+
+use super::Levels;
 use super::call::{Call, DEEPEST_NESTING};
+use super::raise::pending_closables;
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::Ret;
-use crate::object::{Frame, Resumer, Status, Thread, Want};
-use crate::value::Value;
 use crate::vm::Vm;
 
 impl Vm {
     fn switch_to(&mut self, next: Gc<Thread>, status_left: Status) {
         let left = std::mem::replace(&mut self.thread, next);
-        left.stack.replace(std::mem::replace(&mut self.stack, next.stack.take()));
+        left.stack.swap(&mut self.stack);
+        next.stack.swap(&mut self.stack);
         left.status.set(status_left);
         next.status.set(Status::Active);
         self.heap.barrier(left);
@@ -44,7 +46,7 @@ impl Vm {
             return Ok(());
         }
         let first = self.frame().start();
-        let count = self.place_returns(first);
+        let count = self.place_returns(first)?;
         self.return_values(first, count)
     }
 
@@ -72,7 +74,7 @@ impl Vm {
     /// Gives the values in transit to the coroutine that has just been entered.
     fn go_on(&mut self, is_fresh: bool) -> Result<Ret> {
         if is_fresh {
-            let args = self.place_returns(1);
+            let args = self.place_returns(1)?;
             self.call(Call::in_place(0, args, Want::RESUMER))?;
         } else {
             self.wake()?;
@@ -95,7 +97,7 @@ impl Vm {
     /// Resumes `thread` by raising `error` where it waits.
     pub fn throw_into(&mut self, thread: Gc<Thread>, error: Value) -> Result<Ret> {
         if let Err(refusal) = self.check_resumable(thread) {
-            let message = self.string(refusal);
+            let message = self.word(refusal);
             return self.return_all([Value::FALSE, message]);
         }
         self.enter_coroutine(thread, Resumer::Resume);
@@ -111,7 +113,7 @@ impl Vm {
 
     /// Ends the running coroutine where it is, without closing its variables or waking its resumer.
     pub fn abandon_coroutine(&mut self) {
-        self.stack = Default::default();
+        self.stack.release();
         self.leave_coroutine(Status::Finished);
     }
 
@@ -124,12 +126,12 @@ impl Vm {
 
     fn check_yieldable(&mut self) -> Result<()> {
         if self.thread == self.main_thread {
-            return Err(Error::value(self.string("attempt to yield from outside a coroutine")));
+            return Err(Error::value(self.word("attempt to yield from outside a coroutine")));
         }
         if self.frame().flags & Frame::NO_YIELD != 0
             || self.thread.resumed_by.get() == Resumer::Close
         {
-            return Err(Error::value(self.string("attempt to yield across a C-call boundary")));
+            return Err(Error::value(self.word("attempt to yield across a C-call boundary")));
         }
         Ok(())
     }
@@ -146,7 +148,7 @@ impl Vm {
 
     /// The running coroutine's function has returned the values in transit.
     pub fn finish_coroutine(&mut self) -> Result<()> {
-        self.stack = Default::default();
+        self.stack.release();
         self.succeed(Status::Finished)
     }
 
@@ -156,11 +158,11 @@ impl Vm {
             self.thread.error.set(error);
             self.leave_coroutine(Status::Failed);
         } else {
-            self.stack = Default::default();
+            self.stack.release();
             if self.leave_coroutine(Status::Finished) == Resumer::Wrap {
                 if let Some(message) = error.as_str() {
                     error =
-                        self.string([&self.stack.position_of_level(1), message.bytes()].concat());
+                        self.string([&self.stack.position_of_level(1), message.bytes()].concat())?;
                 }
                 return Err(Error::value(error));
             }
@@ -172,11 +174,11 @@ impl Vm {
     /// Closes the pending variables of a coroutine that is suspended or dead.
     pub fn close_coroutine(&mut self, thread: Gc<Thread>) -> Result<Ret> {
         if self.thread.depth.get() >= DEEPEST_NESTING {
-            return Err(Error::value(self.string("C stack overflow")));
+            return Err(Error::value(self.word("C stack overflow")));
         }
         let failed = thread.status.replace(Status::Finished) == Status::Failed;
         let error = thread.error.replace(Value::NIL);
-        let pending = thread.stack.take().pending_closables(0);
+        let pending = pending_closables(&thread.stack.take(), 0);
         if pending.is_empty() {
             return self.return_all([(!failed).into()].into_iter().chain(failed.then_some(error)));
         }

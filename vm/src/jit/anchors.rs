@@ -3,16 +3,15 @@
 //! Invariant: an anchor's word holds the entry of installed code or 0, and never moves, so compiled
 //! callers may hold its address.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+use moonwake_heap::{Gc, Proto};
 use moonwake_syntax::{Pc, RegSet};
 
 use super::catalog::Word;
 use super::unit::{Anchor, UnitId};
-use crate::exec::Op;
-use crate::heap::Gc;
-use crate::object::Proto;
+use crate::exec::{Op, code_of};
 
 /// Facts about a function's bytecode that only the recorder needs.
 pub struct Flow {
@@ -22,7 +21,7 @@ pub struct Flow {
 
 /// What the JIT keeps with a function.
 #[derive(Default)]
-pub struct ProtoProfile {
+pub(super) struct ProtoProfile {
     flow: OnceCell<Rc<Flow>>,
     sites: Vec<Site>,
     /// The instructions that continuations have diverted.
@@ -46,22 +45,24 @@ pub struct Site {
     pub megamorphic: Vec<(Gc<Proto>, Pc)>,
 }
 
-impl Proto {
-    pub fn has_several_anchors(&self) -> bool {
-        self.profile.borrow().sites.len() > 1
-    }
+pub(super) fn profile_of(proto: &Proto) -> &RefCell<ProtoProfile> {
+    proto.attachment(RefCell::default)
+}
 
-    pub fn flow(&self) -> Rc<Flow> {
-        let analyze =
-            || Rc::new(Flow { live: self.function.liveness(), joins: self.function.joins() });
-        Rc::clone(self.profile.borrow().flow.get_or_init(analyze))
-    }
+pub fn has_several_anchors(proto: &Proto) -> bool {
+    profile_of(proto).borrow().sites.len() > 1
+}
+
+pub fn flow_of(proto: &Proto) -> Rc<Flow> {
+    let analyze =
+        || Rc::new(Flow { live: proto.function.liveness(), joins: proto.function.joins() });
+    Rc::clone(profile_of(proto).borrow().flow.get_or_init(analyze))
 }
 
 impl Anchor {
     #[inline]
     pub(super) fn with_site<T>(self, action: impl FnOnce(&mut Site) -> T) -> T {
-        let sites = &mut self.proto.profile.borrow_mut().sites;
+        let sites = &mut profile_of(&self.proto).borrow_mut().sites;
         let found =
             sites.iter().position(|site| (site.pc, site.varargs) == (self.pc, self.varargs));
         let index = found.unwrap_or_else(|| {
@@ -86,10 +87,10 @@ impl Anchor {
     /// and waits for more unwinding instead.
     pub(super) fn snooze(self, passes: i64) {
         if !self.is_continuation() {
-            return self.proto.code[self.pc as usize].cache.set(passes);
+            return code_of(&self.proto)[self.pc as usize].cache.set(passes);
         }
         let has_code = |site: &Site| site.pc == self.pc && site.code != 0;
-        let is_wanted = passes == 0 || self.proto.profile.borrow().sites.iter().any(has_code);
+        let is_wanted = passes == 0 || profile_of(&self.proto).borrow().sites.iter().any(has_code);
         self.divert(is_wanted);
     }
 

@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use moonwake_heap::{Gc, Proto, Want};
 use moonwake_ir::{
     self as ir, Block, BlockId, Const, Descr, Edge, FrameId, Graph, Kind, Op, OpClass, Opcode,
     Operand, Origin, Saved, Snapshot, SnapshotId, Var,
@@ -14,8 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::catalog::{Field, Word};
 use super::unit::{End, ExitId, ExitKind, PositionId, State, Step, TraceId, Unit};
-use crate::heap::Gc;
-use crate::object::{Proto, Want};
+use crate::native::Defined;
 
 /// The most results of a call for which a continuation is looked for.
 pub const MOST_OPEN_RESULTS: u32 = 16;
@@ -351,9 +351,9 @@ impl Assembler<'_> {
 
 /// `file.lua:12`, or the name of the builtin.
 pub fn source_place(proto: Gc<Proto>, pc: Pc) -> String {
-    match (proto.line(pc), proto.builtin.get().stands_for) {
+    match (proto.line(pc), proto.role.get().stands_for) {
         (Some(line), _) => format!("{}:{line}", String::from_utf8_lossy(&proto.chunk.short_name())),
-        (None, Some(native)) => format!("[{}]", native.def.name),
+        (None, Some(native)) => format!("[{}]", native.def().name),
         (None, None) => "[library]".into(),
     }
 }
@@ -361,7 +361,8 @@ pub fn source_place(proto: Gc<Proto>, pc: Pc) -> String {
 /// The place, and the text of its line.
 pub fn source_line(proto: Gc<Proto>, pc: Pc) -> String {
     let number = proto.line(pc).and_then(|line| line.checked_sub(1));
-    let text = number.and_then(|n| proto.chunk.source.split(|&byte| byte == b'\n').nth(n as usize));
+    let text = number
+        .and_then(|n| proto.chunk.source.bytes().split(|&byte| byte == b'\n').nth(n as usize));
     let text = String::from_utf8_lossy(text.unwrap_or_default().trim_ascii());
     let text: String = text.chars().filter(|c| !c.is_control()).take(100).collect();
     format!("{}  {text}", source_place(proto, pc)).trim_end().into()

@@ -5,6 +5,10 @@
 
 use std::mem::offset_of;
 
+use moonwake_heap::{
+    Array, Class, Closure, Gc, HashPart, Location, Native, Proto, Str, Table, Tag, Thread,
+    Userdata, Value, VarCell, layout,
+};
 use moonwake_ir::{
     Areas, Descr, Descrs, FieldDescr, FieldId, FunctionDescr, FunctionId, Kind, LENGTH_OFFSET,
     Layout, Place, Storage, TagDescr, TypeDescr, TypeId,
@@ -12,11 +16,6 @@ use moonwake_ir::{
 use rustc_hash::FxHashMap;
 
 use super::helpers::Helper;
-use crate::heap::{Class, Gc};
-use crate::object::{
-    Array, Closure, HashPart, Location, Native, Proto, Str, Table, Thread, Userdata, VarCell,
-};
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// The parts of the heap that calls declare.
@@ -283,12 +282,12 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         Field::Len => {
             (Type::Table(0), "_len".into(), place(length, Storage::U32, Some(area::ITEMS)))
         }
-        Field::Shape => part("_shape", offset_of!(Table, shape), area::FIELDS),
-        Field::Array => part("_array", offset_of!(Table, array), area::ITEMS),
-        Field::Spill => part("_spill", offset_of!(Table, spill), area::FIELDS),
-        Field::Metatable => part("_metatable", offset_of!(Table, metatable), area::METATABLES),
+        Field::Shape => part("_shape", layout::TABLE_SHAPE, area::FIELDS),
+        Field::Array => part("_array", layout::TABLE_ARRAY, area::ITEMS),
+        Field::Spill => part("_spill", layout::TABLE_SPILL, area::FIELDS),
+        Field::Metatable => part("_metatable", layout::TABLE_METATABLE, area::METATABLES),
         Field::UserdataMetatable => {
-            let offset = offset_of!(Userdata, metatable);
+            let offset = layout::USERDATA_METATABLE;
             (
                 Type::Userdata,
                 "metatable".into(),
@@ -299,9 +298,9 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             let offset = offset_of!(Vm, type_metatables) + index * size_of::<usize>();
             (Type::Vm, "metatable".into(), unmanaged(offset, Storage::Ref, area::METATABLES))
         }
-        Field::Hash => part("_hash", offset_of!(Table, hash), area::HASH),
-        Field::EntryCount => of_hash("used", offset_of!(HashPart, used)),
-        Field::HashedIndices => of_hash("indices", offset_of!(HashPart, indices)),
+        Field::Hash => part("_hash", layout::TABLE_HASH, area::HASH),
+        Field::EntryCount => of_hash("used", layout::HASH_USED),
+        Field::HashedIndices => of_hash("indices", layout::HASH_INDICES),
         Field::Slot(key, location) => {
             let owner = if location.is_spilled() { Type::Spill(0) } else { Type::Table(0) };
             (
@@ -311,7 +310,7 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             )
         }
         Field::SpillSize => fixed(Type::Spill(0), "_size", length, Storage::U32),
-        Field::Proto => fixed(Type::Closure(0), "proto", offset_of!(Closure, proto), Storage::Ref),
+        Field::Proto => fixed(Type::Closure(0), "proto", layout::CLOSURE_PROTO, Storage::Ref),
         Field::CellCount => fixed(Type::Closure(0), "cells", length, Storage::U32),
         Field::Cell { index, immutable } => {
             let offset = size_of::<Closure>() + usize::from(index) * size_of::<usize>();
@@ -322,30 +321,26 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             )
         }
         Field::Content { immutable } => {
-            let content = place(offset_of!(VarCell, value), Storage::Dyn, cells_unless(immutable));
+            let content = place(layout::CELL_VALUE, Storage::Dyn, cells_unless(immutable));
             (Type::Cell, if immutable { "constant" } else { "variable" }.into(), content)
         }
         Field::Entry => {
-            let entry = place(offset_of!(Proto, entry), Storage::Int, Some(area::RUNTIME));
+            let entry = place(layout::PROTO_ENTRY, Storage::Int, Some(area::RUNTIME));
             (Type::Proto, "entry".into(), entry)
         }
-        Field::Arity => fixed(Type::Proto, "arity", offset_of!(Proto, arity), Storage::U32),
+        Field::Arity => fixed(Type::Proto, "arity", layout::PROTO_ARITY, Storage::U32),
         Field::Definition => {
-            fixed(Type::Native, "definition", offset_of!(Native, def), Storage::Int)
+            fixed(Type::Native, "definition", layout::NATIVE_DEFINITION, Storage::Int)
         }
         Field::Upvalue => fixed(Type::Native, "upvalue", size_of::<Native>(), Storage::Dyn),
-        Field::Status => state("status", offset_of!(Thread, status), Storage::U8),
-        Field::HasHook => state("has_hook", offset_of!(Thread, has_hook), Storage::U8),
-        Field::Resumer => state("resumer", offset_of!(Thread, resumer), Storage::Ref),
-        Field::Frames => stack("frames", offset_of!(Thread, stack.frames.start), Storage::Ref),
-        Field::FramesEnd => stack("frames_end", offset_of!(Thread, stack.frames.len), Storage::Int),
-        Field::FramesRoom => {
-            stack("frames_room", offset_of!(Thread, stack.frames.capacity), Storage::Int)
-        }
-        Field::Values => stack("values", offset_of!(Thread, stack.values.start), Storage::Ref),
-        Field::ValuesRoom => {
-            stack("values_room", offset_of!(Thread, stack.values.len), Storage::Int)
-        }
+        Field::Status => state("status", layout::THREAD_STATUS, Storage::U8),
+        Field::HasHook => state("has_hook", layout::THREAD_HAS_HOOK, Storage::U8),
+        Field::Resumer => state("resumer", layout::THREAD_RESUMER, Storage::Ref),
+        Field::Frames => stack("frames", layout::THREAD_FRAMES, Storage::Ref),
+        Field::FramesEnd => stack("frames_end", layout::THREAD_FRAMES_LEN, Storage::Int),
+        Field::FramesRoom => stack("frames_room", layout::THREAD_FRAMES_CAPACITY, Storage::Int),
+        Field::Values => stack("values", layout::THREAD_VALUES, Storage::Ref),
+        Field::ValuesRoom => stack("values_room", layout::THREAD_VALUES_LEN, Storage::Int),
         Field::Running => of_vm("running", offset_of!(Vm, thread), Storage::Ref),
         Field::FrameLimit => of_vm("frame_limit", offset_of!(Vm, frame_limit), Storage::Int),
         Field::Tank => fixed(Type::Vm, "tank", offset_of!(Vm, fuel.left), Storage::Ref),

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moonwake_backend::{Code, Compiler, Settings, Slots};
+use moonwake_heap::interrupt;
 use moonwake_ir::{BlockId, Graph, Opcode, Operand};
 use moonwake_optimizer::{OpRef, Pass, optimize_recursive};
 
@@ -18,7 +19,6 @@ use super::helpers::RUNTIME;
 use super::observer::Probe;
 use super::options::JitOptions;
 use super::unit::UnitId;
-use crate::heap::interrupt;
 
 pub struct Job {
     pub unit: UnitId,

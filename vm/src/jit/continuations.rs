@@ -6,11 +6,12 @@
 //!
 //! Invariant: a diverted instruction's own operation is in its function's profile.
 
+use moonwake_heap::{Gc, Proto};
 use moonwake_syntax::{Count, Instr, Pc};
 
+use super::anchors::profile_of;
 use super::unit::Anchor;
-use crate::heap::Gc;
-use crate::object::Proto;
+use crate::exec::code_of;
 
 impl Anchor {
     /// The anchor after the instruction at `pc`, if that is a call of a known number of results
@@ -29,8 +30,8 @@ impl Anchor {
 
     /// Decides whether the interpreter stops at this anchor.
     pub(super) fn divert(self, is_wanted: bool) {
-        let code = &self.proto.code[self.pc as usize];
-        let diverted = &mut self.proto.profile.borrow_mut().diverted;
+        let code = &code_of(&self.proto)[self.pc as usize];
+        let diverted = &mut profile_of(&self.proto).borrow_mut().diverted;
         match diverted.iter().position(|&(pc, _)| pc == self.pc) {
             None if is_wanted => diverted.push((self.pc, code.divert())),
             Some(index) if !is_wanted => code.op.set(diverted.swap_remove(index).1),

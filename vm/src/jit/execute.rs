@@ -5,6 +5,7 @@
 //! only ever see heap frames.
 
 use moonwake_backend::{Context, ResumedFrame, run, take_exit};
+use moonwake_heap::{Gc, Thread};
 use moonwake_ir::Slot;
 
 use super::frames::{Placement, value};
@@ -12,8 +13,6 @@ use super::helpers::Unfinished;
 use super::unit::{Activity, ExitId, UnitId};
 use crate::error::Result;
 use crate::exec::Call;
-use crate::heap::Gc;
-use crate::object::Thread;
 use crate::vm::Vm;
 
 /// No Lua frame, however deeply inlined, takes less native stack than this.
@@ -52,19 +51,16 @@ impl Vm {
         let count = unsafe { run(context, entry, inputs, budget) };
         self.jit.observe_phase(super::Phase::Interpreter);
         if let Ok(count) = usize::try_from(count) {
-            self.place_results(start, count);
+            self.place_results(start, count)?;
             return self.return_values(start, count);
         }
-        let size = self.stack.external_size();
         let (departure, outside) = self.rebuild_frames(thread);
         if all_varargs != varargs {
             let mut parked = thread.stack.borrow();
             let stack = if thread == self.thread { &mut self.stack } else { &mut *parked };
             stack.frames[depth - 1].varargs = all_varargs;
         }
-        if thread == self.thread && self.stack.external_size() > size {
-            self.heap.charge(self.stack.external_size() - size);
-        }
+        self.heap.notice_growth();
         let may_extend = match outside {
             Some(outside) => self.finish_outside_call(outside)?,
             None => true,
@@ -75,10 +71,11 @@ impl Vm {
         Ok(())
     }
 
-    fn place_results(&mut self, at: usize, count: usize) {
-        self.reserve_stack(at + count);
+    fn place_results(&mut self, at: usize, count: usize) -> Result<()> {
+        self.reserve_stack(at + count)?;
         let results = &self.heap.context.results[..count];
         self.stack.values[at..].iter_mut().zip(results).for_each(|(to, &slot)| *to = value(slot));
+        Ok(())
     }
 
     /// Replaces the running frame by the frames of every activation that has left. The VM's stack
@@ -105,7 +102,8 @@ impl Vm {
                     let resumed = value(values[1]).as_thread().expect("the trace checked its tag");
                     resumed.resumed_by.set(by);
                     resumed.depth.set(owner.depth.get().saturating_add(1));
-                    owner.stack.replace(std::mem::replace(&mut self.stack, resumed.stack.take()));
+                    owner.stack.swap(&mut self.stack);
+                    resumed.stack.swap(&mut self.stack);
                     self.heap.barrier(std::mem::replace(&mut owner, resumed));
                     placement = Placement::replacing(&mut self.stack, position.base() + 1);
                 }
@@ -121,7 +119,7 @@ impl Vm {
     /// Ends a call whose callee left no frames, and tells whether it simply returned.
     fn finish_outside_call(&mut self, Outside { call, varargs, count }: Outside) -> Result<bool> {
         if let Ok(count) = usize::try_from(count) {
-            self.place_results(call.function, count);
+            self.place_results(call.function, count)?;
             self.deliver(call.function, count, call.results, call.want)?;
             return Ok(true);
         }
@@ -134,7 +132,7 @@ impl Vm {
             values.rotate_left(varargs);
             (values, Unfinished::Deferred)
         });
-        self.place(call.function, &values);
+        self.place(call.function, &values)?;
         let call = Call { args: values.len() - 1, ..call };
         match unfinished {
             Unfinished::Deferred => self.call(call)?,

@@ -5,12 +5,11 @@
 
 use std::cell::Cell;
 
+use moonwake_heap::{Frame, Lowered, Stack, Value};
 use moonwake_ir::Slot;
 
 use super::unit::{Activity, Anchor, Link, Position};
-use crate::exec::{Call, Code};
-use crate::object::{Frame, Stack};
-use crate::value::Value;
+use crate::exec::Call;
 
 #[inline(always)]
 pub fn value(slot: Slot) -> Value {
@@ -24,7 +23,7 @@ pub struct Template {
     /// The live slots.
     pub slots: Box<[u32]>,
     pub link: Link,
-    pub pc: *const Code,
+    pub pc: *const Lowered,
     pub base: u32,
     varargs: u32,
     top: u32,
@@ -52,7 +51,7 @@ impl Template {
         };
         let varargs =
             if let Activity::Raising { args } = position.activity { args } else { varargs };
-        let builtin = proto.filter(|_| pc > 0).map(|proto| proto.builtin.get()).unwrap_or_default();
+        let role = proto.filter(|_| pc > 0).map(|proto| proto.role.get()).unwrap_or_default();
         let top = top.unwrap_or(base);
         let end = top.max(base + proto.map_or(varargs.max(1), |proto| proto.frame_size));
         let pc = proto.map_or(std::ptr::null(), |proto| proto.code_at(pc));
@@ -64,8 +63,8 @@ impl Template {
             varargs,
             top,
             end,
-            flags: builtin.frame_flags,
-            nests: builtin.nests,
+            flags: role.frame_flags,
+            nests: role.nests,
             continuation,
             unwindings: Cell::new(0),
         }

@@ -7,16 +7,14 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
+use moonwake_heap::{Event, Gc, Str, Table, Thread, Unstored, Value, interrupt};
 use moonwake_ir::{Areas, Const, Effects, MAX_RESULTS, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
 use super::catalog::area;
 use crate::error::Result;
 use crate::exec::lookup_name;
-use crate::heap::Gc;
-use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Event, Str, Table, Thread};
-use crate::value::Value;
+use crate::native::{Access, Args, Defined, NativeDef, Ret};
 use crate::vm::Vm;
 
 pub struct Helper {
@@ -28,7 +26,7 @@ pub struct Helper {
 }
 
 /// Strings up to this length are made without any chance of failure.
-pub const SMALL_STRING: i64 = 8000;
+pub const SMALL_STRING: i64 = Str::LONGEST_SMALL as i64;
 
 /// How a native that compiled code called has ended, if not by simply returning.
 pub enum Unfinished {
@@ -185,7 +183,7 @@ pub static STRINGS_EQUAL: Helper = Helper {
 pub static CONCAT: Helper = Helper {
     role: Some(Role::Concat),
     ..helper!("concat", Effects::PURE, |vm, args| {
-        vm.heap.concat((0..args.0.len()).map(|n| args.string(n).bytes()))
+        vm.heap.concat_small((0..args.0.len()).map(|n| args.string(n)))
     })
 };
 
@@ -194,19 +192,17 @@ pub static SLICE: Helper = Helper {
     role: Some(Role::Slice),
     ..helper!("slice", Effects::PURE, |vm, args| {
         match &args.string(0).bytes()[args.int(1) as usize..][..args.int(2) as usize] {
-            &[byte] => vm.character(byte),
-            bytes => vm.heap.string(bytes),
+            &[byte] => vm.heap.character(byte),
+            bytes => vm.heap.small_string(bytes),
         }
     })
 };
 
 pub static CHARACTER: Helper =
-    helper!("character", Effects::PURE, |vm, args| vm.character(args.int(0) as u8));
+    helper!("character", Effects::PURE, |vm, args| vm.heap.character(args.int(0) as u8));
 
 /// `(strings and numbers…)`: their concatenation, or nil to decline.
-pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| {
-    vm.catching_exhaustion(|vm| vm.join(args.values(0))).ok()
-});
+pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
 
 /// `(table, short string)`
 pub static GET_NAME: Helper = helper!("get_name", reads(area::CONTENTS), |_, args| {
@@ -233,17 +229,14 @@ pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |_, args| {
 
 /// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
 #[inline(always)]
-fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, is_spelled: bool) -> i64 {
+fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, key_is_literal: bool) -> i64 {
     let is_raw = table.lacks(Event::NewIndex) || bypasses_newindex(vm, table, key);
-    let store = |vm: &mut Vm| {
-        match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
-            (Some(index), _) => table.set_int(&mut vm.heap, index, value),
-            (_, Some(name)) => table.set_short(&mut vm.heap, name, value, is_spelled),
-            _ => table.raw_set(&mut vm.heap, key, value)?,
-        }
-        Ok(())
+    let mut store = || match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
+        (Some(index), _) => table.set_int(&mut vm.heap, index, value).map_err(Unstored::from),
+        (_, Some(name)) => Ok(table.set_short(&mut vm.heap, name, value, key_is_literal)?),
+        _ => table.raw_set(&mut vm.heap, key, value),
     };
-    i64::from(is_raw && vm.catching_exhaustion(store).is_ok())
+    i64::from(is_raw && store().is_ok())
 }
 
 #[inline(never)]
@@ -270,11 +263,7 @@ pub static SET_UNNAMED: Helper =
 /// `(table, items stored already, items…)`: 1, or 0 to decline.
 pub static SET_LIST: Helper = helper!("set_list", writes(area::ITEMS_AND_HASH), |vm, args| {
     let items: smallvec::SmallVec<[Value; 16]> = args.values(2).collect();
-    let store = |vm: &mut Vm| {
-        args.table(0).set_list(&mut vm.heap, args.int(1) as usize, &items);
-        Ok(())
-    };
-    i64::from(vm.catching_exhaustion(store).is_ok())
+    i64::from(args.table(0).set_list(&mut vm.heap, args.int(1) as usize, &items).is_ok())
 });
 
 /// `(table, cursor)`: three results, which are the key, the value and the next cursor.
@@ -291,10 +280,10 @@ const CHANGES_STACKS: Effects =
 
 /// `(coroutine, more frames, values in all)`. Guards then test whether it has made room.
 pub static GROW_STACK: Helper = helper!("grow_stack", CHANGES_STACKS, |vm, args| {
-    let mut stack = args.thread(0).get().stack.borrow();
-    let size = stack.external_size();
-    stack.try_grow(args.int(2) as usize, args.int(1) as usize);
-    vm.heap.charge(stack.external_size() - size);
+    let thread = args.thread(0);
+    let mut stack = thread.stack.borrow();
+    let _ = stack.reserve_frames(&vm.heap, args.int(1) as usize);
+    let _ = stack.reserve(&vm.heap, args.int(2) as usize);
     0_i64
 });
 
@@ -326,7 +315,7 @@ pub fn native_call(def: &'static NativeDef) -> Helper {
 
 #[inline(always)]
 fn call_plainly(vm: &mut Vm, args: Args) -> i64 {
-    let def = args.callee().def;
+    let def = args.callee().def();
     if def.body.is_some_and(|body| (body.when)(vm, args)) {
         return vm.leave_unfinished(Unfinished::Deferred);
     }
@@ -335,7 +324,7 @@ fn call_plainly(vm: &mut Vm, args: Args) -> i64 {
 
 #[inline(always)]
 fn call_in_place(vm: &mut Vm, args: Args) -> i64 {
-    match args.callee().def.in_place {
+    match args.callee().def().in_place {
         Some(call) => call(vm, args),
         None => vm.leave_unfinished(Unfinished::Deferred),
     }
@@ -365,30 +354,25 @@ impl Vm {
     /// The outcome is taken apart where it lies, since copying it would stall the processor.
     #[inline(always)]
     pub fn run_for_compiled_code(&mut self, run: impl FnOnce(&mut Vm) -> Result<Ret>) -> i64 {
-        let mut count = -1;
-        let caught = self.catching_exhaustion(|vm| {
-            let outcome = run(vm);
-            let (results, may_go_on) =
-                (&mut vm.heap.context.results, vm.heap.invalidated.is_empty());
-            count = match outcome {
-                Ok(Ret::One(value)) if may_go_on => {
-                    results[0] = value.to_slot();
-                    1
-                }
-                Ok(Ret::None) if may_go_on => {
-                    results[0] = Slot::default();
-                    0
-                }
-                Ok(Ret::Many) if may_go_on && vm.returns.len() <= MAX_RESULTS => {
-                    results[0] = Slot::default();
-                    results.iter_mut().zip(&vm.returns).for_each(|(to, from)| *to = from.to_slot());
-                    vm.returns.len() as i64
-                }
-                outcome => vm.leave_unfinished(Unfinished::Ended(outcome)),
-            };
-            Ok(())
-        });
-        caught.map_or_else(|error| self.leave_unfinished(Unfinished::Ended(Err(error))), |()| count)
+        let outcome = run(self);
+        let may_go_on = self.heap.requests() & interrupt::INVALIDATED == 0;
+        let results = &mut self.heap.context.results;
+        match outcome {
+            Ok(Ret::One(value)) if may_go_on => {
+                results[0] = value.to_slot();
+                1
+            }
+            Ok(Ret::None) if may_go_on => {
+                results[0] = Slot::default();
+                0
+            }
+            Ok(Ret::Many) if may_go_on && self.returns.len() <= MAX_RESULTS => {
+                results[0] = Slot::default();
+                results.iter_mut().zip(&self.returns).for_each(|(to, from)| *to = from.to_slot());
+                self.returns.len() as i64
+            }
+            outcome => self.leave_unfinished(Unfinished::Ended(outcome)),
+        }
     }
 
     /// The outcome for which [`Vm::run_for_compiled_code`] has just given `count`.

@@ -28,10 +28,13 @@ mod unit;
 use std::io::Write;
 
 use moonwake_backend::Resumed;
+use moonwake_heap::{
+    Change, Chunk, Gc, Header, Heap, Marker, Meta, Object, Value, Watcher, interrupt,
+};
 use moonwake_report::Setback;
 use rustc_hash::FxHashMap;
 
-pub use self::anchors::ProtoProfile;
+pub use self::anchors::flow_of;
 pub use self::catalog::Word;
 use self::compile::{Pipeline, Worker};
 pub use self::helpers::Unfinished;
@@ -41,11 +44,7 @@ pub use self::options::{Dumps, JitMode, JitOptions};
 use self::policy::Thresholds;
 use self::record::{Awaited, Session};
 pub use self::stats::Stats;
-pub use self::unit::UnitId;
-use self::unit::{Anchor, Unit};
-use crate::heap::{Gc, Header, Heap, Marker, Object, classify, interrupt};
-use crate::object::{Chunk, Meta, Table};
-use crate::value::Value;
+use self::unit::{Anchor, Unit, UnitId};
 use crate::vm::Vm;
 
 pub struct Jit {
@@ -54,6 +53,8 @@ pub struct Jit {
     stats: Stats,
     units: FxHashMap<UnitId, Box<Unit>>,
     units_made: u64,
+    /// Units to discard at the next poll, besides those whose watches the heap reports.
+    invalidated: Vec<(UnitId, Setback)>,
     /// How many went because their function had died.
     units_collected: usize,
     session: Option<Box<Session>>,
@@ -99,6 +100,7 @@ impl Jit {
             stats: Stats::default(),
             units: FxHashMap::default(),
             units_made: 0,
+            invalidated: Vec::new(),
             units_collected: 0,
             session: None,
             awaited: Vec::new(),
@@ -154,7 +156,7 @@ impl Jit {
 /// Whether a unit may keep `object`. Programs cannot tell that a string or a shape stays alive,
 /// but they can for anything else, so the unit must go when that does.
 fn may_keep(object: Gc<Header>) -> bool {
-    match classify(object) {
+    match object.classify() {
         Object::Str(_) => true,
         Object::Shape(shape) => match shape.meta {
             Meta::Fixed(metatable) => Marker::is_marked(metatable),
@@ -164,19 +166,33 @@ fn may_keep(object: Gc<Header>) -> bool {
     }
 }
 
-impl Heap {
+impl Vm {
     /// Has `units` discarded at the next poll.
     #[cold]
-    pub fn invalidate(&mut self, units: impl Iterator<Item = UnitId>, why: Setback) {
-        self.invalidated.extend(units.map(|unit| (unit, why.clone())));
-        self.request(interrupt::INVALIDATED);
+    fn invalidate(&mut self, units: Vec<UnitId>, why: Setback) {
+        if !units.is_empty() {
+            self.jit.invalidated.extend(units.into_iter().map(|unit| (unit, why.clone())));
+            self.heap.request(interrupt::INVALIDATED);
+        }
     }
-}
 
-impl Vm {
+    /// The units whose assumptions have been broken, and why.
+    fn take_invalidated(&mut self) -> Vec<(UnitId, Setback)> {
+        let explain = |(Watcher(unit), change)| {
+            let why = match change {
+                Change::Key(key) => Setback::Assigned(key.to_text()),
+                Change::Metatable => Setback::Metatable,
+                Change::Anything => Setback::Table,
+            };
+            (UnitId(unit), why)
+        };
+        let changed = self.heap.take_changes().into_iter().map(explain);
+        changed.chain(self.jit.invalidated.drain(..)).collect()
+    }
+
     /// For a change that no watch covers.
     pub fn invalidate_all_units(&mut self, why: Setback) {
-        self.heap.invalidate(self.jit.units.keys().copied(), why);
+        self.invalidate(self.jit.units.keys().copied().collect(), why);
     }
 
     /// Sandboxes take the strings' metatable away and put it back, again and again. So from now on
@@ -187,7 +203,7 @@ impl Vm {
         let units: Vec<_> = units.map(|unit| unit.id).collect();
         if !units.is_empty() {
             self.jit.volatile_type_metatables |= 1 << index;
-            self.heap.invalidate(units.into_iter(), Setback::TypeMetatable);
+            self.invalidate(units, Setback::TypeMetatable);
         }
     }
 
@@ -200,7 +216,7 @@ impl Vm {
 
     /// From now on, compiled loops must keep collections coming.
     pub fn note_collections_are_observed(&mut self) {
-        if !std::mem::replace(&mut self.heap.pace.observed, true) {
+        if self.heap.observe_collections() {
             self.invalidate_all_units(Setback::Finalizers);
         }
     }
@@ -217,12 +233,5 @@ impl Vm {
         }
         let constants = self.jit.units.values().flat_map(|unit| &unit.constants);
         constants.for_each(|&object| marker.object(object));
-    }
-
-    /// The collector changes weak tables without telling their watches.
-    pub fn stop_assuming_weak(&mut self, table: Gc<Table>) {
-        if table.shape().is_own {
-            table.shape().break_watches(&mut self.heap);
-        }
     }
 }

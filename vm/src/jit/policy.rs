@@ -8,9 +8,11 @@
 //!
 //! Counters are per site, and with `--jit=eager` nothing depends on time or on addresses.
 
+use moonwake_heap::{Gc, Proto, interrupt};
 use moonwake_ir::{Graph, Opcode};
 use moonwake_syntax::Pc;
 
+use super::anchors::has_several_anchors;
 use super::assemble::{Extras, assemble, source_line};
 use super::catalog::Word;
 use super::compile::{Job, Outcome, Pipeline, Worker};
@@ -21,8 +23,7 @@ use super::record::Start;
 use super::unit::{Anchor, ExitKind, Unit, UnitId};
 use crate::error::Result;
 use crate::exec::DEEPEST_NESTING;
-use crate::heap::{Gc, interrupt};
-use crate::object::Proto;
+use crate::exec::code_of;
 use crate::vm::Vm;
 
 /// A unit stops growing at this many recorded operations.
@@ -119,7 +120,7 @@ impl Vm {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        let counter = &proto.code[pc as usize].cache;
+        let counter = &code_of(&proto)[pc as usize].cache;
         if counter.get() > 0 && !self.stepping {
             counter.set(counter.get() - 1);
             return Ok(());
@@ -158,7 +159,7 @@ impl Vm {
     fn snooze(&self, anchor: Anchor, passes: i64) {
         // A function's anchors for all numbers of varargs share one counter, so one that is settled
         // must not keep the interpreter from looking at the others.
-        let has_siblings = anchor.proto.function.is_vararg && anchor.proto.has_several_anchors();
+        let has_siblings = anchor.proto.function.is_vararg && has_several_anchors(&anchor.proto);
         let passes = if has_siblings { passes.min(101) } else { passes };
         anchor.snooze(if self.jit.options.stress_collector { 0 } else { passes });
     }
@@ -184,7 +185,7 @@ impl Vm {
             Some(id) => id,
             None if discards >= MOST_DISCARDS => return self.snooze(anchor, threshold << 20),
             None if !was_warm
-                || !self.jit.can_afford_more(self.heap.pace.limit)
+                || !self.jit.can_afford_more(self.heap.limit().unwrap_or(usize::MAX))
                 || !self.jit.can_afford_exploring() =>
             {
                 return self.snooze(anchor, threshold << (2 * discards.max(postponements)));
@@ -281,7 +282,7 @@ impl Vm {
             unit.exits[departure.exit as usize].explorations += 1;
             unit.progress.quiet_steps = 0;
             self.start_recording(departure.unit, Start::Exit(departure.exit));
-        } else if is_due && self.jit.can_afford_more(self.heap.pace.limit) {
+        } else if is_due && self.jit.can_afford_more(self.heap.limit().unwrap_or(usize::MAX)) {
             self.submit(departure.unit);
         }
     }
@@ -291,7 +292,7 @@ impl Vm {
         let Some(unit) = jit.units.get_mut(&id) else { return };
         let with_origins = jit.options.dumps.shows_traces();
         let countdown = jit.options.stress_guards.then_some(&*jit.countdown);
-        let garbage_clock = self.heap.pace.observed.then_some(&*jit.garbage_clock);
+        let garbage_clock = self.heap.are_collections_observed().then_some(&*jit.garbage_clock);
         let probe = jit.observer.as_mut().map(|observer| observer.probe(unit));
         let origins = probe.as_ref().map(|probe| &probe.origins.of_ops[..]);
         let extras = Extras { garbage_clock, countdown, with_origins, origins };
@@ -347,7 +348,7 @@ impl Vm {
     #[inline]
     pub fn attend_to_units(&mut self) {
         if self.heap.take_request(interrupt::INVALIDATED) {
-            for (id, why) in std::mem::take(&mut self.heap.invalidated) {
+            for (id, why) in self.take_invalidated() {
                 self.observe_discard(id, why);
                 self.discard(id, false);
             }

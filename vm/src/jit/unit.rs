@@ -7,14 +7,15 @@
 use std::rc::Rc;
 
 use moonwake_backend::Code;
+use moonwake_heap::{Gc, Header, Proto, Resumer, Want};
 use moonwake_ir::{Kind, Op, Operand, Var};
 use moonwake_syntax::{Instr, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::anchors::flow_of;
 use super::catalog::Catalog;
 use super::frames::Template;
-use crate::heap::{Gc, Header};
-use crate::object::{Proto, Resumer, Want};
+use crate::exec::code_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UnitId(pub u64);
@@ -72,7 +73,7 @@ impl Position {
         let base = self.base();
         let mut slots: Vec<u32> = (self.link.start..base).collect();
         let registers = |proto: Gc<Proto>, pc: Pc| {
-            let live = proto.flow().live[pc as usize];
+            let live = flow_of(&proto).live[pc as usize];
             live.iter().map(|reg| base + u32::from(reg)).collect::<Vec<_>>()
         };
         match self.activity {
@@ -184,7 +185,7 @@ pub struct Anchor {
 impl Anchor {
     #[inline]
     pub fn new(proto: Gc<Proto>, pc: Pc, varargs: u32) -> Anchor {
-        let is_blind = varargs > 0 && proto.code[pc as usize].is_loop_without_varargs();
+        let is_blind = varargs > 0 && code_of(&proto)[pc as usize].is_loop_without_varargs();
         Anchor { proto, pc, varargs: if is_blind { 0 } else { varargs } }
     }
 

@@ -1,9 +1,9 @@
 //! Kinds of argument that several parts of the library take.
 
+use moonwake_heap::{Gc, Str};
+
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::Args;
-use crate::object::Str;
 use crate::vm::Vm;
 
 /// What C sees of a string: the bytes before the first zero.
@@ -18,8 +18,9 @@ impl Args {
     }
 
     #[inline]
-    pub(super) fn bytes_or<'a>(self, vm: &mut Vm, n: usize, default: &'a [u8]) -> Result<&'a [u8]> {
-        Ok(self.optional_string(vm, n)?.map_or(default, Gc::bytes))
+    pub(super) fn string_or(self, vm: &mut Vm, n: usize, default: &'static str) -> Result<Gc<Str>> {
+        let given = self.optional_string(vm, n)?;
+        Ok(given.unwrap_or_else(|| vm.heap.small_string(default.as_bytes())))
     }
 
     /// The meaning of the word that argument `n` is, or `default` is in its absence.
@@ -27,13 +28,14 @@ impl Args {
         self,
         vm: &mut Vm,
         n: usize,
-        default: Option<&str>,
+        default: Option<&'static str>,
         choices: &[(&str, T)],
     ) -> Result<T> {
         let word = match default {
-            Some(default) => self.bytes_or(vm, n, default.as_bytes())?,
-            None => self.string(vm, n)?.bytes(),
+            Some(default) => self.string_or(vm, n, default)?,
+            None => self.string(vm, n)?,
         };
+        let word = word.bytes();
         let chosen = choices.iter().find(|(name, _)| name.as_bytes() == word);
         let error = || Error::argument(n, [b"invalid option '", word, b"'"].concat());
         chosen.map(|&(_, meaning)| meaning).ok_or_else(error)

@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
+use moonwake_heap::{Event, Gc, Table, Tag, Value};
+
 use super::Part;
 use super::buffer::Buffer;
 use super::io::Stream;
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Event, Table};
 use crate::text::Digits;
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -42,7 +41,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("setmetatable", Access::WritesTables, setmetatable),
         &NativeDef::helper("plain_text", Access::ReadsTables, tostring),
         &NativeDef::helper("check_text", Access::NoTables, |vm, args| {
-            let text = vm.heap.coerce_to_string(args.get(1));
+            let text = vm.coerce_to_string(args.get(1));
             Ret::one(text.ok_or_else(|| Error::library("'__tostring' must return a string"))?)
         }),
         &NativeDef::helper("print_piece", Access::NoTables, print_piece),
@@ -58,8 +57,8 @@ pub(super) const PART: Part = Part {
           for n = 1, values.n do print_piece(text_of(values[n]), n, values.n) end
         end"#,
     finish: |vm, globals| {
-        let version = vm.string("Lua 5.4");
-        globals.set_field(&mut vm.heap, "_VERSION", version);
+        let version = vm.word("Lua 5.4");
+        Ok(globals.set_field(&mut vm.heap, "_VERSION", version)?)
     },
 };
 
@@ -92,7 +91,7 @@ fn describe(vm: &Vm, value: Value) -> Cow<'static, [u8]> {
         (_, None) => b"nil".into(),
         (_, Some(address)) => {
             let name = vm.metamethod(value, Event::Name).as_str();
-            let name = name.map_or(value.type_name().as_bytes(), Gc::bytes);
+            let name = name.as_ref().map_or(value.type_name().as_bytes(), Gc::bytes);
             let address = if address == 0 { ": (nil)".into() } else { format!(": {address:#x}") };
             [name, address.as_bytes()].concat().into()
         }
@@ -101,20 +100,19 @@ fn describe(vm: &Vm, value: Value) -> Cow<'static, [u8]> {
 
 fn tostring(vm: &mut Vm, args: Args) -> Result<Ret> {
     let value = args.any(1)?;
-    let text = vm.heap.coerce_to_string(value);
-    Ret::one(text.unwrap_or_else(|| {
-        let description = describe(vm, value);
-        vm.heap.string(&description)
-    }))
+    match vm.coerce_to_string(value) {
+        Some(text) => Ret::one(text),
+        None => Ret::one(vm.string(describe(vm, value))?),
+    }
 }
 
 fn print(vm: &mut Vm, args: Args) -> Result<Ret> {
     let mut line = Buffer::take(vm);
     for (index, value) in args.from(1).enumerate() {
-        line.add(if index > 0 { b"\t" } else { b"" });
-        with_plain_text(vm, value, |text| line.add(text));
+        line.add(if index > 0 { b"\t" } else { b"" })?;
+        with_plain_text(vm, value, |text| line.add(text))?;
     }
-    line.push(b'\n');
+    line.push(b'\n')?;
     Stream::output().show(line.bytes());
     line.release(vm);
     Ok(Ret::None)
@@ -132,7 +130,7 @@ fn print_piece(vm: &mut Vm, args: Args) -> Result<Ret> {
 fn warn(vm: &mut Vm, args: Args) -> Result<Ret> {
     let mut message = Buffer::take(vm);
     for n in 1..=args.len().max(1) {
-        message.add(args.string(vm, n)?.bytes());
+        message.add(args.string(vm, n)?.bytes())?;
     }
     match message.bytes() {
         b"@on" if args.len() == 1 => vm.library.shows_warnings = true,

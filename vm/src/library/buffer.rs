@@ -2,21 +2,16 @@
 //!
 //! Invariant: it never outgrows a string that could be made, and a refused allocation is a Lua error.
 
-use crate::heap::{Gc, out_of_memory};
-use crate::object::Str;
-use crate::value::Value;
+use moonwake_heap::{Gc, List, OutOfMemory, Str, Value};
+
 use crate::vm::Vm;
 
 pub(super) struct Buffer {
-    bytes: Vec<u8>,
+    bytes: List<u8>,
     longest: usize,
 }
 
-impl Default for Buffer {
-    fn default() -> Buffer {
-        Buffer { bytes: Vec::new(), longest: Str::MAX_LEN }
-    }
-}
+type Result<T> = std::result::Result<T, OutOfMemory>;
 
 impl Buffer {
     /// The most memory that is kept for the next call.
@@ -26,8 +21,9 @@ impl Buffer {
     #[inline]
     pub fn take(vm: &mut Vm) -> Buffer {
         // The buffer and the string that is made of it exist at once.
-        let longest = if vm.heap.has_limit() { vm.heap.room() / 4 * 3 } else { usize::MAX };
-        Buffer { bytes: std::mem::take(&mut vm.library.spare), longest: longest.min(Str::MAX_LEN) }
+        let longest = vm.heap.limit().map_or(usize::MAX, |_| vm.heap.room() / 4 * 3);
+        let bytes = vm.library.spare.take().unwrap_or_else(|| vm.heap.meter().list());
+        Buffer { bytes, longest: longest.min(Str::MAX_LEN) }
     }
 
     #[inline]
@@ -41,45 +37,50 @@ impl Buffer {
     }
 
     #[inline]
-    fn reserve(&mut self, more: usize) {
-        if more > self.bytes.capacity() - self.bytes.len() {
-            self.grow(more);
-        }
+    fn reserve(&mut self, more: usize) -> Result<()> {
+        if more > self.bytes.capacity() - self.bytes.len() { self.grow(more) } else { Ok(()) }
     }
 
     #[cold]
-    fn grow(&mut self, more: usize) {
+    fn grow(&mut self, more: usize) -> Result<()> {
         let room = self.longest.saturating_sub(self.len());
-        let wanted = more.max(self.bytes.capacity()).max(64).min(room);
-        if more > room || self.bytes.try_reserve_exact(wanted).is_err() {
-            out_of_memory();
+        if more > room {
+            return Err(OutOfMemory);
         }
+        let wanted = more.max(self.bytes.capacity()).max(64).min(room);
+        self.bytes.try_reserve_exact(wanted).or(Err(OutOfMemory))
     }
 
     #[inline]
-    pub fn push(&mut self, byte: u8) {
-        self.reserve(1);
-        self.bytes.push(byte);
+    pub fn push(&mut self, byte: u8) -> Result<()> {
+        self.reserve(1).map(|()| self.bytes.push(byte))
     }
 
     #[inline]
-    pub fn add(&mut self, bytes: &[u8]) {
+    pub fn add(&mut self, bytes: &[u8]) -> Result<()> {
         match bytes {
-            [] => {}
+            [] => Ok(()),
             &[byte] => self.push(byte),
-            _ => {
-                self.reserve(bytes.len());
-                self.bytes.extend_from_slice(bytes);
-            }
+            _ => self.reserve(bytes.len()).map(|()| {
+                let len = self.len();
+                // SAFETY: there is room. The list's own methods would copy a byte at a time.
+                unsafe {
+                    self.bytes
+                        .as_mut_ptr()
+                        .add(len)
+                        .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    self.bytes.set_len(len + bytes.len());
+                }
+            }),
         }
     }
 
     /// Adds `count` copies of `byte`, and gives them to be overwritten.
-    pub fn pad(&mut self, byte: u8, count: usize) -> &mut [u8] {
+    pub fn pad(&mut self, byte: u8, count: usize) -> Result<&mut [u8]> {
         let start = self.len();
-        self.reserve(count);
+        self.reserve(count)?;
         self.bytes.resize(start + count, byte);
-        &mut self.bytes[start..]
+        Ok(&mut self.bytes[start..])
     }
 
     pub fn truncate(&mut self, len: usize) {
@@ -91,22 +92,26 @@ impl Buffer {
     pub fn release(mut self, vm: &mut Vm) {
         if self.bytes.capacity() <= Buffer::LARGEST_SPARE {
             self.bytes.clear();
-            vm.library.spare = self.bytes;
+            vm.library.spare = Some(self.bytes);
         }
     }
 
     #[inline]
-    pub fn finish(self, vm: &mut Vm) -> Value {
+    pub fn finish(mut self, vm: &mut Vm) -> Result<Value> {
+        if self.bytes.capacity() > Buffer::LARGEST_SPARE {
+            // Its unused room would count against the string.
+            self.bytes.shrink_to_fit();
+        }
         let string = vm.short_or_new_string(&self.bytes);
         self.release(vm);
-        string.into()
+        string.map(Value::from)
     }
 }
 
 impl Vm {
     /// The string with these bytes, without hashing if there is just one.
     #[inline]
-    pub(super) fn short_or_new_string(&mut self, bytes: &[u8]) -> Gc<Str> {
-        if let &[byte] = bytes { self.character(byte) } else { self.heap.string(bytes) }
+    pub(super) fn short_or_new_string(&mut self, bytes: &[u8]) -> Result<Gc<Str>> {
+        if let &[byte] = bytes { Ok(self.heap.character(byte)) } else { self.heap.string(bytes) }
     }
 }

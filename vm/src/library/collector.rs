@@ -1,17 +1,17 @@
 //! `collectgarbage`.
 
+use moonwake_heap::{Frame, Value};
+
 use super::{Part, private};
 use crate::error::Result;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::Frame;
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
     module: "_G",
     natives: &[&NativeDef::new("collectgarbage", Access::Frames, collectgarbage)],
     code: "",
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };
 
 /// What the program has asked of the collector, which paces itself regardless.
@@ -78,10 +78,10 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
             if completes { collect(vm, Value::TRUE) } else { Ret::one(false) }
         }
         Request::Stop | Request::Restart => {
-            vm.heap.pace.stopped = request == Request::Stop;
+            vm.heap.set_stopped(request == Request::Stop);
             Ret::one(0)
         }
-        Request::IsRunning => Ret::one(!vm.heap.pace.stopped),
+        Request::IsRunning => Ret::one(!vm.heap.is_stopped()),
         Request::SetPause => Ret::one(std::mem::replace(&mut settings.pause, args.int_or(2, 0)?)),
         Request::SetStepMultiplier => {
             Ret::one(std::mem::replace(&mut settings.step_multiplier, args.int_or(2, 0)?))
@@ -95,14 +95,14 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
                 }
             }
             let was = std::mem::replace(&mut settings.is_generational, is_generational);
-            Ret::one(vm.string(if was { "generational" } else { "incremental" }))
+            Ret::one(vm.word(if was { "generational" } else { "incremental" }))
         }
     }
 }
 
 fn collect(vm: &mut Vm, result: Value) -> Result<Ret> {
     vm.collect(true, vm.stack.frame_end());
-    if vm.heap.to_finalize.is_empty() {
+    if !vm.heap.has_due_finalizers() {
         return Ret::one(result);
     }
     let run_finalizers = private(vm, "run_finalizers");

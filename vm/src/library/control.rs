@@ -1,10 +1,11 @@
 //! Raising and catching errors, and the VM's own routines in Lua.
 
+use moonwake_heap::{Catch, Event, Frame, Gc, Role, Table};
+
 use super::{Part, private};
 use crate::error::{Error, Fault, Result};
-use crate::heap::{Gc, Header};
+use crate::exec::{Levels, assign_role};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Builtin, Catch, Event, Frame, Table};
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -28,7 +29,7 @@ pub(super) const PART: Part = Part {
     finish,
 };
 
-fn finish(vm: &mut Vm, _: Gc<Table>) {
+fn finish(vm: &mut Vm, _: Gc<Table>) -> Result<()> {
     let finalizing = Frame::NO_YIELD | Frame::UNHOOKED | Frame::FINALIZING;
     for (name, catch, frame_flags, nests) in [
         ("protect", Catch::WithHandler, 0, false),
@@ -36,8 +37,9 @@ fn finish(vm: &mut Vm, _: Gc<Table>) {
         ("run_finalizers", Catch::No, finalizing, false),
     ] {
         let closure = private(vm, name).as_closure().expect("the library defines it");
-        closure.proto.make_builtin(Builtin { stands_for: None, catch, frame_flags, nests });
+        assign_role(&closure.proto, Role { stands_for: None, catch, frame_flags, nests });
     }
+    Ok(())
 }
 
 fn error(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -45,15 +47,14 @@ fn error(vm: &mut Vm, args: Args) -> Result<Ret> {
     Err(match args.get(1).as_str().filter(|_| level > 0) {
         Some(message) => {
             let position = vm.stack.position_of_level(level as usize);
-            Error::value(vm.string([&position, message.bytes()].concat()))
+            Error::value(vm.string([&position, message.bytes()].concat())?)
         }
         None => Error::value(args.get(1)),
     })
 }
 
 fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
-    while let Some(value) = vm.heap.to_finalize.pop() {
-        value.as_object().inspect(|object| object.set_flag(Header::FINALIZABLE, false));
+    while let Some(value) = vm.heap.next_to_finalize() {
         let finalizer = vm.metamethod(value, Event::Gc);
         if !finalizer.is_nil() {
             return vm.return_all([finalizer, value]);
@@ -63,7 +64,8 @@ fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
 }
 
 fn warn_of_finalizer(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let message = args.get(1).as_str().map_or(&b"error object is not a string"[..], Gc::bytes);
+    let text = args.get(1).as_str();
+    let message = text.as_ref().map_or(&b"error object is not a string"[..], Gc::bytes);
     vm.library.warn(&[b"error in __gc (", message, b")"].concat());
     Ok(Ret::None)
 }

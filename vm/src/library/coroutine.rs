@@ -1,11 +1,10 @@
 //! The `coroutine` module.
 
+use moonwake_heap::{Frame, Gc, Resumer, Status, Thread, Value};
+
 use super::Part;
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Frame, Resumer, Status, Thread};
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub static WRAPPED: NativeDef = NativeDef::new("?", Access::Frames, |vm, args| {
@@ -23,7 +22,7 @@ pub(super) const PART: Part = Part {
         }),
         &NativeDef::new("coroutine.wrap", Access::NoTables, |vm, args| {
             let thread = vm.heap.new_thread(args.function(1)?);
-            Ret::one(vm.heap.new_native(&WRAPPED, &[thread.into()]))
+            Ret::one(vm.new_native(&WRAPPED, &[thread.into()]))
         }),
         &NativeDef::new("coroutine.resume", Access::Frames, resume),
         &NativeDef::new("coroutine.yield", Access::Frames, |vm, args| {
@@ -31,7 +30,7 @@ pub(super) const PART: Part = Part {
             vm.yield_to_resumer()
         }),
         &NativeDef::new("coroutine.status", Access::NoTables, |vm, args| {
-            Ret::one(vm.string(vm.status_name(thread(args)?)))
+            Ret::one(vm.word(vm.status_name(thread(args)?)))
         }),
         &NativeDef::new("coroutine.running", Access::NoTables, |vm, _| {
             vm.return_all([vm.thread.into(), (vm.thread == vm.main_thread).into()])
@@ -40,7 +39,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("coroutine.close", Access::Frames, close),
     ],
     code: "",
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };
 
 pub(super) fn thread(args: Args) -> Result<Gc<Thread>> {
@@ -51,7 +50,7 @@ fn resume(vm: &mut Vm, args: Args) -> Result<Ret> {
     let thread = thread(args)?;
     vm.return_all(args.from(2))?;
     vm.resume(thread, Resumer::Resume).unwrap_or_else(|refusal| {
-        let message = vm.string(refusal);
+        let message = vm.string(refusal)?;
         vm.return_all([Value::FALSE, message])
     })
 }

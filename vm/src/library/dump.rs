@@ -8,14 +8,13 @@
 //! function's number in the order of the text, and the function's [`outline`]. A checksum of all
 //! the bytes before it ends the chunk.
 
+use moonwake_heap::Value;
 use moonwake_syntax::Function;
 
 use super::buffer::Buffer;
 use super::load::Loaded;
 use crate::error::{Error, Result};
 use crate::native::{Args, Ret};
-use crate::object::Chunk;
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// The first byte of a binary chunk, which cannot start a program.
@@ -58,17 +57,17 @@ pub(super) fn dump(vm: &mut Vm, args: Args) -> Result<Ret> {
     let closure = args.function(1)?.as_closure();
     let proto = closure.ok_or_else(|| Error::library("unable to dump given function"))?.proto;
     let is_stripped = args.get(2).is_truthy() || proto.chunk.is_stripped;
-    let name: &[u8] = if is_stripped { b"=?" } else { &proto.chunk.name };
+    let name: &[u8] = if is_stripped { b"=?" } else { proto.chunk.name.bytes() };
     let mut out = Buffer::take(vm);
-    HEADER.iter().for_each(|(part, _)| out.add(part));
-    out.push(is_stripped.into());
+    HEADER.iter().try_for_each(|(part, _)| out.add(part))?;
+    out.push(is_stripped.into())?;
     let (ordinal, outline) = (proto.ordinal.to_le_bytes(), outline(&proto.function));
-    for field in [name, &proto.chunk.source, &ordinal, &outline] {
-        out.add(&(field.len() as u64).to_le_bytes());
-        out.add(field);
+    for field in [name, proto.chunk.source.bytes(), &ordinal, &outline] {
+        out.add(&(field.len() as u64).to_le_bytes())?;
+        out.add(field)?;
     }
-    out.add(&checksum(out.bytes()));
-    Ret::one(out.finish(vm))
+    out.add(&checksum(out.bytes()))?;
+    Ret::one(out.finish(vm)?)
 }
 
 type Decoded<T> = std::result::Result<T, &'static str>;
@@ -93,7 +92,16 @@ fn nth_function(main: Function, ordinal: u32) -> Option<Function> {
     ahead.pop()
 }
 
-fn decode(bytes: &[u8]) -> Decoded<(Function, Chunk, u32)> {
+/// The fields of a chunk.
+struct Dumped<'a> {
+    is_stripped: bool,
+    name: &'a [u8],
+    source: &'a [u8],
+    ordinal: u32,
+    outline: &'a [u8],
+}
+
+fn decode(bytes: &[u8]) -> Decoded<Dumped<'_>> {
     let rest = &mut &*bytes;
     for &(part, problem) in HEADER {
         if take(rest, part.len())? != part {
@@ -102,26 +110,33 @@ fn decode(bytes: &[u8]) -> Decoded<(Function, Chunk, u32)> {
     }
     let is_stripped = take(rest, 1)? != [0];
     let (name, source) = (take_field(rest)?, take_field(rest)?);
-    let (ordinal, expected_outline) = (take_field(rest)?, take_field(rest)?);
+    let (ordinal, outline) = (take_field(rest)?, take_field(rest)?);
     let covered = &bytes[..bytes.len() - rest.len()];
     if take(rest, 8)? != checksum(covered) {
         return Err(CORRUPTED);
     }
     let ordinal = u32::from_le_bytes(ordinal.try_into().or(Err(CORRUPTED))?);
-    let main = moonwake_syntax::compile(source).or(Err(CORRUPTED))?;
-    let function = nth_function(main, ordinal).filter(|found| outline(found) == expected_outline);
-    let chunk = Chunk { name: name.into(), source: source.into(), is_stripped, is_library: false };
-    Ok((function.ok_or(CORRUPTED)?, chunk, ordinal))
+    Ok(Dumped { is_stripped, name, source, ordinal, outline })
 }
 
 pub(super) fn load(vm: &mut Vm, bytes: &[u8], name: &[u8], environment: Value) -> Loaded {
-    let (function, chunk, ordinal) = decode(bytes).map_err(|problem| {
+    let refuse = |problem: &str| {
         let name = match name {
             [b'@' | b'=', name @ ..] => name,
             [ESCAPE, ..] => b"binary string",
             _ => name,
         };
-        [name, b": bad binary format (", problem.as_bytes(), b")"].concat()
-    })?;
-    Ok(vm.instantiate(function, chunk, ordinal, environment))
+        Ok(Err([name, b": bad binary format (", problem.as_bytes(), b")"].concat()))
+    };
+    let dumped = match decode(bytes) {
+        Ok(dumped) => dumped,
+        Err(problem) => return refuse(problem),
+    };
+    let found = vm.compile(dumped.source)?.ok().and_then(|main| nth_function(main, dumped.ordinal));
+    let Some(function) = found.filter(|found| outline(found) == dumped.outline) else {
+        return refuse(CORRUPTED);
+    };
+    let (name, source) = (vm.heap.string(dumped.name)?, vm.heap.string(dumped.source)?);
+    let chunk = vm.heap.new_chunk(name, source, dumped.is_stripped);
+    vm.instantiate(function, chunk, dumped.ordinal, environment).map(Ok)
 }

@@ -27,5 +27,5 @@ pub(super) const PART: Part = Part {
 
         function host_get(object, key) return object[key] end
         function host_set(object, key, value) object[key] = value end"#,
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };

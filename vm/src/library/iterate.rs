@@ -1,10 +1,10 @@
 //! `next`, `pairs` and `ipairs`. A generic `for` runs their iterators without a call.
 
+use moonwake_heap::{Catch, Event, Value};
+
 use super::{Part, private};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Catch, Event};
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub static NEXT: NativeDef = NativeDef::new("next", Access::ReadsTables, next);
@@ -49,6 +49,7 @@ pub(super) const PART: Part = Part {
     finish: |vm, _| {
         vm.library.roots.next = private(vm, "next");
         vm.library.roots.ipairs_step = private(vm, "for_iterator");
+        Ok(())
     },
 };
 

@@ -1,20 +1,21 @@
 //! Turning strings, readers and files into functions.
 
+use moonwake_heap::{Catch, Closure, Gc, OutOfMemory, Str, Value};
+use moonwake_syntax::{Function, SyntaxError};
+
 use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{Stream, describe_error};
 use super::{Part, dump};
 use crate::error::{Error, Result};
-use crate::heap::{Gc, out_of_memory};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Catch, Chunk, Closure};
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
     module: "_G",
     natives: &[
         &NativeDef::new("load", Access::NoTables, load)
+            .repeatable()
             .with_body(|_, args| args.get(1).is_function()),
         &NativeDef::new("loadfile", Access::NoTables, loadfile),
         &NativeDef::new("dofile", Access::NoTables, load_or_raise)
@@ -22,13 +23,14 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("check_read", Access::NoTables, |vm, args| {
             // A reader that is no Lua function burns no fuel of its own.
             vm.spend(Vm::STEPS_PER_UNIT)?;
-            let piece = vm.heap.coerce_to_string(args.get(1));
+            let piece = vm.coerce_to_string(args.get(1));
             Ret::one(piece.ok_or_else(|| Error::library("reader function must return a string"))?)
         }),
         &NativeDef::helper("load_or_raise", Access::NoTables, load_or_raise),
         &NativeDef::helper("load_read", Access::NoTables, |vm, args| {
-            load_named(vm, args, Some(b"=(load)"))
-        }),
+            load_named(vm, args, Some("=(load)"))
+        })
+        .repeatable(),
     ],
     // A variable to be closed keeps a body's last call from replacing its frame.
     code: r#"
@@ -53,35 +55,58 @@ pub(super) const PART: Part = Part {
           local stay <close> = nil
           return load_or_raise(path)()
         end"#,
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };
 
 /// About the most memory that the compiler needs for a byte of source.
 const COMPILER_BYTES_PER_BYTE: usize = 64;
 
-/// A function, or the message that says why there is none.
-pub type Loaded = std::result::Result<Gc<Closure>, Vec<u8>>;
+/// A function, or the message that says why there is none. Only a lack of memory is an error.
+pub type Loaded = Result<std::result::Result<Gc<Closure>, Vec<u8>>>;
 
 impl Vm {
     /// Loads text or a dumped function, if `mode` has a `t` or a `b` to allow it.
-    pub fn load(&mut self, source: &[u8], name: &[u8], mode: &[u8], environment: Value) -> Loaded {
-        let is_binary = source.first() == Some(&dump::ESCAPE);
+    pub fn load(
+        &mut self,
+        source: Gc<Str>,
+        name: Gc<Str>,
+        mode: &[u8],
+        environment: Value,
+    ) -> Loaded {
+        let is_binary = source.bytes().first() == Some(&dump::ESCAPE);
         let kind = if is_binary { "binary" } else { "text" };
         if !mode.contains(&kind.as_bytes()[0]) {
             let refusal = format!("attempt to load a {kind} chunk (mode is '");
-            return Err([refusal.as_bytes(), mode, b"')"].concat());
+            return Ok(Err([refusal.as_bytes(), mode, b"')"].concat()));
         }
         if is_binary && self.library.is_sandboxed {
-            return Err(b"attempt to load a binary chunk in a sandbox".into());
-        }
-        if source.len().saturating_mul(COMPILER_BYTES_PER_BYTE) > self.heap.room() {
-            out_of_memory();
+            return Ok(Err(b"attempt to load a binary chunk in a sandbox".into()));
         }
         if is_binary {
-            return dump::load(self, source, name, environment);
+            return dump::load(self, source.bytes(), name.bytes(), environment);
         }
-        let (name, source) = (before_zero(name).into(), source.into());
-        self.compile(Chunk { name, source, is_stripped: false, is_library: false }, environment)
+        let shown = before_zero(name.bytes());
+        let name = if shown.len() < name.len() { self.heap.string(shown)? } else { name };
+        let chunk = self.heap.new_chunk(name, source, false);
+        match self.compile(source.bytes())? {
+            Ok(function) => self.instantiate(function, chunk, 0, environment).map(Ok),
+            Err(error) => {
+                let line = format!(":{}: ", error.line);
+                Ok(Err([&chunk.short_name(), line.as_bytes(), &error.message].concat()))
+            }
+        }
+    }
+
+    /// Runs the compiler, if there is memory for that.
+    pub(super) fn compile(
+        &self,
+        source: &[u8],
+    ) -> Result<std::result::Result<Function, SyntaxError>> {
+        let most = source.len().saturating_mul(COMPILER_BYTES_PER_BYTE);
+        if most > self.heap.room() {
+            return Err(OutOfMemory.into());
+        }
+        Ok(moonwake_syntax::compile(source))
     }
 
     /// Loads a file, or without a path the standard input.
@@ -89,15 +114,22 @@ impl Vm {
         let shown = path.unwrap_or(b"stdin");
         let failure = |action: &str, error| {
             let reason = describe_error(&error);
-            [b"cannot ", action.as_bytes(), b" ", shown, b": ", reason.as_bytes()].concat()
+            Ok(Err([b"cannot ", action.as_bytes(), b" ", shown, b": ", reason.as_bytes()].concat()))
         };
-        let stream = path.map_or_else(|| Ok(Stream::input()), |path| Stream::open(path, b"r"));
-        let mut stream = stream.map_err(|error| failure("open", error))?;
+        let mut stream =
+            match path.map_or_else(|| Ok(Stream::input()), |path| Stream::open(path, b"r")) {
+                Ok(stream) => stream,
+                Err(error) => return failure("open", error),
+            };
         let mut content = Buffer::take(self);
-        stream.read_up_to(usize::MAX, &mut content);
-        stream.take_error().map_err(|error| failure("read", error))?;
-        let name = [if path.is_some() { b"@" } else { b"=" }, shown].concat();
-        self.load(without_preamble(content.bytes()), &name, mode, environment)
+        stream.read_up_to(usize::MAX, &mut content)?;
+        if let Err(error) = stream.take_error() {
+            return failure("read", error);
+        }
+        let source = self.heap.string(without_preamble(content.bytes()))?;
+        content.release(self);
+        let name = self.heap.string(&[if path.is_some() { b"@" } else { b"=" }, shown].concat())?;
+        self.load(source, name, mode, environment)
     }
 }
 
@@ -118,8 +150,8 @@ fn environment(vm: &Vm, args: Args, n: usize) -> Value {
 }
 
 fn report(vm: &mut Vm, loaded: Loaded) -> Result<Ret> {
-    loaded.map(Ret::one).unwrap_or_else(|message| {
-        let message = vm.string(message);
+    loaded?.map(Ret::one).unwrap_or_else(|message| {
+        let message = vm.string(message)?;
         vm.return_all([Value::NIL, message])
     })
 }
@@ -128,23 +160,28 @@ fn load(vm: &mut Vm, args: Args) -> Result<Ret> {
     load_named(vm, args, None)
 }
 
-fn load_named(vm: &mut Vm, args: Args, default_name: Option<&[u8]>) -> Result<Ret> {
-    let mode = args.bytes_or(vm, 3, b"bt")?;
-    let source = args.string(vm, 1).map_err(|_| args.type_error(1, "function"))?.bytes();
+fn load_named(vm: &mut Vm, args: Args, default_name: Option<&'static str>) -> Result<Ret> {
+    let mode = args.string_or(vm, 3, "bt")?;
+    let source = args.string(vm, 1).map_err(|_| args.type_error(1, "function"))?;
     vm.spend(source.len() as u64)?;
-    let name = args.bytes_or(vm, 2, default_name.unwrap_or(source))?;
-    let loaded = vm.load(source, name, mode, environment(vm, args, 4));
+    let name = match default_name {
+        Some(default) => args.string_or(vm, 2, default)?,
+        None => args.optional_string(vm, 2)?.unwrap_or(source),
+    };
+    let loaded = vm.load(source, name, mode.bytes(), environment(vm, args, 4));
     report(vm, loaded)
 }
 
 fn loadfile(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (path, mode) = (args.optional_string(vm, 1)?, args.bytes_or(vm, 2, b"bt")?);
-    let loaded = vm.load_file(path.map(Gc::bytes), mode, environment(vm, args, 3));
+    let (path, mode) = (args.optional_string(vm, 1)?, args.string_or(vm, 2, "bt")?);
+    let loaded = vm.load_file(path.as_ref().map(Gc::bytes), mode.bytes(), environment(vm, args, 3));
     report(vm, loaded)
 }
 
 fn load_or_raise(vm: &mut Vm, args: Args) -> Result<Ret> {
     let path = args.optional_string(vm, 1)?;
-    let loaded = vm.load_file(path.map(Gc::bytes), b"bt", vm.globals.into());
-    Ret::one(loaded.map_err(|message| Error::value(vm.string(message)))?)
+    match vm.load_file(path.as_ref().map(Gc::bytes), b"bt", vm.globals.into())? {
+        Ok(closure) => Ret::one(closure),
+        Err(message) => Err(Error::value(vm.string(message)?)),
+    }
 }

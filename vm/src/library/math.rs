@@ -2,15 +2,13 @@
 
 use std::hash::BuildHasher;
 
+use moonwake_heap::{Gc, Table, Tag, Value};
 use moonwake_syntax::{Number, float_pow, float_to_int, number_lt};
 
 use super::Part;
 use super::arguments::ensure;
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
-use crate::object::Table;
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 const fn def(name: &'static str, call: NativeFn) -> NativeDef {
@@ -90,15 +88,16 @@ unsafe extern "C" {
     safe fn ldexp(x: f64, exponent: i32) -> f64;
 }
 
-fn finish(vm: &mut Vm, math: Gc<Table>) {
+fn finish(vm: &mut Vm, math: Gc<Table>) -> Result<()> {
     let atan = vm.field(math, "atan");
-    math.set_field(&mut vm.heap, "atan2", atan);
-    math.set_field(&mut vm.heap, "pi", std::f64::consts::PI);
-    math.set_field(&mut vm.heap, "huge", f64::INFINITY);
-    math.set_field(&mut vm.heap, "maxinteger", i64::MAX);
-    math.set_field(&mut vm.heap, "mininteger", i64::MIN);
-    vm.library.roots.integer = vm.string("integer");
-    vm.library.roots.float = vm.string("float");
+    math.set_field(&mut vm.heap, "atan2", atan)?;
+    math.set_field(&mut vm.heap, "pi", std::f64::consts::PI)?;
+    math.set_field(&mut vm.heap, "huge", f64::INFINITY)?;
+    math.set_field(&mut vm.heap, "maxinteger", i64::MAX)?;
+    math.set_field(&mut vm.heap, "mininteger", i64::MIN)?;
+    vm.library.roots.integer = vm.word("integer");
+    vm.library.roots.float = vm.word("float");
+    Ok(())
 }
 
 #[inline]

@@ -35,18 +35,24 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::OnceLock;
 
+use moonwake_heap::{Closure, Frame, Gc, List, Marker, Meter, Native, Role, Table, Value};
 use moonwake_syntax::Function;
 
-use crate::heap::{Gc, Marker};
-use crate::native::NativeDef;
-use crate::object::{Builtin, Chunk, Closure, Frame, Native, Table};
-use crate::value::Value;
+use crate::error::Result;
+use crate::exec::assign_role;
+use crate::native::{Defined, NativeDef};
 use crate::vm::Vm;
 
-/// What the library keeps outside the heap.
-#[derive(Default)]
-pub struct LibraryState {
+/// What a VM's library is to be like.
+#[derive(Clone, Copy)]
+pub struct LibraryOptions {
     /// `LUA_PATH` and its kin have no effect.
+    pub ignores_environment: bool,
+    pub is_sandboxed: bool,
+}
+
+/// What the library keeps outside the heap.
+pub struct LibraryState {
     pub ignores_environment: bool,
     pub is_sandboxed: bool,
     pub shows_warnings: bool,
@@ -54,7 +60,7 @@ pub struct LibraryState {
     is_compiled: [bool; PARTS.len()],
     roots: Roots,
     /// The memory of the last [`buffer::Buffer`].
-    spare: Vec<u8>,
+    spare: Option<List<u8>>,
     patterns: string::PatternCache,
     pub random: math::Random,
     collector: collector::Settings,
@@ -73,10 +79,9 @@ struct Roots {
 }
 
 /// The objects that the host's handles keep alive.
-#[derive(Default)]
 pub struct Pins {
-    objects: Vec<Value>,
-    free: Vec<usize>,
+    objects: List<Value>,
+    free: List<usize>,
 }
 
 impl Pins {
@@ -99,6 +104,21 @@ impl Pins {
 }
 
 impl LibraryState {
+    pub fn new(options: LibraryOptions, meter: &Meter) -> LibraryState {
+        LibraryState {
+            ignores_environment: options.ignores_environment,
+            is_sandboxed: options.is_sandboxed,
+            shows_warnings: false,
+            pins: Rc::new(RefCell::new(Pins { objects: meter.list(), free: meter.list() })),
+            is_compiled: Default::default(),
+            roots: Roots::default(),
+            spare: None,
+            patterns: string::PatternCache::new(meter),
+            random: math::Random::default(),
+            collector: collector::Settings::default(),
+        }
+    }
+
     pub fn warn(&mut self, message: &[u8]) {
         if self.shows_warnings {
             Stream::errors().show(&[b"Lua warning: ", message, b"\n"].concat());
@@ -123,7 +143,7 @@ struct Part {
     natives: &'static [&'static NativeDef],
     code: &'static str,
     /// Runs last, with the module.
-    finish: fn(&mut Vm, Gc<Table>),
+    finish: fn(&mut Vm, Gc<Table>) -> Result<()>,
 }
 
 const PARTS: &[Part] = &[
@@ -147,41 +167,43 @@ const PARTS: &[Part] = &[
 /// The first parts, whose code the VM itself or the other parts' code calls by name.
 const ESSENTIAL_PARTS: usize = 2;
 
-pub fn install(vm: &mut Vm) {
+pub fn install(vm: &mut Vm) -> Result<()> {
     let loaded = vm.heap.new_table();
-    vm.registry.set_field(&mut vm.heap, "_LOADED", loaded);
-    vm.registry.set_int(&mut vm.heap, 1, vm.main_thread.into());
-    vm.registry.set_int(&mut vm.heap, 2, vm.globals.into());
+    vm.registry.set_field(&mut vm.heap, "_LOADED", loaded)?;
+    vm.registry.set_int(&mut vm.heap, 1, vm.main_thread.into())?;
+    vm.registry.set_int(&mut vm.heap, 2, vm.globals.into())?;
     loaded.make_own(&mut vm.heap);
-    loaded.set_field(&mut vm.heap, "_G", vm.globals);
+    loaded.set_field(&mut vm.heap, "_G", vm.globals)?;
     for (index, part) in PARTS.iter().enumerate() {
         let module = vm.field(loaded, part.module).as_table();
         let module = module.unwrap_or_else(|| vm.heap.new_table());
         module.make_own(&mut vm.heap);
-        loaded.set_field(&mut vm.heap, part.module, module);
-        vm.globals.set_field(&mut vm.heap, part.module, module);
-        part.natives.iter().for_each(|def| define(vm, part, module, def));
+        loaded.set_field(&mut vm.heap, part.module, module)?;
+        vm.globals.set_field(&mut vm.heap, part.module, module)?;
+        part.natives.iter().try_for_each(|def| define(vm, part, module, def))?;
         if index < ESSENTIAL_PARTS {
-            compile_part(vm, index);
+            compile_part(vm, index)?;
         }
-        (part.finish)(vm, module);
+        (part.finish)(vm, module)?;
     }
     if vm.library.is_sandboxed {
-        sandbox::confine(vm, loaded);
+        sandbox::confine(vm, loaded)?;
     }
+    Ok(())
 }
 
 fn private_name(def: &NativeDef) -> String {
     def.name.replace('.', "_")
 }
 
-fn define(vm: &mut Vm, part: &Part, module: Gc<Table>, def: &'static NativeDef) {
-    let native = vm.heap.new_native(def, &[]);
-    vm.private.set_field(&mut vm.heap, &private_name(def), native);
+fn define(vm: &mut Vm, part: &Part, module: Gc<Table>, def: &'static NativeDef) -> Result<()> {
+    let native = vm.new_native(def, &[]);
+    vm.private.set_field(&mut vm.heap, &private_name(def), native)?;
     let (prefix, name) = def.name.rsplit_once('.').unwrap_or(("_G", def.name));
     if prefix == part.module && !def.is_helper {
-        module.set_field(&mut vm.heap, name, native);
+        module.set_field(&mut vm.heap, name, native)?;
     }
+    Ok(())
 }
 
 /// Each part's code, once any VM of the process has needed it.
@@ -189,23 +211,21 @@ static BYTECODE: [OnceLock<Function>; PARTS.len()] = [const { OnceLock::new() };
 
 /// Defines the functions of a part's code, without running any Lua.
 #[cold]
-fn compile_part(vm: &mut Vm, index: usize) {
+fn compile_part(vm: &mut Vm, index: usize) -> Result<()> {
     let part = &PARTS[index];
-    if std::mem::replace(&mut vm.library.is_compiled[index], true) {
-        return;
-    }
-    let (name, source) = ((*b"=[C]").into(), part.code.as_bytes().into());
-    let chunk = Chunk { name, source, is_stripped: false, is_library: true };
-    let compile = || moonwake_syntax::compile(&chunk.source).expect("the library compiles");
+    let compile = || moonwake_syntax::compile(part.code.as_bytes()).expect("the library compiles");
     let function = BYTECODE[index].get_or_init(compile).clone();
-    let main = vm.instantiate(function, chunk, 0, vm.private.into());
+    let chunk = vm.heap.new_library_chunk();
+    let main = vm.instantiate(function, chunk, 0, vm.private.into())?;
     let (names, functions) = (&main.proto.constants, &main.proto.children);
     assert_eq!(names.len(), functions.len(), "the library only defines global functions");
     for (name, &proto) in names.iter().filter_map(|name| name.as_str()).zip(functions) {
         let closure = vm.heap.new_closure(proto, |_, _| main.cell(0));
-        vm.private.set_short(&mut vm.heap, name, closure.into(), true);
+        vm.private.set_short(&mut vm.heap, name, closure.into(), true)?;
     }
     part.natives.iter().for_each(|def| attach_body(vm, def));
+    vm.library.is_compiled[index] = true;
+    Ok(())
 }
 
 fn attach_body(vm: &mut Vm, def: &NativeDef) {
@@ -215,32 +235,36 @@ fn attach_body(vm: &mut Vm, def: &NativeDef) {
     let closure = private(vm, &format!("body_{name}")).as_closure();
     let closure = closure.unwrap_or_else(|| panic!("{} lacks its body", def.name));
     native.body.set(Some(closure));
-    closure.proto.make_builtin(Builtin {
-        stands_for: Some(native).filter(|_| !def.is_helper),
-        catch: body.catch,
-        frame_flags: if body.may_yield { 0 } else { Frame::NO_YIELD },
-        nests: true,
-    });
+    assign_role(
+        &closure.proto,
+        Role {
+            stands_for: Some(native).filter(|_| !def.is_helper),
+            catch: body.catch,
+            frame_flags: if body.may_yield { 0 } else { Frame::NO_YIELD },
+            nests: true,
+        },
+    );
     vm.heap.barrier(native);
 }
 
 impl Vm {
     /// The body of a native that has one.
     #[inline]
-    pub fn body_of(&mut self, native: Gc<Native>) -> Gc<Closure> {
-        native.body.get().unwrap_or_else(|| {
-            let has_it = |part: &Part| part.natives.iter().any(|def| def.name == native.def.name);
-            compile_part(self, PARTS.iter().position(has_it).expect("it is of the library"));
-            native.body.get().expect("its part has been compiled")
-        })
+    pub fn body_of(&mut self, native: Gc<Native>) -> Result<Gc<Closure>> {
+        if native.body.get().is_none() {
+            let has_it = |part: &Part| part.natives.iter().any(|def| def.name == native.def().name);
+            compile_part(self, PARTS.iter().position(has_it).expect("it is of the library"))?;
+        }
+        Ok(native.body.get().expect("its part has been compiled"))
     }
 
     /// Gives every native its body, which the recorder expects to find in place.
     #[inline]
-    pub fn compile_library(&mut self) {
+    pub fn compile_library(&mut self) -> Result<()> {
         while let Some(index) = self.library.is_compiled.iter().position(|&is_done| !is_done) {
-            compile_part(self, index);
+            compile_part(self, index)?;
         }
+        Ok(())
     }
 }
 
@@ -250,14 +274,14 @@ fn private(vm: &mut Vm, name: &str) -> Value {
 }
 
 /// A new table of the part's natives whose names start with `prefix` and a dot.
-fn table_of(vm: &mut Vm, part: &Part, prefix: &str) -> Gc<Table> {
+fn table_of(vm: &mut Vm, part: &Part, prefix: &str) -> Result<Gc<Table>> {
     let table = vm.heap.new_table();
     table.make_own(&mut vm.heap);
     for def in part.natives {
         if let Some(name) = def.name.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('.')) {
             let native = private(vm, &private_name(def));
-            table.set_field(&mut vm.heap, name, native);
+            table.set_field(&mut vm.heap, name, native)?;
         }
     }
-    table
+    Ok(table)
 }

@@ -1,17 +1,16 @@
 //! The `os` module, on C's notions of time and commands. The only locale is "C".
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+
+use moonwake_heap::{Gc, Table, Tag, Value};
 
 use super::Part;
 use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{c_string, checked, report, report_status};
 use crate::error::{Error, Halt, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::Table;
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -26,7 +25,7 @@ pub(super) const PART: Part = Part {
         }),
         &NativeDef::new("os.getenv", Access::NoTables, |vm, args| {
             let value = std::env::var_os(os_string(vm, args, 1)?);
-            Ret::one(value.map(|value| vm.string(value.as_bytes())))
+            Ret::one(value.map(|value| vm.string(value.as_bytes())).transpose()?)
         }),
         &NativeDef::new("os.remove", Access::NoTables, remove),
         &NativeDef::new("os.rename", Access::NoTables, |vm, args| {
@@ -49,11 +48,11 @@ pub(super) const PART: Part = Part {
           for name, value in next, plain do date[name] = value end
           return time
         end"#,
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };
 
-fn os_string<'a>(vm: &mut Vm, args: Args, n: usize) -> Result<&'a OsStr> {
-    Ok(OsStr::from_bytes(before_zero(args.string(vm, n)?.bytes())))
+fn os_string(vm: &mut Vm, args: Args, n: usize) -> Result<OsString> {
+    Ok(OsStr::from_bytes(before_zero(args.string(vm, n)?.bytes())).into())
 }
 
 fn processor_seconds() -> f64 {
@@ -88,13 +87,14 @@ fn fields(date: &mut libc::tm) -> [(&'static str, &mut i32, i64); 8] {
     ]
 }
 
-fn fill(vm: &mut Vm, table: Gc<Table>, mut date: libc::tm) {
+fn fill(vm: &mut Vm, table: Gc<Table>, mut date: libc::tm) -> Result<()> {
     for (name, field, origin) in fields(&mut date) {
-        table.set_field(&mut vm.heap, name, i64::from(*field) + origin);
+        table.set_field(&mut vm.heap, name, i64::from(*field) + origin)?;
     }
     if date.tm_isdst >= 0 {
-        table.set_field(&mut vm.heap, "isdst", date.tm_isdst > 0);
+        table.set_field(&mut vm.heap, "isdst", date.tm_isdst > 0)?;
     }
+    Ok(())
 }
 
 fn time(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -116,7 +116,7 @@ fn time(vm: &mut Vm, args: Args) -> Result<Ret> {
     date.tm_isdst = if is_summer.is_nil() { -1 } else { is_summer.is_truthy().into() };
     // SAFETY: it reads and normalizes the structure given.
     let time = unsafe { libc::mktime(&mut date) };
-    fill(vm, table, date);
+    fill(vm, table, date)?;
     if time == -1 {
         return Err(Error::library("time result cannot be represented in this installation"));
     }
@@ -134,7 +134,8 @@ fn conversion_len(text: &[u8]) -> Option<usize> {
 }
 
 fn date(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (format, time) = (args.bytes_or(vm, 1, b"%c")?, args.int_or(2, now())?);
+    let (format, time) = (args.string_or(vm, 1, "%c")?, args.int_or(2, now())?);
+    let format = format.bytes();
     let (mut date, is_universal) = (blank_date(), format.starts_with(b"!"));
     let split = if is_universal { libc::gmtime_r } else { libc::localtime_r };
     // SAFETY: either function reads the time and writes the structure given.
@@ -144,12 +145,12 @@ fn date(vm: &mut Vm, args: Args) -> Result<Ret> {
     let mut rest = &format[usize::from(is_universal)..];
     if before_zero(rest) == b"*t" {
         let table = vm.heap.new_table();
-        fill(vm, table, date);
+        fill(vm, table, date)?;
         return Ret::one(table);
     }
     let mut text = Buffer::take(vm);
     while let Some(percent) = memchr::memchr(b'%', rest) {
-        text.add(&rest[..percent]);
+        text.add(&rest[..percent])?;
         rest = &rest[percent..];
         let Some(len) = conversion_len(&rest[1..]) else {
             return Err(Error::argument(
@@ -162,11 +163,11 @@ fn date(vm: &mut Vm, args: Args) -> Result<Ret> {
         let written = unsafe {
             libc::strftime(piece.as_mut_ptr().cast(), piece.len(), conversion.as_ptr(), &date)
         };
-        text.add(&piece[..written]);
+        text.add(&piece[..written])?;
         rest = &rest[len + 1..];
     }
-    text.add(rest);
-    Ret::one(text.finish(vm))
+    text.add(rest)?;
+    Ret::one(text.finish(vm)?)
 }
 
 fn remove(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -182,7 +183,7 @@ fn tmpname(vm: &mut Vm, _: Args) -> Result<Ret> {
     let made =
         unsafe { checked(libc::mkstemp(name.as_mut_ptr().cast())).map(|fd| libc::close(fd)) };
     made.map_err(|_| Error::library("unable to generate a unique filename"))?;
-    Ret::one(vm.string(before_zero(&name)))
+    Ret::one(vm.string(before_zero(&name))?)
 }
 
 fn execute(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -193,10 +194,14 @@ fn execute(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn setlocale(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let locale = args.bytes_or(vm, 1, b"C")?;
+    let locale = args.string_or(vm, 1, "C")?;
     let categories = ["all", "collate", "ctype", "monetary", "numeric", "time"];
     args.choice(vm, 2, Some("all"), &categories.map(|category| (category, ())))?;
-    Ret::one(if matches!(locale, b"" | b"C" | b"POSIX") { vm.string("C") } else { Value::NIL })
+    Ret::one(if matches!(locale.bytes(), b"" | b"C" | b"POSIX") {
+        vm.word("C")
+    } else {
+        Value::NIL
+    })
 }
 
 fn exit(_: &mut Vm, args: Args) -> Result<Ret> {

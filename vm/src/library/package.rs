@@ -2,14 +2,13 @@
 
 use std::os::unix::ffi::OsStringExt;
 
+use moonwake_heap::{Gc, Table, Value};
+
 use super::buffer::Buffer;
 use super::io::Stream;
 use super::{Part, private};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::Table;
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// Where Lua's own installation puts libraries, and where Debian does.
@@ -27,17 +26,19 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("package.searchpath", Access::NoTables, searchpath),
         &NativeDef::new("package.loadlib", Access::NoTables, |vm, args| {
             args.string(vm, 1).and(args.string(vm, 2))?;
-            let results = [Value::NIL, vm.string(NO_C_MODULES), vm.string("absent")];
+            let results = [Value::NIL, vm.string(NO_C_MODULES)?, vm.word("absent")];
             vm.return_all(results)
         }),
         &NativeDef::new("search.preload", Access::NoTables, check_name).with_body(|_, _| true),
         &NativeDef::new("search.lua", Access::ReadsTables, search_lua),
         &NativeDef::new("search.c", Access::ReadsTables, |vm, args| {
-            let name = args.string(vm, 1)?.bytes();
+            let name = args.string(vm, 1)?;
+            let name = name.bytes();
             search_c(vm, name, name)
         }),
         &NativeDef::new("search.c_root", Access::ReadsTables, |vm, args| {
-            let name = args.string(vm, 1)?.bytes();
+            let name = args.string(vm, 1)?;
+            let name = name.bytes();
             memchr::memchr(b'.', name).map_or(Ok(Ret::None), |dot| search_c(vm, name, &name[..dot]))
         }),
         &NativeDef::helper("check_name", Access::NoTables, check_name),
@@ -74,73 +75,80 @@ pub(super) const PART: Part = Part {
     finish,
 };
 
-fn finish(vm: &mut Vm, package: Gc<Table>) {
+fn finish(vm: &mut Vm, package: Gc<Table>) -> Result<()> {
     let searchers = ["search_preload", "search_lua", "search_c", "search_c_root"];
     let searchers = searchers.map(|name| private(vm, name));
     let preload = vm.heap.new_table();
-    let stackless = vm.heap.new_native(&super::stackless::LOADER, &[]);
-    preload.set_field(&mut vm.heap, "moonwake.stackless", stackless);
+    let stackless = vm.new_native(&super::stackless::LOADER, &[]);
+    preload.set_field(&mut vm.heap, "moonwake.stackless", stackless)?;
     let fields = [
-        ("searchers", vm.heap.new_list(&searchers).into()),
+        ("searchers", vm.heap.new_list(&searchers)?.into()),
         ("preload", preload.into()),
         ("loaded", vm.field(vm.registry, "_LOADED")),
-        ("config", vm.string("/\n;\n?\n!\n-\n")),
-        ("path", initial_path(vm, "LUA_PATH", DEFAULT_PATH)),
-        ("cpath", initial_path(vm, "LUA_CPATH", DEFAULT_C_PATH)),
+        ("config", vm.word("/\n;\n?\n!\n-\n")),
+        ("path", initial_path(vm, "LUA_PATH", DEFAULT_PATH)?),
+        ("cpath", initial_path(vm, "LUA_CPATH", DEFAULT_C_PATH)?),
     ];
-    fields.into_iter().for_each(|(name, value)| package.set_field(&mut vm.heap, name, value));
-    vm.registry.set_field(&mut vm.heap, "_PRELOAD", preload);
-    vm.private.set_field(&mut vm.heap, "registry", vm.registry);
-    vm.private.set_field(&mut vm.heap, "package", package);
+    fields
+        .into_iter()
+        .try_for_each(|(name, value)| package.set_field(&mut vm.heap, name, value))?;
+    vm.registry.set_field(&mut vm.heap, "_PRELOAD", preload)?;
+    vm.private.set_field(&mut vm.heap, "registry", vm.registry)?;
+    vm.private.set_field(&mut vm.heap, "package", package)?;
     let require = private(vm, "require");
-    vm.globals.set_field(&mut vm.heap, "require", require);
+    vm.globals.set_field(&mut vm.heap, "require", require)?;
+    Ok(())
 }
 
 /// The value of an environment variable, in which `;;` stands for the default.
-fn initial_path(vm: &mut Vm, variable: &str, default: &str) -> Value {
+fn initial_path(vm: &mut Vm, variable: &str, default: &str) -> Result<Value> {
     let set = std::env::var_os(format!("{variable}_5_4")).or_else(|| std::env::var_os(variable));
     let Some(path) = set.filter(|_| !vm.library.ignores_environment).map(OsStringExt::into_vec)
     else {
-        return vm.string(default);
+        return Ok(vm.string(default)?);
     };
-    let Some(gap) = memchr::memmem::find(&path, b";;") else { return vm.string(path) };
+    let Some(gap) = memchr::memmem::find(&path, b";;") else { return Ok(vm.string(path)?) };
     let parts = [&path[..gap], default.as_bytes(), &path[gap + 2..]];
-    vm.string(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&b';'))
+    Ok(vm.string(
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&b';'),
+    )?)
 }
 
 fn check_name(vm: &mut Vm, args: Args) -> Result<Ret> {
     Ret::one(args.string(vm, 1)?)
 }
 
-fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Buffer {
-    let (mut result, mut copied) = (Buffer::default(), 0);
+fn replace(vm: &mut Vm, text: &[u8], old: &[u8], new: &[u8]) -> Result<Buffer> {
+    let (mut result, mut copied) = (Buffer::take(vm), 0);
     for at in memchr::memmem::find_iter(text, old).take_while(|_| !old.is_empty()) {
-        result.add(&text[copied..at]);
-        result.add(new);
+        result.add(&text[copied..at])?;
+        result.add(new)?;
         copied = at + old.len();
     }
-    result.add(&text[copied..]);
-    result
+    result.add(&text[copied..])?;
+    Ok(result)
 }
 
 /// The first readable file that `path` gives for `name`, or the list of those that are not.
-fn search(name: &[u8], path: &[u8]) -> std::result::Result<Vec<u8>, Vec<u8>> {
-    let files = replace(path, b"?", name);
+fn search(vm: &mut Vm, name: &[u8], path: &[u8]) -> Result<std::result::Result<Vec<u8>, Value>> {
+    let files = replace(vm, path, b"?", name)?;
     let mut candidates = files.bytes().split(|&byte| byte == b';');
-    let found = candidates.find(|file| Stream::open(file, b"r").is_ok());
-    let tried = || replace(files.bytes(), b";", b"'\n\tno file '");
-    found.map(<[u8]>::to_vec).ok_or_else(|| [b"no file '", tried().bytes(), b"'"].concat())
+    if let Some(found) = candidates.find(|file| Stream::open(file, b"r").is_ok()) {
+        return Ok(Ok(found.to_vec()));
+    }
+    let (list, mut tried) =
+        (replace(vm, files.bytes(), b";", b"'\n\tno file '")?, Buffer::take(vm));
+    [b"no file '", list.bytes(), b"'"].into_iter().try_for_each(|part| tried.add(part))?;
+    Ok(Err(tried.finish(vm)?))
 }
 
 fn searchpath(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (name, path) = (args.string(vm, 1)?.bytes(), args.string(vm, 2)?.bytes());
-    let name = replace(name, args.bytes_or(vm, 3, b".")?, args.bytes_or(vm, 4, b"/")?);
-    match search(name.bytes(), path) {
-        Ok(file) => Ret::one(vm.string(file)),
-        Err(tried) => {
-            let tried = vm.string(tried);
-            vm.return_all([Value::NIL, tried])
-        }
+    let (name, path) = (args.string(vm, 1)?, args.string(vm, 2)?);
+    let (dot, slash) = (args.string_or(vm, 3, ".")?, args.string_or(vm, 4, "/")?);
+    let name = replace(vm, name.bytes(), dot.bytes(), slash.bytes())?;
+    match search(vm, name.bytes(), path.bytes())? {
+        Ok(file) => Ret::one(vm.string(file)?),
+        Err(tried) => vm.return_all([Value::NIL, tried]),
     }
 }
 
@@ -153,11 +161,12 @@ fn search_field(
 ) -> Result<Ret> {
     let package = private(vm, "package").as_table().expect("`finish` put it there");
     let path = vm.field(package, field);
-    let path = vm.heap.coerce_to_string(path);
+    let path = vm.coerce_to_string(path);
     let path = path.ok_or_else(|| Error::library(format!("'package.{field}' must be a string")))?;
-    match search(replace(name, b".", b"/").bytes(), path.bytes()) {
+    let name = replace(vm, name, b".", b"/")?;
+    match search(vm, name.bytes(), path.bytes())? {
         Ok(file) => load(vm, &file),
-        Err(tried) => Ret::one(vm.string(tried)),
+        Err(tried) => Ret::one(tried),
     }
 }
 
@@ -167,11 +176,12 @@ fn unloadable(name: &[u8], file: &[u8], reason: &[u8]) -> Error {
 }
 
 fn search_lua(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let name = args.string(vm, 1)?.bytes();
+    let name = args.string(vm, 1)?;
+    let name = name.bytes();
     search_field(vm, name, "path", |vm, file| {
-        let loaded = vm.load_file(Some(file), b"bt", vm.globals.into());
+        let loaded = vm.load_file(Some(file), b"bt", vm.globals.into())?;
         let loader = loaded.map_err(|reason| unloadable(name, file, &reason))?;
-        let file = vm.string(file);
+        let file = vm.string(file)?;
         vm.return_all([loader.into(), file])
     })
 }

@@ -2,10 +2,10 @@
 //!
 //! Invariant: modules keep only the names listed here, so a new function is absent until it is listed.
 
+use moonwake_heap::{Gc, Str, Table, Value};
+
 use super::private;
-use crate::heap::Gc;
-use crate::object::{Str, Table};
-use crate::value::Value;
+use crate::error::Result;
 use crate::vm::Vm;
 
 const MODULES: &str = "_G coroutine math os package string table utf8";
@@ -15,27 +15,29 @@ const GLOBALS: &str = "_VERSION assert collectgarbage error getmetatable ipairs 
 const STRING: &str = "byte char find format gmatch gsub len lower match pack packsize rep reverse \
     sub unpack upper";
 
-fn keep_only(vm: &mut Vm, table: Gc<Table>, names: &[&str]) {
+fn keep_only(vm: &mut Vm, table: Gc<Table>, names: &[&str]) -> Result<()> {
     let is_kept = |key: Gc<Str>| {
         names.iter().flat_map(|list| list.split(' ')).any(|name| key.holds(name.as_bytes()))
     };
     let keys: Vec<_> = table.pairs().filter_map(|(key, _)| key.as_str()).collect();
     for key in keys.into_iter().filter(|&key| !is_kept(key)) {
-        table.set_short(&mut vm.heap, key, Value::NIL, true);
+        table.set_short(&mut vm.heap, key, Value::NIL, true)?;
     }
+    Ok(())
 }
 
-pub(super) fn confine(vm: &mut Vm, loaded: Gc<Table>) {
+pub(super) fn confine(vm: &mut Vm, loaded: Gc<Table>) -> Result<()> {
     let mut module = |name| vm.field(loaded, name).as_table().expect("it has been installed");
     let (os, package, string) = (module("os"), module("package"), module("string"));
-    keep_only(vm, loaded, &[MODULES]);
-    keep_only(vm, vm.globals, &[MODULES, GLOBALS]);
-    keep_only(vm, os, &["clock date difftime time"]);
-    keep_only(vm, package, &["config loaded preload"]);
-    keep_only(vm, string, &[STRING]);
+    keep_only(vm, loaded, &[MODULES])?;
+    keep_only(vm, vm.globals, &[MODULES, GLOBALS])?;
+    keep_only(vm, os, &["clock date difftime time"])?;
+    keep_only(vm, package, &["config loaded preload"])?;
+    keep_only(vm, string, &[STRING])?;
     let preload = vm.field(package, "preload").as_table().expect("it has been installed");
-    keep_only(vm, preload, &[]);
+    keep_only(vm, preload, &[])?;
     let searchers = [private(vm, "search_preload")];
-    let searchers = vm.heap.new_list(&searchers);
-    package.set_field(&mut vm.heap, "searchers", searchers);
+    let searchers = vm.heap.new_list(&searchers)?;
+    package.set_field(&mut vm.heap, "searchers", searchers)?;
+    Ok(())
 }

@@ -4,16 +4,16 @@
 //! hang together follows from the instruction at each resume point, so no data can make a stack
 //! that the interpreter could not have made itself, other than in its values.
 
+use moonwake_heap::{
+    Closure, Frame, Gc, Lowered, Proto, Stack, Status, Table, Thread, Value, Want,
+};
 use moonwake_syntax::{Instr, Pc};
 
 use super::coroutine::thread;
 use super::private;
 use crate::error::{Error, Result};
-use crate::exec::Call;
-use crate::heap::Gc;
-use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Closure, Frame, Proto, Stack, Status, Table, Thread, Want};
-use crate::value::Value;
+use crate::exec::{Call, Levels};
+use crate::native::{Access, Args, Defined, NativeDef, Ret};
 use crate::vm::Vm;
 
 /// The range of `limit`. Stack indexes have 32 bits.
@@ -47,8 +47,8 @@ static VARIABLE: NativeDef =
 pub static LOADER: NativeDef = NativeDef::new("stackless.loader", Access::NoTables, |vm, _| {
     let module = vm.heap.new_table();
     for def in &FUNCTIONS {
-        let function = vm.heap.new_native(def, &[]);
-        module.set_field(&mut vm.heap, def.name.trim_start_matches("stackless."), function);
+        let function = vm.new_native(def, &[]);
+        module.set_field(&mut vm.heap, def.name.trim_start_matches("stackless."), function)?;
     }
     Ret::one(module)
 });
@@ -74,10 +74,9 @@ fn limit(vm: &mut Vm, args: Args) -> Result<Ret> {
     Ret::one(old)
 }
 
-fn coroutine_of(vm: &mut Vm, stack: Stack, status: Status) -> Result<Ret> {
+fn coroutine_of(vm: &mut Vm, mut stack: Stack, status: Status) -> Result<Ret> {
     let thread = vm.heap.new_thread(Value::NIL);
-    vm.heap.charge(stack.external_size());
-    thread.stack.replace(stack);
+    thread.stack.swap(&mut stack);
     thread.status.set(status);
     Ret::one(thread)
 }
@@ -85,7 +84,11 @@ fn coroutine_of(vm: &mut Vm, stack: Stack, status: Status) -> Result<Ret> {
 fn clone(vm: &mut Vm, args: Args) -> Result<Ret> {
     let original = suspended(args)?;
     let stack = original.stack.borrow();
-    let copy = Stack { values: stack.values.clone(), frames: stack.frames.clone(), top: 0 };
+    let mut copy = Stack::new(vm.heap.meter());
+    vm.heap.reserve(&mut copy.values, stack.values.len())?;
+    vm.heap.reserve(&mut copy.frames, stack.frames.len())?;
+    copy.values.extend_from_slice(&stack.values);
+    copy.frames.extend_from_slice(&stack.frames);
     coroutine_of(vm, copy, original.status.get())
 }
 
@@ -114,10 +117,10 @@ fn awaited_call(proto: Gc<Proto>, pc: Pc, base: usize) -> Option<Call> {
     })
 }
 
-fn packed(vm: &mut Vm, values: &[Value]) -> Value {
-    let list = vm.heap.new_list(values);
-    list.set_field(&mut vm.heap, "n", values.len() as i64);
-    list.into()
+fn packed(vm: &mut Vm, values: &[Value]) -> Result<Value> {
+    let list = vm.heap.new_list(values)?;
+    list.set_field(&mut vm.heap, "n", values.len() as i64)?;
+    Ok(list.into())
 }
 
 fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -125,7 +128,7 @@ fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
     let stack = thread.stack.borrow();
     let mut described = Vec::new();
     if thread.status.get() == Status::Fresh {
-        described.push(describe(vm, stack.values[0], 0, &[], &[]));
+        described.push(describe(vm, stack.values[0], 0, &[], &[])?);
     }
     for (index, [frame, callee]) in stack.frames.array_windows().enumerate() {
         let base = frame.base as usize;
@@ -141,32 +144,38 @@ fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
         };
         let (proto, pc) = stack.position(frame).filter(is_plain).ok_or_else(problem)?;
         let mut values = stack.values[base..callee.start()].to_vec();
-        let live = proto.flow().live[pc as usize];
+        let live = crate::jit::flow_of(&proto).live[pc as usize];
         let receiver =
             if let Instr::Method { dst, .. } = proto.instr(pc) { Some(dst + 1) } else { None };
         for (reg, value) in (0..=u8::MAX).zip(&mut values) {
             if !live.contains(reg) && receiver != Some(reg) || *value == Value::ABSENT {
                 *value = Value::NIL;
             } else if value.as_cell().is_some() {
-                *value = vm.heap.new_native(&VARIABLE, &[*value]).into();
+                *value = vm.new_native(&VARIABLE, &[*value]).into();
             }
         }
         let varargs = &stack.values[frame.start()..base - 1];
-        described.push(describe(vm, stack.visible_function(index), pc, &values, varargs));
+        described.push(describe(vm, stack.visible_function(index), pc, &values, varargs)?);
     }
-    Ret::one(vm.heap.new_list(&described))
+    Ret::one(vm.heap.new_list(&described)?)
 }
 
-fn describe(vm: &mut Vm, function: Value, point: Pc, values: &[Value], varargs: &[Value]) -> Value {
+fn describe(
+    vm: &mut Vm,
+    function: Value,
+    point: Pc,
+    values: &[Value],
+    varargs: &[Value],
+) -> Result<Value> {
     let fields = [
         ("func", function),
         ("point", i64::from(point).into()),
-        ("values", packed(vm, values)),
-        ("varargs", packed(vm, varargs)),
+        ("values", packed(vm, values)?),
+        ("varargs", packed(vm, varargs)?),
     ];
     let frame = vm.heap.new_table();
-    fields.into_iter().for_each(|(name, value)| frame.set_field(&mut vm.heap, name, value));
-    frame.into()
+    fields.into_iter().try_for_each(|(name, value)| frame.set_field(&mut vm.heap, name, value))?;
+    Ok(frame.into())
 }
 
 /// The items of the list in a frame's field, if there are at most `most`.
@@ -178,19 +187,13 @@ fn unpacked(vm: &mut Vm, frame: Gc<Table>, name: &str, most: usize) -> Option<Ve
 }
 
 /// The closure that runs in a frame of `function`.
-fn closure_of(vm: &mut Vm, function: Value) -> Option<Gc<Closure>> {
+fn closure_of(function: Value) -> Option<Gc<Closure>> {
     let native =
-        function.as_native().filter(|native| native.def.body.is_some_and(|body| body.may_yield));
-    native.map(|native| vm.body_of(native)).or(function.as_closure())
+        function.as_native().filter(|native| native.def().body.is_some_and(|body| body.may_yield));
+    native.and_then(|native| native.body.get()).or(function.as_closure())
 }
 
-fn push_frame(
-    stack: &mut Stack,
-    call: Call,
-    pc: *const crate::exec::Code,
-    varargs: usize,
-    nests: bool,
-) {
+fn push_frame(stack: &mut Stack, call: Call, pc: *const Lowered, varargs: usize, nests: bool) {
     let nesting =
         stack.frames.last().map_or(0, |caller| caller.nesting).saturating_add(nests.into());
     let (base, results) = ((call.function + varargs + 1) as u32, call.results as u32);
@@ -205,6 +208,8 @@ fn push_frame(
     });
 }
 
+const TOO_LARGE: &str = "does not fit in memory";
+
 /// Adds the frame that `data` describes, as the callee of `call`, and gives the call that it makes.
 fn build_frame(
     vm: &mut Vm,
@@ -214,7 +219,7 @@ fn build_frame(
 ) -> std::result::Result<Call, &'static str> {
     let data = data.as_table().ok_or("is not a table")?;
     let function = vm.field(data, "func");
-    let closure = closure_of(vm, function).ok_or("has no function that can be suspended")?;
+    let closure = closure_of(function).ok_or("has no function that can be suspended")?;
     let proto = closure.proto;
     let most_varargs = if proto.function.is_vararg { Vm::MOST_VALUES } else { 0 };
     let varargs = unpacked(vm, data, "varargs", most_varargs).ok_or("has wrong varargs")?;
@@ -224,21 +229,16 @@ fn build_frame(
     let (pc, next) = pc.zip(next).ok_or("has no resume point of its function")?;
     let values = unpacked(vm, data, "values", next.function - base).ok_or("has wrong values")?;
     let end = base + proto.frame_size as usize + 1;
-    if end > i32::MAX as usize
-        || stack.values.try_reserve(end.saturating_sub(stack.values.len())).is_err()
-    {
-        return Err("does not fit in memory");
-    }
-    stack.values.resize(end.max(stack.values.len()), Value::NIL);
+    stack.reserve(&vm.heap, end).and(stack.reserve_frames(&vm.heap, 2)).or(Err(TOO_LARGE))?;
     stack.values[call.function..base - 1].copy_from_slice(&varargs);
     stack.values[base - 1] = closure.into();
     for (slot, value) in stack.values[base..].iter_mut().zip(values) {
-        let variable = value.as_native().filter(|native| std::ptr::eq(native.def, &VARIABLE));
+        let variable = value.as_native().filter(|native| std::ptr::eq(native.def(), &VARIABLE));
         // It may have been moved to where the function takes it for another variable.
         variable.inspect(|_| vm.distrust_constant_cells());
         *slot = variable.map_or(value, |variable| variable.upvalue(0));
     }
-    push_frame(stack, call, proto.code_at(pc + 1), varargs.len(), proto.builtin.get().nests);
+    push_frame(stack, call, proto.code_at(pc + 1), varargs.len(), proto.role.get().nests);
     Ok(next)
 }
 
@@ -254,7 +254,8 @@ fn build(vm: &mut Vm, args: Args) -> Result<Ret> {
     {
         return Ret::one(vm.heap.new_thread(function));
     }
-    let (mut stack, mut call) = (Stack::default(), Call::in_place(0, 0, Want::RESUMER));
+    vm.compile_library()?;
+    let (mut stack, mut call) = (Stack::new(vm.heap.meter()), Call::in_place(0, 0, Want::RESUMER));
     for n in 1..=list.len() as i64 {
         let built = build_frame(vm, &mut stack, list.get_int(n), call);
         call = built.map_err(|problem| Error::argument(1, format!("frame {n} {problem}")))?;

@@ -3,15 +3,14 @@
 //! Invariant: the Rust functions run only where no metamethod could tell. They share their checks
 //! with the bodies in `table.lua`, whose helpers take a list's length in the list's place.
 
+use moonwake_heap::{Class, Event, Gc, Str, Table, Value};
+
 use super::Part;
 use super::arguments::ensure;
 use super::buffer::Buffer;
 use crate::error::{Error, Result};
-use crate::heap::{Class, Gc};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Event, Table};
 use crate::text::Digits;
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -26,6 +25,7 @@ pub(super) const PART: Part = Part {
             args.len() > 0 && may_have(args.get(1), &ALL_EVENTS[usize::from(pops)..])
         }),
         &NativeDef::new("table.concat", Access::ReadsTables, concat)
+            .repeatable()
             .with_body(|_, args| args.len() > 0 && may_read_through_metamethods(args, 3)),
         &NativeDef::new("table.unpack", Access::ReadsTables, unpack)
             .with_body(|_, args| may_read_through_metamethods(args, 2)),
@@ -49,7 +49,7 @@ pub(super) const PART: Part = Part {
         }),
         &NativeDef::helper("check_piece", Access::NoTables, |vm, args| {
             let (piece, index) = (args.get(1), args.int(2)?);
-            Ret::one(vm.heap.coerce_to_string(piece).ok_or_else(|| bad_piece(piece, index))?)
+            Ret::one(vm.coerce_to_string(piece).ok_or_else(|| bad_piece(piece, index))?)
         }),
         &NativeDef::helper("insertion", Access::NoTables, |vm, args| {
             vm.return_all([insertion(vm, args, args.int(1)?)?.into(), args.get(args.len())])
@@ -68,9 +68,10 @@ pub(super) const PART: Part = Part {
         }),
         &NativeDef::helper("join_pieces", Access::ReadsTables, |vm, args| {
             let pieces = args.table(1)?;
-            let separator = args.bytes_or(vm, 2, b"")?;
+            let separator = args.optional_string(vm, 2)?;
             join(vm, pieces, separator, (1, pieces.len() as i64))
-        }),
+        })
+        .repeatable(),
         &NativeDef::helper("spread", Access::ReadsTables, |vm, args| {
             let items = args.table(1)?;
             vm.return_all((1..=args.int(2)?).map(|n| items.get_int(n)))
@@ -82,7 +83,10 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("sorting", Access::NoTables, sorting),
     ],
     code: include_str!("table.lua"),
-    finish: |vm, _| vm.library.roots.n = vm.string("n"),
+    finish: |vm, _| {
+        vm.library.roots.n = vm.word("n");
+        Ok(())
+    },
 };
 
 /// Appending and popping read no absent item, so the first of these does not concern them.
@@ -129,10 +133,10 @@ fn insert(vm: &mut Vm, args: Args) -> Result<Ret> {
     let last = table.len() as i64;
     let position = insertion(vm, args, last)?;
     if position <= last {
-        table.set_int(&mut vm.heap, last + 1, table.get_int(last));
+        table.set_int(&mut vm.heap, last + 1, table.get_int(last))?;
         copy_items(vm, (table, position), (table, position + 1), last - position)?;
     }
-    table.set_int(&mut vm.heap, position, args.get(args.len()));
+    table.set_int(&mut vm.heap, position, args.get(args.len()))?;
     Ok(Ret::None)
 }
 
@@ -153,7 +157,7 @@ fn remove(vm: &mut Vm, args: Args) -> Result<Ret> {
     if position < last {
         copy_items(vm, (table, position + 1), (table, position), last - position)?;
     }
-    table.set_int(&mut vm.heap, position.max(last), Value::NIL);
+    table.set_int(&mut vm.heap, position.max(last), Value::NIL)?;
     Ret::one(removed)
 }
 
@@ -171,7 +175,7 @@ fn copy_items(
         return Ok(());
     }
     let copy = |n| {
-        target.set_int(&mut vm.heap, to + n, source.get_int(from + n));
+        target.set_int(&mut vm.heap, to + n, source.get_int(from + n))?;
         if n % 4096 == 4095 { vm.check_interruption() } else { Ok(()) }
     };
     if source == target && to > from && to.abs_diff(from) < count as u64 {
@@ -227,24 +231,30 @@ fn concatenation(vm: &Vm, args: Args, len: i64) -> Result<(i64, i64)> {
 }
 
 fn concat(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (table, separator) = (args.table(1)?, args.bytes_or(vm, 2, b"")?);
+    let (table, separator) = (args.table(1)?, args.optional_string(vm, 2)?);
     let range = concatenation(vm, args, table.len() as i64)?;
     join(vm, table, separator, range)
 }
 
-fn join(vm: &mut Vm, table: Gc<Table>, separator: &[u8], (first, last): (i64, i64)) -> Result<Ret> {
+fn join(
+    vm: &mut Vm,
+    table: Gc<Table>,
+    separator: Option<Gc<Str>>,
+    (first, last): (i64, i64),
+) -> Result<Ret> {
+    let separator = separator.as_ref().map_or(&[][..], Gc::bytes);
     let mut text = Buffer::take(vm);
     for index in first..=last {
         let piece = table.get_int(index);
         match piece.as_str() {
-            Some(string) => text.add(string.bytes()),
-            None => text.add(Digits::of(piece).ok_or_else(|| bad_piece(piece, index))?.bytes()),
+            Some(string) => text.add(string.bytes())?,
+            None => text.add(Digits::of(piece).ok_or_else(|| bad_piece(piece, index))?.bytes())?,
         }
         if index < last {
-            text.add(separator);
+            text.add(separator)?;
         }
     }
-    Ret::one(text.finish(vm))
+    Ret::one(text.finish(vm)?)
 }
 
 /// The first key that `table.unpack` reads, and how many.
@@ -267,12 +277,12 @@ fn unpack(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn pack(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let shape = vm.heap.empty_shape(1, false);
-    let table = vm.heap.new_table_of_shape(shape);
+    let site = vm.heap.new_site(std::iter::empty(), 1, false);
+    let table = vm.heap.new_table_at(site);
     vm.return_all(args.from(1))?;
-    table.set_list(&mut vm.heap, 0, &vm.returns);
+    table.set_list(&mut vm.heap, 0, &vm.returns)?;
     let n = vm.library.roots.n.as_str().expect("set when the library was installed");
-    table.set_short(&mut vm.heap, n, (args.len() as i64).into(), true);
+    table.set_short(&mut vm.heap, n, (args.len() as i64).into(), true)?;
     Ret::one(table)
 }
 
@@ -317,13 +327,15 @@ fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
     let table = args.table(1)?;
     let as_int = |bits: u64| bits as i64;
     let by_float = |a: u64, b: u64| f64::from_bits(a).total_cmp(&f64::from_bits(b));
-    let bytes = |value: Value| value.as_str().map_or(&[][..], Gc::bytes);
+    let by_bytes = |a: Value, b: Value| {
+        a.as_str().as_ref().map(Gc::bytes).cmp(&b.as_str().as_ref().map(Gc::bytes))
+    };
     let (array, len) = (table.array(), table.len());
     spend_on_sorting(vm, len as i64)?;
     match natural_order(table.into()) {
         Some(Order::Ints) => array.sort_by_payload(len, |a, b| as_int(a).cmp(&as_int(b))),
         Some(Order::Floats) => array.sort_by_payload(len, by_float),
-        Some(Order::Strings) => array.sort_values(len, |a, b| bytes(a).cmp(bytes(b))),
+        Some(Order::Strings) => array.sort_values(len, by_bytes),
         None => return Err(Error::library("a hook changed the table that is being sorted")),
     }
     Ok(Ret::None)

@@ -1,11 +1,12 @@
 //! The `utf8` module, which like Lua's escapes reaches up to 31 bits.
 
+use moonwake_heap::Value;
+
 use super::arguments::ensure;
 use super::buffer::Buffer;
 use super::{Part, private};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -21,8 +22,8 @@ pub(super) const PART: Part = Part {
     ],
     code: "",
     finish: |vm, utf8| {
-        let pattern = vm.string(b"[\0-\x7F\xC2-\xFD][\x80-\xBF]*");
-        utf8.set_field(&mut vm.heap, "charpattern", pattern);
+        let pattern = vm.string(b"[\0-\x7F\xC2-\xFD][\x80-\xBF]*")?;
+        Ok(utf8.set_field(&mut vm.heap, "charpattern", pattern)?)
     },
 };
 
@@ -57,10 +58,12 @@ fn from_codes(vm: &mut Vm, args: Args) -> Result<Ret> {
         ensure((0..1 << 31).contains(&code), n, "value out of range")?;
         let more = LEAST_CODES.iter().rposition(|&least| code >= least.into()).unwrap_or(0);
         let lead = if more == 0 { 0 } else { 0xff << (7 - more) };
-        text.push(lead | (code >> (6 * more)) as u8);
-        (0..more).rev().for_each(|place| text.push(0x80 | (code >> (6 * place)) as u8 & 0x3f));
+        text.push(lead | (code >> (6 * more)) as u8)?;
+        (0..more)
+            .rev()
+            .try_for_each(|place| text.push(0x80 | (code >> (6 * place)) as u8 & 0x3f))?;
     }
-    Ret::one(text.finish(vm))
+    Ret::one(text.finish(vm)?)
 }
 
 /// Argument `n` as a position that counts from the start, or 0 if it lies before that.
@@ -70,7 +73,8 @@ fn position(args: Args, n: usize, default: i64, text: &[u8]) -> Result<usize> {
 }
 
 fn codepoint(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let text = args.string(vm, 1)?.bytes();
+    let text = args.string(vm, 1)?;
+    let text = text.bytes();
     let first = position(args, 2, 1, text)?;
     let last = position(args, 3, first as i64, text)?;
     ensure(first >= 1, 2, "out of bounds")?;
@@ -90,7 +94,8 @@ fn codepoint(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn len(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let text = args.string(vm, 1)?.bytes();
+    let text = args.string(vm, 1)?;
+    let text = text.bytes();
     let (first, last) = (position(args, 2, 1, text)?, position(args, 3, -1, text)?);
     ensure((1..=text.len() + 1).contains(&first), 2, "initial position out of bounds")?;
     ensure(last <= text.len(), 3, "final position out of bounds")?;
@@ -105,7 +110,8 @@ fn len(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn offset(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (text, n) = (args.string(vm, 1)?.bytes(), args.int(2)?);
+    let (text, n) = (args.string(vm, 1)?, args.int(2)?);
+    let text = text.bytes();
     let from = position(args, 3, if n >= 0 { 1 } else { text.len() as i64 + 1 }, text)?;
     ensure((1..=text.len() + 1).contains(&from), 3, "position out of bounds")?;
     let (at, skipped) = (from - 1, (n.unsigned_abs() as usize).saturating_sub(1));
@@ -129,7 +135,8 @@ fn codes(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn next_code(vm: &mut Vm, args: Args, is_lax: bool) -> Result<Ret> {
-    let text = args.string(vm, 1)?.bytes();
+    let text = args.string(vm, 1)?;
+    let text = text.bytes();
     let previous = args.get(2).coerce_to_int().unwrap_or(0) as usize;
     let Some(at) = (previous..text.len()).find(|&at| !continues(text, at)) else {
         return Ok(Ret::None);

@@ -3,15 +3,14 @@
 //! Invariant: the interpreter stands at the exit and has not gone on, so the registers still hold
 //! the values that the guard saw.
 
+use moonwake_heap::{Gc, Header, Meta, Object, Proto, Shape, Tag, Value};
 use moonwake_ir::{self as ir, Const, Descr, Op, Opcode, Operand, SnapshotId};
 use moonwake_report::{Aspect, Cause};
 use moonwake_syntax::{Instr, Pc, Reg};
 
-use crate::heap::{Gc, Header, Object, classify};
 use crate::jit::policy::MOST_OPS;
 use crate::jit::unit::{Activity, Exit, ExitId, ExitKind, Trace, Unit};
-use crate::object::{Meta, Proto, Shape};
-use crate::value::{Tag, Value};
+use crate::native::Defined;
 use crate::vm::Vm;
 
 /// The instruction that an exit retries.
@@ -95,14 +94,14 @@ fn of_object(object: Object) -> Option<(Aspect, String)> {
         Object::Table(table) => (Aspect::Value, of_shape(table.shape())),
         Object::Closure(closure) => (Aspect::Callee, of_function(closure.proto)),
         Object::Proto(proto) => (Aspect::Callee, of_function(proto)),
-        Object::Native(native) => (Aspect::Callee, native.def.name.into()),
+        Object::Native(native) => (Aspect::Callee, native.def().name.into()),
         Object::Str(string) => (Aspect::Value, format!("\"{:.20}\"", string.to_text())),
         _ => return None,
     })
 }
 
 fn of_value(value: Value) -> String {
-    let object = value.as_object().and_then(|object| of_object(classify(object)));
+    let object = value.as_object().and_then(|object| of_object(object.classify()));
     let number = value.as_int().map(|int| int.to_string());
     object.map(|described| described.1).or(number).unwrap_or_else(|| of_tag(value.tag()))
 }
@@ -178,7 +177,7 @@ impl Scene<'_> {
         let mut subject = found.and_then(|(reg, _)| self.name(reg)).unwrap_or("a value".into());
         let loads = found.map_or(usize::MAX, |(_, loads)| loads);
         let constant = guard.args.get(1).and_then(|&operand| self.constant(operand));
-        if let Some(Object::Shape(shape)) = constant.map(classify)
+        if let Some(Object::Shape(shape)) = constant.map(Gc::classify)
             && let Some(table) = value.and_then(Value::as_table).filter(|_| loads == 1)
             && of_shape(shape) == of_shape(table.shape())
         {
@@ -186,7 +185,7 @@ impl Scene<'_> {
             return Cause::Guard { aspect: Aspect::Shape, subject, expected, saw };
         }
         let (aspect, expected, saw) =
-            match (guard.descr, constant.map(classify).and_then(of_object)) {
+            match (guard.descr, constant.map(Gc::classify).and_then(of_object)) {
                 (Descr::Tag(ir::Tag(tag)), _) => {
                     let saw = value.filter(|_| loads == 0).map(|value| of_tag(value.tag()));
                     let aspect = if saw.is_some() { Aspect::Type } else { Aspect::Value };

@@ -3,23 +3,20 @@
 //! Invariant: the library's own Lua code has no places. What it does counts for the line that
 //! called it.
 
-use std::rc::Rc;
-
+use moonwake_heap::{Chunk, Gc, Proto};
 use moonwake_ir::Origin;
 use moonwake_report::{File, Place};
 use moonwake_syntax::{Instr, Pc};
 use rustc_hash::FxHashMap;
 
-use crate::heap::Gc;
 use crate::jit::assemble::source_place;
 use crate::jit::unit::{Activity, Anchor, PositionId, Trace, Unit};
-use crate::object::{Chunk, Proto};
 
 /// The chunks that places refer to.
 #[derive(Default)]
 pub struct Sources {
     /// Holding a chunk keeps its address from being used again.
-    numbers: FxHashMap<*const Chunk, (usize, Rc<Chunk>)>,
+    numbers: FxHashMap<u64, usize>,
     files: Vec<File>,
 }
 
@@ -88,12 +85,11 @@ impl Sources {
         self.files
     }
 
-    fn file(&mut self, chunk: &Rc<Chunk>) -> usize {
-        let entry = self.numbers.entry(Rc::as_ptr(chunk)).or_insert_with(|| {
-            self.files.push(File::new(&chunk.short_name(), &chunk.source));
-            (self.files.len() - 1, Rc::clone(chunk))
-        });
-        entry.0
+    fn file(&mut self, chunk: &Chunk) -> usize {
+        *self.numbers.entry(chunk.number).or_insert_with(|| {
+            self.files.push(File::new(&chunk.short_name(), chunk.source.bytes()));
+            self.files.len() - 1
+        })
     }
 
     pub fn place(&mut self, proto: Gc<Proto>, pc: Pc) -> Option<Place> {

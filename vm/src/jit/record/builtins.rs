@@ -3,6 +3,7 @@
 //! Each covers only the common uses. For any other it gives `None`, before it has changed anything,
 //! and the native is called instead.
 
+use moonwake_heap::{Class, Event, Meta, Tag};
 use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::CompareOp;
 
@@ -10,11 +11,8 @@ use super::emit::{Recorder, Symbol, Traced};
 use super::lookups::MEGAMORPHIC;
 use super::{Recorded, Untraceable};
 use crate::exec::compare_primitives;
-use crate::heap::Class;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers::{self, Helper, SMALL_STRING};
-use crate::object::{Event, Meta};
-use crate::value::Tag;
 
 type Results = Recorded<Option<Vec<Symbol>>>;
 
@@ -51,7 +49,7 @@ impl Recorder<'_> {
         }
     }
 
-    fn one_constant(&mut self, value: impl Into<crate::value::Value>) -> Results {
+    fn one_constant(&mut self, value: impl Into<moonwake_heap::Value>) -> Results {
         one(self.constant(value).symbol)
     }
 
@@ -186,7 +184,7 @@ impl Recorder<'_> {
             }
             ("type", [x]) => {
                 let name = if self.tag(x) == Tag::Int { "integer" } else { "float" };
-                let name = self.vm.string(name);
+                let name = self.vm.word(name);
                 return self.one_constant(name);
             }
             ("min" | "max", [first, rest @ ..]) => {
@@ -326,7 +324,7 @@ impl Recorder<'_> {
                 Ok(Some((0..now).map(byte).collect()))
             }
             ("sub", None) => {
-                let empty = self.vm.string("");
+                let empty = self.vm.word("");
                 self.one_constant(empty)
             }
             ("sub", Some([(start, _), (count, now)]))
@@ -410,7 +408,10 @@ impl Recorder<'_> {
         if items.last().is_some_and(|last| last.value.is_nil()) {
             return Ok(None);
         }
-        let (empty, key) = (self.vm.heap.empty_shape(1, false), self.vm.heap.string(b"n"));
+        let (empty, key) = (
+            self.vm.heap.new_site(std::iter::empty(), 1, false).shape(),
+            self.vm.heap.small_string(b"n"),
+        );
         let (shape, location) = self.vm.heap.shape_with_key(empty, key);
         let (table, count) = (self.new_table(shape), self.constant(items.len() as i64));
         self.fill_array(table, items);

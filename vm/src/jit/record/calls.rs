@@ -2,20 +2,19 @@
 
 use std::rc::Rc;
 
+use moonwake_heap::{Event, Gc, Native, Proto, Resumer, Value, Want};
 use moonwake_ir::{Descr, Kind, Opcode, Operand, Var};
 use moonwake_syntax::{Count, Instr, Reg};
 
 use super::emit::{Recorder, Symbol, Traced};
+use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::heap::Gc;
 use crate::jit::catalog::Field;
 use crate::jit::helpers;
 use crate::jit::policy::{MOST_OPS, MOST_VARARGS};
 use crate::jit::unit::{Activity, Anchor, ExitId, ExitKind, Link, Position, State};
 use crate::native::{Access, Args, Ret};
-use crate::object::{Event, Native, Proto, Resumer, Want};
-use crate::value::Value;
 
 /// The most arguments or results of a recorded call.
 const MOST_VALUES: usize = 64;
@@ -237,7 +236,7 @@ impl Recorder<'_> {
     /// Keeps a chain of compiled calls within the limits on nested builtins and coroutines, and
     /// gives the count to put back after the call. Near a limit, the interpreter counts exactly.
     fn count_nesting(&mut self, exit: ExitId) -> Option<Operand> {
-        let nests = |frame: &&Inlined| frame.native.is_some() || frame.proto.builtin.get().nests;
+        let nests = |frame: &&Inlined| frame.native.is_some() || frame.proto.role.get().nests;
         let nested = self.session.frames.iter().filter(nests).count() as i64;
         (nested > 0).then(|| {
             let word = self.vm.jit.nesting_left.operand();
@@ -285,7 +284,7 @@ impl Recorder<'_> {
         link: Link,
         write: Write,
     ) -> Recorded<Sequel> {
-        let def = native.def;
+        let def = native.def();
         if native.upvalues().is_empty() {
             self.promote(&mut call[0]);
         } else {
@@ -353,17 +352,17 @@ impl Recorder<'_> {
         call: &mut [Traced],
         args: Args,
     ) -> Option<Vec<Symbol>> {
-        let is_plain = |value: &Value| value.tag() <= crate::value::Tag::Str;
+        let is_plain = |value: &Value| value.tag() <= moonwake_heap::Tag::Str;
         let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
-        if native.def.name != "host.pure"
+        if native.def().name != "host.pure"
             || !call[1..].iter().all(is_constant)
             || self.is_megamorphic()
         {
             return None;
         }
-        let results = match (native.def.call)(self.vm, args).ok()? {
+        let results = match (native.def().call)(self.vm, args).ok()? {
             Ret::One(value) => vec![value],
-            Ret::Many => self.vm.returns.clone(),
+            Ret::Many => self.vm.returns.to_vec(),
             _ => Vec::new(),
         };
         (results.len() <= MOST_VALUES && results.iter().all(is_plain)).then_some(())?;

@@ -8,6 +8,7 @@
 //! Invariant: meanwhile `Vm::thread` is the coroutine, which is active and knows its resumer, but
 //! its stack stays parked. An exit completes the switch.
 
+use moonwake_heap::{Frame, Gc, Proto, Resumer, Stack, Status, Tag, Thread, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::Instr;
 
@@ -15,13 +16,10 @@ use super::calls::{DEEPEST_INLINING, arrange};
 use super::emit::{Recorder, Symbol, Traced};
 use super::stacks::{Layout, View};
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::heap::Gc;
 use crate::jit::catalog::Field;
 use crate::jit::frames::Template;
 use crate::jit::helpers;
 use crate::jit::unit::{Activity, Link, Position};
-use crate::object::{Frame, Proto, Resumer, Stack, Status, Thread, Want};
-use crate::value::Tag;
 
 /// The most values that a frame brings from a coroutine's stack.
 const MOST_VALUES: usize = 100;
@@ -58,7 +56,7 @@ fn starting_frame(proto: Option<Gc<Proto>>, link: Link, varargs: u32) -> Templat
     let activity = proto.map_or(Activity::Outside, running);
     let slots = if proto.is_some() { Box::default() } else { [link.start].into() };
     let mut frame = Template::new(&Position { parent: None, link, varargs, activity }, slots);
-    frame.nests = proto.is_some_and(|proto| proto.builtin.get().nests);
+    frame.nests = proto.is_some_and(|proto| proto.role.get().nests);
     frame
 }
 
@@ -71,7 +69,7 @@ impl Recorder<'_> {
 
     /// The same, if that coroutine may yield here.
     pub(super) fn yieldable_root(&self) -> Option<usize> {
-        let is_plain = |frame: &Inlined| frame.proto.builtin.get().frame_flags == 0;
+        let is_plain = |frame: &Inlined| frame.proto.role.get().frame_flags == 0;
         self.coroutine_root().filter(|&root| self.session.frames[root..].iter().all(is_plain))
     }
 
@@ -180,7 +178,7 @@ impl Recorder<'_> {
             let running = self.load(self.vm.address(), Field::Running);
             self.assume(thread == self.vm.thread, Opcode::PtrEq, &[reference, running]);
         }
-        let name = self.vm.string(self.vm.status_name(thread));
+        let name = self.vm.word(self.vm.status_name(thread));
         Ok(self.constant(name).symbol)
     }
 

@@ -5,16 +5,14 @@
 
 use std::rc::Rc;
 
+use moonwake_heap::{Gc, Proto, Tag, Value};
 use moonwake_ir::{self as ir, Const, Descr, Kind, Op, Opcode, Operand, SnapshotId, Var};
 use moonwake_syntax::{Pc, Reg, Src};
 
 use super::{Inlined, Recorded, Session, Untraceable};
-use crate::heap::Gc;
 use crate::jit::catalog::{Field, Type, ir_tag, payload_kind};
 use crate::jit::helpers::Helper;
 use crate::jit::unit::{Activity, Exit, ExitId, ExitKind, Position, PositionId, State, Unit};
-use crate::object::Proto;
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// What the trace knows of a value.

@@ -2,20 +2,20 @@
 //!
 //! Any other error is left to the interpreter, as is one that closes variables on its way.
 
+use moonwake_heap::{Catch, Tag, Want};
+
 use super::calls::DEEPEST_INLINING;
 use super::emit::{Recorder, Traced};
 use super::{Inlined, Recorded, Sequel, Untraceable};
+use crate::exec::position_prefix;
 use crate::jit::unit::{Activity, Link};
-use crate::object::{Catch, Want};
-use crate::value::Tag;
 
 impl Recorder<'_> {
     /// The index of the frame that catches an error raised here.
     fn catcher(&self) -> Recorded<usize> {
         let frames = &self.session.frames;
-        let catches = |frame: &Inlined| {
-            frame.native.is_none() && frame.proto.builtin.get().catch != Catch::No
-        };
+        let catches =
+            |frame: &Inlined| frame.native.is_none() && frame.proto.role.get().catch != Catch::No;
         let closes = |frame: &Inlined| {
             frame.proto.function.closables.iter().any(|c| c.scope.contains(&frame.pc))
         };
@@ -34,7 +34,7 @@ impl Recorder<'_> {
             return Err(Untraceable);
         }
         let Inlined { proto, link: Link { start, .. }, varargs, .. } = frames[catcher];
-        let mut handler = match proto.builtin.get().catch {
+        let mut handler = match proto.role.get().catch {
             Catch::WithHandler => self.slot(start + varargs + 2)?,
             _ => Traced::NIL,
         };
@@ -83,7 +83,7 @@ impl Recorder<'_> {
             let frames = self.session.frames[self.coroutine_root().unwrap_or(0)..].iter().rev();
             let frame = frames.filter(|frame| !frame.proto.is_hidden()).nth(level as usize - 1);
             let frame = frame.filter(|frame| !frame.proto.chunk.is_stripped).ok_or(Untraceable)?;
-            let prefix = self.vm.string(frame.proto.position_prefix(frame.pc));
+            let prefix = self.vm.heap.small_string(&position_prefix(&frame.proto, frame.pc));
             let prefix = self.constant(prefix);
             error.symbol = self.join(&mut [prefix, error])?;
         }

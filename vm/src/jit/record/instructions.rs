@@ -1,23 +1,21 @@
 //! Sends each instruction to the part of the recorder that knows it, and records those about
 //! registers, cells and closures.
 
+use moonwake_heap::{Event, Gc, Proto, Tag, Value, VarCell, Want};
 use moonwake_ir::{Descr, Opcode, Operand};
 use moonwake_syntax::{Capture, Count, Instr, Pc, Reg};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
-use crate::heap::Gc;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::unit::ExitKind;
-use crate::object::{Event, Proto, VarCell, Want};
-use crate::value::{Tag, Value};
 
 /// Whether the variable whose cell is made at `pc` is never assigned. The first closure to capture
 /// its register afterwards knows.
 fn is_constant_variable(proto: Gc<Proto>, pc: Pc, reg: Reg) -> Option<bool> {
     proto.function.code[pc as usize..].iter().find_map(|instr| {
         let Instr::Closure { child, .. } = *instr else { return None };
-        let upvalues = &proto.children[child as usize].get().function.upvalues;
+        let upvalues = &proto.children[child as usize].function.upvalues;
         Some(upvalues.iter().find(|upvalue| upvalue.capture == Capture::Register(reg))?.constant)
     })
 }
@@ -92,16 +90,16 @@ impl Recorder<'_> {
                 return self.index(table, key, self.at(dst), None);
             }
             Instr::Set { table, key, src } => {
-                let is_spelled = proto.constant(key).is_some();
+                let key_is_literal = proto.constant(key).is_some();
                 let (table, key, value) = (self.register(table)?, self.read(key)?, self.read(src)?);
-                return self.assign(table, key, value, is_spelled);
+                return self.assign(table, key, value, key_is_literal);
             }
             Instr::Method { dst, object, key } => {
                 let (table, key) = (self.register(object)?, name(self, key));
                 return self.index(table, key, self.at(dst), Some(self.at(object)));
             }
             Instr::NewTable { dst, template } => {
-                let table = self.new_table(proto.sites[template as usize].shape);
+                let table = self.new_table(proto.sites[template as usize].shape());
                 let table = self.boxed(Tag::Table, table);
                 self.write(dst, table);
             }

@@ -4,16 +4,14 @@
 //! One with its own shape is handled by a guard on the table itself, and then what it holds is a
 //! constant until a write says otherwise.
 
+use moonwake_heap::{Class, Event, Gc, Location, Meta, Str, Table, Tag, Value, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::exec::lookup_name;
-use crate::heap::{Class, Gc};
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
-use crate::object::{Event, Location, Meta, Str, Table, Want};
-use crate::value::{Tag, Value};
 use crate::vm::metatable_index;
 
 /// After this many versions an instruction stops specializing for shapes and identities.
@@ -65,7 +63,7 @@ impl Recorder<'_> {
         let is_stable = table.shape().is_own && table.shape().is_stable(key);
         if is_stable && self.session.followed.is_none() {
             key.inspect(|&key| _ = self.reference(key));
-            table.shape().watch(key, self.unit.id);
+            table.shape().watch(key, moonwake_heap::Watcher(self.unit.id.0));
         }
         is_stable
     }
@@ -193,7 +191,7 @@ impl Recorder<'_> {
         metatable: &mut Traced,
         event: Event,
     ) -> Recorded<Option<Traced>> {
-        let mut name = self.constant(self.vm.events[event as usize]);
+        let mut name = self.constant(self.vm.heap.event_name(event));
         let mut handler = self.raw_get(metatable, &mut name)?;
         Ok((!self.loaded_is_nil(&mut handler)).then_some(handler))
     }

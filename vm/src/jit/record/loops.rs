@@ -1,17 +1,16 @@
 //! Records numeric and generic `for` loops.
 
+use moonwake_heap::{Event, Gc, Table, Tag, Want};
 use moonwake_ir::{Descr, Kind, Opcode, Operand};
 use moonwake_syntax::Pc;
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
-use crate::heap::Gc;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
 use crate::jit::unit::Link;
 use crate::library::{IPAIRS_STEP, NEXT};
-use crate::object::{Event, Table, Want};
-use crate::value::Tag;
+use crate::native::Defined;
 
 impl Recorder<'_> {
     fn loop_state(&self, at: u32) -> Recorded<[Traced; 3]> {
@@ -152,7 +151,7 @@ impl Recorder<'_> {
             .value
             .as_native()
             .filter(|_| state.tag() == Tag::Table)
-            .map(|native| native.def);
+            .map(|native| native.def());
         let is = |wanted| def.is_some_and(|def| std::ptr::eq(def, wanted));
         let [key, value] = if is(&NEXT) && (cursor.tag() == Tag::Int || control.value.is_nil()) {
             self.promote(&mut iterator);
@@ -229,7 +228,8 @@ impl Recorder<'_> {
         self.assume(now >= start, Opcode::IntGe, &[cursor, Operand::int(start)]).then_some(())?;
         let hash = self.load(reference, Field::Hash);
         self.assume_null(table.hash().is_none(), hash);
-        let entry = table.hash()?.entries().get((now - start) as usize);
+        let part = table.hash()?;
+        let entry = part.entries().get((now - start) as usize);
         let index = self.compute(Opcode::IntSub, &[cursor, Operand::int(start)]);
         let count = self.load(hash, Field::EntryCount);
         self.assume(entry.is_some(), Opcode::IntLt, &[index, count]);

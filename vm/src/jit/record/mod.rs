@@ -21,19 +21,19 @@ mod stores;
 
 use std::rc::Rc;
 
+use moonwake_heap::{Frame, Gc, Proto};
 use moonwake_ir::{self as ir, Kind, Op, SnapshotId, Var};
 use moonwake_syntax::Pc;
 
 use self::emit::{Recorder, Symbol};
 use super::anchors::Flow;
+use super::anchors::flow_of;
 use super::assemble::MOST_OPEN_RESULTS;
 use super::policy::MOST_OPS;
 use super::unit::{
     Activity, Anchor, End, Exit, ExitId, ExitKind, Link, Position, PositionId, State, Step, Trace,
     TraceId, UnitId,
 };
-use crate::heap::Gc;
-use crate::object::{Frame, Proto};
 use crate::vm::Vm;
 
 /// An instruction gets no more versions than this.
@@ -78,7 +78,7 @@ struct Inlined {
 
 impl Inlined {
     fn new(proto: Gc<Proto>, link: Link, varargs: u32) -> Inlined {
-        let flow = proto.flow();
+        let flow = flow_of(&proto);
         Inlined { proto, flow, pc: 0, link, varargs, native: None, calling: None, state: None }
     }
 }
@@ -317,7 +317,7 @@ impl Recorder<'_> {
         }
         let results = (self.vm.frame().base + link.results).wrapping_sub(caller);
         let count = self.vm.stack.top.wrapping_sub(results as usize);
-        let is_open = link.want == crate::object::Want::ALL;
+        let is_open = link.want == moonwake_heap::Want::ALL;
         (!is_open || count <= MOST_OPEN_RESULTS as usize).then_some(())?;
         Some(self.unit.intern(self.unit.continuation(outside, count as u32 * u32::from(is_open))?))
     }

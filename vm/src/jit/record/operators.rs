@@ -1,16 +1,14 @@
 //! Records arithmetic, comparisons, lengths and concatenation.
 
+use moonwake_heap::{Class, Event, Str, Tag, Value, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::{ArithOp, CompareOp, Count, UnaryOp, arith, float_to_int};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::exec::{arith_event, compare_primitives};
-use crate::heap::Class;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers::{self, SMALL_STRING};
-use crate::object::{Event, Str, Want};
-use crate::value::{Tag, Value};
 
 /// Every integer up to this size is a float too.
 const EXACT: i64 = 1 << 53;

@@ -5,15 +5,14 @@
 //! which only the place and the link are true. The trace holds the root's values and its callees.
 //! No frame on the stack has flags that callees inherit, since those forbid yielding.
 
+use moonwake_heap::{Frame, Gc, Proto, Want};
 use moonwake_ir::{Const, Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol};
-use crate::heap::Gc;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::frames::Template;
 use crate::jit::helpers;
 use crate::jit::policy::DEEPEST_COMPILED_NESTING;
-use crate::object::{Frame, Proto, Want};
 
 const WORDS: i64 = Frame::WORDS as i64;
 /// The words of a frame, counted back from its end.

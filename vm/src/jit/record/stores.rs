@@ -5,16 +5,14 @@
 
 use std::cmp::Ordering;
 
+use moonwake_heap::{Array, Class, Event, Gc, Location, Shape, Str, Table, Tag, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::lookups::{LONGEST_CHAIN, name_of};
 use super::{Recorded, Sequel, Untraceable};
-use crate::heap::{Class, Gc};
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
-use crate::object::{Array, Event, Location, Shape, Str, Table, Want};
-use crate::value::Tag;
 
 /// An array up to this capacity grows inside the trace, and so can stay virtual.
 const GROWS_INLINE: usize = 4;
@@ -39,16 +37,16 @@ impl Recorder<'_> {
         mut object: Traced,
         mut key: Traced,
         mut value: Traced,
-        is_spelled: bool,
+        key_is_literal: bool,
     ) -> Recorded<Sequel> {
         for _ in 0..LONGEST_CHAIN {
             let has_handler = !self.vm.metamethod(object.value, Event::NewIndex).is_nil();
             if let Some(table) = object.value.as_table() {
                 if !has_handler || !table.raw_get(key.value).is_nil() {
                     let is_inline =
-                        self.try_store(&mut object, &mut key, &mut value, is_spelled)?;
+                        self.try_store(&mut object, &mut key, &mut value, key_is_literal)?;
                     if !is_inline {
-                        self.store_by_helper(&mut object, &mut key, value, is_spelled)?;
+                        self.store_by_helper(&mut object, &mut key, value, key_is_literal)?;
                     }
                     let sequel = self.next_instruction();
                     if !is_inline && key.tag() == Tag::Str {
@@ -74,7 +72,7 @@ impl Recorder<'_> {
         table: &mut Traced,
         key: &mut Traced,
         value: Traced,
-        is_spelled: bool,
+        key_is_literal: bool,
     ) -> Recorded<()> {
         if key.value.is_nil() || key.value.as_float().is_some_and(f64::is_nan) {
             return Err(Untraceable);
@@ -85,7 +83,7 @@ impl Recorder<'_> {
             _ => (&helpers::SET_UNNAMED, key.symbol.boxed, 3),
         };
         let args =
-            [self.payload(table), operand, value.symbol.boxed, Operand::int(is_spelled.into())];
+            [self.payload(table), operand, value.symbol.boxed, Operand::int(key_is_literal.into())];
         let stored = self.call_helper(Kind::Int, helper, &args[..count]);
         self.guard_done(stored);
         Ok(())
@@ -97,12 +95,11 @@ impl Recorder<'_> {
         table: &mut Traced,
         key: &mut Traced,
         value: &mut Traced,
-        is_spelled: bool,
+        key_is_literal: bool,
     ) -> Recorded<bool> {
         if let Some(name) = name_of(key) {
-            return Ok(
-                !self.is_megamorphic() && self.try_store_name(table, name, value, is_spelled)?
-            );
+            return Ok(!self.is_megamorphic()
+                && self.try_store_name(table, name, value, key_is_literal)?);
         }
         self.table(table)?;
         match self.index_of(key) {
@@ -121,7 +118,7 @@ impl Recorder<'_> {
         traced: &mut Traced,
         key: Gc<Str>,
         value: &mut Traced,
-        is_spelled: bool,
+        key_is_literal: bool,
     ) -> Recorded<bool> {
         let (reference, table) = self.shape(traced)?;
         let shape = table.shape();
@@ -129,7 +126,7 @@ impl Recorder<'_> {
             if shape.is_own {
                 shape.make_volatile(&mut self.vm.heap, key);
             }
-            let old = table.load(location);
+            let old = table.get_short(key);
             if old.is_nil() {
                 self.lacks_newindex(traced)?.then_some(()).ok_or(Untraceable)?;
             } else if !self.surely_lacks(traced, Event::NewIndex)? {
@@ -140,8 +137,10 @@ impl Recorder<'_> {
             self.store_slot(reference, key, location, value.symbol.boxed);
             return Ok(true);
         }
-        let can_extend =
-            is_spelled && !shape.is_own && !shape.has_hashed_names() && shape.has_room_for_key();
+        let can_extend = key_is_literal
+            && !shape.is_own
+            && !shape.has_hashed_names()
+            && shape.has_room_for_key();
         if !can_extend || !self.lacks_newindex(traced)? {
             return Ok(false);
         }

@@ -1,15 +1,16 @@
 //! `debug.getinfo`.
 
+use moonwake_heap::{Frame, Gc, Proto, Stack, Table, Value};
 use moonwake_syntax::Instr;
 
 use super::{thread_argument, with_stack};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
+use crate::exec::Levels;
 use crate::library::arguments::ensure;
 use crate::native::{Args, Ret};
-use crate::object::{Frame, Proto, Stack, Table};
-use crate::value::Value;
 use crate::vm::Vm;
+
+type Fields = Vec<(&'static str, Value)>;
 
 /// What is known of a function, and of a call of it.
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Subject {
         self.function.as_closure().map(|closure| closure.proto)
     }
 
-    fn source_fields(&self, vm: &mut Vm) -> Vec<(&'static str, Value)> {
+    fn source_fields(&self, vm: &mut Vm) -> Result<Fields> {
         let proto = self.proto();
         let lines = proto.map(|proto| [proto.function.first_line, proto.function.last_line]);
         let [first, last] = lines.map_or([-1; 2], |lines| lines.map(i64::from));
@@ -48,32 +49,37 @@ impl Subject {
             0 => "main",
             _ => "Lua",
         };
-        vec![
-            ("source", vm.string(proto.map_or(&b"=[C]"[..], |proto| &proto.get().chunk.name))),
-            ("short_src", vm.string(proto.map_or(b"[C]".into(), |proto| proto.chunk.short_name()))),
+        Ok(vec![
+            ("source", proto.map_or_else(|| vm.word("=[C]"), |proto| proto.chunk.name.into())),
+            (
+                "short_src",
+                vm.string(proto.map_or(b"[C]".into(), |proto| proto.chunk.short_name()))?,
+            ),
             ("linedefined", first.into()),
             ("lastlinedefined", last.into()),
-            ("what", vm.string(what)),
-        ]
+            ("what", vm.word(what)),
+        ])
     }
 
-    fn active_lines(&self, vm: &mut Vm) -> Option<Gc<Table>> {
-        let (proto, lines) = (self.proto()?, vm.heap.new_table());
+    fn active_lines(&self, vm: &mut Vm) -> Result<Option<Gc<Table>>> {
+        let Some(proto) = self.proto() else { return Ok(None) };
+        let lines = vm.heap.new_table();
         for (pc, instr) in (0..).zip(&proto.function.code) {
             if let Some(line) =
                 proto.line(pc).filter(|_| !matches!(instr, Instr::Enter | Instr::Loop { .. }))
             {
-                lines.set_int(&mut vm.heap, line.into(), Value::TRUE);
+                lines.set_int(&mut vm.heap, line.into(), Value::TRUE)?;
             }
         }
-        Some(lines)
+        Ok(Some(lines))
     }
 
-    fn fields(&self, vm: &mut Vm, option: u8) -> Option<Vec<(&'static str, Value)>> {
-        let function = self.proto().map(|proto| &proto.get().function);
+    fn fields(&self, vm: &mut Vm, option: u8) -> Result<Option<Fields>> {
+        let proto = self.proto();
+        let function = proto.as_ref().map(|proto| &proto.function);
         let count = |count: usize| Value::from(count as i64);
-        Some(match option {
-            b'S' => self.source_fields(vm),
+        Ok(Some(match option {
+            b'S' => self.source_fields(vm)?,
             b'l' => vec![("currentline", self.line.map_or(-1, i64::from).into())],
             b'u' => vec![
                 ("nups", count(super::variables::upvalue_count(self.function))),
@@ -81,23 +87,24 @@ impl Subject {
                 ("isvararg", function.is_none_or(|function| function.is_vararg).into()),
             ],
             b'n' => vec![
-                ("name", self.name.as_ref().map(|(_, name)| vm.string(name)).into()),
-                ("namewhat", vm.string(self.name.as_ref().map_or("", |(kind, _)| kind))),
+                ("name", self.name.as_ref().map(|(_, name)| vm.string(name)).transpose()?.into()),
+                ("namewhat", vm.string(self.name.as_ref().map_or("", |(kind, _)| kind))?),
             ],
             b'r' => {
                 vec![("ftransfer", count(self.transfer.0)), ("ntransfer", count(self.transfer.1))]
             }
             b't' => vec![("istailcall", self.is_tail_call.into())],
-            b'L' => vec![("activelines", self.active_lines(vm).into())],
+            b'L' => vec![("activelines", self.active_lines(vm)?.into())],
             b'f' => vec![("func", self.function)],
-            _ => return None,
-        })
+            _ => return Ok(None),
+        }))
     }
 }
 
 pub fn getinfo(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
-    let options = args.bytes_or(vm, n + 1, b"flnSrtu")?;
+    let options = args.string_or(vm, n + 1, "flnSrtu")?;
+    let options = options.bytes();
     ensure(!options.starts_with(b">"), n + 1, "invalid option '>'")?;
     let subject = if args.get(n).is_function() {
         Some(Subject { function: args.get(n), ..Subject::default() })
@@ -108,9 +115,9 @@ pub fn getinfo(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(subject) = subject else { return Ret::one(Value::NIL) };
     let info = vm.heap.new_table();
     for &option in options {
-        let fields = subject.fields(vm, option);
+        let fields = subject.fields(vm, option)?;
         for (name, value) in fields.ok_or_else(|| Error::argument(n + 1, "invalid option"))? {
-            info.set_field(&mut vm.heap, name, value);
+            info.set_field(&mut vm.heap, name, value)?;
         }
     }
     Ret::one(info)

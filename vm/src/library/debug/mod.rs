@@ -4,14 +4,13 @@ mod info;
 mod traceback;
 mod variables;
 
+use moonwake_heap::{Gc, Hook, Stack, Thread, Value};
+
 use super::base::new_metatable;
 use super::{Part, Stream};
 use crate::error::Result;
-use crate::exec::{DEEPEST_NESTING, Hook};
-use crate::heap::Gc;
+use crate::exec::DEEPEST_NESTING;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::{Stack, Thread};
-use crate::value::Value;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -60,7 +59,7 @@ pub(super) const PART: Part = Part {
             line = ask(ok and "" or text_of(err) .. "\n")
           end
         end"#,
-    finish: |_, _| {},
+    finish: |_, _| Ok(()),
 };
 
 /// The coroutine that an optional first argument names, and the number of the next argument.
@@ -76,7 +75,8 @@ fn sethook(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
     let mut hook = Hook::default();
     if !args.get(n).is_nil() {
-        let mask = args.string(vm, n + 1)?.bytes();
+        let mask = args.string(vm, n + 1)?;
+        let mask = mask.bytes();
         hook.function = args.function(n)?;
         [hook.on_call, hook.on_return, hook.on_line] = b"crl".map(|event| mask.contains(&event));
         hook.count = args.int_or(n + 2, 0)?.clamp(0, i32::MAX.into()) as u32;
@@ -93,7 +93,7 @@ fn gethook(vm: &mut Vm, args: Args) -> Result<Ret> {
     }
     let events = [('c', hook.on_call), ('r', hook.on_return), ('l', hook.on_line)];
     let mask: String = events.into_iter().filter_map(|(letter, on)| on.then_some(letter)).collect();
-    let mask = vm.string(mask);
+    let mask = vm.string(mask)?;
     vm.return_all([hook.function, mask, i64::from(hook.count).into()])
 }
 
@@ -101,5 +101,5 @@ fn gethook(vm: &mut Vm, args: Args) -> Result<Ret> {
 fn ask(vm: &mut Vm, args: Args) -> Result<Ret> {
     Stream::errors().show(&[args.string(vm, 1)?.bytes(), b"lua_debug> "].concat());
     let line = Stream::input().next_line().filter(|line| line != b"cont");
-    Ret::one(line.map(|line| vm.string(line)))
+    Ret::one(line.map(|line| vm.string(line)).transpose()?)
 }

@@ -1,20 +1,20 @@
 //! Tracebacks.
 
+use moonwake_heap::{Frame, Gc, Stack, Str, Table, Value};
+
 use super::{thread_argument, with_stack};
 use crate::error::Result;
-use crate::heap::Gc;
+use crate::exec::Levels;
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::object::{Frame, Stack, Table};
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// How many levels a long traceback shows at its start, and at its end.
 const FIRST_SHOWN: usize = 10;
 const LAST_SHOWN: usize = 11;
 
-fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (&'static [u8], Value)> {
-    table.pairs().filter_map(|(key, value)| Some((key.as_str()?.bytes(), value)))
+fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (Gc<Str>, Value)> {
+    table.pairs().filter_map(|(key, value)| Some((key.as_str()?, value)))
 }
 
 impl Vm {
@@ -26,25 +26,31 @@ impl Vm {
                 slot.get_or_insert_with(|| name.join(&b'.'));
             }
         };
-        let loaded = named_entries(self.registry).find(|(name, _)| *name == b"_LOADED");
+        let loaded = named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"));
         let loaded = loaded.and_then(|(_, loaded)| loaded.as_table());
         for (module_name, module) in loaded.into_iter().flat_map(named_entries) {
+            let module_name = module_name.bytes();
             note(module, &[module_name]);
             for (name, value) in module.as_table().into_iter().flat_map(named_entries) {
-                note(value, &[module_name, name][usize::from(module_name == b"_G")..]);
+                note(value, &[module_name, name.bytes()][usize::from(module_name == b"_G")..]);
             }
         }
         names
     }
 }
 
-fn describe_level(stack: &Stack, index: usize, global_name: Option<Vec<u8>>, out: &mut Buffer) {
+fn describe_level(
+    stack: &Stack,
+    index: usize,
+    global_name: Option<Vec<u8>>,
+    out: &mut Buffer,
+) -> Result<()> {
     let frame = &stack.frames[index];
     let position = stack.position(frame).filter(|(proto, _)| !proto.chunk.is_library);
     let source = position.map_or(b"[C]".to_vec(), |(proto, _)| proto.chunk.short_name());
     let line = position.and_then(|(proto, pc)| proto.line(pc));
     let line = line.map_or(String::new(), |line| format!("{line}:"));
-    out.add(&[b"\n\t", &source[..], b":", line.as_bytes(), b" in "].concat());
+    out.add(&[b"\n\t", &source[..], b":", line.as_bytes(), b" in "].concat())?;
     let global = global_name.map(|name| ("function", name));
     let first_line = position.map(|(proto, _)| proto.function.first_line);
     out.add(&match (global.or_else(|| stack.function_name(index)), first_line) {
@@ -52,26 +58,27 @@ fn describe_level(stack: &Stack, index: usize, global_name: Option<Vec<u8>>, out
         (_, Some(0)) => b"main chunk".to_vec(),
         (_, Some(line)) => [b"function <", &source[..], format!(":{line}>").as_bytes()].concat(),
         (_, None) => b"?".to_vec(),
-    });
+    })?;
     if frame.flags & Frame::TAIL != 0 {
-        out.add(b"\n\t(...tail calls...)");
+        out.add(b"\n\t(...tail calls...)")?;
     }
+    Ok(())
 }
 
 pub fn traceback(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
-    let message = vm.heap.coerce_to_string(args.get(n));
+    let message = vm.coerce_to_string(args.get(n));
     if message.is_none() && !args.get(n).is_nil() {
         return Ret::one(args.get(n));
     }
     let first = args.int_or(n + 1, (thread == vm.thread).into())?;
     let mut out = Buffer::take(vm);
     if let Some(message) = message {
-        out.add(message.bytes());
-        out.push(b'\n');
+        out.add(message.bytes())?;
+        out.push(b'\n')?;
     }
-    out.add(b"stack traceback:");
-    with_stack(vm, thread, |stack| {
+    out.add(b"stack traceback:")?;
+    with_stack(vm, thread, |stack| -> Result<()> {
         let mut levels: Vec<usize> = stack.levels().skip(first as usize).collect();
         // The reference counts one level fewer than it skips.
         let counted = levels.len().saturating_sub(FIRST_SHOWN + LAST_SHOWN + 1);
@@ -81,10 +88,11 @@ pub fn traceback(vm: &mut Vm, args: Args) -> Result<Ret> {
         let functions: Vec<_> = levels.iter().map(|&at| stack.visible_function(at)).collect();
         for (place, name) in vm.global_names(&functions).into_iter().enumerate() {
             if place == FIRST_SHOWN && counted > 0 {
-                out.add(format!("\n\t...\t(skipping {counted} levels)").as_bytes());
+                out.add(format!("\n\t...\t(skipping {counted} levels)").as_bytes())?;
             }
-            describe_level(stack, levels[place], name, &mut out);
+            describe_level(stack, levels[place], name, &mut out)?;
         }
-    });
-    Ret::one(out.finish(vm))
+        Ok(())
+    })?;
+    Ret::one(out.finish(vm)?)
 }

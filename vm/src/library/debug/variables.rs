@@ -3,18 +3,18 @@
 //! Invariant: programs never see a cell or the library's own variables, and cannot change the
 //! hidden state of a loop or a native, whose types the VM relies on.
 
+use moonwake_heap::{Closure, Gc, Stack, Tag, Thread, Value};
+
 use super::{thread_argument, with_stack};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
+use crate::exec::Levels;
 use crate::library::arguments::ensure;
 use crate::native::{Args, Ret};
-use crate::object::{Closure, Stack, Thread};
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// A place on a stack.
 struct Local {
-    name: &'static str,
+    name: String,
     slot: usize,
     is_writable: bool,
 }
@@ -23,9 +23,9 @@ fn find_local(stack: &Stack, index: usize, n: i64) -> Option<Local> {
     let frame = &stack.frames[index];
     let (base, nth) = (frame.base as usize, (n.unsigned_abs() as usize).checked_sub(1)?);
     let end = stack.frames.get(index + 1).map_or(stack.frame_end(), |callee| callee.start());
-    let temporary = |name| {
+    let temporary = |name: &str| {
         (n > 0 && nth < end.saturating_sub(base)).then(|| Local {
-            name,
+            name: name.into(),
             slot: base + nth,
             is_writable: true,
         })
@@ -35,17 +35,18 @@ fn find_local(stack: &Stack, index: usize, n: i64) -> Option<Local> {
         return None;
     }
     if n < 0 {
-        let vararg = || Local { name: "(vararg)", slot: frame.start() + nth, is_writable: true };
+        let vararg =
+            || Local { name: "(vararg)".into(), slot: frame.start() + nth, is_writable: true };
         return (nth < frame.varargs as usize).then(vararg);
     }
     // A generic loop's cursor has no counterpart in the reference.
-    let locals = || proto.get().function.locals.iter().filter(|local| local.scope.contains(&pc));
+    let locals = || proto.function.locals.iter().filter(|local| local.scope.contains(&pc));
     let Some(local) = locals().filter(|local| &*local.name != "(for cursor)").nth(nth) else {
         return temporary("(temporary)").filter(|_| locals().all(|l| usize::from(l.reg) != nth));
     };
     let name = if proto.chunk.is_stripped { "(temporary)" } else { &local.name };
     Some(Local {
-        name,
+        name: name.into(),
         slot: base + usize::from(local.reg),
         is_writable: !local.name.starts_with('('),
     })
@@ -68,16 +69,17 @@ pub fn getlocal(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
     if args.get(n).is_function() {
         let nth = args.int(n + 1)?.wrapping_sub(1) as usize;
-        let proto = args.get(n).as_closure().map(|closure| closure.proto.get());
-        let function = proto.filter(|proto| !proto.chunk.is_stripped).map(|proto| &proto.function);
+        let proto = args.get(n).as_closure().map(|closure| closure.proto);
+        let function =
+            proto.as_ref().filter(|proto| !proto.chunk.is_stripped).map(|proto| &proto.function);
         let parameter = function.and_then(|f| f.locals.iter().take(f.params.into()).nth(nth));
-        return Ret::one(parameter.map(|local| vm.string(&*local.name)));
+        return Ret::one(parameter.map(|local| vm.string(&*local.name)).transpose()?);
     }
     let Some(local) = local_argument(vm, thread, args, n)? else { return Ret::one(Value::NIL) };
     let stored = with_stack(vm, thread, |stack| stack.values[local.slot]);
     let value = stored.as_cell().map_or(stored, |cell| cell.value.get());
     let is_private = value.as_closure().is_some_and(|closure| closure.proto.chunk.is_library);
-    let name = vm.string(local.name);
+    let name = vm.string(local.name)?;
     vm.return_all([name, if is_private || value.tag() == Tag::Absent { Value::NIL } else { value }])
 }
 
@@ -97,7 +99,7 @@ pub fn setlocal(vm: &mut Vm, args: Args) -> Result<Ret> {
             vm.heap.barrier(thread);
         }
     }
-    Ret::one(vm.string(local.name))
+    Ret::one(vm.string(local.name)?)
 }
 
 pub fn upvalue_count(function: Value) -> usize {
@@ -111,20 +113,20 @@ fn upvalue_argument(args: Args, n: usize) -> Result<Option<usize>> {
     Ok((index < upvalue_count(args.function(n)?)).then_some(index))
 }
 
-fn upvalue_name(vm: &mut Vm, closure: Gc<Closure>, index: usize) -> Value {
+fn upvalue_name(vm: &mut Vm, closure: Gc<Closure>, index: usize) -> Result<Value> {
     let proto = closure.proto;
-    vm.string(if proto.chunk.is_stripped {
+    Ok(vm.string(if proto.chunk.is_stripped {
         "(no name)"
     } else {
         &proto.function.upvalues[index].name
-    })
+    })?)
 }
 
 pub fn getupvalue(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(index) = upvalue_argument(args, 1)? else { return Ok(Ret::None) };
     let results = match args.get(1).as_closure() {
-        Some(closure) => [upvalue_name(vm, closure, index), closure.cell(index).value.get()],
-        None => [vm.string(""), args.get(1).as_native().map(|native| native.upvalue(index)).into()],
+        Some(closure) => [upvalue_name(vm, closure, index)?, closure.cell(index).value.get()],
+        None => [vm.word(""), args.get(1).as_native().map(|native| native.upvalue(index)).into()],
     };
     vm.return_all(results)
 }
@@ -136,7 +138,7 @@ pub fn setupvalue(vm: &mut Vm, args: Args) -> Result<Ret> {
     };
     closure.cell(index).set(&mut vm.heap, value);
     vm.distrust_constant_cells();
-    Ret::one(upvalue_name(vm, closure, index))
+    Ret::one(upvalue_name(vm, closure, index)?)
 }
 
 pub fn upvalueid(_: &mut Vm, args: Args) -> Result<Ret> {

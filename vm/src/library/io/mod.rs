@@ -5,6 +5,8 @@ mod stream;
 
 use std::cell::RefMut;
 
+use moonwake_heap::{Gc, Table, Value};
+
 use self::read::read;
 use self::stream::Origin;
 pub use self::stream::{Stream, flush_all};
@@ -12,11 +14,8 @@ pub(super) use self::stream::{c_string, checked, describe_error};
 use super::arguments::ensure;
 use super::{Part, table_of};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
-use crate::object::Table;
 use crate::text::Digits;
-use crate::value::Value;
 use crate::vm::Vm;
 
 const fn def(name: &'static str, call: NativeFn) -> NativeDef {
@@ -40,8 +39,8 @@ pub(super) const PART: Part = Part {
         &def("io.flush", |vm, _| flush(vm, Direction::Output.open_file(vm)?)),
         &def("io.lines", lines_of_path),
         &def("io.type", |vm, args| {
-            let is_open = file(args.any(1)?).map(|file| file.0.is_some());
-            Ret::one(is_open.map(|is_open| vm.string(if is_open { "file" } else { "closed file" })))
+            let is_open = file(&args.any(1)?).map(|file| file.0.is_some());
+            Ret::one(is_open.map(|is_open| vm.word(if is_open { "file" } else { "closed file" })))
         }),
         &def("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
         &def("file.write", |vm, args| write(vm, open_file(args)?, args, 2)),
@@ -53,9 +52,9 @@ pub(super) const PART: Part = Part {
         &def("files.__gc", release),
         &def("files.__close", release),
         &def("files.__tostring", |vm, args| {
-            let address = any_file(args)?.0.as_ref().map(Stream::address);
+            let address = stream(&any_file(args)?).ok().map(|stream| stream.address());
             Ret::one(
-                vm.string(address.map_or("file (closed)".into(), |at| format!("file ({at:#x})"))),
+                vm.string(address.map_or("file (closed)".into(), |at| format!("file ({at:#x})")))?,
             )
         }),
     ],
@@ -63,18 +62,19 @@ pub(super) const PART: Part = Part {
     finish,
 };
 
-fn finish(vm: &mut Vm, io: Gc<Table>) {
-    let (methods, metatable) = (table_of(vm, &PART, "file"), table_of(vm, &PART, "files"));
-    let name = vm.string("FILE*");
-    metatable.set_field(&mut vm.heap, "__index", methods);
-    metatable.set_field(&mut vm.heap, "__name", name);
-    vm.registry.set_field(&mut vm.heap, "FILE*", metatable);
+fn finish(vm: &mut Vm, io: Gc<Table>) -> Result<()> {
+    let (methods, metatable) = (table_of(vm, &PART, "file")?, table_of(vm, &PART, "files")?);
+    let name = vm.word("FILE*");
+    metatable.set_field(&mut vm.heap, "__index", methods)?;
+    metatable.set_field(&mut vm.heap, "__name", name)?;
+    vm.registry.set_field(&mut vm.heap, "FILE*", metatable)?;
     vm.library.roots.file_metatable = metatable.into();
     let files = [Stream::input(), Stream::output(), Stream::errors()].map(|s| new_file(vm, s));
     vm.library.roots.default_files = [files[0], files[1]];
     for (name, file) in ["stdin", "stdout", "stderr"].into_iter().zip(files) {
-        io.set_field(&mut vm.heap, name, file);
+        io.set_field(&mut vm.heap, name, file)?;
     }
+    Ok(())
 }
 
 struct File(Option<Stream>);
@@ -86,7 +86,7 @@ fn new_file(vm: &mut Vm, stream: Stream) -> Value {
     let (origin, metatable) = (stream.origin(), vm.library.roots.file_metatable.as_table());
     let file = vm.heap.new_userdata(File(Some(stream)), metatable).into();
     if origin != Origin::Standard {
-        vm.heap.charge(WEIGHT);
+        vm.heap.count_towards_collection(WEIGHT);
     }
     // Dropping closes any file, but a process that exits without that must wait for its commands.
     if origin == Origin::Pipe {
@@ -96,26 +96,28 @@ fn new_file(vm: &mut Vm, stream: Stream) -> Value {
 }
 
 #[inline]
-fn file<'a>(value: Value) -> Option<RefMut<'a, File>> {
-    value.as_userdata()?.get().borrow_mut()
+fn file(value: &Value) -> Option<RefMut<'_, File>> {
+    value.userdata()?.borrow_mut()
 }
 
 #[inline]
-fn stream<'a>(value: Value) -> Result<RefMut<'a, Stream>> {
+fn stream(value: &Value) -> Result<RefMut<'_, Stream>> {
     let stream = file(value).and_then(|file| RefMut::filter_map(file, |file| file.0.as_mut()).ok());
     stream.ok_or_else(|| Error::library("attempt to use a closed file"))
 }
 
+/// Argument 1, if it is a file.
 #[inline]
-fn any_file<'a>(args: Args) -> Result<RefMut<'a, File>> {
-    file(args.get(1)).ok_or_else(|| args.type_error(1, "FILE*"))
+fn any_file(args: Args) -> Result<Value> {
+    Some(args.get(1))
+        .filter(|value| file(value).is_some())
+        .ok_or_else(|| args.type_error(1, "FILE*"))
 }
 
 /// Argument 1, if it is a file that is open.
 #[inline]
 fn open_file(args: Args) -> Result<Value> {
-    any_file(args)?;
-    stream(args.get(1)).map(|_| args.get(1))
+    stream(&any_file(args)?).map(|_| args.get(1))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,7 +133,7 @@ impl Direction {
 
     #[inline]
     fn open_file(self, vm: &Vm) -> Result<Value> {
-        stream(self.file(vm)).map(|_| self.file(vm)).map_err(|_| match self {
+        stream(&self.file(vm)).map(|_| self.file(vm)).map_err(|_| match self {
             Direction::Input => Error::library("default input file is closed"),
             Direction::Output => Error::library("default output file is closed"),
         })
@@ -146,7 +148,7 @@ pub(super) fn report(
 ) -> Result<Ret> {
     outcome.map(Ret::one).unwrap_or_else(|error| {
         let subject = path.map_or(Vec::new(), |path| [path, b": "].concat());
-        let message = vm.string([subject, describe_error(&error).into()].concat());
+        let message = vm.string([subject, describe_error(&error).into()].concat())?;
         vm.return_all([Value::NIL, message, error.raw_os_error().map(i64::from).into()])
     })
 }
@@ -158,7 +160,7 @@ pub(super) fn report_status(vm: &mut Vm, status: std::io::Result<i32>) -> Result
         Ok(status) => ("exit", libc::WEXITSTATUS(status)),
         Err(_) => return report(vm, status.and(Ok(true)), None),
     };
-    let results = [(code == 0).then_some(true).into(), vm.string(how), i64::from(code).into()];
+    let results = [(code == 0).then_some(true).into(), vm.string(how)?, i64::from(code).into()];
     vm.return_all(results)
 }
 
@@ -168,7 +170,8 @@ fn opened(vm: &mut Vm, stream: std::io::Result<Stream>, path: Option<&[u8]>) -> 
 }
 
 fn open(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (path, mode) = (args.string(vm, 1)?.bytes(), args.bytes_or(vm, 2, b"r")?);
+    let (path, mode) = (args.string(vm, 1)?, args.string_or(vm, 2, "r")?);
+    let (path, mode) = (path.bytes(), mode.bytes());
     let is_valid = match mode {
         [b'r' | b'w' | b'a', b'+', rest @ ..] | [b'r' | b'w' | b'a', rest @ ..] => {
             rest.iter().all(|&letter| letter == b'b')
@@ -180,7 +183,8 @@ fn open(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 fn popen(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (command, mode) = (args.string(vm, 1)?.bytes(), args.bytes_or(vm, 2, b"r")?);
+    let (command, mode) = (args.string(vm, 1)?, args.string_or(vm, 2, "r")?);
+    let (command, mode) = (command.bytes(), mode.bytes());
     ensure(matches!(mode, b"r" | b"w"), 2, "invalid mode")?;
     opened(vm, Stream::pipe(command, mode), Some(command))
 }
@@ -204,12 +208,12 @@ fn choose_default(vm: &mut Vm, args: Args, which: Direction) -> Result<Ret> {
 }
 
 fn close(vm: &mut Vm, value: Value) -> Result<Ret> {
-    let origin = stream(value)?.origin();
+    let origin = stream(&value)?.origin();
     if origin == Origin::Standard {
-        let refusal = vm.string("cannot close standard file");
+        let refusal = vm.word("cannot close standard file");
         return vm.return_all([Value::NIL, refusal]);
     }
-    let status = file(value).and_then(|mut file| file.0.take()).map_or(Ok(0), Stream::close);
+    let status = file(&value).and_then(|mut file| file.0.take()).map_or(Ok(0), Stream::close);
     match origin {
         Origin::Pipe => report_status(vm, status),
         _ => report(vm, status.and(Ok(true)), None),
@@ -217,12 +221,14 @@ fn close(vm: &mut Vm, value: Value) -> Result<Ret> {
 }
 
 fn release(_: &mut Vm, args: Args) -> Result<Ret> {
-    any_file(args)?.0.take_if(|stream| stream.origin() != Origin::Standard);
+    if let Some(mut file) = file(&any_file(args)?) {
+        file.0.take_if(|stream| stream.origin() != Origin::Standard);
+    }
     Ok(Ret::None)
 }
 
 fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
-    let mut stream = stream(file)?;
+    let mut stream = stream(&file)?;
     let mut outcome = Ok(());
     for n in first..=args.len() {
         let value = args.get(n);
@@ -239,26 +245,28 @@ fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
 }
 
 fn flush(vm: &mut Vm, file: Value) -> Result<Ret> {
-    let outcome = stream(file)?.flush();
+    let outcome = stream(&file)?.flush();
     report(vm, outcome.and(Ok(true)), None)
 }
 
 fn seek(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let mut stream = stream(open_file(args)?)?;
+    let file = open_file(args)?;
+    let mut stream = stream(&file)?;
     let places = [("set", libc::SEEK_SET), ("cur", libc::SEEK_CUR), ("end", libc::SEEK_END)];
     let whence = args.choice(vm, 2, Some("cur"), &places)?;
     report(vm, stream.seek(args.int_or(3, 0)?, whence), None)
 }
 
 fn setvbuf(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let mut stream = stream(open_file(args)?)?;
+    let file = open_file(args)?;
+    let mut stream = stream(&file)?;
     let modes = [("no", libc::_IONBF), ("full", libc::_IOFBF), ("line", libc::_IOLBF)];
     let (mode, size) = (args.choice(vm, 2, None, &modes)?, args.int_or(3, 1024)?);
     report(vm, stream.set_buffering(mode, size as usize).and(Ok(true)), None)
 }
 
 fn read_arguments(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
-    match read(vm, &mut *stream(file)?, args.from(first), first)? {
+    match read(vm, &mut *stream(&file)?, args.from(first), first)? {
         Ok(()) => Ok(Ret::Many),
         failure => report(vm, failure.and(Ok(true)), None),
     }
@@ -272,13 +280,13 @@ fn lines(vm: &mut Vm, file: Value, closes: bool, args: Args) -> Result<Value> {
     const MOST_FORMATS: usize = 250;
     ensure(args.len() <= MOST_FORMATS + 1, MOST_FORMATS + 2, "too many arguments")?;
     let upvalues: Vec<_> = [file, closes.into()].into_iter().chain(args.from(2)).collect();
-    Ok(vm.heap.new_native(&NEXT_LINE, &upvalues).into())
+    Ok(vm.new_native(&NEXT_LINE, &upvalues).into())
 }
 
 fn lines_of_path(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(path) = args.optional_string(vm, 1)? else {
         let file = Direction::Input.file(vm);
-        stream(file)?;
+        stream(&file)?;
         return Ret::one(lines(vm, file, false, args)?);
     };
     let file = open_or_raise(vm, path.bytes(), b"r")?;
@@ -290,7 +298,7 @@ fn next_line(vm: &mut Vm, args: Args) -> Result<Ret> {
     let iterator = args.callee();
     let formats = iterator.upvalues()[2..].iter().map(std::cell::Cell::get);
     let file = iterator.upvalue(0);
-    let mut stream = stream(file).map_err(|_| Error::library("file is already closed"))?;
+    let mut stream = stream(&file).map_err(|_| Error::library("file is already closed"))?;
     read(vm, &mut stream, formats, 2)?.map_err(|error| Error::library(describe_error(&error)))?;
     drop(stream);
     if !vm.returns[0].is_nil() {

@@ -1,10 +1,11 @@
 //! The formats of `read` and `lines`.
 
+use moonwake_heap::Value;
+
 use super::Stream;
 use crate::error::{Error, Result};
 use crate::library::base::is_space;
 use crate::library::buffer::Buffer;
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// Reads by each of `formats`, the first of which is argument `n`, until one gives nothing. The
@@ -17,7 +18,7 @@ pub fn read(
 ) -> Result<std::io::Result<()>> {
     vm.returns.clear();
     if formats.len() == 0 {
-        let line = read_line(vm, stream, false);
+        let line = read_line(vm, stream, false)?;
         vm.returns.push(line);
     }
     for (format, n) in formats.zip(n..) {
@@ -33,37 +34,37 @@ pub fn read(
 fn read_one(vm: &mut Vm, stream: &mut Stream, format: Value, n: usize) -> Result<Value> {
     if format.as_number().is_some() {
         let inexact = || Error::argument(n, "number has no integer representation");
-        return Ok(read_count(vm, stream, format.coerce_to_int().ok_or_else(inexact)? as usize));
+        return read_count(vm, stream, format.coerce_to_int().ok_or_else(inexact)? as usize);
     }
     let word = format.as_str().ok_or_else(|| Error::argument_type(n, "string", Some(format)))?;
     Ok(match word.bytes().strip_prefix(b"*").unwrap_or(word.bytes()).first() {
         Some(b'n') => read_number(stream),
-        Some(b'l') => read_line(vm, stream, false),
-        Some(b'L') => read_line(vm, stream, true),
+        Some(b'l') => read_line(vm, stream, false)?,
+        Some(b'L') => read_line(vm, stream, true)?,
         Some(b'a') => {
             let mut text = Buffer::take(vm);
-            stream.read_up_to(usize::MAX, &mut text);
-            text.finish(vm)
+            stream.read_up_to(usize::MAX, &mut text)?;
+            text.finish(vm)?
         }
         _ => return Err(Error::argument(n, "invalid format")),
     })
 }
 
-fn read_count(vm: &mut Vm, stream: &mut Stream, count: usize) -> Value {
+fn read_count(vm: &mut Vm, stream: &mut Stream, count: usize) -> Result<Value> {
     let (mut text, mut has_more) = (Buffer::take(vm), false);
     if count == 0 {
         stream.read_if(|_| std::mem::replace(&mut has_more, true));
     }
-    stream.read_up_to(count, &mut text);
-    if has_more || text.len() > 0 { text.finish(vm) } else { Value::NIL }
+    stream.read_up_to(count, &mut text)?;
+    Ok(if has_more || text.len() > 0 { text.finish(vm)? } else { Value::NIL })
 }
 
-fn read_line(vm: &mut Vm, stream: &mut Stream, keeps_newline: bool) -> Value {
-    match stream.read_line() {
+fn read_line(vm: &mut Vm, stream: &mut Stream, keeps_newline: bool) -> Result<Value> {
+    Ok(match stream.read_line()? {
         [] => Value::NIL,
-        [line @ .., b'\n'] if !keeps_newline => vm.string(line),
-        line => vm.string(line),
-    }
+        [line @ .., b'\n'] if !keeps_newline => vm.string(line)?,
+        line => vm.string(line)?,
+    })
 }
 
 /// The longest prefix of a stream that could start a numeral.

@@ -8,7 +8,8 @@ use std::ptr::{NonNull, null_mut};
 
 use libc::FILE;
 
-use crate::heap::out_of_memory;
+use moonwake_heap::OutOfMemory;
+
 use crate::library::arguments::before_zero;
 use crate::library::buffer::Buffer;
 
@@ -196,39 +197,44 @@ impl Stream {
     }
 
     /// Reads `count` bytes, or as many as are left.
-    pub(in crate::library) fn read_up_to(&mut self, mut count: usize, out: &mut Buffer) {
+    pub(in crate::library) fn read_up_to(
+        &mut self,
+        mut count: usize,
+        out: &mut Buffer,
+    ) -> std::result::Result<(), OutOfMemory> {
         while count > 0 {
             let start = out.len();
             let wanted = count.min(start.clamp(1 << 12, 1 << 20));
-            let space = out.pad(0, wanted).as_mut_ptr();
+            let space = out.pad(0, wanted)?.as_mut_ptr();
             // SAFETY: the module's invariant. The space has this many bytes.
             let read = unsafe { libc::fread(space.cast(), 1, wanted, self.file.as_ptr()) };
             out.truncate(start + read);
             count = if read < wanted { 0 } else { count - read };
         }
+        Ok(())
     }
 
     /// Reads a line without its newline, unless the stream has ended.
     pub fn next_line(&mut self) -> Option<Vec<u8>> {
-        let line = self.read_line();
+        let line = self.read_line().ok()?;
         let line = (!line.is_empty()).then(|| line.strip_suffix(b"\n").unwrap_or(line).to_vec());
         self.take_error().ok().and(line)
     }
 
     /// Reads a line with its newline, if it has one. At the end of the stream it is empty.
-    pub fn read_line(&mut self) -> &[u8] {
+    pub fn read_line(&mut self) -> std::result::Result<&[u8], OutOfMemory> {
         let LineBuffer { memory, capacity } = &mut self.line;
         // SAFETY: the module's invariant. The call keeps the memory and its capacity in step, and
         // says how many bytes it has put there.
         unsafe {
             match usize::try_from(libc::getline(memory, capacity, self.file.as_ptr())) {
-                Ok(len) => std::slice::from_raw_parts(memory.cast(), len),
+                Ok(len) => Ok(std::slice::from_raw_parts(memory.cast(), len)),
                 Err(_)
                     if libc::feof(self.file.as_ptr()) | libc::ferror(self.file.as_ptr()) != 0 =>
                 {
-                    &[]
+                    Ok(&[])
                 }
-                Err(_) => out_of_memory(),
+                Err(_) => Err(OutOfMemory),
             }
         }
     }

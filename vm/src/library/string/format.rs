@@ -2,13 +2,14 @@
 //!
 //! Invariant: C's `snprintf` sees only a checked conversion of one float, whose text is bounded.
 
+use moonwake_heap::{Tag, Value};
+
 use crate::error::{Error, Result};
 use crate::library::arguments::ensure;
 use crate::library::base::{address_of, with_plain_text};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
 use crate::text::{Digits, scale};
-use crate::value::{Tag, Value};
 use crate::vm::Vm;
 
 /// What follows a `%`.
@@ -88,19 +89,20 @@ impl Layout<'_> {
 
     /// Writes a prefix, some zeros and a text, padded with spaces.
     #[inline]
-    fn write(self, out: &mut Buffer, prefix: &[u8], zeros: usize, text: &[u8]) {
+    fn write(self, out: &mut Buffer, prefix: &[u8], zeros: usize, text: &[u8]) -> Result<()> {
         let spaces = self.width.saturating_sub(prefix.len() + zeros + text.len());
         if spaces > 0 && !self.has(b'-') {
-            out.pad(b' ', spaces);
+            out.pad(b' ', spaces)?;
         }
-        out.add(prefix);
+        out.add(prefix)?;
         if zeros > 0 {
-            out.pad(b'0', zeros);
+            out.pad(b'0', zeros)?;
         }
-        out.add(text);
+        out.add(text)?;
         if spaces > 0 && self.has(b'-') {
-            out.pad(b' ', spaces);
+            out.pad(b' ', spaces)?;
         }
+        Ok(())
     }
 
     fn sign(self, is_negative: bool) -> &'static [u8] {
@@ -117,7 +119,7 @@ impl Layout<'_> {
         if self.has(b'0') && !self.has(b'-') { self.width.saturating_sub(len) } else { 0 }
     }
 
-    fn write_integer(self, out: &mut Buffer, letter: u8, int: i64) {
+    fn write_integer(self, out: &mut Buffer, letter: u8, int: i64) -> Result<()> {
         let mut space = [0; 24];
         let (prefix, digits) = match letter {
             b'd' | b'i' => (self.sign(int < 0), digits::<10>(&mut space, int.unsigned_abs())),
@@ -133,21 +135,22 @@ impl Layout<'_> {
         let wanted = self.precision.unwrap_or(self.filling_zeros(prefix.len()).max(1));
         let is_marked_octal = letter == b'o' && self.has(b'#');
         let zeros = wanted.saturating_sub(digits.len()).max(is_marked_octal.into());
-        self.write(out, prefix, zeros, digits);
+        self.write(out, prefix, zeros, digits)?;
+        Ok(())
     }
 
     /// Writes the common cases of `%f`, and tells whether this is one.
-    fn write_fixed(self, out: &mut Buffer, float: f64) -> bool {
+    fn write_fixed(self, out: &mut Buffer, float: f64) -> Result<bool> {
         let decimals = self.precision.unwrap_or(6);
-        let Some(units) = scale(float, decimals).filter(|_| decimals > 0) else { return false };
+        let Some(units) = scale(float, decimals).filter(|_| decimals > 0) else { return Ok(false) };
         let mut space = [b'0'; 24];
         let len = digits::<10>(&mut space, units).len().max(decimals + 1);
         let (start, point) = (space.len() - len - 1, space.len() - decimals - 1);
         space.copy_within(start + 1..=point, start);
         space[point] = b'.';
         let (sign, text) = (self.sign(float < 0.0), &space[start..]);
-        self.write(out, sign, self.filling_zeros(sign.len() + text.len()), text);
-        true
+        self.write(out, sign, self.filling_zeros(sign.len() + text.len()), text)?;
+        Ok(true)
     }
 }
 
@@ -164,7 +167,7 @@ fn digits<const BASE: u64>(space: &mut [u8; 24], mut number: u64) -> &mut [u8] {
 }
 
 /// `modifiers` have passed [`Conversion::layout`], and `letter` converts a float.
-fn write_float(out: &mut Buffer, modifiers: &[u8], letter: u8, float: f64) {
+fn write_float(out: &mut Buffer, modifiers: &[u8], letter: u8, float: f64) -> Result<()> {
     let mut format = [0; Conversion::MOST_MODIFIERS + 3];
     format[0] = b'%';
     format[1..][..modifiers.len()].copy_from_slice(modifiers);
@@ -175,34 +178,36 @@ fn write_float(out: &mut Buffer, modifiers: &[u8], letter: u8, float: f64) {
     let len = unsafe {
         libc::snprintf(text.as_mut_ptr().cast(), text.len(), format.as_ptr().cast(), float)
     };
-    out.add(&text[..len.max(0) as usize]);
+    out.add(&text[..len.max(0) as usize])?;
+    Ok(())
 }
 
-fn write_quoted(out: &mut Buffer, text: &[u8]) {
-    out.push(b'"');
+fn write_quoted(out: &mut Buffer, text: &[u8]) -> Result<()> {
+    out.push(b'"')?;
     for (index, &byte) in text.iter().enumerate() {
         if matches!(byte, b'"' | b'\\' | b'\n') {
-            out.add(&[b'\\', byte]);
+            out.add(&[b'\\', byte])?;
         } else if byte.is_ascii_control() {
             let precision = text.get(index + 1).is_some_and(u8::is_ascii_digit).then_some(3);
-            out.push(b'\\');
-            Layout { precision, ..Layout::default() }.write_integer(out, b'd', byte.into());
+            out.push(b'\\')?;
+            Layout { precision, ..Layout::default() }.write_integer(out, b'd', byte.into())?;
         } else {
-            out.push(byte);
+            out.push(byte)?;
         }
     }
-    out.push(b'"');
+    out.push(b'"')?;
+    Ok(())
 }
 
 fn write_literal(vm: &Vm, out: &mut Buffer, value: Value, n: usize) -> Result<()> {
     match (value.as_str(), value.as_float()) {
-        (Some(string), _) => write_quoted(out, string.bytes()),
-        (_, Some(f64::INFINITY)) => out.add(b"1e9999"),
-        (_, Some(f64::NEG_INFINITY)) => out.add(b"-1e9999"),
-        (_, Some(float)) if float.is_nan() => out.add(b"(0/0)"),
-        (_, Some(float)) => write_float(out, b"", b'a', float),
-        _ if value.as_int() == Some(i64::MIN) => out.add(b"0x8000000000000000"),
-        _ if value.tag() <= Tag::Int => with_plain_text(vm, value, |text| out.add(text)),
+        (Some(string), _) => write_quoted(out, string.bytes())?,
+        (_, Some(f64::INFINITY)) => out.add(b"1e9999")?,
+        (_, Some(f64::NEG_INFINITY)) => out.add(b"-1e9999")?,
+        (_, Some(float)) if float.is_nan() => out.add(b"(0/0)")?,
+        (_, Some(float)) => write_float(out, b"", b'a', float)?,
+        _ if value.as_int() == Some(i64::MIN) => out.add(b"0x8000000000000000")?,
+        _ if value.tag() <= Tag::Int => with_plain_text(vm, value, |text| out.add(text))?,
         _ => return Err(Error::argument(n, "value has no literal form")),
     }
     Ok(())
@@ -216,14 +221,13 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
         return Err(Error::library("invalid format (too long)"));
     }
     match letter.unwrap_or(0) {
-        b'd' if modifiers.is_empty() => out.add(Digits::of_int(args.int(n)?).bytes()),
-        b's' if modifiers.is_empty() => with_plain_text(vm, value, |text| out.add(text)),
+        b'd' if modifiers.is_empty() => out.add(Digits::of_int(args.int(n)?).bytes())?,
+        b's' if modifiers.is_empty() => with_plain_text(vm, value, |text| out.add(text))?,
         b's' => with_plain_text(vm, value, |text| {
             ensure(!text.contains(&0), n, "string contains zeros")?;
             let layout = conversion.layout(b"-", true)?;
             let shown = layout.precision.and_then(|len| text.get(..len)).unwrap_or(text);
-            layout.write(out, b"", 0, shown);
-            Ok::<(), Error>(())
+            layout.write(out, b"", 0, shown)
         })?,
         letter @ (b'd' | b'i' | b'u' | b'o' | b'x' | b'X') => {
             let int = args.int(n)?;
@@ -232,7 +236,7 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
                 b'u' => b"-0",
                 _ => b"-#0",
             };
-            conversion.layout(flags, true)?.write_integer(out, letter, int);
+            conversion.layout(flags, true)?.write_integer(out, letter, int)?;
         }
         letter @ (b'a' | b'A' | b'e' | b'E' | b'f' | b'g' | b'G') => {
             let layout = conversion.layout(b"-+ #0", true);
@@ -243,16 +247,16 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
             let is_plain_general = letter == b'g' && layout.flags.is_empty();
             let significant = is_plain_general.then(|| layout.precision.unwrap_or(6).max(1));
             if let Some(digits) = significant.and_then(|n| Digits::of_moderate_float(float, n)) {
-                layout.write(out, b"", 0, digits.bytes());
-            } else if letter != b'f' || !layout.write_fixed(out, float) {
-                write_float(out, modifiers, letter, float);
+                layout.write(out, b"", 0, digits.bytes())?;
+            } else if letter != b'f' || !layout.write_fixed(out, float)? {
+                write_float(out, modifiers, letter, float)?;
             }
         }
-        b'c' => conversion.layout(b"-", false)?.write(out, b"", 0, &[args.int(n)? as u8]),
+        b'c' => conversion.layout(b"-", false)?.write(out, b"", 0, &[args.int(n)? as u8])?,
         b'p' => {
             let address = address_of(value).filter(|&address| address != 0);
             let text = address.map_or("(null)".into(), |address| format!("{address:#x}"));
-            conversion.layout(b"-", false)?.write(out, b"", 0, text.as_bytes());
+            conversion.layout(b"-", false)?.write(out, b"", 0, text.as_bytes())?;
         }
         b'q' if modifiers.is_empty() => write_literal(vm, out, value, n)?,
         b'q' => return Err(Error::library("specifier '%q' cannot have modifiers")),
@@ -263,24 +267,26 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
 
 /// Formats without regard to `__tostring`.
 pub fn format(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (mut rest, mut n) = (args.string(vm, 1)?.bytes(), 1);
+    let text = args.string(vm, 1)?;
+    let (mut rest, mut n) = (text.bytes(), 1);
     let mut out = Buffer::take(vm);
     while !rest.is_empty() {
         let (literal, conversion) = next_piece(&mut rest);
-        out.add(literal);
+        out.add(literal)?;
         if let Some(conversion) = conversion {
             n += 1;
             convert(vm, &mut out, conversion, args, n)?;
         }
     }
-    Ret::one(out.finish(vm))
+    Ret::one(out.finish(vm)?)
 }
 
 /// Takes `format`'s arguments, and lists the numbers of those that `%s` converts.
 pub fn text_arguments(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let mut rest = args.string(vm, 1)?.bytes();
+    let text = args.string(vm, 1)?;
+    let mut rest = text.bytes();
     let pieces = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_piece(&mut rest).1));
     let numbered = pieces.flatten().zip(2..=args.len() as i64);
     let wanted = numbered.filter(|(conversion, _)| conversion.letter == Some(b's'));
-    Ret::one(vm.heap.new_list(&wanted.map(|(_, n)| n.into()).collect::<Vec<_>>()))
+    Ret::one(vm.heap.new_list(&wanted.map(|(_, n)| n.into()).collect::<Vec<_>>())?)
 }

@@ -4,13 +4,12 @@
 
 use std::ops::Range;
 
+use moonwake_heap::{Gc, Str, Value};
+
 use super::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, PatternCache, Start};
 use super::{start_offset, substring};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::object::Str;
-use crate::value::Value;
 use crate::vm::Vm;
 
 const DEEPEST: u32 = 200;
@@ -213,7 +212,7 @@ impl Match {
         index: usize,
     ) -> Result<Value> {
         Ok(match self.capture(pattern, subject.bytes(), index)? {
-            Capture::Text(text) => substring(vm, subject, text),
+            Capture::Text(text) => substring(vm, subject, text)?,
             Capture::Position(position) => position.into(),
         })
     }
@@ -285,7 +284,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
             None => Ret::one(Value::NIL),
         };
     }
-    let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
+    let (pattern, mut found) = (PatternCache::get(vm, text, true)?, Match::default());
     if !found.search(vm, &pattern, subject.bytes(), at, None)? {
         return Ret::one(Value::NIL);
     }
@@ -295,7 +294,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    let (pattern, mut found) = (PatternCache::get(vm, text, true), Match::default());
+    let (pattern, mut found) = (PatternCache::get(vm, text, true)?, Match::default());
     match found.search(vm, &pattern, subject.bytes(), at, None)? {
         true => found.return_captures(vm, &pattern, subject),
         false => Ret::one(Value::NIL),
@@ -309,16 +308,17 @@ static NEXT_MATCH: NativeDef = NativeDef::new("?", Access::NoTables, next_match)
 pub fn gmatch(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
     let upvalues = [subject.into(), text.into(), (at as i64).into(), Value::FALSE];
-    Ret::one(vm.heap.new_native(&NEXT_MATCH, &upvalues))
+    Ret::one(vm.new_native(&NEXT_MATCH, &upvalues))
 }
 
 fn next_match(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let [subject, text, offset, has_matched] = args.callee().upvalues() else {
+    let iterator = args.callee();
+    let [subject, text, offset, has_matched] = iterator.upvalues() else {
         unreachable!("`gmatch` gives it four upvalues")
     };
     let [subject, text] = [subject, text].map(|s| s.get().as_str().expect("`gmatch` put it there"));
     let at = offset.get().bits() as usize;
-    let (pattern, mut found) = (PatternCache::get(vm, text, false), Match::default());
+    let (pattern, mut found) = (PatternCache::get(vm, text, false)?, Match::default());
     if !found.search(
         vm,
         &pattern,

@@ -6,6 +6,7 @@ mod pack;
 mod pattern;
 mod substitute;
 
+use moonwake_heap::{Gc, Str, Table, Value};
 use moonwake_syntax::{ArithError, ArithOp, Number, arith};
 
 pub(super) use self::pattern::PatternCache;
@@ -14,14 +15,11 @@ use super::base::has_custom_text;
 use super::buffer::Buffer;
 use super::{Part, dump};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
-use crate::object::{Str, Table};
-use crate::value::Value;
 use crate::vm::Vm;
 
 const fn def(name: &'static str, call: NativeFn) -> NativeDef {
-    NativeDef::new(name, Access::NoTables, call)
+    NativeDef::new(name, Access::NoTables, call).repeatable()
 }
 
 /// A metamethod that converts strings to numbers, or defers to its second operand's.
@@ -49,8 +47,10 @@ pub(super) const PART: Part = Part {
         &def("string.match", matching::first_match),
         &def("string.gmatch", matching::gmatch),
         &NativeDef::new("string.gsub", Access::ReadsTables, substitute::gsub)
+            .repeatable()
             .with_body(substitute::calls_back),
         &NativeDef::new("string.format", Access::ReadsTables, format::format)
+            .repeatable()
             .with_body(|vm, args| args.from(2).any(|value| has_custom_text(vm, value))),
         &def("string.pack", pack::pack),
         &def("string.packsize", pack::packsize),
@@ -122,11 +122,12 @@ pub(super) const PART: Part = Part {
     finish,
 };
 
-fn finish(vm: &mut Vm, string: Gc<Table>) {
-    let metatable = super::table_of(vm, &PART, "strings");
-    metatable.set_field(&mut vm.heap, "__index", string);
-    let any_string = vm.string("");
+fn finish(vm: &mut Vm, string: Gc<Table>) -> Result<()> {
+    let metatable = super::table_of(vm, &PART, "strings")?;
+    metatable.set_field(&mut vm.heap, "__index", string)?;
+    let any_string = vm.word("");
     vm.set_metatable(any_string, Some(metatable));
+    Ok(())
 }
 
 fn operands(args: Args, event: &str) -> Result<(Number, Number)> {
@@ -174,13 +175,13 @@ fn slice(bytes: &[u8], first: i64, last: i64) -> &[u8] {
 
 /// The string for a slice of `whole`.
 #[inline]
-fn substring(vm: &mut Vm, whole: Gc<Str>, part: &[u8]) -> Value {
-    if part.len() == whole.len() { whole } else { vm.short_or_new_string(part) }.into()
+fn substring(vm: &mut Vm, whole: Gc<Str>, part: &[u8]) -> Result<Value> {
+    Ok(if part.len() == whole.len() { whole } else { vm.short_or_new_string(part)? }.into())
 }
 
 fn sub(vm: &mut Vm, args: Args) -> Result<Ret> {
     let string = args.string(vm, 1)?;
-    Ret::one(substring(vm, string, slice(string.bytes(), args.int(2)?, args.int_or(3, -1)?)))
+    Ret::one(substring(vm, string, slice(string.bytes(), args.int(2)?, args.int_or(3, -1)?))?)
 }
 
 fn byte(vm: &mut Vm, args: Args) -> Result<Ret> {
@@ -199,14 +200,15 @@ fn from_bytes(vm: &mut Vm, args: Args) -> Result<Ret> {
     for n in 1..=args.len() {
         let code = args.int(n)?;
         ensure((0..=255).contains(&code), n, "value out of range")?;
-        text.push(code as u8);
+        text.push(code as u8)?;
     }
-    Ret::one(text.finish(vm))
+    Ret::one(text.finish(vm)?)
 }
 
 fn rep(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (text, count) = (args.string(vm, 1)?.bytes(), args.int(2)?.max(0) as usize);
-    let separator = args.bytes_or(vm, 3, b"")?;
+    let (text, count) = (args.string(vm, 1)?, args.int(2)?.max(0) as usize);
+    let separator = args.optional_string(vm, 3)?;
+    let (text, separator) = (text.bytes(), separator.as_ref().map_or(&[][..], Gc::bytes));
     let period = text.len() + separator.len();
     if period.saturating_mul(count) > Str::MAX_LEN {
         return Err(Error::library("resulting string too large"));
@@ -221,14 +223,14 @@ fn rep(vm: &mut Vm, args: Args) -> Result<Ret> {
             result.copy_within(..filled.min(len - filled), filled);
             filled *= 2;
         }
-    }))
+    })?)
 }
 
 #[inline]
 fn transform(vm: &mut Vm, args: Args, change: impl FnOnce(&mut [u8])) -> Result<Ret> {
-    let original = args.string(vm, 1)?.bytes();
+    let original = args.string(vm, 1)?;
     Ret::one(vm.heap.string_with(original.len(), |result| {
-        result.copy_from_slice(original);
+        result.copy_from_slice(original.bytes());
         change(result);
-    }))
+    })?)
 }

@@ -1,12 +1,12 @@
 //! `string.pack`, `string.unpack` and `string.packsize`.
 
+use moonwake_heap::{Str, Value};
+
 use super::start_offset;
 use crate::error::{Error, Result};
 use crate::library::arguments::{before_zero, ensure};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::object::Str;
-use crate::value::Value;
 use crate::vm::Vm;
 
 const WIDEST_INTEGER: usize = 16;
@@ -43,10 +43,10 @@ struct Format<'a> {
     most_alignment: usize,
 }
 
-impl Format<'_> {
-    fn new(vm: &mut Vm, args: Args) -> Result<Self> {
-        let rest = before_zero(args.string(vm, 1)?.bytes());
-        Ok(Format { rest, is_little_endian: cfg!(target_endian = "little"), most_alignment: 1 })
+impl<'a> Format<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        let rest = before_zero(text);
+        Format { rest, is_little_endian: cfg!(target_endian = "little"), most_alignment: 1 }
     }
 
     /// Digits that would make the number too large are left to be an invalid option.
@@ -114,11 +114,12 @@ impl Format<'_> {
         Ok(Some(Field { kind, size, gap: offset.wrapping_neg() & (alignment - 1) }))
     }
 
-    fn write(&self, out: &mut Buffer, bits: i128, size: usize) {
+    fn write(&self, out: &mut Buffer, bits: i128, size: usize) -> Result<()> {
         match self.is_little_endian {
-            true => out.add(&bits.to_le_bytes()[..size]),
-            false => out.add(&bits.to_be_bytes()[WIDEST_INTEGER - size..]),
+            true => out.add(&bits.to_le_bytes()[..size])?,
+            false => out.add(&bits.to_be_bytes()[WIDEST_INTEGER - size..])?,
         }
+        Ok(())
     }
 
     fn read(&self, bytes: &[u8], is_signed: bool) -> Result<i64> {
@@ -140,52 +141,57 @@ impl Format<'_> {
 }
 
 pub fn pack(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (mut format, mut out, mut n) = (Format::new(vm, args)?, Buffer::take(vm), 1);
+    let layout = args.string(vm, 1)?;
+    let (mut format, mut out, mut n) = (Format::new(layout.bytes()), Buffer::take(vm), 1);
     while let Some(Field { kind, size, gap }) = format.next(out.len())? {
-        out.pad(0, gap);
+        out.pad(0, gap)?;
         n += usize::from(!matches!(kind, Kind::Padding | Kind::Align | Kind::Setting));
         let fits = |magnitude: u64| size >= 8 || magnitude >> (8 * size) == 0;
         match kind {
             Kind::Signed => {
                 let int = args.int(n)?;
                 ensure(fits(((int ^ int >> 63) as u64) << 1), n, "integer overflow")?;
-                format.write(&mut out, int.into(), size);
+                format.write(&mut out, int.into(), size)?;
             }
             Kind::Unsigned => {
                 let int = args.int(n)? as u64;
                 ensure(fits(int), n, "unsigned overflow")?;
-                format.write(&mut out, int.into(), size);
+                format.write(&mut out, int.into(), size)?;
             }
             Kind::Float if size == 4 => {
-                format.write(&mut out, (args.float(n)? as f32).to_bits().into(), size);
+                format.write(&mut out, (args.float(n)? as f32).to_bits().into(), size)?;
             }
-            Kind::Float => format.write(&mut out, args.float(n)?.to_bits().into(), size),
+            Kind::Float => format.write(&mut out, args.float(n)?.to_bits().into(), size)?,
             Kind::Fixed => {
-                let text = args.string(vm, n)?.bytes();
+                let text = args.string(vm, n)?;
+                let text = text.bytes();
                 ensure(text.len() <= size, n, "string longer than given size")?;
-                out.pad(0, size)[..text.len()].copy_from_slice(text);
+                out.pad(0, size)?[..text.len()].copy_from_slice(text);
             }
             Kind::Counted => {
-                let text = args.string(vm, n)?.bytes();
+                let text = args.string(vm, n)?;
+                let text = text.bytes();
                 ensure(fits(text.len() as u64), n, "string length does not fit in given size")?;
-                format.write(&mut out, text.len() as i128, size);
-                out.add(text);
+                format.write(&mut out, text.len() as i128, size)?;
+                out.add(text)?;
             }
             Kind::Terminated => {
-                let text = args.string(vm, n)?.bytes();
+                let text = args.string(vm, n)?;
+                let text = text.bytes();
                 ensure(!text.contains(&0), n, "string contains zeros")?;
-                out.add(text);
-                out.push(0);
+                out.add(text)?;
+                out.push(0)?;
             }
-            Kind::Padding => out.push(0),
+            Kind::Padding => out.push(0)?,
             Kind::Align | Kind::Setting => {}
         }
     }
-    Ret::one(out.finish(vm))
+    Ret::one(out.finish(vm)?)
 }
 
 pub fn packsize(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (mut format, mut total) = (Format::new(vm, args)?, 0);
+    let layout = args.string(vm, 1)?;
+    let (mut format, mut total) = (Format::new(layout.bytes()), 0);
     while let Some(Field { kind, size, gap }) = format.next(total)? {
         ensure(!matches!(kind, Kind::Counted | Kind::Terminated), 1, "variable-length format")?;
         total += gap + size;
@@ -195,7 +201,9 @@ pub fn packsize(vm: &mut Vm, args: Args) -> Result<Ret> {
 }
 
 pub fn unpack(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (mut format, data) = (Format::new(vm, args)?, args.string(vm, 2)?.bytes());
+    let layout = args.string(vm, 1)?;
+    let (mut format, data) = (Format::new(layout.bytes()), args.string(vm, 2)?);
+    let data = data.bytes();
     let mut at = start_offset(args.int_or(3, 1)?, data.len());
     ensure(at <= data.len(), 3, "initial position out of string")?;
     let take = |at: &mut usize, len: usize| {
@@ -213,13 +221,13 @@ pub fn unpack(vm: &mut Vm, args: Args) -> Result<Ret> {
                 f64::from(f32::from_bits(format.read(bytes, false)? as u32)).into()
             }
             Kind::Float => f64::from_bits(format.read(bytes, false)? as u64).into(),
-            Kind::Fixed => vm.string(bytes),
-            Kind::Counted => vm.string(take(&mut at, format.read(bytes, false)? as usize)?),
+            Kind::Fixed => vm.string(bytes)?,
+            Kind::Counted => vm.string(take(&mut at, format.read(bytes, false)? as usize)?)?,
             Kind::Terminated => {
                 let text = before_zero(&data[at..]);
                 at += text.len() + 1;
                 ensure(at <= data.len(), 2, "unfinished string for format 'z'")?;
-                vm.string(text)
+                vm.string(text)?
             }
             Kind::Padding | Kind::Align | Kind::Setting => continue,
         };

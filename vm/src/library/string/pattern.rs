@@ -5,9 +5,9 @@
 
 use std::rc::Rc;
 
-use crate::heap::{Gc, out_of_memory};
+use moonwake_heap::{Charge, Gc, Heap, List, Meter, OutOfMemory, Str, allocation_cost};
+
 use crate::library::base::is_space;
-use crate::object::Str;
 use crate::vm::Vm;
 
 pub const MOST_CAPTURES: usize = 32;
@@ -123,10 +123,13 @@ pub enum Start {
 }
 
 pub struct Pattern {
-    text: Box<[u8]>,
+    /// Empty if it is too long for the cache.
+    text: List<u8>,
+    /// Counts the `Rc` that it lies in.
+    _charge: Charge,
     honours_anchor: bool,
     pub is_anchored: bool,
-    pub items: Vec<Item>,
+    pub items: List<Item>,
     pub start: Start,
     pub captures: usize,
     /// A bit for each capture that is a position.
@@ -183,20 +186,22 @@ fn never_gives_back(set: ByteSet, rest: &[Item]) -> bool {
 }
 
 impl Pattern {
-    fn compile(text: &[u8], honours_anchor: bool) -> Pattern {
+    fn compile(heap: &Heap, text: &[u8], honours_anchor: bool) -> Result<Pattern, OutOfMemory> {
+        let kept = if text.len() <= PatternCache::LONGEST_KEPT { text } else { &[] };
         let is_anchored = honours_anchor && text.starts_with(b"^");
         let mut pattern = Pattern {
-            text: text.into(),
+            text: heap.meter().list_of(kept.iter().copied()),
+            _charge: heap.meter().charge(allocation_cost(size_of::<Pattern>())),
             honours_anchor,
             is_anchored,
-            items: Vec::new(),
+            items: heap.meter().list(),
             start: Start::Anything,
             captures: 0,
             positions: 0,
             unfinished: 0,
         };
         // No byte makes more than one item.
-        pattern.items.try_reserve_exact(text.len()).unwrap_or_else(|_| out_of_memory());
+        heap.reserve(&mut pattern.items, text.len())?;
         let rest = &mut &text[usize::from(is_anchored)..];
         while !rest.is_empty() {
             let item = pattern.parse_item(rest).unwrap_or_else(|flaw| {
@@ -206,7 +211,7 @@ impl Pattern {
             pattern.items.push(item);
         }
         pattern.plan();
-        pattern
+        Ok(pattern)
     }
 
     /// Spares the matcher the attempts that are bound to fail.
@@ -293,36 +298,46 @@ impl Pattern {
 }
 
 /// Recent patterns by their hash, in pairs of which the first was compiled last.
-#[derive(Default)]
-pub struct PatternCache(Vec<[Option<Rc<Pattern>>; 2]>);
+pub struct PatternCache(List<[Option<Rc<Pattern>>; 2]>);
 
 impl PatternCache {
     const PAIRS: usize = 256;
     const LONGEST_KEPT: usize = 256;
 
+    pub fn new(meter: &Meter) -> PatternCache {
+        PatternCache(meter.list())
+    }
+
     /// The compiled form of `text`. To `gmatch`, a leading `^` is no anchor.
     #[inline]
-    pub(super) fn get(vm: &mut Vm, text: Gc<Str>, honours_anchor: bool) -> Rc<Pattern> {
-        let hash = if text.is_short() { text.short_hash() } else { text.long_hash(vm.heap.seed) };
-        if !text.is_short() && text.len() * size_of::<Item>() > vm.heap.room() {
-            out_of_memory();
-        }
+    pub(super) fn get(
+        vm: &mut Vm,
+        text: Gc<Str>,
+        honours_anchor: bool,
+    ) -> Result<Rc<Pattern>, OutOfMemory> {
+        let hash = vm.heap.hash_of(text);
         let (cache, index) = (&mut vm.library.patterns, hash as usize % PatternCache::PAIRS);
         let mut kept = cache.0.get(index).into_iter().flatten().flatten();
         match kept.find(|kept| text.holds(&kept.text) && kept.honours_anchor == honours_anchor) {
-            Some(pattern) => Rc::clone(pattern),
-            None => cache.add(index, Pattern::compile(text.bytes(), honours_anchor)),
+            Some(pattern) => Ok(Rc::clone(pattern)),
+            None => cache.add(&vm.heap, index, text.bytes(), honours_anchor),
         }
     }
 
     #[cold]
-    fn add(&mut self, index: usize, pattern: Pattern) -> Rc<Pattern> {
-        let pattern = Rc::new(pattern);
-        if pattern.text.len() <= PatternCache::LONGEST_KEPT {
+    fn add(
+        &mut self,
+        heap: &Heap,
+        index: usize,
+        text: &[u8],
+        honours_anchor: bool,
+    ) -> Result<Rc<Pattern>, OutOfMemory> {
+        let pattern = Rc::new(Pattern::compile(heap, text, honours_anchor)?);
+        if text.len() <= PatternCache::LONGEST_KEPT {
             self.0.resize(PatternCache::PAIRS, [None, None]);
             let [newer, older] = &mut self.0[index];
             *older = newer.replace(Rc::clone(&pattern));
         }
-        pattern
+        Ok(pattern)
     }
 }

@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
+use moonwake_heap::{Event, Gc, Str, Value};
+
 use super::matching::{Capture, Match};
 use super::pattern::{Pattern, PatternCache};
 use crate::error::{Error, Result};
-use crate::heap::Gc;
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::object::{Event, Str};
 use crate::text::Digits;
-use crate::value::Value;
 use crate::vm::Vm;
 
 /// A substitution in progress. Each method is given the same subject.
@@ -29,7 +28,7 @@ impl Job {
     #[inline]
     fn new(vm: &mut Vm, args: Args) -> Result<Job> {
         let (text, limit) = (args.string(vm, 2)?, args.int_or(4, i64::MAX)?);
-        let pattern = PatternCache::get(vm, text, true);
+        let pattern = PatternCache::get(vm, text, true)?;
         let limit = if pattern.is_anchored { limit.min(1) } else { limit };
         let (found, result) = (Match::default(), Buffer::take(vm));
         Ok(Job { pattern, found, count: 0, limit, result, copied: 0, is_changed: false })
@@ -46,9 +45,10 @@ impl Job {
 
     /// Brings the result up to the match, which whatever is added next replaces.
     #[inline]
-    fn drop_match(&mut self, subject: &[u8]) {
-        self.result.add(&subject[self.copied..self.found.whole.start]);
+    fn drop_match(&mut self, subject: &[u8]) -> Result<()> {
+        self.result.add(&subject[self.copied..self.found.whole.start])?;
         (self.copied, self.is_changed) = (self.found.whole.end, true);
+        Ok(())
     }
 
     #[inline]
@@ -56,30 +56,31 @@ impl Job {
         if !value.is_truthy() {
             return Ok(());
         }
-        self.drop_match(subject);
+        self.drop_match(subject)?;
         let kind = || format!("invalid replacement value (a {})", value.type_name());
         match value.as_str() {
-            Some(text) => self.result.add(text.bytes()),
+            Some(text) => self.result.add(text.bytes())?,
             None => {
-                self.result.add(Digits::of(value).ok_or_else(|| Error::library(kind()))?.bytes())
+                self.result
+                    .add(Digits::of(value).ok_or_else(|| Error::library(kind()))?.bytes())?;
             }
         }
         Ok(())
     }
 
     fn replace_by_template(&mut self, subject: &[u8], mut template: &[u8]) -> Result<()> {
-        self.drop_match(subject);
+        self.drop_match(subject)?;
         while let Some(escape) = template.iter().position(|&byte| byte == b'%') {
-            self.result.add(&template[..escape]);
+            self.result.add(&template[..escape])?;
             match template.get(escape + 1) {
-                Some(b'%') => self.result.push(b'%'),
-                Some(b'0') => self.result.add(&subject[self.found.whole.clone()]),
+                Some(b'%') => self.result.push(b'%')?,
+                Some(b'0') => self.result.add(&subject[self.found.whole.clone()])?,
                 Some(digit @ b'1'..=b'9') => self.add_capture(subject, (digit - b'1').into())?,
                 _ => return Err(Error::library("invalid use of '%' in replacement string")),
             }
             template = &template[escape + 2..];
         }
-        self.result.add(template);
+        self.result.add(template)?;
         Ok(())
     }
 
@@ -88,18 +89,18 @@ impl Job {
             return Err(Error::library(format!("invalid capture index %{}", index + 1)));
         }
         match self.found.capture(&self.pattern, subject, index)? {
-            Capture::Text(text) => self.result.add(text),
-            Capture::Position(position) => self.result.add(Digits::of_int(position).bytes()),
+            Capture::Text(text) => self.result.add(text)?,
+            Capture::Position(position) => self.result.add(Digits::of_int(position).bytes())?,
         }
         Ok(())
     }
 
     #[inline]
     fn finish(&mut self, vm: &mut Vm, subject: Gc<Str>) -> Result<Ret> {
-        let mut result = std::mem::take(&mut self.result);
+        let mut result = std::mem::replace(&mut self.result, Buffer::take(vm));
         let text = if self.is_changed {
-            result.add(&subject.bytes()[self.copied..]);
-            result.finish(vm)
+            result.add(&subject.bytes()[self.copied..])?;
+            result.finish(vm)?
         } else {
             result.release(vm);
             subject.into()
@@ -153,7 +154,8 @@ fn resume(
     work: impl FnOnce(&mut Vm, &mut Job, Gc<Str>) -> Result<Ret>,
 ) -> Result<Ret> {
     let subject = args.string(vm, 2)?;
-    let job = args.get(1).as_userdata().and_then(|userdata| userdata.get().borrow_mut::<Job>());
+    let holder = args.get(1);
+    let job = holder.userdata().and_then(|holder| holder.borrow_mut::<Job>());
     work(vm, &mut job.expect("the body passes what `start` made"), subject)
 }
 
@@ -162,9 +164,7 @@ fn resume(
 pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
     resume(vm, args, |vm, job, subject| {
         job.replace_by_value(subject.bytes(), args.get(3))?;
-        if let Some(holder) = args.get(1).as_userdata() {
-            holder.set_external_size(&mut vm.heap, size_of::<Job>() + job.result.len());
-        }
+        vm.heap.notice_growth();
         match job.advance(vm, subject.bytes())? {
             true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
             false => job.finish(vm, subject),

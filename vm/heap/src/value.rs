@@ -6,7 +6,7 @@
 use moonwake_ir::Slot;
 use moonwake_syntax::{Number, float_to_int, number_eq};
 
-use crate::heap::{Gc, Header};
+use crate::gc::{Gc, Header};
 use crate::object::{Closure, Native, Str, Table, Thread, Userdata, VarCell};
 
 /// The order matters: false values come first, and collectable ones last.
@@ -142,6 +142,7 @@ impl Value {
         Slot { tag: self.tag as u8, bits: self.bits }
     }
 
+    #[inline]
     pub fn light(address: usize) -> Value {
         Value { tag: Tag::Light, bits: address as u64 }
     }
@@ -171,6 +172,7 @@ impl Value {
         self.tag >= Tag::Str
     }
 
+    #[inline]
     pub fn is_function(self) -> bool {
         matches!(self.tag, Tag::Closure | Tag::Native)
     }
@@ -201,6 +203,7 @@ impl Value {
     }
 
     /// The number, or the one that a string spells.
+    #[inline]
     pub fn coerce_to_number(self) -> Option<Number> {
         self.as_number().or_else(|| moonwake_syntax::parse_number(self.as_str()?.bytes()))
     }
@@ -220,6 +223,13 @@ impl Value {
         self.is_collectable().then(|| unsafe { Gc::from_address(self.bits as usize) })
     }
 
+    /// The userdata itself, borrowed from this value.
+    #[inline]
+    pub fn userdata(&self) -> Option<&Userdata> {
+        // SAFETY: as for following a `Gc`.
+        self.as_userdata().map(|userdata| unsafe { userdata.0.as_ref() })
+    }
+
     /// Equality without metamethods.
     #[inline]
     pub fn raw_equals(self, other: Value) -> bool {
@@ -234,6 +244,7 @@ impl Value {
 }
 
 impl Default for Value {
+    #[inline]
     fn default() -> Value {
         Value::NIL
     }

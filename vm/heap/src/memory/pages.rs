@@ -7,6 +7,8 @@
 use std::cell::Cell;
 use std::sync::Mutex;
 
+use super::{List, Meter, memcheck};
+
 pub const PAGE: usize = 4 << 10;
 pub const CHUNK: usize = 2 << 20;
 /// The bytes that one mark bit stands for.
@@ -74,6 +76,11 @@ impl Drop for Mapping {
     }
 }
 
+/// Whether the system would map this many more bytes now.
+pub fn system_can_spare(bytes: usize) -> bool {
+    Mapping::new(bytes).is_some()
+}
+
 /// The chunk of a heap that was dropped, with which the next one starts without page faults.
 static RECYCLED: Mutex<Option<Mapping>> = Mutex::new(None);
 
@@ -99,37 +106,35 @@ impl Span {
 }
 
 pub struct Pages {
-    chunks: Vec<Mapping>,
+    chunks: List<Mapping>,
     /// A chunk that is held back, so that the program can reach a poll when memory runs out.
     reserve: Option<Mapping>,
     /// A bit for each page.
-    free: Vec<u64>,
+    free: List<u64>,
     free_pages: usize,
     /// By its length, the page before which no free span starts.
     first_fit: [u32; LONGEST_SPAN + 1],
     /// For each group, whether it has been used since the system last had it.
-    resident: Vec<bool>,
+    resident: List<bool>,
     resident_groups: usize,
     /// Large pages would make more memory resident than is counted.
     pub is_frugal: bool,
 }
 
-impl Default for Pages {
-    fn default() -> Pages {
+impl Pages {
+    pub fn new(meter: &Meter) -> Pages {
         Pages {
-            chunks: Vec::new(),
+            chunks: meter.list(),
             reserve: None,
-            free: Vec::new(),
+            free: meter.list(),
             free_pages: 0,
             first_fit: [0; LONGEST_SPAN + 1],
-            resident: Vec::new(),
+            resident: meter.list(),
             resident_groups: 0,
             is_frugal: false,
         }
     }
-}
 
-impl Pages {
     /// The first page from `page` on that is free, or that is not.
     fn next(&self, page: usize, is_free: bool) -> Option<usize> {
         let word = |index: usize| self.free.get(index).map(|&w| if is_free { w } else { !w });
@@ -194,6 +199,7 @@ impl Pages {
         for group in &mut self.resident[first / GROUP..(first + count).div_ceil(GROUP)] {
             self.resident_groups += usize::from(!std::mem::replace(group, true));
         }
+        memcheck::forbid(self.address(first), count * PAGE);
         Some(Span { start: self.address(first), first: first as u32, count: count as u32 })
     }
 
@@ -236,6 +242,11 @@ impl Pages {
     /// Whether the system has refused memory, and little is left of what was held back.
     pub fn is_on_reserve(&self) -> bool {
         self.chunks.len() > 1 && self.reserve.is_none() && self.free_pages < PAGES_PER_CHUNK
+    }
+
+    /// Whether half of that is gone too.
+    pub fn is_reserve_low(&self) -> bool {
+        self.is_on_reserve() && self.free_pages < PAGES_PER_CHUNK / 2
     }
 }
 

@@ -7,7 +7,9 @@ use std::cell::Cell;
 
 use super::Str;
 use super::string::mix;
-use crate::heap::{Class, Gc, Header, Heap, out_of_memory};
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::memory::OutOfMemory;
 use crate::value::{Tag, Value};
 
 /// The header's length is the capacity, a power of two. That many entries follow, then that many
@@ -55,7 +57,7 @@ impl Gc<HashPart> {
 
     /// Removes the entry of a positive integer for good, and gives its value.
     #[inline]
-    pub fn take_index(self, index: i64) -> Option<Value> {
+    pub(crate) fn take_index(self, index: i64) -> Option<Value> {
         let entry = self.has_indices().then(|| self.find(index.into()))??;
         let value = entry.value.get();
         entry.erase();
@@ -68,18 +70,19 @@ impl Gc<HashPart> {
         self.header.len.get() as usize
     }
 
+    #[inline]
     pub fn is_full(self) -> bool {
         self.used.get() as usize == self.capacity()
     }
 
     #[inline(always)]
-    pub fn entries<'a>(self) -> &'a [Entry] {
+    pub fn entries(&self) -> &[Entry] {
         // SAFETY: `used` never passes the capacity.
         unsafe { self.trailing(size_of::<HashPart>(), self.used.get() as usize) }
     }
 
     #[inline(always)]
-    fn bucket<'a>(self, hash: u32) -> &'a Cell<u32> {
+    fn bucket(&self, hash: u32) -> &Cell<u32> {
         let index = hash as usize & (self.capacity() - 1);
         let offset = size_of::<HashPart>() + self.capacity() * size_of::<Entry>() + index * 4;
         // SAFETY: the buckets follow the entries, and the mask keeps the index among them.
@@ -99,7 +102,7 @@ impl Gc<HashPart> {
     }
 
     #[inline(always)]
-    fn search<'a>(self, hash: u32, matches: impl Fn(&Entry) -> bool) -> Option<(usize, &'a Entry)> {
+    fn search(&self, hash: u32, matches: impl Fn(&Entry) -> bool) -> Option<(usize, &Entry)> {
         let mut link = self.bucket(hash).get();
         loop {
             let index = (link as usize).wrapping_sub(1);
@@ -112,18 +115,18 @@ impl Gc<HashPart> {
     }
 
     #[inline(always)]
-    pub fn find_short<'a>(self, key: Gc<Str>) -> Option<&'a Entry> {
+    pub fn find_short(&self, key: Gc<Str>) -> Option<&Entry> {
         Some(self.search(key.short_hash(), |entry| entry.key() == key.into())?.1)
     }
 
     /// The entry of `key`, which is not a float with an integer's value.
     #[inline(always)]
-    pub fn find<'a>(self, key: Value) -> Option<&'a Entry> {
+    pub fn find(&self, key: Value) -> Option<&Entry> {
         Some(self.locate(key)?.1)
     }
 
     #[inline(always)]
-    fn locate<'a>(self, key: Value) -> Option<(usize, &'a Entry)> {
+    fn locate(&self, key: Value) -> Option<(usize, &Entry)> {
         let hash = self.hash_of(key);
         match key.as_str().filter(|string| !string.is_short()) {
             Some(long) => self.search(hash, |e| e.key().as_str().is_some_and(|s| long.equals(s))),
@@ -142,7 +145,7 @@ impl Gc<HashPart> {
 
     /// Adds a key that has no entry to a part that is not full.
     #[inline]
-    pub fn append(self, heap: &mut Heap, key: Value, value: Value) {
+    pub(crate) fn append(self, heap: &mut Heap, key: Value, value: Value) {
         assert!(!self.is_full());
         self.used.set(self.used.get() + 1);
         self.indices.set(self.indices.get() + u32::from(key.as_int().is_some_and(|int| int > 0)));
@@ -154,9 +157,14 @@ impl Gc<HashPart> {
         heap.barrier(self);
     }
 
+    /// The keys that have a value, with that.
+    pub(super) fn present(&self) -> impl Iterator<Item = (Value, Value)> + Clone {
+        self.entries().iter().map(|e| (e.key(), e.value.get())).filter(|(_, value)| !value.is_nil())
+    }
+
     /// The entries that have a value, for the collector. It buries the keys of the others on the
     /// way, since nothing keeps those alive.
-    pub fn live_entries<'a>(self) -> impl DoubleEndedIterator<Item = (Value, &'a Cell<Value>)> {
+    pub(crate) fn live_entries(&self) -> impl DoubleEndedIterator<Item = (Value, &Cell<Value>)> {
         self.entries().iter().filter_map(|entry| {
             if !entry.value.get().is_nil() {
                 return Some((entry.key(), &entry.value));
@@ -170,14 +178,11 @@ impl Gc<HashPart> {
 }
 
 impl Heap {
-    pub(super) fn new_hash_part(&mut self, room: usize) -> Gc<HashPart> {
+    pub(super) fn new_hash_part(&mut self, room: usize) -> Result<Gc<HashPart>, OutOfMemory> {
         let capacity = room.next_power_of_two().max(2);
-        let Ok(len) = u32::try_from(capacity) else { out_of_memory() };
-        let header = Header::new(Class::Hash, len);
-        let size = size_of::<HashPart>() + capacity * (size_of::<Entry>() + size_of::<u32>());
-        self.allocate(
-            HashPart { header, used: Cell::new(0), indices: Cell::new(0), seed: self.seed },
-            size,
-        )
+        let header = Header::new(Class::Hash, capacity.try_into().or(Err(OutOfMemory))?);
+        let part = HashPart { header, used: Cell::new(0), indices: Cell::new(0), seed: self.seed };
+        // SAFETY: no byte is left unzeroed.
+        unsafe { self.try_allocate(part, capacity * (size_of::<Entry>() + size_of::<u32>()), 0) }
     }
 }

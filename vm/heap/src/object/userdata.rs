@@ -4,14 +4,18 @@ use std::any::Any;
 use std::cell::{Cell, RefCell, RefMut};
 
 use super::Table;
-use crate::heap::{Class, Gc, Header, Heap, Marker};
+use crate::collector::Marker;
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::memory::{Charge, allocation_cost};
 
 #[repr(C)]
+#[expect(clippy::disallowed_types, reason = "`charge` counts the box")]
 pub struct Userdata {
     header: Header,
     pub metatable: Cell<Option<Gc<Table>>>,
-    /// The bytes that its value owns outside the heap.
-    pub external_size: Cell<usize>,
+    /// Counts its value, and what that is said to own.
+    charge: Charge,
     /// It must not hold references to the heap: the collector cannot see them.
     data: RefCell<Box<dyn Any>>,
 }
@@ -22,26 +26,33 @@ impl Userdata {
         RefMut::filter_map(self.data.try_borrow_mut().ok()?, |data| data.downcast_mut()).ok()
     }
 
-    pub fn trace(&self, marker: &mut Marker) {
+    pub(crate) fn owned_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub(crate) fn trace(&self, marker: &mut Marker) {
         marker.optional(self.metatable.get());
     }
 }
 
 impl Gc<Userdata> {
+    /// Says how many bytes its value takes, with all that this owns and no meter counts.
     pub fn set_external_size(self, heap: &mut Heap, bytes: usize) {
-        heap.charge(bytes.saturating_sub(self.external_size.replace(bytes)));
+        self.charge.set(bytes);
+        heap.notice_growth();
     }
 }
 
 impl Heap {
     /// The value is dropped when the userdata is collected, or with the heap.
+    #[expect(clippy::disallowed_types, reason = "`charge` counts the box")]
     pub fn new_userdata<T: Any>(&mut self, data: T, metatable: Option<Gc<Table>>) -> Gc<Userdata> {
         let userdata = Userdata {
             header: Header::new(Class::Userdata, 0),
             metatable: Cell::new(metatable),
-            external_size: Cell::new(size_of::<T>()),
+            charge: self.meter.charge(allocation_cost(size_of::<T>())),
             data: RefCell::new(Box::new(data)),
         };
-        self.allocate_owner(userdata, size_of::<T>())
+        self.allocate_owner(userdata)
     }
 }

@@ -8,12 +8,12 @@
 
 use std::cell::{Cell, RefCell};
 
-use moonwake_report::Setback;
-use rustc_hash::FxHashMap;
-
+use super::watch::Watches;
 use super::{Array, Str, Table};
-use crate::heap::{Class, Gc, Header, Heap, Marker};
-use crate::jit::UnitId;
+use crate::collector::Marker;
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::memory::{List, Map, Meter};
 use crate::value::Value;
 
 macro_rules! events {
@@ -37,15 +37,28 @@ events! {
 }
 
 /// Where a field is: its offset in the table, or with the top bit set, in the table's spill.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Location(pub u32);
+/// Only a shape makes one, so it is always the start of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location(u32);
 
 impl Location {
     const SPILLED: u32 = 1 << 31;
 
+    const PACKED_SPILLED: u16 = 1 << 15;
+
+    /// The same in 16 bits, for an inline cache, if it fits.
     #[inline(always)]
-    pub fn new(is_spilled: bool, offset: u32) -> Location {
-        Location(offset | if is_spilled { Location::SPILLED } else { 0 })
+    pub fn pack(self) -> Option<u16> {
+        let offset = u16::try_from(self.offset()).ok().filter(|&n| n < Location::PACKED_SPILLED)?;
+        Some(offset | if self.is_spilled() { Location::PACKED_SPILLED } else { 0 })
+    }
+
+    /// # Safety
+    /// `packed` must come from [`Location::pack`].
+    #[inline(always)]
+    pub unsafe fn unpack(packed: u16) -> Location {
+        let spilled = if packed & Location::PACKED_SPILLED != 0 { Location::SPILLED } else { 0 };
+        Location(u32::from(packed & !Location::PACKED_SPILLED) | spilled)
     }
 
     #[inline(always)]
@@ -76,25 +89,16 @@ enum Transition {
     HashedNames,
 }
 
-/// Who relies on one key of a table with its own shape.
-#[derive(Default)]
-struct Watch {
-    changes: u8,
-    units: Vec<UnitId>,
-}
-
-/// A key that has changed this often is no longer assumed.
-const VOLATILE: u8 = 2;
-
 type Addition = (Gc<Str>, Gc<Shape>, Location);
 type Bucket = Cell<(Option<Gc<Str>>, Location)>;
+const NO_KEY: (Option<Gc<Str>>, Location) = (None, Location(0));
 
 #[repr(C)]
 pub struct Shape {
     /// Its length is the number of slots inside the table.
     header: Header,
     /// Finds keys by linear probing. It is at most half full, and its size is a power of two.
-    index: RefCell<Box<[Bucket]>>,
+    index: RefCell<List<Bucket>>,
     /// A bit for each [`Event`] that may be among the table's keys.
     events: Cell<u32>,
     /// Some short strings may be keys of the hash part, so a key that is not here may yet exist.
@@ -103,29 +107,31 @@ pub struct Shape {
     /// Its tables come from constructors like the one in `setmetatable(t, { … })`.
     pub is_one_off: bool,
     /// How many of its tables have left it for a shape of their own.
-    pub tables_promoted: Cell<u8>,
+    pub(super) tables_promoted: Cell<u8>,
     pub meta: Meta,
     /// Where `__index` is.
-    pub index_event: Cell<Option<Location>>,
+    pub(super) index_event: Cell<Option<Location>>,
     /// The latest transition that added a key, with that key and its location.
     last_addition: Cell<Option<Addition>>,
-    keys: RefCell<Vec<Gc<Str>>>,
+    keys: RefCell<List<Gc<Str>>>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,
-    transitions: RefCell<FxHashMap<Transition, Gc<Shape>>>,
-    /// By the key's address, or 0 for the metatable.
-    watches: RefCell<FxHashMap<usize, Watch>>,
+    transitions: RefCell<Map<Transition, Gc<Shape>>>,
+    pub(super) watches: Watches,
 }
 
 /// The empty shapes, by number of inline slots and whether they are one-off.
-#[derive(Default)]
-pub struct Shapes {
-    empty: FxHashMap<(usize, bool), Gc<Shape>>,
+pub(crate) struct Shapes {
+    empty: Map<(usize, bool), Gc<Shape>>,
     /// How many shapes have been made for computed keys.
     computed: usize,
 }
 
 impl Shapes {
+    pub fn new(meter: &Meter) -> Shapes {
+        Shapes { empty: meter.map(), computed: 0 }
+    }
+
     pub fn trace(&self, marker: &mut Marker) {
         self.empty.values().for_each(|&shape| marker.object(shape));
     }
@@ -133,13 +139,13 @@ impl Shapes {
 
 impl Shape {
     /// Further keys go to the hash part.
-    const MOST_SHARED_KEYS: usize = 64;
+    pub(super) const MOST_SHARED_KEYS: usize = 64;
     const MOST_OWN_KEYS: usize = 4096;
 
-    fn empty(inline_slots: usize) -> Shape {
+    fn empty(meter: &Meter, inline_slots: usize) -> Shape {
         Shape {
             header: Header::new(Class::Shape, inline_slots as u32),
-            index: RefCell::new(Box::new([Bucket::default()])),
+            index: RefCell::new(meter.list_of([Cell::new(NO_KEY)])),
             events: Cell::new(0),
             hashed_names: Cell::new(false),
             is_own: false,
@@ -148,10 +154,10 @@ impl Shape {
             meta: Meta::None,
             index_event: Cell::new(None),
             last_addition: Cell::new(None),
-            keys: RefCell::default(),
+            keys: RefCell::new(meter.list()),
             parent: None,
-            transitions: RefCell::default(),
-            watches: RefCell::default(),
+            transitions: RefCell::new(meter.map()),
+            watches: Watches::new(meter),
         }
     }
 
@@ -164,7 +170,7 @@ impl Shape {
             is_one_off: self.is_one_off,
             index_event: self.index_event.clone(),
             keys: self.keys.clone(),
-            ..Shape::empty(self.inline_slots())
+            ..Shape::empty(self.keys.borrow().allocator(), self.inline_slots())
         }
     }
 
@@ -173,6 +179,7 @@ impl Shape {
         self.header.len.get() as usize
     }
 
+    #[inline]
     pub fn key_count(&self) -> usize {
         self.keys.borrow().len()
     }
@@ -191,7 +198,8 @@ impl Shape {
         })
     }
 
-    pub fn slot(&self, location: Location) -> usize {
+    #[inline]
+    pub(super) fn slot(&self, location: Location) -> usize {
         match location.is_spilled() {
             true => self.inline_slots() + location.offset() / size_of::<Value>(),
             false => (location.offset() - size_of::<Table>()) / size_of::<Value>(),
@@ -239,7 +247,7 @@ impl Shape {
 
     /// The shape that adding `key` led to last time, and where that puts it.
     #[inline(always)]
-    pub fn recent_addition(&self, key: Gc<Str>) -> Option<(Gc<Shape>, Location)> {
+    pub(super) fn recent_addition(&self, key: Gc<Str>) -> Option<(Gc<Shape>, Location)> {
         let (added, shape, location) = self.last_addition.get()?;
         (added == key).then_some((shape, location))
     }
@@ -250,7 +258,8 @@ impl Shape {
         keys.push(key);
         let mut first = keys.len() - 1;
         if keys.len() * 2 > index.len() {
-            *index = vec![Bucket::default(); (keys.len() * 3).next_power_of_two()].into();
+            let buckets = (keys.len() * 3).next_power_of_two();
+            *index = keys.allocator().list_of(std::iter::repeat_n(Cell::new(NO_KEY), buckets));
             first = 0;
         }
         for (slot, &key) in keys.iter().enumerate().skip(first) {
@@ -271,54 +280,7 @@ impl Shape {
         self.events.set(u32::MAX);
     }
 
-    /// Whether compiled code may take the value of `key`, or the metatable, for a constant.
-    pub fn is_stable(&self, key: Option<Gc<Str>>) -> bool {
-        let watches = self.watches.borrow();
-        watches.get(&key.map_or(0, Gc::address)).is_none_or(|watch| watch.changes < VOLATILE)
-    }
-
-    /// Has `unit` invalidated when the value of `key`, or the metatable, changes.
-    pub fn watch(&self, key: Option<Gc<Str>>, unit: UnitId) {
-        let mut watches = self.watches.borrow_mut();
-        let units = &mut watches.entry(key.map_or(0, Gc::address)).or_default().units;
-        if !units.contains(&unit) {
-            units.push(unit);
-        }
-    }
-
-    /// Reports a change to a key or the metatable of the table that owns this shape.
-    /// `weight` says how much that counts towards its being volatile.
-    pub fn note_change(&self, heap: &mut Heap, key: Option<Gc<Str>>, weight: u8) {
-        let mut watches = self.watches.borrow_mut();
-        let address = key.map_or(0, Gc::address);
-        // Keys of the hash part come and go without bound, so only watched ones are counted.
-        if weight > 0 && key.is_none_or(|key| self.find(key).is_some()) {
-            watches.entry(address).or_default();
-        }
-        if let Some(watch) = watches.get_mut(&address) {
-            let was_assumed = !watch.units.is_empty();
-            watch.changes = watch.changes.saturating_add(weight.max(u8::from(was_assumed)));
-            if was_assumed {
-                let why = key.map_or(Setback::Metatable, |key| Setback::Assigned(key.to_text()));
-                heap.invalidate(watch.units.drain(..), why);
-            }
-        }
-    }
-
-    /// Stops `key` from ever being assumed, so that it may be written without a report.
-    pub fn make_volatile(&self, heap: &mut Heap, key: Gc<Str>) {
-        self.note_change(heap, Some(key), VOLATILE);
-    }
-
-    /// Invalidates everything that assumes a value of the table.
-    pub fn break_watches(&self, heap: &mut Heap) {
-        for watch in self.watches.borrow_mut().values_mut().filter(|w| !w.units.is_empty()) {
-            watch.changes = VOLATILE;
-            heap.invalidate(watch.units.drain(..), Setback::Table);
-        }
-    }
-
-    pub fn trace(&self, marker: &mut Marker) {
+    pub(crate) fn trace(&self, marker: &mut Marker) {
         marker.values(self.keys.borrow().iter().map(|&key| key.into()));
         marker.optional(self.parent);
         if let Meta::Fixed(metatable) = self.meta {
@@ -326,30 +288,25 @@ impl Shape {
         }
     }
 
-    pub fn forget_dead_transitions(&self) {
+    pub(crate) fn forget_dead_transitions(&self) {
         self.transitions.borrow_mut().retain(|_, &mut shape| Marker::is_marked(shape));
         let last = self.last_addition.get();
         self.last_addition.set(last.filter(|&(_, shape, _)| Marker::is_marked(shape)));
-    }
-
-    pub fn external_size(&self) -> usize {
-        size_of_val(&**self.index.borrow()) + self.key_count() * size_of::<usize>()
     }
 }
 
 impl Heap {
     fn new_shape(&mut self, shape: Shape) -> Gc<Shape> {
-        let external = shape.external_size();
-        let shape = self.allocate_owner(shape, external);
+        let shape = self.allocate_owner(shape);
         self.tenure(shape);
         shape
     }
 
-    pub fn empty_shape(&mut self, inline_slots: usize, is_one_off: bool) -> Gc<Shape> {
+    pub(super) fn empty_shape(&mut self, inline_slots: usize, is_one_off: bool) -> Gc<Shape> {
         if let Some(&shape) = self.shapes.empty.get(&(inline_slots, is_one_off)) {
             return shape;
         }
-        let shape = self.new_shape(Shape { is_one_off, ..Shape::empty(inline_slots) });
+        let shape = self.new_shape(Shape { is_one_off, ..Shape::empty(&self.meter, inline_slots) });
         self.shapes.empty.insert((inline_slots, is_one_off), shape);
         shape
     }
@@ -402,14 +359,16 @@ impl Heap {
         is_admitted
     }
 
-    /// The shape of a table of `shape` once it has a slot for `key`, and that slot.
+    /// Gives an own shape a slot for `key`. Its table must have room for that.
+    pub(super) fn add_own_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) {
+        shape.push_key(key);
+        self.barrier(shape);
+    }
+
+    /// The shape that a table of the shared `shape` has once it has a slot for `key`, and that slot.
     pub fn shape_with_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> (Gc<Shape>, Location) {
+        assert!(!shape.is_own);
         let location = shape.location(shape.key_count());
-        if shape.is_own {
-            shape.push_key(key);
-            self.barrier(shape);
-            return (shape, location);
-        }
         let next = self.follow(shape, Transition::Key(key));
         if !shape.has_hashed_names() {
             shape.last_addition.set(Some((key, next, location)));

@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 
-use crate::heap::{Class, Gc, Header, Heap, out_of_memory};
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::memory::OutOfMemory;
 
 #[repr(C)]
 pub struct Str {
     /// Its flags hold the number of the metamethod that it names, plus one.
-    pub header: Header,
+    pub(super) header: Header,
     /// Zero in a long string that nobody has hashed.
     hash: Cell<u32>,
 }
@@ -20,7 +22,7 @@ pub(super) fn mix(a: u64, b: u64) -> u64 {
 
 /// A seeded hash of every byte.
 #[inline]
-pub fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
+pub(super) fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let (words, rest) = bytes.as_chunks::<8>();
     let last = match (bytes.last_chunk::<8>(), rest.first_chunk::<4>(), rest.last_chunk::<4>()) {
@@ -54,11 +56,14 @@ fn copy_bytes(from: &[u8], to: &mut [u8]) {
 
 impl Str {
     pub const LONGEST_SHORT: usize = 40;
+    /// Up to this length a string is a small object, which can be made without a way to fail.
+    pub const LONGEST_SMALL: usize = 8000;
     /// The length of the longest string.
     pub const MAX_LEN: usize = i32::MAX as usize;
     pub const BYTES_OFFSET: usize = size_of::<Str>();
 }
 
+#[expect(clippy::len_without_is_empty)]
 impl Gc<Str> {
     #[inline(always)]
     pub fn len(self) -> usize {
@@ -66,11 +71,18 @@ impl Gc<Str> {
     }
 
     #[inline(always)]
-    pub fn bytes<'a>(self) -> &'a [u8] {
-        // SAFETY: `new_string` put this many bytes there.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: it was allocated with this many bytes.
         unsafe { self.trailing(Str::BYTES_OFFSET, self.len()) }
     }
 
+    /// Whether it is the name of an [`Event`](super::Event).
+    #[inline]
+    pub fn names_event(self) -> bool {
+        self.header.flags.get() != 0
+    }
+
+    #[expect(clippy::disallowed_types, reason = "the heap does not keep it")]
     pub fn to_text(self) -> String {
         String::from_utf8_lossy(self.bytes()).into_owned()
     }
@@ -85,7 +97,7 @@ impl Gc<Str> {
         self.hash.get()
     }
 
-    pub fn long_hash(self, seed: u64) -> u32 {
+    pub(super) fn long_hash(self, seed: u64) -> u32 {
         if self.hash.get() == 0 {
             self.hash.set(hash_bytes(self.bytes(), seed) | 1 << 31);
         }
@@ -115,47 +127,95 @@ impl Gc<Str> {
     }
 }
 
+/// # Safety
+/// The string must be new, and its bytes zeroed.
+#[inline(always)]
+unsafe fn fill_string(string: Gc<Str>, fill: impl FnOnce(&mut [u8])) -> Gc<Str> {
+    let content = (string.address() + Str::BYTES_OFFSET) as *mut u8;
+    // SAFETY: nobody else has seen the string.
+    fill(unsafe { std::slice::from_raw_parts_mut(content, string.len()) });
+    string
+}
+
+#[inline(always)]
+fn copy_parts(parts: impl Iterator<Item = Gc<Str>>, mut rest: &mut [u8]) {
+    for part in parts {
+        let (filled, after) = rest.split_at_mut(part.len());
+        copy_bytes(part.bytes(), filled);
+        rest = after;
+    }
+}
+
 impl Heap {
     /// Makes a string without interning it.
     #[inline]
-    pub(crate) fn new_string(
+    pub(super) fn new_small_string(
         &mut self,
         len: usize,
         hash: u32,
         fill: impl FnOnce(&mut [u8]),
     ) -> Gc<Str> {
-        if len > Str::MAX_LEN {
-            out_of_memory();
-        }
+        assert!(len <= Str::MAX_LEN);
         let fixed = Str { header: Header::new(Class::Str, len as u32), hash: Cell::new(hash) };
-        let string = self.allocate(fixed, Str::BYTES_OFFSET + len);
-        let content = (string.address() + Str::BYTES_OFFSET) as *mut u8;
-        // SAFETY: the bytes were just allocated and zeroed, and nobody else has seen the string.
-        fill(unsafe { std::slice::from_raw_parts_mut(content, len) });
-        string
+        // SAFETY: it has just been allocated.
+        unsafe { fill_string(self.allocate(fixed, len), fill) }
+    }
+
+    #[inline]
+    pub(super) fn new_long_string(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Gc<Str>, OutOfMemory> {
+        if len > Str::MAX_LEN {
+            return Err(OutOfMemory);
+        }
+        let fixed = Str { header: Header::new(Class::Str, len as u32), hash: Cell::new(0) };
+        // SAFETY: it has just been allocated, with no byte left unzeroed.
+        Ok(unsafe { fill_string(self.try_allocate(fixed, len, 0)?, fill) })
     }
 
     /// The string of `len` bytes that `fill` writes.
     #[inline]
-    pub fn string_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Gc<Str> {
+    pub fn string_with(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Gc<Str>, OutOfMemory> {
         match [0; Str::LONGEST_SHORT].get_mut(..len) {
             Some(short) => {
                 fill(short);
-                self.string(short)
+                Ok(self.short_string(short))
             }
-            None => self.new_string(len, 0, fill),
+            None => self.new_long_string(len, fill),
         }
     }
 
     /// The concatenation of `parts`.
     #[inline]
-    pub fn concat<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]> + Clone) -> Gc<Str> {
-        self.string_with(parts.clone().map(<[u8]>::len).sum(), |mut rest| {
-            for part in parts {
-                let (filled, after) = rest.split_at_mut(part.len());
-                copy_bytes(part, filled);
-                rest = after;
+    pub fn concat(
+        &mut self,
+        parts: impl Iterator<Item = Gc<Str>> + Clone,
+    ) -> Result<Gc<Str>, OutOfMemory> {
+        self.string_with(parts.clone().map(Gc::<Str>::len).sum(), |to| copy_parts(parts, to))
+    }
+
+    /// The concatenation of `parts`, which have at most [`Str::LONGEST_SMALL`] bytes together.
+    #[inline]
+    pub fn concat_small(&mut self, parts: impl Iterator<Item = Gc<Str>> + Clone) -> Gc<Str> {
+        let len = parts.clone().map(Gc::<Str>::len).sum();
+        match [0; Str::LONGEST_SHORT].get_mut(..len) {
+            Some(short) => {
+                copy_parts(parts, short);
+                self.short_string(short)
             }
-        })
+            None => self.new_small_string(len, 0, |to| copy_parts(parts, to)),
+        }
+    }
+
+    /// A hash of any string, which differs from one heap to the next.
+    #[inline]
+    pub fn hash_of(&self, string: Gc<Str>) -> u32 {
+        if string.is_short() { string.short_hash() } else { string.long_hash(self.seed) }
     }
 }

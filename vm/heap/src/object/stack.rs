@@ -1,14 +1,16 @@
-//! Coroutines, and the stacks of values and frames that they run on.
+//! The stacks of values and frames that coroutines run on.
 //!
 //! Invariant: a frame's function is at `base - 1`, with its varargs just below. The stack has room
 //! for every Lua frame's registers. No value on it is dead, used or not: a collection that scans
 //! a stack also clears the part that it skips.
 
-use std::cell::Cell;
+use moonwake_syntax::{Count, Pc};
 
-use super::{Closure, Parked};
-use crate::exec::Code;
-use crate::heap::{Class, Gc, Header, Heap, Marker};
+use super::{Closure, Lowered, Proto};
+use crate::collector::Marker;
+use crate::gc::Gc;
+use crate::heap::Heap;
+use crate::memory::{List, Meter, OutOfMemory};
 use crate::value::Value;
 
 /// What becomes of a call's results. A non-negative number asks for exactly that many.
@@ -38,13 +40,27 @@ impl Want {
     pub const NATIVE_CALL: Want = Want(-9);
     /// None, and the native whose return the hook was told of returns the values from there on.
     pub const NATIVE_RETURN: Want = Want(-10);
+
+    pub fn is_for_hook(self) -> bool {
+        matches!(self, Want::HOOK | Want::NATIVE_CALL | Want::NATIVE_RETURN)
+    }
+}
+
+impl From<Count> for Want {
+    #[inline]
+    fn from(count: Count) -> Want {
+        match count {
+            Count::Fixed(count) => Want(count.into()),
+            Count::Open => Want::ALL,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Frame {
     /// The instruction after the one in progress, or null in a native's frame.
-    pub pc: *const Code,
+    pub pc: *const Lowered,
     /// Where register 0 is.
     pub base: u32,
     /// Where the results go.
@@ -87,20 +103,31 @@ impl Frame {
     }
 
     /// Where the frame's varargs, function and registers start.
+    #[inline]
     pub fn start(&self) -> usize {
         self.base as usize - 1 - if self.pc.is_null() { 0 } else { self.varargs as usize }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Stack {
-    pub values: Vec<Value>,
-    pub frames: Vec<Frame>,
+    pub values: List<Value>,
+    pub frames: List<Frame>,
     /// Where the open values end, while there are any.
     pub top: usize,
 }
 
 impl Stack {
+    #[inline]
+    pub fn new(meter: &Meter) -> Stack {
+        Stack { values: meter.list(), frames: meter.list(), top: 0 }
+    }
+
+    /// Drops its frames and its values, and frees their memory.
+    pub fn release(&mut self) {
+        *self = Stack::new(self.values.allocator());
+    }
+
     /// The function that a frame runs.
     #[inline(always)]
     pub fn function(&self, frame: &Frame) -> Value {
@@ -113,7 +140,15 @@ impl Stack {
         self.function(frame).as_closure()
     }
 
+    /// The function of a Lua frame, and the instruction in progress there.
+    #[inline]
+    pub fn position(&self, frame: &Frame) -> Option<(Gc<Proto>, Pc)> {
+        let proto = self.closure(frame)?.proto;
+        Some((proto, proto.pc_of(frame.pc).saturating_sub(1)))
+    }
+
     /// Where the innermost frame's registers or arguments end.
+    #[inline]
     pub fn frame_end(&self) -> usize {
         self.frames.last().map_or(0, |frame| {
             let size = self.closure(frame).map_or(frame.varargs, |c| c.proto.frame_size);
@@ -134,90 +169,44 @@ impl Stack {
         dead.fill(Value::NIL);
     }
 
-    /// Makes the values at least `len` long, and room for more frames, as far as memory allows.
-    pub fn try_grow(&mut self, len: usize, frames: usize) {
-        let _ = self.frames.try_reserve(frames);
-        if len > self.values.len() {
-            let extra = len.max(self.values.len() * 3 / 2) - self.values.len();
-            if len <= i32::MAX as usize && self.values.try_reserve_exact(extra).is_ok() {
-                self.values.resize(self.values.len() + extra, Value::NIL);
-            }
+    /// Makes the values at least `len` long.
+    #[inline(always)]
+    pub fn reserve(&mut self, heap: &Heap, len: usize) -> Result<(), OutOfMemory> {
+        if len > self.values.len() { self.grow(heap, len) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn grow(&mut self, heap: &Heap, len: usize) -> Result<(), OutOfMemory> {
+        // Frames count their offsets in 32 bits.
+        let most = i32::MAX as usize;
+        if len > most {
+            return Err(OutOfMemory);
         }
+        let extra = len.max(self.values.len() * 3 / 2).min(most) - self.values.len();
+        heap.reserve(&mut self.values, extra)?;
+        self.values.resize(self.values.len() + extra, Value::NIL);
+        Ok(())
     }
 
-    pub fn external_size(&self) -> usize {
+    /// Makes room for this many `more` frames.
+    #[inline(always)]
+    pub fn reserve_frames(&mut self, heap: &Heap, more: usize) -> Result<(), OutOfMemory> {
+        let len = self.frames.len();
+        if more <= self.frames.capacity() - len {
+            return Ok(());
+        }
+        heap.reserve(&mut self.frames, more.max(len).max(4))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, heap: &Heap, frame: Frame) -> Result<(), OutOfMemory> {
+        self.reserve_frames(heap, 1)?;
+        self.frames.push(frame);
+        Ok(())
+    }
+
+    /// The memory that it has.
+    pub fn bytes(&self) -> usize {
         self.values.capacity() * size_of::<Value>() + self.frames.capacity() * size_of::<Frame>()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Status {
-    /// It has not started. Its function is the first value on its stack.
-    Fresh,
-    Suspended,
-    /// It is running, or waits for another that it has resumed.
-    Active,
-    Finished,
-    /// An error ended it, and it has not been closed. Its frames are kept for tracebacks.
-    Failed,
-}
-
-/// How a coroutine was resumed, which decides what its resumer gets back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Resumer {
-    Resume,
-    Wrap,
-    Close,
-}
-
-#[repr(C)]
-pub struct Thread {
-    header: Header,
-    pub status: Cell<Status>,
-    /// Whether `hook` is active.
-    pub has_hook: Cell<bool>,
-    pub resumed_by: Cell<Resumer>,
-    /// How many coroutines wait for it.
-    pub depth: Cell<u8>,
-    /// Only while it is active. Compiled code does not clear it.
-    pub resumer: Cell<Option<Gc<Thread>>>,
-    /// The error that ended it.
-    pub error: Cell<Value>,
-    /// Empty while it runs: the VM holds the running stack.
-    pub stack: Parked,
-    pub hook: Cell<crate::exec::Hook>,
-}
-
-impl Thread {
-    pub fn trace(&self, marker: &mut Marker) {
-        marker.optional(self.resumer.get().filter(|_| self.status.get() == Status::Active));
-        marker.value(self.error.get());
-        marker.value(self.hook.get().function);
-        let mut stack = self.stack.borrow();
-        let top = stack.frame_end().max(usize::from(self.status.get() == Status::Fresh));
-        stack.trace(marker, top);
-    }
-}
-
-impl Heap {
-    /// A coroutine that will run `function`.
-    pub fn new_thread(&mut self, function: Value) -> Gc<Thread> {
-        let mut values = vec![Value::NIL; 16];
-        values[0] = function;
-        let stack = Stack { values, frames: Vec::with_capacity(4), top: 0 };
-        let external = stack.external_size();
-        let thread = Thread {
-            header: Header::new(Class::Thread, 0),
-            status: Cell::new(Status::Fresh),
-            has_hook: Cell::new(false),
-            resumed_by: Cell::new(Resumer::Resume),
-            depth: Cell::new(0),
-            resumer: Cell::new(None),
-            error: Cell::new(Value::NIL),
-            stack: Parked::new(stack),
-            hook: Cell::default(),
-        };
-        self.allocate_owner(thread, external)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::cell::Cell;
 
-use crate::heap::{Class, Gc, Header, Heap, out_of_memory};
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::memory::OutOfMemory;
 use crate::value::{Tag, Value};
 
 /// The header's class says what the items are, and its length how many there are.
 #[repr(C)]
 pub struct Array {
-    pub header: Header,
+    header: Header,
 }
 
 impl Array {
@@ -29,11 +31,13 @@ impl Array {
     }
 
     /// The capacity that follows a full array's.
+    #[inline]
     pub fn grown(capacity: usize) -> usize {
         (capacity * 2).max(4)
     }
 }
 
+#[inline]
 fn item_size(class: Class) -> usize {
     match class {
         Class::Values => size_of::<Value>(),
@@ -55,7 +59,7 @@ impl Gc<Array> {
 
     /// The items of an array of any values. One of another class has none.
     #[inline(always)]
-    pub fn values<'a>(self) -> &'a [Cell<Value>] {
+    pub fn values(&self) -> &[Cell<Value>] {
         let count = if self.class() == Class::Values { self.capacity() } else { 0 };
         // SAFETY: the class says that the items are values. Zeroed memory is nil.
         unsafe { self.trailing(Array::ITEMS_OFFSET, count) }
@@ -111,26 +115,8 @@ impl Gc<Array> {
 }
 
 impl Heap {
-    #[inline]
-    pub fn new_array(&mut self, class: Class, capacity: usize) -> Gc<Array> {
-        // SAFETY: no item is left for the caller.
-        unsafe { self.new_array_to_fill(class, capacity, 0) }
-    }
-
-    /// # Safety
-    /// The caller must write the first `count` items before anything reads them.
-    #[inline]
-    unsafe fn new_array_to_fill(
-        &mut self,
-        class: Class,
-        capacity: usize,
-        count: usize,
-    ) -> Gc<Array> {
-        let Ok(len) = u32::try_from(capacity) else { out_of_memory() };
-        let size = |items: usize| Array::ITEMS_OFFSET + items * item_size(class);
-        let array = Array { header: Header::new(class, len) };
-        // SAFETY: the caller's promise.
-        unsafe { self.allocate_to_fill(array, size(capacity), size(count)) }
+    pub(crate) fn new_empty_array(&mut self) -> Gc<Array> {
+        self.allocate(Array { header: Header::new(Class::Values, 0) }, 0)
     }
 
     /// A new array that starts with the first `count` items of `old`. Its class can hold them.
@@ -140,11 +126,13 @@ impl Heap {
         count: usize,
         class: Class,
         capacity: usize,
-    ) -> Gc<Array> {
+    ) -> Result<Gc<Array>, OutOfMemory> {
         assert!(count <= old.capacity() && count <= capacity);
         let copied = if class == old.class() { count } else { 0 };
+        let header = Header::new(class, capacity.try_into().or(Err(OutOfMemory))?);
+        let [size, filled] = [capacity, copied].map(|items| items * item_size(class));
         // SAFETY: that many items are copied just below.
-        let new = unsafe { self.new_array_to_fill(class, capacity, copied) };
+        let new = unsafe { self.try_allocate(Array { header }, size, filled) }?;
         let items = |array: Gc<Array>| (array.address() + Array::ITEMS_OFFSET) as *mut u8;
         // SAFETY: both arrays have `count` items, and the new one is young.
         unsafe {
@@ -156,7 +144,7 @@ impl Heap {
                 }
             }
         }
-        new
+        Ok(new)
     }
 }
 

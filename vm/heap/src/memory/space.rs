@@ -5,12 +5,12 @@
 //! Sweeping is therefore only a search for runs of clear bits, and never touches a dead object.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use moonwake_backend::Bump;
 
 use super::pages::{CHUNK, GRANULE, LONGEST_SPAN, Mapping, PAGE, Pages, Span, marks};
+use super::{List, Meter, memcheck};
 
 /// Sizes up to this have a class each, whose bump region compiled code shares.
 const LARGEST_SMALL: usize = 256;
@@ -20,7 +20,8 @@ const MEDIUM_SIZES: [usize; 16] =
     [288, 384, 456, 544, 672, 832, 1056, 1360, 1720, 2184, 2728, 3272, 4096, 4680, 6552, 8192];
 pub const LARGEST_CELL: usize = MEDIUM_SIZES[MEDIUM_SIZES.len() - 1];
 /// A run is zeroed when it is handed out, and should still be in the cache when it is used.
-const LONGEST_RUN: usize = 4 << 10;
+/// Memcheck must see each allocation, so for that a run is one cell.
+const LONGEST_RUN: usize = if memcheck::IS_ON { GRANULE } else { 4 << 10 };
 /// Where a huge object starts in its mapping, after the word that has its mark.
 const HUGE_OFFSET: usize = 64;
 /// The mappings of dead objects are kept for new ones, up to these bytes and for these collections.
@@ -94,25 +95,26 @@ struct Huge {
     size: usize,
 }
 
-#[derive(Default)]
 struct SizeClass {
     /// The block being searched for runs, and the offset that the search has reached.
     current: Option<(Block, usize)>,
     /// Blocks with enough free cells to be worth searching.
-    available: Vec<Block>,
+    available: List<Block>,
 }
 
 pub struct Space {
-    classes: Vec<SizeClass>,
+    /// First, since dropping it must precede the reuse of its pages.
+    shown: memcheck::Objects,
+    classes: List<SizeClass>,
     medium_bumps: [Bump; MEDIUM_SIZES.len()],
     /// Blocks that have been allocated from since the last collection.
-    used: Vec<Block>,
-    full: Vec<Block>,
+    used: List<Block>,
+    full: List<Block>,
     /// The first `old_huge` of them are old.
-    huge: Vec<Huge>,
+    huge: List<Huge>,
     old_huge: usize,
     /// Mappings without an object, each with the number of sweeps when it lost that.
-    spare: VecDeque<(Mapping, u64)>,
+    spare: List<(Mapping, u64)>,
     /// The bytes of `huge` and of `spare`.
     mapped: usize,
     /// An array that only grows leaves each size behind once, so a first mapping is not kept.
@@ -130,28 +132,26 @@ fn class_of(size: usize) -> (usize, usize) {
     (SMALL_CLASSES + medium, MEDIUM_SIZES[medium])
 }
 
-impl Default for Space {
-    fn default() -> Space {
+impl Space {
+    pub fn new(meter: &Meter) -> Space {
+        let class = |_| SizeClass { current: None, available: meter.list() };
         Space {
-            classes: (0..SMALL_CLASSES + MEDIUM_SIZES.len())
-                .map(|_| SizeClass::default())
-                .collect(),
+            shown: memcheck::Objects::new(meter),
+            classes: meter.list_of((0..SMALL_CLASSES + MEDIUM_SIZES.len()).map(class)),
             medium_bumps: Default::default(),
-            used: Vec::new(),
-            full: Vec::new(),
-            huge: Vec::new(),
+            used: meter.list(),
+            full: meter.list(),
+            huge: meter.list(),
             old_huge: 0,
-            spare: VecDeque::new(),
+            spare: meter.list(),
             mapped: 0,
             largest_unmapped: 0,
             sweeps: 0,
-            pages: Pages::default(),
+            pages: Pages::new(meter),
             live_bytes: 0,
         }
     }
-}
 
-impl Space {
     /// Gives memory that is zero after its first `filled` bytes, and how many bytes were newly
     /// handed out to provide it.
     pub fn allocate(
@@ -170,10 +170,12 @@ impl Space {
         if bump.cursor + cell_size > bump.limit {
             bump = self.next_run(class, cell_size)?;
             handed_out = bump.limit - bump.cursor;
+            memcheck::allow(bump.cursor, handed_out);
             // SAFETY: the run is made of free cells.
             unsafe { (bump.cursor as *mut u8).write_bytes(0, handed_out) };
         }
         let memory = NonNull::new(bump.cursor as *mut u8)?;
+        self.shown.add(bump.cursor, size, cell_size);
         bump.cursor += cell_size;
         *medium.map_or_else(|| &mut small[class], |medium| &mut self.medium_bumps[medium]) = bump;
         Some((memory, handed_out))
@@ -214,6 +216,7 @@ impl Space {
             self.huge.push(Huge { mapping, live_bytes: 0, size });
             (start, size, is_new)
         };
+        self.shown.add(start, size, handed_out);
         if !is_zero {
             // SAFETY: the memory is free, and has room for the object.
             unsafe { ((start + filled) as *mut u8).write_bytes(0, size - filled) };
@@ -225,7 +228,7 @@ impl Space {
     fn find_mapping(&mut self, len: usize) -> Option<(Mapping, bool)> {
         let suits = |(spare, _): &(Mapping, u64)| (len..len + len / 2).contains(&spare.len);
         if let Some(index) = self.spare.iter().rposition(suits) {
-            return self.spare.remove(index).map(|(mapping, _)| (mapping, false));
+            return Some((self.spare.remove(index).0, false));
         }
         // With some slack, it also suits the next version of a string that keeps growing.
         let len = if len < MOST_SPARE { len + len / 8 } else { len };
@@ -244,10 +247,10 @@ impl Space {
     /// Unmaps the spares that have waited too long, and those beyond `most` bytes.
     fn drop_spares(&mut self, most: usize) {
         let mut bytes: usize = self.spare.iter().map(|(mapping, _)| mapping.len).sum();
-        while let Some((mapping, _)) = self
-            .spare
-            .pop_front_if(|(_, since)| bytes > most || self.sweeps - *since > LONGEST_WAIT)
+        while let Some((_, since)) = self.spare.first()
+            && (bytes > most || self.sweeps - since > LONGEST_WAIT)
         {
+            let (mapping, _) = self.spare.remove(0);
             bytes -= mapping.len;
             self.mapped -= mapping.len;
         }
@@ -258,14 +261,27 @@ impl Space {
         self.pages.is_on_reserve()
     }
 
+    /// Whether half of that is gone too.
+    pub fn is_reserve_low(&self) -> bool {
+        self.pages.is_reserve_low()
+    }
+
     /// From now on it gives up speed to keep less memory resident, or it no longer does.
     pub fn set_frugal(&mut self, is_frugal: bool) {
         self.pages.is_frugal = is_frugal;
     }
 
     /// The bytes in old objects.
+    #[inline]
     pub fn live_bytes(&self) -> usize {
         self.live_bytes
+    }
+
+    /// The bytes in the objects that a major collection has marked so far.
+    pub fn marked_bytes(&self) -> usize {
+        let huge = self.huge.iter().filter(|huge| is_marked(huge.mapping.start + HUGE_OFFSET));
+        let in_blocks = self.used.iter().map(|block| block.count_live_bytes() as usize);
+        in_blocks.chain(huge.map(|huge| huge.size)).sum()
     }
 
     /// The most that it can have resident, free space included.
@@ -300,6 +316,7 @@ impl Space {
 
     /// Frees the unmarked cells.
     pub fn sweep(&mut self, small: &mut [Bump]) {
+        self.shown.free_unless(is_marked);
         small.fill(Bump::default());
         self.medium_bumps.fill(Bump::default());
         self.classes.iter_mut().for_each(|class| class.current = None);
@@ -328,7 +345,7 @@ impl Space {
                 self.live_bytes += size;
                 self.huge.push(Huge { mapping, live_bytes: size, size });
             } else if mapping.len <= self.largest_unmapped.min(MOST_SPARE) {
-                self.spare.push_back((mapping, self.sweeps));
+                self.spare.push((mapping, self.sweeps));
             } else {
                 self.largest_unmapped = self.largest_unmapped.max(mapping.len);
                 self.mapped -= mapping.len;

@@ -1,0 +1,171 @@
+//! Weak tables and ephemerons, which only a major collection treats as weak.
+//!
+//! Invariant: the parts of a weak table are marked but not scanned. Whatever they hold is marked
+//! from here, or is cleared before the collection ends.
+
+use std::cell::Cell;
+
+use super::Marker;
+use crate::gc::{Gc, Header};
+use crate::memory::{List, Map, Meter, mark};
+use crate::object::Table;
+use crate::value::{Tag, Value};
+
+#[derive(Clone, Copy)]
+struct WeakTable {
+    table: Gc<Table>,
+    keys: bool,
+    values: bool,
+}
+
+/// The weak tables that a collection has reached.
+pub(super) struct WeakTables {
+    tables: List<WeakTable>,
+    /// The strong keys of the tables from here on have not been marked.
+    first_deferred: usize,
+    /// The values of ephemerons, by the address of a key that has not been reached.
+    awaited: Map<usize, List<Value>>,
+}
+
+impl WeakTables {
+    pub fn new(meter: &Meter) -> WeakTables {
+        WeakTables { tables: meter.list(), first_deferred: 0, awaited: meter.map() }
+    }
+
+    #[inline(always)]
+    pub fn awaits_keys(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+}
+
+/// A visit of every weak table.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Forwards,
+    Backwards,
+    Indexing,
+}
+
+/// Strings are values rather than objects, so weak tables never lose them.
+pub(super) fn survives(value: Value) -> bool {
+    match value.as_object() {
+        Some(object) if value.tag() == Tag::Str => {
+            mark(object.address());
+            true
+        }
+        Some(object) => Marker::is_marked(object),
+        None => true,
+    }
+}
+
+impl Marker {
+    pub fn weak_tables(&self) -> impl Iterator<Item = Gc<Table>> {
+        self.weak.tables.iter().map(|weak| weak.table)
+    }
+
+    pub(super) fn defer_if_weak(&mut self, table: Gc<Table>, mode: Value) -> bool {
+        let has = |letter| mode.as_str().is_some_and(|mode| mode.bytes().contains(&letter));
+        let weak = WeakTable { table, keys: has(b'k'), values: has(b'v') };
+        if !weak.keys && !weak.values {
+            return false;
+        }
+        let parts = [Some(table.array().erase()), table.spill().map(Gc::erase)];
+        for part in parts.into_iter().chain([table.hash().map(Gc::erase)]).flatten() {
+            mark(part.address());
+            part.barrier.set(true);
+        }
+        if !weak.values {
+            table.for_each_cell_outside_hash(|cell| self.value(cell.get()));
+        }
+        self.weak.tables.push(weak);
+        true
+    }
+
+    /// Marks until every ephemeron with a live key has a live value. On the way it marks the strong
+    /// keys whose weak values it sees alive.
+    pub(super) fn converge(&mut self) {
+        self.drain();
+        // Most chains of ephemerons run one way through a table. The others need an index, which
+        // would cost every table with dead keys more than a pass does.
+        for pass in [Pass::Forwards, Pass::Backwards, Pass::Indexing] {
+            let before = self.work();
+            let mut next = 0;
+            while let Some(&WeakTable { table, keys, values }) = self.weak.tables.get(next) {
+                next += 1;
+                let Some(hash) = table.hash().filter(|_| keys != values) else { continue };
+                let visit = |(key, value): (Value, &Cell<Value>)| {
+                    let (weak, strong) = if keys { (key, value.get()) } else { (value.get(), key) };
+                    if survives(weak) {
+                        self.value(strong);
+                        self.drain();
+                    } else if keys && pass == Pass::Indexing && strong.is_collectable() {
+                        let WeakTables { awaited, tables, .. } = &mut self.weak;
+                        let waiting = awaited.entry(key.bits() as usize);
+                        waiting.or_insert_with(|| tables.allocator().list()).push(strong);
+                    }
+                };
+                if pass == Pass::Backwards {
+                    hash.live_entries().rev().for_each(visit);
+                } else {
+                    hash.live_entries().for_each(visit);
+                }
+            }
+            if self.work() == before {
+                break;
+            }
+        }
+        self.weak.awaited.clear();
+    }
+
+    /// Marks the values of the ephemerons that wait for `key`.
+    #[cold]
+    pub(super) fn wake(&mut self, key: Gc<Header>) {
+        for value in self.weak.awaited.remove(&key.address()).into_iter().flatten() {
+            self.value(value);
+        }
+    }
+
+    pub(super) fn has_deferred_keys(&self) -> bool {
+        self.weak.tables[self.weak.first_deferred..].iter().any(|weak| !weak.keys)
+    }
+
+    /// Marks the strong keys of weak values, and all else that is pending. The key of a dead value
+    /// survives this collection, since it may lead to that value. It comes last so that the pace
+    /// can tell it from what stays.
+    pub(super) fn mark_deferred_keys(&mut self) {
+        while self.has_unscanned() || self.has_deferred_keys() {
+            while let Some(&weak) = self.weak.tables.get(self.weak.first_deferred) {
+                self.weak.first_deferred += 1;
+                if let Some(hash) = weak.table.hash().filter(|_| !weak.keys) {
+                    hash.live_entries().for_each(|(key, _)| self.value(key));
+                }
+                self.drain();
+            }
+            self.converge();
+        }
+    }
+
+    pub(super) fn clear_weak_values(&self) {
+        let clear = |cell: &Cell<Value>| {
+            if !survives(cell.get()) {
+                cell.set(Value::NIL);
+            }
+        };
+        for weak in self.weak.tables.iter().filter(|weak| weak.values) {
+            weak.table.for_each_cell_outside_hash(clear);
+            if let Some(hash) = weak.table.hash() {
+                hash.live_entries().for_each(|(_, value)| clear(value));
+            }
+            weak.table.trim();
+        }
+    }
+
+    pub(super) fn clear_weak_keys(&self) {
+        for hash in self.weak.tables.iter().filter_map(|weak| weak.table.hash()) {
+            let dead = hash.live_entries().filter(|&(key, _)| !survives(key));
+            dead.for_each(|(_, value)| value.set(Value::NIL));
+            // Visiting an entry without a value is what buries its key.
+            hash.live_entries().for_each(drop);
+        }
+    }
+}

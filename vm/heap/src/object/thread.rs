@@ -1,0 +1,108 @@
+//! Coroutines.
+
+use std::cell::Cell;
+
+use super::{Parked, Stack};
+use crate::collector::Marker;
+use crate::gc::{Class, Gc, Header};
+use crate::heap::Heap;
+use crate::value::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Status {
+    /// It has not started. Its function is the first value on its stack.
+    Fresh,
+    Suspended,
+    /// It is running, or waits for another that it has resumed.
+    Active,
+    Finished,
+    /// An error ended it, and it has not been closed. Its frames are kept for tracebacks.
+    Failed,
+}
+
+/// How a coroutine was resumed, which decides what its resumer gets back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Resumer {
+    Resume,
+    Wrap,
+    Close,
+}
+
+/// What `debug.sethook` asked for, and how far its events have got.
+#[derive(Clone, Copy, Default)]
+pub struct Hook {
+    pub function: Value,
+    pub on_call: bool,
+    pub on_return: bool,
+    pub on_line: bool,
+    /// The number of instructions between count events, or 0 for none.
+    pub count: u32,
+    pub countdown: u32,
+    /// The depth and position of the last instruction that ran outside the hook.
+    pub last: (usize, u32),
+    /// How many of the coming instruction's possible events have been dealt with.
+    pub events_done: u8,
+}
+
+impl Hook {
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.on_call || self.on_return || self.on_line || self.count > 0
+    }
+}
+
+#[repr(C)]
+pub struct Thread {
+    header: Header,
+    pub status: Cell<Status>,
+    /// Whether `hook` is active.
+    pub has_hook: Cell<bool>,
+    pub resumed_by: Cell<Resumer>,
+    /// How many coroutines wait for it.
+    pub depth: Cell<u8>,
+    /// Only while it is active. Compiled code does not clear it.
+    pub resumer: Cell<Option<Gc<Thread>>>,
+    /// The error that ended it.
+    pub error: Cell<Value>,
+    /// Empty while it runs: the VM holds the running stack.
+    pub stack: Parked,
+    pub hook: Cell<Hook>,
+}
+
+impl Thread {
+    #[inline]
+    pub fn has_hook(&self) -> bool {
+        self.has_hook.get()
+    }
+
+    pub(crate) fn trace(&self, marker: &mut Marker) {
+        marker.optional(self.resumer.get().filter(|_| self.status.get() == Status::Active));
+        marker.value(self.error.get());
+        marker.value(self.hook.get().function);
+        let mut stack = self.stack.borrow();
+        let top = stack.frame_end().max(usize::from(self.status.get() == Status::Fresh));
+        stack.trace(marker, top);
+    }
+}
+
+impl Heap {
+    /// A coroutine that will run `function`.
+    pub fn new_thread(&mut self, function: Value) -> Gc<Thread> {
+        let values = (0..16).map(|slot| if slot == 0 { function } else { Value::NIL });
+        let mut stack = Stack { values: self.meter.list_of(values), ..Stack::new(&self.meter) };
+        stack.frames.reserve_exact(4);
+        let thread = Thread {
+            header: Header::new(Class::Thread, 0),
+            status: Cell::new(Status::Fresh),
+            has_hook: Cell::new(false),
+            resumed_by: Cell::new(Resumer::Resume),
+            depth: Cell::new(0),
+            resumer: Cell::new(None),
+            error: Cell::new(Value::NIL),
+            stack: Parked::new(stack),
+            hook: Cell::default(),
+        };
+        self.allocate_owner(thread)
+    }
+}

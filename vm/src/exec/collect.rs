@@ -1,0 +1,78 @@
+//! Collects garbage from the VM's roots, and decides what a lack of memory means.
+//!
+//! Invariant: collections run only when no compiled frame exists, and when no Rust code holds an
+//! object that is not also reachable from the roots.
+
+use moonwake_heap::{OutOfMemory, interrupt};
+
+use super::code::code_of;
+use crate::error::{Error, Fault, Halt, Limit, Result};
+use crate::jit::Phase;
+use crate::vm::Vm;
+
+/// How many values in transit there stays room for.
+const USUAL_RETURNS: usize = 256;
+
+impl Vm {
+    /// Collects garbage. The running stack's values from `top` up must be dead.
+    pub fn collect(&mut self, force_major: bool, top: usize) {
+        self.jit.observe_phase(Phase::Collector);
+        let mut marker = self.heap.start_collection(force_major);
+        self.trace_roots(&mut marker, top);
+        self.heap.mark_reachable(&mut marker);
+        if marker.is_major() {
+            self.discard_units_of_dead_objects(&mut marker);
+            if marker.weak_tables().next().is_some() {
+                self.note_collections_are_observed();
+            }
+            for proto in self.heap.marked_prototypes() {
+                code_of(&proto).iter().for_each(|code| code.forget_dead_shape());
+            }
+            self.returns.clear();
+            self.returns.shrink_to(USUAL_RETURNS);
+        }
+        // SAFETY: the module's invariant.
+        unsafe { self.heap.finish_collection(marker) };
+        self.jit.observe_phase(Phase::Interpreter);
+    }
+
+    /// Collects if that has been asked for, and fails if too much is left.
+    pub(super) fn serve_collection(&mut self, top: usize) -> Result<()> {
+        let is_refused = self.heap.take_request(interrupt::OUT_OF_MEMORY);
+        if is_refused || self.heap.take_request(interrupt::COLLECT) {
+            let stack = self.stack.bytes();
+            let is_exhausted = is_refused || self.heap.is_exhausted(stack);
+            self.collect(is_exhausted, top);
+            if is_exhausted && self.heap.is_exhausted(stack) || self.heap.keeps_too_much() {
+                return Err(OutOfMemory.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `action`, and if that lacks memory, collects and runs it once more. All that it uses
+    /// must be in the running frame or below `top`, and a failure must leave no trace.
+    #[inline]
+    pub(super) fn retrying<T>(
+        &mut self,
+        top: usize,
+        mut action: impl FnMut(&mut Vm) -> Result<T>,
+    ) -> Result<T> {
+        match action(self) {
+            Err(error) if error.is_out_of_memory() => {
+                self.collect(true, self.stack.frame_end().max(top));
+                action(self)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// What becomes of [`Fault::OutOfMemory`].
+    pub(super) fn memory_error(&mut self) -> Error {
+        self.heap.request(interrupt::COLLECT);
+        match self.heap.limit() {
+            Some(_) => Halt::Limit(Limit::Memory).into(),
+            None => Fault::Handled(self.memory_message.into()).into(),
+        }
+    }
+}
