@@ -53,6 +53,8 @@ pub enum Escape {
     Carried,
     /// A snapshot could not describe so many objects.
     Snapshot,
+    /// It is a string that may be needed between a call and the reading of its results.
+    Results,
 }
 
 impl fmt::Display for Escape {
@@ -67,6 +69,7 @@ impl fmt::Display for Escape {
             Escape::Joined => "it meets a different value where paths join",
             Escape::Carried => "it does not keep one form around a loop",
             Escape::Snapshot => "too many objects are live at a guard",
+            Escape::Results => "it is in use while the results of a call are read",
         })
     }
 }

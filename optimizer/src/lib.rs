@@ -109,29 +109,29 @@ struct Run {
 }
 
 impl Run {
+    /// A run without a worker, which has no signature that could fail to fit.
     fn new(
         raw: &Graph,
         flow: &Flow,
         options: &Options,
-        mut recursion: Recursion,
+        recursion: Recursion,
         journal: bool,
     ) -> Result<Run, Error> {
-        let mut options = options.clone();
-        loop {
-            match control::run(raw, flow, &options, recursion.clone(), journal) {
-                Ok((out, recursion)) => {
-                    let (graph, journal) = passes::finish(raw, flow, out, &options);
-                    return Ok(Run { graph, journal, recursion });
-                }
-                Err(Stop::Contradiction(guard)) => return Err(Error::Invalid(guard)),
-                Err(Stop::TooLarge) => return Err(Error::TooLarge),
-                // This is rare enough to start again without what may have lost them.
-                Err(Stop::LostResults) => {
-                    if !recursion.stop_packing_results() {
-                        options = options.without(Pass::Strings);
-                    }
-                }
-            }
-        }
+        Run::attempt(raw, flow, options, recursion, journal).map_err(|stop| match stop {
+            Stop::Error(error) => error,
+            Stop::ResultsDoNotFit => unreachable!("only a worker packs its results"),
+        })
+    }
+
+    fn attempt(
+        raw: &Graph,
+        flow: &Flow,
+        options: &Options,
+        recursion: Recursion,
+        journal: bool,
+    ) -> Result<Run, Stop> {
+        let (out, recursion) = control::run(raw, flow, options, recursion, journal)?;
+        let (graph, journal) = passes::finish(raw, flow, out, options);
+        Ok(Run { graph, journal, recursion })
     }
 }

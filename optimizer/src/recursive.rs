@@ -8,7 +8,7 @@ use moonwake_ir::{Graph, Opcode, Operand};
 use crate::Run;
 use crate::analysis::Flow;
 
-use crate::control::{Recursion, UNLINKED};
+use crate::control::{Recursion, Stop, UNLINKED};
 use crate::{Error, Journal, OpRef, Options, Pass};
 
 /// A function that was optimized together with its calls of itself.
@@ -80,18 +80,17 @@ fn split(
     let exists =
         |op: &&OpRef| graph.blocks.get(op.block.index()).is_some_and(|b| op.index < b.ops.len());
     let self_calls = self_calls.iter().filter(exists).map(|op| flow.op_id(op.block, op.index));
-    let run = |recursion| Run::new(graph, &flow, options, recursion, journal);
-
-    let survey = run(Recursion::survey(self_calls.collect()))?;
+    let survey = Run::new(graph, &flow, options, Recursion::survey(self_calls.collect()), journal)?;
     let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
-    let Some(mut both) = survey.recursion.split(flow.size) else { return Ok(plain) };
-    loop {
-        let [Ok(worker), Ok(entry)] = both.clone().map(run) else { return Ok(plain) };
-        if worker.recursion.packed_result_count() == entry.recursion.packed_result_count() {
-            let graphs = Recursive { entry: entry.graph, worker: Some(worker.graph) };
-            return Ok((graphs, worker.journal));
-        }
-        // One run gave up packing the results, so the other must too.
-        both.iter_mut().for_each(|recursion| _ = recursion.stop_packing_results());
+    let Some(mut stages) = survey.recursion.split(flow.size) else { return Ok(plain) };
+
+    let run = |recursion| Run::attempt(graph, &flow, options, recursion, journal);
+    let run_both = |[worker, entry]: [Recursion; 2]| Ok((run(worker)?, run(entry)?));
+    let mut both = run_both(stages.clone());
+    if let Err(Stop::ResultsDoNotFit) = both {
+        stages.iter_mut().for_each(Recursion::stop_packing_results);
+        both = run_both(stages);
     }
+    let Ok((worker, entry)) = both else { return Ok(plain) };
+    Ok((Recursive { entry: entry.graph, worker: Some(worker.graph) }, worker.journal))
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: both are linear in the size of the raw graph. Sizes count raw operations.
 
+use crate::Error;
 use crate::control::Stop;
 
 /// How many operations may be run for each raw one before loops are no longer optimized.
@@ -30,7 +31,7 @@ impl Budget {
     /// Counts operations that are about to be run.
     pub fn add_work(&mut self, size: usize) -> Result<(), Stop> {
         self.work += size;
-        if self.work > 4 * self.work_limit { Err(Stop::TooLarge) } else { Ok(()) }
+        if self.work > 4 * self.work_limit { Err(Stop::Error(Error::TooLarge)) } else { Ok(()) }
     }
 
     /// Whether only the cheapest treatment of loops is left.

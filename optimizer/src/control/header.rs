@@ -104,7 +104,7 @@ impl Header {
         out.set_escape(Escape::Carried);
         while force_lost(facts, out, &args, &hints) {}
         facts.flags_mut().may_have_raised |= found.raises;
-        facts.flags_mut().results_lost = true;
+        facts.flags_mut().results_may_be_packed = true;
         if found.size > MAX_PROBED_SIZE && hints.is_empty() {
             hints.guess(facts, &args, found);
         }
@@ -243,7 +243,6 @@ impl Opening {
     fn generalize(
         &mut self,
         facts: &mut Facts,
-
         entry: Val,
         path: AccessPath,
         guess: bool,

@@ -12,6 +12,7 @@ use crate::analysis::{Flow, OpId, is_removable};
 use crate::control::bindings::Bindings;
 use crate::control::path::Path;
 use crate::control::recursion::Recursion;
+use crate::control::results::ResultReads;
 use crate::control::snapshots::Snapshots;
 use crate::control::{Stop, lookahead, recursion, thread};
 use crate::emitter::Emitter;
@@ -21,7 +22,7 @@ use crate::facts::{Access, Condition, Expr, Fact, Facts, Val, conditions, prove}
 use crate::rules::force::{flush_all_stores, operand, operands};
 use crate::rules::operations::{Call, Guard};
 use crate::rules::{boxes, calls, fold, guards, memo, ranges};
-use crate::{Escape, Pass, rules};
+use crate::{Error, Escape, Pass, rules};
 
 pub struct Interpreter<'a> {
     raw: &'a Graph,
@@ -31,6 +32,7 @@ pub struct Interpreter<'a> {
     recursion: Recursion,
     /// By raw variable: whether `call_result_` may name it.
     result_counts: Vec<bool>,
+    result_reads: ResultReads<'a>,
     /// The paths that have left the current block, with their targets.
     departures: Vec<(BlockId, Path)>,
     is_first_block: bool,
@@ -45,6 +47,7 @@ impl<'a> Interpreter<'a> {
             snapshots: Snapshots::new(raw),
             recursion,
             result_counts: lookahead::find_result_counts(raw),
+            result_reads: ResultReads::new(raw, flow),
             departures: Vec::new(),
             is_first_block: true,
         }
@@ -243,7 +246,7 @@ impl<'a> Interpreter<'a> {
     fn fail(&mut self, facts: &mut Facts, out: &mut Emitter, guard: &Op) -> Result<(), Stop> {
         let is_linear = self.raw.blocks.len() == 1 && guard.edge().is_none();
         if is_linear && self.is_first_block && !self.recursion.has_worker() {
-            return Err(Stop::Contradiction(self.flow.op_ref(out.source())));
+            return Err(Stop::Error(Error::Invalid(self.flow.op_ref(out.source()))));
         }
         out.note_rule(Pass::Guards, "always fails");
         self.take_exit(facts, out, &guard.exit);
@@ -339,6 +342,7 @@ impl<'a> Interpreter<'a> {
                 calls::keep_removable(facts, out, &call)
             }));
         }
+        self.result_reads.force_strings(facts, out, &self.bindings, op, rest);
         if op.opcode == Opcode::CallUnit
             && self.recursion.is_self_call(facts, self.raw, out.source(), &args[1..])
             && let Some(count) = self.run_self_call(facts, out, op, &args[1..], rest)?
@@ -365,7 +369,7 @@ impl<'a> Interpreter<'a> {
         if let Some(count) = self.recursion.packed_result_count()
             && !lookahead::hides_count(self.raw, self.flow, op, rest, count)
         {
-            return Err(Stop::LostResults);
+            return Err(Stop::ResultsDoNotFit);
         }
         if self.recursion.is_entry() {
             self.run_refused(facts, out, op, inputs)?;
@@ -412,7 +416,7 @@ impl<'a> Interpreter<'a> {
             out.note_rule(Pass::Signatures, "given by the worker");
             return Some(result)
                 .filter(|&result| facts.kind(result) == kind)
-                .ok_or(Stop::LostResults);
+                .ok_or(Stop::ResultsDoNotFit);
         }
         let args = [self.result_count(facts, out, count)?, op.args[1]];
         Ok(facts.opaque(out.emit_var(op.opcode, op.descr, &args, kind), kind))
@@ -425,10 +429,8 @@ impl<'a> Interpreter<'a> {
         out: &mut Emitter,
         count: Val,
     ) -> Result<Operand, Stop> {
-        if facts.flags().results_lost
-            && (facts.has(Pass::Strings) || self.recursion.packed_result_count().is_some())
-        {
-            return Err(Stop::LostResults);
+        if facts.flags().results_may_be_packed && self.recursion.packed_result_count().is_some() {
+            return Err(Stop::ResultsDoNotFit);
         }
         Ok(facts.entry(count).location.map_or_else(|| operand(facts, out, count), Operand::Var))
     }

@@ -16,22 +16,21 @@ mod lookahead;
 mod path;
 mod peel;
 mod recursion;
+mod results;
 mod scheduler;
 mod signature;
 mod snapshots;
 mod thread;
 mod versions;
 
-use crate::OpRef;
+use crate::Error;
 
 pub use recursion::{Recursion, UNLINKED};
 pub use scheduler::run;
 
 /// Why a run ended early.
 pub enum Stop {
-    /// This guard of a linear trace cannot pass.
-    Contradiction(OpRef),
-    TooLarge,
-    /// The results of a call are read where they are no longer, or not in the raw graph's form.
-    LostResults,
+    Error(Error),
+    /// The results of a call cannot be read in the form that the worker's signature gives them.
+    ResultsDoNotFit,
 }

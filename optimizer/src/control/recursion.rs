@@ -75,13 +75,10 @@ impl Recursion {
         Recursion { stage: self.stage.clone(), ..Recursion::default() }
     }
 
-    /// Lets the worker finish as the function does, and tells whether that is a change.
-    pub fn stop_packing_results(&mut self) -> bool {
-        match &mut self.stage {
-            Stage::Entry(signature) | Stage::Worker(signature) => {
-                signature.results.take().is_some()
-            }
-            Stage::Plain | Stage::Survey(_) => false,
+    /// Lets the worker finish as the function does.
+    pub fn stop_packing_results(&mut self) {
+        if let Stage::Entry(signature) | Stage::Worker(signature) = &mut self.stage {
+            signature.results = None;
         }
     }
 
@@ -216,7 +213,8 @@ impl Recursion {
             Stage::Worker(Signature { results: Some(forms), .. }) => {
                 let shared = shared_virtuals(facts, results, Vec::new());
                 let leaves = leaves_of(facts, forms, results, &shared).filter(|_| is_finish);
-                let mut leaves = operands(facts, out, &leaves.ok_or(Stop::LostResults)?).into_vec();
+                let mut leaves =
+                    operands(facts, out, &leaves.ok_or(Stop::ResultsDoNotFit)?).into_vec();
                 leaves.resize(leaves.len().max(forms.len()), Operand::int(0));
                 return Ok(Some(leaves));
             }
@@ -248,7 +246,7 @@ fn unpack_results(
     };
     let results = forms.iter().map(|form| assemble(facts, out, form, &mut read)).collect();
     narrow(facts, count, Range::between(-1, count_leaves(forms).max(forms.len()) as i64));
-    facts.flags_mut().results_lost = true;
+    facts.flags_mut().results_may_be_packed = true;
     (compute_with(facts, out, Opcode::IntMin, count, forms.len() as i64), results)
 }
 

@@ -38,9 +38,8 @@ impl State {
 pub struct Flags {
     /// A call may have raised an exception that no guard has ruled out.
     pub may_have_raised: bool,
-    /// The latest call's results cannot be read: a string was built or a loop begun since, or a
-    /// worker gave them.
-    pub results_lost: bool,
+    /// The latest call may be one of a worker: that was called, or a loop was begun, since any other.
+    pub results_may_be_packed: bool,
     /// The constant that was last tested to be below a value, and that value: a guess at the start
     /// and the limit of a counted loop.
     pub likely_count: Option<(i64, Val)>,
@@ -171,7 +170,7 @@ impl<'a> Facts<'a> {
         for state in &states[1..] {
             entries = self.tries.intersect(entries, state.entries, &mut conflicts);
             flags.may_have_raised |= state.flags.may_have_raised;
-            flags.results_lost |= state.flags.results_lost;
+            flags.results_may_be_packed |= state.flags.results_may_be_packed;
         }
         conflicts.sort_unstable();
         conflicts.dedup();

@@ -68,7 +68,7 @@ fn emit_call(
 pub fn apply_effects(facts: &mut Facts, effects: Effects) {
     memory::forget_areas(facts, effects.writes);
     facts.flags_mut().may_have_raised |= effects.raises;
-    facts.flags_mut().results_lost = false;
+    facts.flags_mut().results_may_be_packed = false;
 }
 
 /// The usable value of a formula, for which it emits what the path lacks. With `as_input`, the

@@ -230,6 +230,6 @@ fn build_string(
     {
         learn_length(facts, string, length);
     }
-    facts.flags_mut().results_lost = true;
+
     var
 }

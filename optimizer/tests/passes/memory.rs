@@ -289,3 +289,38 @@ fn a_string_is_not_built_between_a_call_and_its_results() {
         "#]],
     );
 }
+
+#[test]
+fn a_string_that_is_needed_before_results_are_read_is_built_before_the_call() {
+    check(
+        "[p0, p1, p2]
+         p3 = call_r(p0, p1, descr=join)
+         p4 = call_r(p1, p0, descr=join)
+         i5 = call_unit(1)
+         i6 = int_ge(i5, 0)
+         guard_true(i6) [p3, p4]
+         setfield_gc(p2, p3, descr=Node.next)
+         i7 = call_result_i(i5, 0)
+         i8 = arraylen_gc(p4, descr=Text)
+         finish(i7, i8)",
+        expect![[""]],
+    );
+}
+
+#[test]
+fn strings_are_built_before_a_call_whose_results_are_read_after_a_join() {
+    check(
+        "L0: [p0, p1, i2]
+         p3 = call_r(p0, p1, descr=join)
+         i4 = call_unit(1)
+         i5 = int_ge(i4, 0)
+         guard_true(i5) []
+         guard_true(i2) -> L1(p0)
+         jump(p3) -> L1
+
+         L1: [p6]
+         i7 = call_result_i(i4, 0)
+         finish(p6, i7)",
+        expect![[""]],
+    );
+}
