@@ -3,6 +3,8 @@
 //! Invariant: a pure operation is total. It gives a result for any arguments, so it may be folded,
 //! moved or dropped. The folder and the evaluator both get that result from [`Opcode::apply`].
 
+use std::ops::{Add, Mul};
+
 use crate::{Const, Kind};
 
 /// What an operation does besides giving a result.
@@ -152,9 +154,9 @@ opcodes! {
         IntAddOvf "int_add_ovf" Overflow (a: i64, b: i64) -> i64 = a.wrapping_add(b);
         IntSubOvf "int_sub_ovf" Overflow (a: i64, b: i64) -> i64 = a.wrapping_sub(b);
         IntMulOvf "int_mul_ovf" Overflow (a: i64, b: i64) -> i64 = a.wrapping_mul(b);
-        FloatAdd "float_add" Pure (a: f64, b: f64) -> f64 = a + b;
+        FloatAdd "float_add" Pure (a: f64, b: f64) -> f64 = in_order(a, b, f64::add);
         FloatSub "float_sub" Pure (a: f64, b: f64) -> f64 = a - b;
-        FloatMul "float_mul" Pure (a: f64, b: f64) -> f64 = a * b;
+        FloatMul "float_mul" Pure (a: f64, b: f64) -> f64 = in_order(a, b, f64::mul);
         FloatTrueDiv "float_truediv" Pure (a: f64, b: f64) -> f64 = a / b;
         FloatNeg "float_neg" Pure (a: f64) -> f64 = -a;
         FloatAbs "float_abs" Pure (a: f64) -> f64 = a.abs();
@@ -253,6 +255,18 @@ opcodes! {
         /// Resumes the guest from its snapshot, like a guard that always fails.
         Leave "leave" Terminator;
     }
+}
+
+/// Adds or multiplies. Of two NaNs it gives the first, although Rust may swap the operands.
+#[inline]
+fn in_order(a: f64, b: f64, operation: impl Fn(f64, f64) -> f64) -> f64 {
+    /// Subtraction chooses between NaNs in the same way, and does not commute.
+    #[cold]
+    #[inline(never)]
+    fn first_nan(a: f64, b: f64) -> f64 {
+        a - b
+    }
+    if a.is_nan() { first_nan(a, b) } else { operation(a, b) }
 }
 
 /// Division that rounds down. Dividing by 0 gives 0, and `i64::MIN / -1` wraps.

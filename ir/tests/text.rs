@@ -314,3 +314,13 @@ fn the_reference_names_every_resop_and_its_examples_parse() {
         parse(example.split("```").next().unwrap()).unwrap();
     }
 }
+
+#[test]
+fn pure_leaves_a_function_only_the_effects_stated_with_it() {
+    use moonwake_ir::Effects;
+    for effects in ["pure raises", "raises pure", "raises"] {
+        let graph = parse(&format!("function f {effects}\n[]\ncall_n(descr=f)\nfinish()")).unwrap();
+        assert_eq!(graph.descrs.functions[0].effects, Effects { raises: true, ..Effects::PURE });
+        assert!(graph.to_string().starts_with("function f raises\n"), "{graph}");
+    }
+}

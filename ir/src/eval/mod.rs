@@ -99,7 +99,7 @@ impl Outcome {
     }
 
     /// Whether both runs made the same calls and ended in the same state, up to the addresses of
-    /// new objects and the bits of NaNs. Of a run that did not end, only the calls so far count.
+    /// new objects and the payloads of NaNs. Of a run that did not end, only the calls so far count.
     pub fn agrees_with(&self, other: &Outcome, descrs: &Descrs) -> bool {
         let (ours, theirs) = (&self.world.calls, &other.world.calls);
         match (self.end == End::OutOfSteps, other.end == End::OutOfSteps) {

@@ -48,13 +48,25 @@ pub fn overflow_of(expr: Expr) -> Expr {
 /// Puts the arguments of a commutative operation in one order, with a constant last.
 pub fn ordered(facts: &Facts, expr: Expr) -> Expr {
     use Opcode::*;
-    let commutes = matches!(expr.opcode, IntAdd | IntMul | IntAnd | IntOr | IntXor | IntMin)
-        || matches!(expr.opcode, IntMax | IntEq | IntNe | UintMulHigh | PtrEq | PtrNe)
-        || matches!(expr.opcode, FloatAdd | FloatMul | FloatEq | FloatNe | GuardValue);
     let [a, b] = expr.args;
+    let commutes = match expr.opcode {
+        IntAdd | IntMul | IntAnd | IntOr | IntXor | IntMin | IntMax | UintMulHigh => true,
+        IntEq | IntNe | PtrEq | PtrNe | FloatEq | FloatNe | GuardValue => true,
+        // Of two NaNs, the first gives the result its sign.
+        FloatAdd | FloatMul => is_never_nan(facts, a) || is_never_nan(facts, b),
+        _ => false,
+    };
     let rank = |value| (facts.as_const(value).is_some(), value);
     if commutes && rank(a) > rank(b) { Expr { args: [b, a], ..expr } } else { expr }
 }
+fn is_never_nan(facts: &Facts, float: Val) -> bool {
+    match facts.def(float) {
+        Def::Const(Const::Float(bits)) => !f64::from_bits(bits).is_nan(),
+        Def::Expr(expr) => expr.opcode == Opcode::CastIntToFloat,
+        _ => false,
+    }
+}
+
 /// The outcome that the path has learned for a condition.
 pub fn known_outcome(facts: &Facts, condition: Expr) -> Option<bool> {
     let value = facts.values().find(ordered(facts, condition))?;

@@ -1,7 +1,8 @@
 //! `algebra`: identities of wrapping integers, and the few that floats have.
 //!
-//! Invariant: a rule holds for all arguments, with NaN, infinities and -0.0, and never needs more
-//! operations than it replaces. Constants stand on the right, and `x - c` becomes `x + -c`.
+//! Invariant: a rule holds for all arguments, with NaNs of either sign, infinities and -0.0, and
+//! never needs more operations than it replaces. Constants stand on the right, and `x - c` becomes
+//! `x + -c`.
 
 use moonwake_ir::Const;
 use moonwake_ir::Opcode::{self, *};

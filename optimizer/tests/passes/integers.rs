@@ -288,3 +288,47 @@ fn quotients_are_exact_at_the_edges() {
         }
     }
 }
+
+#[test]
+fn floats_commute_only_if_one_cannot_be_nan() {
+    check(
+        "[f0, f1, i2]
+         f3 = float_add(f1, f0)
+         f4 = float_add(f0, f1)
+         f5 = float_mul(NaN, f0)
+         f6 = float_mul(3.0, f0)
+         f7 = cast_int_to_float(i2)
+         f8 = float_mul(f7, f0)
+         f9 = float_mul(f0, f7)
+         f10 = float_mul(f0, -1.0)
+         finish(f3, f4, f5, f6, f8, f9, f10)",
+        expect![[r#"
+            [f0, f1, i2]
+            f3 = float_add(f1, f0)
+            f4 = float_add(f0, f1)
+            f5 = float_mul(NaN, f0)
+            f6 = float_mul(f0, 3.0)
+            f7 = cast_int_to_float(i2)
+            f8 = float_mul(f0, f7)
+            f9 = float_mul(f0, -1.0)
+            finish(f3, f4, f5, f6, f8, f8, f9)
+        "#]],
+    );
+}
+
+#[test]
+fn folding_keeps_the_sign_of_the_first_nan() {
+    check(
+        "[]
+         f0 = float_neg(NaN)
+         f1 = float_add(f0, NaN)
+         f2 = float_add(NaN, f0)
+         f3 = float_mul(f0, NaN)
+         f4 = float_mul(NaN, f0)
+         finish(f1, f2, f3, f4)",
+        expect![[r#"
+            []
+            finish(NaN(0xfff8000000000000), NaN, NaN(0xfff8000000000000), NaN)
+        "#]],
+    );
+}

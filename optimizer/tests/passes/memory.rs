@@ -303,7 +303,19 @@ fn a_string_that_is_needed_before_results_are_read_is_built_before_the_call() {
          i7 = call_result_i(i5, 0)
          i8 = arraylen_gc(p4, descr=Text)
          finish(i7, i8)",
-        expect![[""]],
+        expect![[r#"
+            [p0, p1, p2]
+            p3 = call_r(p0, p1, descr=join)
+            i4 = call_unit(&1)
+            i5 = int_ge(i4, 0)
+            guard_true(i5) [p3, v0; v0 = join(p1, p0)]
+            setfield_gc(p2, p3, descr=Node.next)
+            i6 = call_result_i(i4, 0)
+            i7 = arraylen_gc(p1, descr=Text)
+            i8 = arraylen_gc(p0, descr=Text)
+            i9 = int_add(i7, i8)
+            finish(i6, i9)
+        "#]],
     );
 }
 
@@ -321,6 +333,18 @@ fn strings_are_built_before_a_call_whose_results_are_read_after_a_join() {
          L1: [p6]
          i7 = call_result_i(i4, 0)
          finish(p6, i7)",
-        expect![[""]],
+        expect![[r#"
+            L0: [p0, p1, i2]
+            p3 = call_r(p0, p1, descr=join)
+            i4 = call_unit(&1)
+            i5 = int_ge(i4, 0)
+            guard_true(i5) []
+            guard_true(i2) -> L1(p0)
+            jump(p3) -> L1
+
+            L1: [p6]
+            i7 = call_result_i(i4, 0)
+            finish(p6, i7)
+        "#]],
     );
 }

@@ -2,6 +2,8 @@
 //!
 //! These are the only definitions, so folding a constant gives what running the code would.
 
+use std::ops::{Add, Mul};
+
 use crate::ArithOp;
 
 /// A Lua number.
@@ -59,9 +61,9 @@ pub fn arith(op: ArithOp, a: Number, b: Number) -> Result<Number, ArithError> {
         (ArithOp::Mod, Int(a), Int(b)) => Int(int_mod(a, b)),
         (ArithOp::FloorDiv, Int(_), Int(0)) => return Err(ArithError::DivideByZero),
         (ArithOp::FloorDiv, Int(a), Int(b)) => Int(int_floor_div(a, b)),
-        (ArithOp::Add, ..) => Float(a.to_float() + b.to_float()),
+        (ArithOp::Add, ..) => Float(in_order(a.to_float(), b.to_float(), f64::add)),
         (ArithOp::Sub, ..) => Float(a.to_float() - b.to_float()),
-        (ArithOp::Mul, ..) => Float(a.to_float() * b.to_float()),
+        (ArithOp::Mul, ..) => Float(in_order(a.to_float(), b.to_float(), f64::mul)),
         (ArithOp::Mod, ..) => Float(float_mod(a.to_float(), b.to_float())),
         (ArithOp::Pow, ..) => Float(float_pow(a.to_float(), b.to_float())),
         (ArithOp::Div, ..) => Float(a.to_float() / b.to_float()),
@@ -72,6 +74,18 @@ pub fn arith(op: ArithOp, a: Number, b: Number) -> Result<Number, ArithError> {
         (ArithOp::Shl, ..) => Int(shift_left(bits(a)?, bits(b)?)),
         (ArithOp::Shr, ..) => Int(shift_left(bits(a)?, bits(b)?.wrapping_neg())),
     })
+}
+
+/// Adds or multiplies. Of two NaNs it gives the first, although Rust may swap the operands.
+#[inline]
+fn in_order(a: f64, b: f64, operation: impl Fn(f64, f64) -> f64) -> f64 {
+    /// Subtraction chooses between NaNs in the same way, and does not commute.
+    #[cold]
+    #[inline(never)]
+    fn first_nan(a: f64, b: f64) -> f64 {
+        a - b
+    }
+    if a.is_nan() { first_nan(a, b) } else { operation(a, b) }
 }
 
 /// `a // b`, rounded down.
