@@ -32,7 +32,7 @@ const PAYLOAD: i32 = std::mem::offset_of!(Slot, bits) as i32;
 pub enum Error {
     /// Cranelift cannot generate code for this processor.
     UnsupportedHost(String),
-    /// The host refuses executable memory.
+    /// The host refuses memory for code: it has none left, or it allows none to be executable.
     Memory(io::Error),
     /// The graph is not well formed.
     Malformed(VerifyError),
@@ -40,6 +40,13 @@ pub enum Error {
     Resume(moonwake_resume::Error),
     /// The graph is past a limit of the code generator.
     Codegen(String),
+}
+
+impl Error {
+    /// Whether the host forbids executable memory, so that no other graph will compile either.
+    pub fn is_executable_memory_denied(&self) -> bool {
+        matches!(self, Error::Memory(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
+    }
 }
 
 impl fmt::Display for Error {

@@ -116,7 +116,9 @@ fn a_guard_may_save_up_to_the_limit() {
     };
     let code = saving(1024).unwrap();
     assert_eq!(call(&code, &[1], 0), Err(vec![(code.token(), 0, 1025)]));
-    assert_eq!(saving(1025).unwrap_err().to_string(), "a guard saves more than 1024 values");
+    let too_large = saving(1025).unwrap_err();
+    assert_eq!(too_large.to_string(), "a guard saves more than 1024 values");
+    assert!(!too_large.is_executable_memory_denied());
 }
 
 #[test]
@@ -149,4 +151,47 @@ fn code_is_executable_and_not_writable() {
         (start..end).contains(&code.entry()).then(|| &rest[..3])
     });
     assert_eq!(permissions, Some("r-x"));
+}
+
+/// Makes this thread's requests for any of the `protection` bits fail with `errno`, as a sandbox
+/// would. `call` is `mmap` or `mprotect`.
+#[cfg(target_os = "linux")]
+fn refuse(call: libc::c_long, protection: i32, errno: i32) -> bool {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, seccomp_data};
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_ABS, std::mem::offset_of!(seccomp_data, nr) as u32, 0),
+        step(BPF_JMP | BPF_JEQ, call as u32, 3),
+        step(BPF_LD | BPF_ABS, std::mem::offset_of!(seccomp_data, args) as u32 + 2 * 8, 0),
+        step(BPF_JMP | BPF_JSET, protection as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the filter outlives the calls, which only restrict this thread.
+    let is_set = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &filter) == 0
+    };
+    if !is_set {
+        eprintln!("skipped: this system has no filters for system calls");
+    }
+    is_set
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn denied_executable_memory_is_told_from_a_shortage() {
+    for (errno, is_denied) in [(libc::EPERM, true), (libc::EACCES, true), (libc::ENOMEM, false)] {
+        let confined = move || {
+            let (graph, mut compiler) =
+                (parse("[]\nfinish()").unwrap(), Compiler::new(RUNTIME).unwrap());
+            if refuse(libc::SYS_mprotect, libc::PROT_EXEC, errno) {
+                let error = compiler.compile(&graph, Settings::default()).unwrap_err();
+                assert!(matches!(error, Error::Memory(_)), "{error}");
+                assert_eq!(error.is_executable_memory_denied(), is_denied, "{error}");
+            }
+        };
+        std::thread::spawn(confined).join().unwrap();
+    }
 }
