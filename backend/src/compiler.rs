@@ -1,4 +1,4 @@
-//! Drives Cranelift, and owns the code that comes out.
+//! Compiles graphs for the host, and owns the code that comes out.
 //!
 //! Invariant: only verified graphs are lowered, and a [`Code`] keeps alive everything whose address
 //! its machine code holds, other than what the guest gave.
@@ -6,17 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable};
 use moonwake_ir::{Graph, OpClass};
 use moonwake_resume::{ResumeData, Slots};
 
 use crate::context::Unit;
+use crate::generator::Generator;
 use crate::lower::{Linkage, lower};
 use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
-use crate::{Error, Runtime};
+use crate::{Error, Runtime, Target};
 
 /// How to compile one graph. The default is the fastest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,50 +36,10 @@ pub struct Compiler {
     trampolines: Option<Arc<Trampolines>>,
 }
 
-/// Cranelift, set up for the host.
-pub(crate) struct Generator {
-    pub isa: OwnedTargetIsa,
-    pub context: cranelift_codegen::Context,
-}
-
-impl Generator {
-    fn new() -> Result<Generator, Error> {
-        let unsupported = |cause: &dyn ToString| Error::UnsupportedHost(cause.to_string());
-        let mut flags = settings::builder();
-        let checks = if cfg!(debug_assertions) { "true" } else { "false" };
-        // The optimizer has done all folding and hoisting, and Cranelift's would only cost time.
-        for (name, value) in [
-            ("opt_level", "none"),
-            ("enable_verifier", checks),
-            ("unwind_info", "false"),
-            ("enable_probestack", "true"),
-            ("probestack_strategy", "inline"),
-        ] {
-            flags.set(name, value).map_err(|cause| unsupported(&cause))?;
-        }
-        let builder = cranelift_native::builder().map_err(|cause| unsupported(&cause))?;
-        let isa = builder.finish(settings::Flags::new(flags)).map_err(|e| unsupported(&e))?;
-        if isa.pointer_bits() != 64 || !cfg!(unix) {
-            return Err(unsupported(&"it is not a 64-bit Unix"));
-        }
-        Ok(Generator { isa, context: cranelift_codegen::Context::new() })
-    }
-
-    /// Compiles the function in the context, and gives its machine code.
-    pub fn generate(&mut self) -> Result<&[u8], Error> {
-        let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
-        let compiled = compiled.map_err(|error| Error::Codegen(format!("{:?}", error.inner)))?;
-        match compiled.buffer.relocs() {
-            [] => Ok(compiled.code_buffer()),
-            _ => Err(Error::Codegen("the processor lacks an instruction".into())),
-        }
-    }
-}
-
 impl Compiler {
     /// A compiler for the processor that this runs on.
     pub fn new(runtime: Runtime) -> Result<Compiler, Error> {
-        Ok(Compiler { runtime, generator: Generator::new()?, trampolines: None })
+        Ok(Compiler { runtime, generator: Generator::new(Target::HOST)?, trampolines: None })
     }
 
     /// Verifies and compiles a graph, which need not be optimized.
@@ -97,20 +55,16 @@ impl Compiler {
             self.trampolines = Some(Arc::new(Trampolines::new(&mut self.generator, self.runtime)?));
         }
         let linkage = Linkage {
-            unit: &unit,
-            convention: self.generator.isa.default_call_conv(),
+            resume: &unit.resume,
+            unit: Arc::as_ptr(&unit).expose_provenance(),
             allocate: self.trampolines.as_ref().map_or(0, |all| all.allocate()),
             remember: self.trampolines.as_ref().map_or(0, |all| all.remember()),
+            is_listing: false,
         };
-        let context = &mut self.generator.context;
-        context.clear();
-        context.set_disasm(settings.asm);
-        let tables = lower(graph, &plan, linkage, &mut context.func);
-        let clif = settings.clif.then(|| context.func.display().to_string());
-
-        let bytes = self.generator.generate()?;
+        let tables = lower(graph, &plan, linkage, &mut self.generator);
+        let clif = settings.clif.then(|| self.generator.clif());
+        let (bytes, asm) = self.generator.generate(settings.asm)?;
         let (size, memory) = (bytes.len(), CodeMemory::new(bytes).map_err(Error::Memory)?);
-        let asm = self.generator.context.take_compiled_code().and_then(|code| code.vcode);
         let _trampolines = self.trampolines.clone();
         Ok(Code { memory, size, unit, tables, _trampolines, clif, asm })
     }

@@ -10,17 +10,22 @@
 
 mod compiler;
 mod context;
+mod generator;
 mod heap;
+mod listing;
 mod lower;
 mod memory;
+mod target;
 mod trampolines;
 
 use std::{fmt, io};
 
 pub use compiler::{Code, Compiler, Settings};
 pub use context::{Bump, Context, MAX_INLINE_SIZE, Runtime, run, take_exit};
+pub use listing::{Listing, listing};
 use moonwake_ir::{Slot, VerifyError};
 pub use moonwake_resume::{Resumed, ResumedFrame, Slots};
+pub use target::Target;
 
 const SLOT_SIZE: i32 = size_of::<Slot>() as i32;
 /// Where a slot keeps its payload. Its tag is its first byte.
@@ -40,6 +45,8 @@ pub enum Error {
     Resume(moonwake_resume::Error),
     /// The graph is past a limit of the code generator.
     Codegen(String),
+    /// No [`Target`] has this name.
+    UnknownTarget(String),
 }
 
 impl Error {
@@ -57,6 +64,7 @@ impl fmt::Display for Error {
             Error::Malformed(cause) => write!(f, "malformed trace: {cause}"),
             Error::Resume(cause) => cause.fmt(f),
             Error::Codegen(cause) => write!(f, "cannot generate code: {cause}"),
+            Error::UnknownTarget(name) => write!(f, "no target is called '{name}'"),
         }
     }
 }

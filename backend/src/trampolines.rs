@@ -5,12 +5,11 @@
 
 use std::mem::offset_of;
 
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData};
 use cranelift_codegen::isa::CallConv;
 
-use crate::compiler::Generator;
+use crate::generator::Generator;
 use crate::lower::signature;
 use crate::memory::CodeMemory;
 use crate::{Context, Error, Runtime};
@@ -41,22 +40,20 @@ impl Trampolines {
 }
 
 fn wrap(generator: &mut Generator, function: usize, allocates: bool) -> Result<&[u8], Error> {
-    generator.context.clear();
-    let func = &mut generator.context.func;
-    func.signature = signature(CallConv::PreserveAll, 2, &[]);
     let results = if allocates { &[I64][..] } else { &[] };
-    let wrapped = func.import_signature(signature(generator.isa.default_call_conv(), 2, results));
-    let block = func.dfg.make_block();
-    let args = [(); 2].map(|()| func.dfg.append_block_param(block, I64));
-
-    let mut cursor = FuncCursor::new(func);
-    cursor.insert_block(block);
-    let callee = cursor.ins().iconst(I64, function as i64);
-    let call = cursor.ins().call_indirect(wrapped, callee, &args);
-    if let Some(&object) = cursor.func.dfg.inst_results(call).first() {
-        let place = offset_of!(Context, allocated) as i32;
-        cursor.ins().store(MemFlagsData::trusted(), object, args[0], place);
-    }
-    cursor.ins().return_(&[]);
-    generator.generate()
+    let wrapped = signature(generator.convention(), 2, results);
+    generator.build(signature(CallConv::PreserveAll, 2, &[]), |mut builder| {
+        let (wrapped, block) = (builder.import_signature(wrapped), builder.create_block());
+        let args = [(); 2].map(|()| builder.append_block_param(block, I64));
+        builder.switch_to_block(block);
+        let callee = builder.ins().iconst(I64, function as i64);
+        let call = builder.ins().call_indirect(wrapped, callee, &args);
+        if let Some(&object) = builder.inst_results(call).first() {
+            let place = offset_of!(Context, allocated) as i32;
+            builder.ins().store(MemFlagsData::trusted(), object, args[0], place);
+        }
+        builder.ins().return_(&[]);
+        (builder, ())
+    });
+    Ok(generator.generate(false)?.0)
 }

@@ -38,7 +38,7 @@ fn float_condition(opcode: Opcode) -> Option<FloatCC> {
     })
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub(super) fn arithmetic(&mut self, op: &Op) -> Held {
         let (first, last) = (op.args[0], op.args[op.args.len() - 1]);
         if let Some(condition) = int_condition(op.opcode) {

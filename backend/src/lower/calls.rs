@@ -34,7 +34,7 @@ pub(super) struct Callees {
     arguments: Option<StackSlot>,
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub(super) fn call(
         &mut self,
         callee: Callee,
@@ -43,21 +43,20 @@ impl Lowering<'_> {
     ) -> SmallVec<[Value; 2]> {
         let (convention, results) = match callee {
             // A slot comes back in two registers.
-            Callee::Function => (self.linkage.convention, &[I8, I64][..]),
-            Callee::Unit | Callee::Leave | Callee::Refuse => (self.linkage.convention, &[I64][..]),
-            Callee::MoveMemory => (self.linkage.convention, &[][..]),
+            Callee::Function => (self.convention, &[I8, I64][..]),
+            Callee::Unit | Callee::Leave | Callee::Refuse => (self.convention, &[I64][..]),
+            Callee::MoveMemory => (self.convention, &[][..]),
             Callee::Trampoline => (CallConv::PreserveAll, &[][..]),
         };
-        let import =
-            || self.cursor.func.import_signature(signature(convention, args.len(), results));
+        let import = || self.builder.import_signature(signature(convention, args.len(), results));
         let signature = *self.callees.signatures[callee as usize].get_or_insert_with(import);
         let call = self.ins().call_indirect(signature, address, args);
-        self.cursor.func.dfg.inst_results(call).into()
+        self.builder.inst_results(call).into()
     }
 
     /// Writes `values` to the argument area, and gives its address.
     pub(super) fn pass(&mut self, values: &[Operand]) -> Value {
-        let func = &mut *self.cursor.func;
+        let func = &mut *self.builder.func;
         let empty = StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 3);
         let area =
             *self.callees.arguments.get_or_insert_with(|| func.create_sized_stack_slot(empty));
@@ -72,7 +71,7 @@ impl Lowering<'_> {
         match (op.opcode, op.descr, op.result) {
             (_, Descr::Function(function), result) => {
                 let args = [self.context, self.pass(&op.args), self.constant(op.args.len() as i64)];
-                let address = self.constant(self.graph.descrs[function].address as i64);
+                let address = self.absolute(self.graph.descrs[function].address);
                 let slot = self.call(Callee::Function, address, &args);
                 match result.map(|var| self.graph[var]) {
                     Some(Kind::Dyn) => Held::Dyn { tag: slot[0].into(), payload: slot[1].into() },
@@ -96,7 +95,7 @@ impl Lowering<'_> {
         let lacks_room = self.lacks_room(inputs);
         self.slow_path_if(lacks_room, |this| {
             let input_count = this.constant(op.args.len() as i64 - 1);
-            let function = this.constant(crate::context::refuse as *const () as i64);
+            let function = this.absolute(crate::context::refuse as *const () as usize);
             let refused =
                 this.call(Callee::Refuse, function, &[this.context, inputs, input_count])[0];
             this.jump_with(join, refused);
@@ -137,7 +136,7 @@ impl Lowering<'_> {
 
     fn zero_unless(&mut self, test: Test, part: Part) -> Part {
         let Part::Value(value) = part else { return part };
-        let zero = self.value(Part::Const(0), self.cursor.func.dfg.value_type(value));
+        let zero = self.value(Part::Const(0), self.builder.func.dfg.value_type(value));
         let condition = self.condition(test);
         self.ins().select(condition, value, zero).into()
     }

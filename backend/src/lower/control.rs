@@ -38,7 +38,7 @@ impl<'a> Entrance<'a> {
 
 type Tests = SmallVec<[Test; 2]>;
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     /// Binds the inputs, and goes to the first block.
     pub(super) fn enter(&mut self) {
         let params = &self.graph.blocks[0].params;
@@ -53,8 +53,7 @@ impl Lowering<'_> {
     }
 
     fn block(&mut self, id: BlockId) -> clif::Block {
-        let dfg = &mut self.cursor.func.dfg;
-        *self.entrances[id.index()].block.get_or_insert_with(|| dfg.make_block())
+        *self.entrances[id.index()].block.get_or_insert_with(|| self.builder.create_block())
     }
 
     fn is_join(&self, id: BlockId) -> bool {
@@ -65,12 +64,12 @@ impl Lowering<'_> {
         let block = self.block(id);
         self.switch_to(block);
         for (index, &param) in self.graph[id].params.iter().enumerate() {
-            let held = match self.entrances[id.index()].edge {
+            self.held[param.index()] = match self.entrances[id.index()].edge {
                 None => continue,
                 Some(edge) if !self.is_join(id) => self.held(edge.args[index]),
                 Some(_) => {
                     let wanted = self.register_type(param);
-                    let mut add = |wanted| self.cursor.func.dfg.append_block_param(block, wanted);
+                    let mut add = |wanted| self.builder.append_block_param(block, wanted);
                     let payload = add(wanted).into();
                     match self.graph[param] {
                         Kind::Dyn => Held::Dyn { tag: add(I8).into(), payload },
@@ -78,7 +77,10 @@ impl Lowering<'_> {
                     }
                 }
             };
-            self.define(param, held);
+        }
+        // A block takes no more parameters once it has an instruction.
+        if self.entrances[id.index()].edge.is_some() {
+            self.graph[id].params.iter().for_each(|&param| self.save_early(param));
         }
     }
 
@@ -100,25 +102,31 @@ impl Lowering<'_> {
         self.ins().jump(block, &args);
     }
 
+    /// Takes a guard's way out if `test` holds. `target` is the block for that, once there is one.
+    fn fail_if(&mut self, test: Test, exit: &Exit, target: &mut Option<clif::Block>) {
+        let block = target.unwrap_or_else(|| self.new_block());
+        self.branch_if(test, block);
+        match (target.replace(block), exit) {
+            (None, Exit::Resume(snapshot)) => self.fill_exit(block, *snapshot),
+            (None, Exit::Edge(edge)) => self.aside(block, false, |this| this.jump(edge)),
+            _ => {}
+        }
+    }
+
     pub(super) fn guard(&mut self, op: &Op) {
-        let target = match &op.exit {
-            Exit::Resume(snapshot) => self.exit_block(*snapshot),
-            Exit::Edge(edge) if !self.is_join(edge.target) => self.block(edge.target),
-            Exit::Edge(edge) => {
-                let block = self.new_block();
-                self.aside(block, false, |this| this.jump(edge));
-                block
-            }
+        let mut target = match &op.exit {
+            Exit::Resume(snapshot) => self.known_exit(*snapshot),
+            Exit::Edge(edge) => (!self.is_join(edge.target)).then(|| self.block(edge.target)),
             Exit::None => return,
         };
         if op.opcode == Opcode::GuardNonnullClass {
             let is_null = self.truth(op.args[0]).inverse();
-            self.branch_if(is_null, target);
+            self.fail_if(is_null, &op.exit, &mut target);
         }
         // What a second test loads is not available at the target of the first.
         for (index, test) in self.requirements(op).into_iter().enumerate() {
             self.is_aside = index > 0;
-            self.branch_if(test.inverse(), target);
+            self.fail_if(test.inverse(), &op.exit, &mut target);
         }
         self.is_aside = false;
         let tag = match (op.descr, &op.args[..]) {
@@ -179,8 +187,13 @@ impl Lowering<'_> {
         let result = match &op.exit {
             Exit::Edge(edge) => return self.jump(edge),
             Exit::Resume(snapshot) => {
-                let exit = self.exit_block(*snapshot);
+                let exit = self.known_exit(*snapshot).unwrap_or_else(|| self.new_block());
                 self.ins().jump(exit, &[]);
+                if self.known_exit(*snapshot).is_none() {
+                    self.switch_to(exit);
+                    self.builder.set_cold_block(exit);
+                    self.leave(*snapshot);
+                }
                 return;
             }
             Exit::None if op.opcode == Opcode::FinishCall => self.int(op.args[0]),

@@ -10,19 +10,19 @@
 
 use std::mem::offset_of;
 
-use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     self as clif, InstBuilder, StackSlot, StackSlotData, StackSlotKind, Value,
 };
+use cranelift_frontend::FunctionBuilder;
 use moonwake_ir::{Operand, Point, SnapshotId, Storage, Var};
-use moonwake_resume::{Filled, Plan, Save};
+use moonwake_resume::{Filled, Plan, ResumeData, Save};
 use rustc_hash::FxHashMap;
 
 use super::calls::Callee;
 use super::{Lowering, TRUSTED};
 use crate::SLOT_SIZE;
-use crate::context::{SaveArea, Unit, leave};
+use crate::context::{SaveArea, leave};
 
 pub(super) struct Exits {
     area: StackSlot,
@@ -35,24 +35,24 @@ pub(super) struct Exits {
 
 impl Exits {
     pub fn new(
-        cursor: &mut FuncCursor,
+        builder: &mut FunctionBuilder,
         plan: &Plan,
-        unit: &Unit,
+        resume: &ResumeData,
         [context, inputs]: [Value; 2],
     ) -> Exits {
         let size = size_of::<SaveArea>() + plan.slot_count() * SLOT_SIZE as usize;
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
-        let area = cursor.func.create_sized_stack_slot(data);
-        let area_address = cursor.ins().stack_addr(I64, area, 0);
-        cursor.ins().store(TRUSTED, context, area_address, offset_of!(SaveArea, context) as i32);
-        if unit.resume.input_count() > 0 {
-            cursor.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
+        let area = builder.create_sized_stack_slot(data);
+        let area_address = builder.ins().stack_addr(I64, area, 0);
+        builder.ins().store(TRUSTED, context, area_address, offset_of!(SaveArea, context) as i32);
+        if resume.input_count() > 0 {
+            builder.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         }
         Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
     }
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     fn save_if(&self, var: Var, filled: Filled) -> Option<Save> {
         self.plan.save(var).filter(|save| save.filled == filled)
     }
@@ -77,38 +77,40 @@ impl Lowering<'_> {
         self.store(self.held(value), Storage::Dyn, (self.exits.area_address, offset));
     }
 
-    /// The block that leaves through `snapshot` from here.
-    pub(super) fn exit_block(&mut self, snapshot: SnapshotId) -> clif::Block {
-        if let Some(block) = self.recall(self.exits.blocks.get(&snapshot)) {
-            return block;
-        }
-        let shared = *self.exits.shared.get_or_insert_with(|| self.cursor.func.dfg.make_block());
-        let (plan, block) = (self.plan, self.new_block());
-        let index = plan.exit_index(snapshot).unwrap_or_default();
-        self.aside(block, true, |this| {
-            for &var in plan.variables(index) {
-                if let Some(save) = this.save_if(var, Filled::AtExits) {
-                    this.save(var.into(), save);
-                }
-            }
-            let index = this.constant(index as i64);
-            this.write(index, (this.exits.area_address, offset_of!(SaveArea, exit_index) as i32));
-            this.ins().jump(shared, &[]);
-        });
+    /// A block that leaves through `snapshot` from here, if there is one already.
+    pub(super) fn known_exit(&self, snapshot: SnapshotId) -> Option<clif::Block> {
+        self.recall(self.exits.blocks.get(&snapshot))
+    }
+
+    /// Makes `block` leave through `snapshot`. The current block must be empty.
+    pub(super) fn fill_exit(&mut self, block: clif::Block, snapshot: SnapshotId) {
+        self.aside(block, true, |this| this.leave(snapshot));
         self.exits.blocks.insert(snapshot, (self.here, block));
-        block
+    }
+
+    /// Ends the current block by leaving through `snapshot`.
+    pub(super) fn leave(&mut self, snapshot: SnapshotId) {
+        let shared = *self.exits.shared.get_or_insert_with(|| self.builder.create_block());
+        let plan = self.plan;
+        let index = plan.exit_index(snapshot).unwrap_or_default();
+        for &var in plan.variables(index) {
+            if let Some(save) = self.save_if(var, Filled::AtExits) {
+                self.save(var.into(), save);
+            }
+        }
+        let index = self.constant(index as i64);
+        self.write(index, (self.exits.area_address, offset_of!(SaveArea, exit_index) as i32));
+        self.ins().jump(shared, &[]);
     }
 
     pub(super) fn finish_exits(&mut self) {
         let Some(shared) = self.exits.shared else { return };
-        let area = self.exits.area;
-        self.aside(shared, true, |this| {
-            let area = this.ins().stack_addr(I64, area, 0);
-            let unit = std::ptr::from_ref(this.linkage.unit).expose_provenance();
-            let unit = this.constant(unit as i64);
-            let function = this.constant(leave as *const () as i64);
-            let results = this.call(Callee::Leave, function, &[area, unit]);
-            this.ins().return_(&results);
-        });
+        self.switch_to(shared);
+        self.builder.set_cold_block(shared);
+        let area = self.builder.ins().stack_addr(I64, self.exits.area, 0);
+        let unit = self.absolute(self.linkage.unit);
+        let function = self.absolute(leave as *const () as usize);
+        let results = self.call(Callee::Leave, function, &[area, unit]);
+        self.ins().return_(&results);
     }
 }

@@ -14,16 +14,16 @@ mod objects;
 mod usage;
 mod values;
 
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     self as clif, AbiParam, InstBuilder, InstBuilderBase, MemFlagsData, Signature, Type, Value,
 };
 use cranelift_codegen::isa::CallConv;
+use cranelift_frontend::FunctionBuilder;
 use moonwake_ir::{
     BlockId, Descr, Dominance, Graph, Op, OpClass, Opcode, Operand, Point, Tag, Var,
 };
-use moonwake_resume::Plan;
+use moonwake_resume::{Plan, ResumeData};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::Callees;
@@ -31,7 +31,7 @@ use self::control::Entrance;
 use self::exits::Exits;
 use self::usage::Usage;
 use self::values::{Held, Part, Test};
-use crate::context::Unit;
+use crate::generator::Generator;
 
 /// No access of compiled code can trap.
 const TRUSTED: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -39,12 +39,14 @@ const TRUSTED: MemFlagsData = MemFlagsData::new().with_notrap();
 /// What the code refers to outside itself.
 #[derive(Clone, Copy)]
 pub(crate) struct Linkage<'a> {
-    pub unit: &'a Unit,
-    /// That of `extern "C"`.
-    pub convention: CallConv,
+    pub resume: &'a ResumeData,
+    /// The address of the [`Unit`](crate::context::Unit) that owns that.
+    pub unit: usize,
     /// The addresses of the trampolines.
     pub allocate: usize,
     pub remember: usize,
+    /// The code is only to be read, so addresses that change from run to run get stand-ins.
+    pub is_listing: bool,
 }
 
 /// The signature of a function whose parameters are all words.
@@ -56,19 +58,26 @@ pub(crate) fn signature(convention: CallConv, params: usize, results: &[Type]) -
     }
 }
 
-/// Fills the empty `function` with the translation of a verified graph. Gives the tables that the
-/// code reads.
+/// Has `generator` build the translation of a verified graph. Gives the tables that the code reads.
 pub(crate) fn lower(
     graph: &Graph,
     plan: &Plan,
     linkage: Linkage,
-    function: &mut clif::Function,
+    generator: &mut Generator,
 ) -> Vec<Vec<u64>> {
-    function.signature = signature(linkage.convention, 2, &[I64]);
-    let entry = function.dfg.make_block();
-    let [context, inputs] = [(); 2].map(|()| function.dfg.append_block_param(entry, I64));
-    let mut cursor = FuncCursor::new(function);
-    cursor.insert_block(entry);
+    let signature = signature(generator.convention(), 2, &[I64]);
+    generator.build(signature, |builder| fill(graph, plan, linkage, builder))
+}
+
+fn fill<'f>(
+    graph: &Graph,
+    plan: &Plan,
+    linkage: Linkage,
+    mut builder: FunctionBuilder<'f>,
+) -> (FunctionBuilder<'f>, Vec<Vec<u64>>) {
+    let entry = builder.create_block();
+    let [context, inputs] = [(); 2].map(|()| builder.append_block_param(entry, I64));
+    builder.switch_to_block(entry);
 
     let order = graph.block_order();
     let dominance = Dominance::new(graph);
@@ -76,8 +85,10 @@ pub(crate) fn lower(
         graph,
         plan,
         linkage,
-        exits: Exits::new(&mut cursor, plan, linkage.unit, [context, inputs]),
-        cursor,
+        convention: builder.func.signature.call_conv,
+        stand_ins: Vec::new(),
+        exits: Exits::new(&mut builder, plan, linkage.resume, [context, inputs]),
+        builder,
         context,
         inputs,
         usage: usage::analyze(graph, plan, &order),
@@ -104,14 +115,18 @@ pub(crate) fn lower(
         }
     }
     lowering.finish_exits();
-    lowering.tables.into_iter().collect()
+    (lowering.builder, lowering.tables.into_iter().collect())
 }
 
-struct Lowering<'a> {
+struct Lowering<'a, 'f> {
     graph: &'a Graph,
     plan: &'a Plan,
     linkage: Linkage<'a>,
-    cursor: FuncCursor<'a>,
+    /// That of `extern "C"`.
+    convention: CallConv,
+    /// The addresses that a listing has met, in order.
+    stand_ins: Vec<usize>,
+    builder: FunctionBuilder<'f>,
     context: Value,
     inputs: Value,
 
@@ -129,7 +144,7 @@ struct Lowering<'a> {
 
     dominance: Dominance,
     here: Point,
-    /// The cursor is in a block off the path through `here`, so nothing is learned.
+    /// The builder is in a block off the path through `here`, so nothing is learned.
     is_aside: bool,
     /// What has been learned, each with the point from which it holds.
     loaded_inputs: FxHashMap<(i32, Type), (Point, Value)>,
@@ -137,9 +152,9 @@ struct Lowering<'a> {
     remembered: FxHashMap<Operand, (Point, ())>,
 }
 
-impl<'a> Lowering<'a> {
+impl<'a> Lowering<'a, '_> {
     fn ins(&mut self) -> impl InstBuilderBase<'_> {
-        self.cursor.ins()
+        self.builder.ins()
     }
 
     /// What was learned, if it holds here.
@@ -148,13 +163,13 @@ impl<'a> Lowering<'a> {
     }
 
     fn new_block(&mut self) -> clif::Block {
-        self.cursor.func.dfg.make_block()
+        self.builder.create_block()
     }
 
     /// A new block with one parameter, where two paths meet again.
     fn new_join(&mut self) -> (clif::Block, Value) {
         let block = self.new_block();
-        (block, self.cursor.func.dfg.append_block_param(block, I64))
+        (block, self.builder.append_block_param(block, I64))
     }
 
     fn jump_with(&mut self, block: clif::Block, value: Value) {
@@ -162,21 +177,20 @@ impl<'a> Lowering<'a> {
     }
 
     fn switch_to(&mut self, block: clif::Block) {
-        self.cursor.func.layout.append_block(block);
-        self.cursor.goto_bottom(block);
+        self.builder.switch_to_block(block);
     }
 
-    /// Fills `block` with `fill`, and then goes on where the cursor was.
+    /// Fills `block` with `fill`, and then comes back to the current block, which must be empty.
     fn aside(&mut self, block: clif::Block, is_cold: bool, fill: impl FnOnce(&mut Self)) {
-        let (position, was_aside) = (self.cursor.position(), self.is_aside);
+        let (current, was_aside) = (self.builder.current_block(), self.is_aside);
         self.switch_to(block);
         if is_cold {
-            self.cursor.func.layout.set_cold(block);
+            self.builder.set_cold_block(block);
         }
         self.is_aside = true;
         fill(self);
         self.is_aside = was_aside;
-        self.cursor.set_position(position);
+        current.inspect(|&current| self.switch_to(current));
     }
 
     /// Goes to `block` if `test` holds, and otherwise on in a new block.
@@ -235,5 +249,18 @@ impl<'a> Lowering<'a> {
 
     fn constant(&mut self, value: i64) -> Value {
         self.ins().iconst(I64, value)
+    }
+
+    /// The address of something outside the code.
+    fn absolute(&mut self, address: usize) -> Value {
+        const FIRST_STAND_IN: i64 = 0x7f00_0001_0000;
+        if !self.linkage.is_listing {
+            return self.constant(address as i64);
+        }
+        let number = self.stand_ins.iter().position(|&met| met == address).unwrap_or_else(|| {
+            self.stand_ins.push(address);
+            self.stand_ins.len() - 1
+        });
+        self.constant(FIRST_STAND_IN + 16 * number as i64)
     }
 }

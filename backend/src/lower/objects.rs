@@ -24,7 +24,7 @@ const MAX_INLINE_COPY: i64 = 8;
 /// A constant index up to this far from zero goes into the displacement.
 const MAX_FOLDED_INDEX: u64 = 1 << 20;
 
-impl<'a> Lowering<'a> {
+impl<'a> Lowering<'a, '_> {
     fn definition(&self, operand: Operand) -> Option<&'a Op> {
         self.definitions[operand.as_var()?.index()]
     }
@@ -85,7 +85,7 @@ impl<'a> Lowering<'a> {
         self.tables.insert(entries);
         let index = self.int(op.args[0]);
         let index = self.ins().band_imm_s(index, mask);
-        let (table, distance) = (self.constant(address as i64), self.scale(index, 8));
+        let (table, distance) = (self.absolute(address), self.scale(index, 8));
         let entry = self.ins().iadd(table, distance);
         let wanted = op.result.map_or(I64, |result| self.register_type(result));
         self.read(wanted, (entry, 0)).into()
@@ -147,7 +147,7 @@ impl<'a> Lowering<'a> {
                     .map(|(base, offset)| self.ins().iadd_imm_s(base, i64::from(offset)));
                 let count = self.int(args[4]);
                 let bytes = self.scale(count, size);
-                let function = self.constant(libc::memmove as *const () as i64);
+                let function = self.absolute(libc::memmove as *const () as usize);
                 self.call(Callee::MoveMemory, function, &[target, source, bytes]);
             }
         }
@@ -166,7 +166,7 @@ impl<'a> Lowering<'a> {
         let (address, join) = (self.int(object), self.new_block());
         let is_watched = self.read(I8, (address, BARRIER_OFFSET as i32));
         self.slow_path_if(Test::nonzero(is_watched.into()), |this| {
-            let remember = this.constant(this.linkage.remember as i64);
+            let remember = this.absolute(this.linkage.remember);
             this.call(Callee::Trampoline, remember, &[this.context, address]);
             this.ins().jump(join, &[]);
         });
@@ -219,7 +219,7 @@ impl<'a> Lowering<'a> {
             let most = Part::Const(MAX_INLINE_SIZE as u64);
             this.branch_if(Test::Int(IntCC::UnsignedGreaterThan, size.into(), most), slow);
             let distance = this.scale(size, size_of::<Bump>() as u32 / 8);
-            (this.cursor.ins().iadd(this.context, distance), offset_of!(Context, bump) as i32)
+            (this.builder.ins().iadd(this.context, distance), offset_of!(Context, bump) as i32)
         })
     }
 
@@ -238,16 +238,16 @@ impl<'a> Lowering<'a> {
         self.branch_if(Test::Int(IntCC::UnsignedGreaterThan, end.into(), limit.into()), slow);
         self.write(end, cursor_place);
         self.jump_with(join, cursor);
+        self.switch_to(join);
         self.aside(slow, true, |this| {
             let object = this.allocate_slowly(size);
             this.jump_with(join, object);
         });
-        self.switch_to(join);
         object
     }
 
     fn allocate_slowly(&mut self, size: Part) -> Value {
-        let (size, allocate) = (self.value(size, I64), self.constant(self.linkage.allocate as i64));
+        let (size, allocate) = (self.value(size, I64), self.absolute(self.linkage.allocate));
         self.call(Callee::Trampoline, allocate, &[self.context, size]);
         self.read(I64, (self.context, offset_of!(Context, allocated) as i32))
     }

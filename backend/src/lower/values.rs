@@ -67,7 +67,7 @@ impl From<Value> for Held {
 /// A base and a displacement.
 pub(super) type Address = (Value, i32);
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub(super) fn held(&self, operand: Operand) -> Held {
         match operand {
             Operand::Const(Const::Dyn(tag, bits)) => {
@@ -133,7 +133,7 @@ impl Lowering<'_> {
     fn type_of(&self, part: Part) -> Type {
         match part {
             Part::Const(_) => I64,
-            Part::Value(value) => self.cursor.func.dfg.value_type(value),
+            Part::Value(value) => self.builder.func.dfg.value_type(value),
             Part::Input(_, natural) => natural,
         }
     }

@@ -195,3 +195,33 @@ fn denied_executable_memory_is_told_from_a_shortage() {
         std::thread::spawn(confined).join().unwrap();
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn refused_pages_are_an_error() {
+    let confined = || {
+        let (graph, mut compiler) =
+            (parse("[]\nfinish()").unwrap(), Compiler::new(RUNTIME).unwrap());
+        // The compiler keeps its working memory, so it needs no new pages but those for the code.
+        let _first = compiler.compile(&graph, Settings::default()).unwrap();
+        if refuse(libc::SYS_mmap, libc::PROT_WRITE, libc::ENOMEM) {
+            let error = compiler.compile(&graph, Settings::default()).unwrap_err();
+            assert!(matches!(error, Error::Memory(_)) && !error.is_executable_memory_denied());
+        }
+    };
+    std::thread::spawn(confined).join().unwrap();
+}
+
+#[test]
+fn dropped_code_gives_its_pages_back() {
+    let (graph, mut compiler) = (parse("[]\nfinish()").unwrap(), Compiler::new(RUNTIME).unwrap());
+    let page = |_| compiler.compile(&graph, Settings::default()).unwrap().entry() / 4096;
+    let pages: std::collections::HashSet<usize> = (0..400).map(page).collect();
+    assert!(pages.len() < 400, "no page was used twice");
+}
+
+#[test]
+fn code_may_be_shared_between_threads() {
+    let code = compile("[i0]\nfinish(i0)");
+    std::thread::scope(|scope| _ = scope.spawn(|| assert_eq!(call(&code, &[7], 0), Ok(vec![7]))));
+}
