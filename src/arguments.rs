@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use moonwake::{JitMode, Options, Pass};
+use moonwake_backend::Target;
 
 pub fn usage(program: &str) -> String {
     let passes: Vec<_> = Pass::ALL.iter().map(|pass| pass.name()).collect();
@@ -38,8 +39,9 @@ Options of the JIT:
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
   --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll),
                     unwinding (at every call between compiled functions)
-  --optimize FILE   optimize the text trace in FILE, or - for the standard input
+  --optimize FILE   optimize the text trace or the dump in FILE, or - for the standard input
   --each-pass       with --optimize, print the trace after each pass
+  --target=NAME     with --optimize and --dump=clif,asm, show the code for x86_64 or aarch64
   --help            show this text
 Passes: {passes}"
     )
@@ -78,6 +80,7 @@ pub struct Arguments<'a> {
     pub is_interactive: bool,
     pub shows_version: bool,
     pub shows_each_pass: bool,
+    pub target: Target,
     pub explains: bool,
     pub report: Option<&'a Path>,
     pub writes_perf_map: bool,
@@ -103,8 +106,17 @@ fn requirement(word: &[u8]) -> Step<'_> {
     }
 }
 
-const WITH_VALUES: [&str; 8] =
-    ["--fuel", "--timeout", "--max-memory", "--jit", "--opt", "--dump", "--report", "--stress"];
+const WITH_VALUES: [&str; 9] = [
+    "--fuel",
+    "--timeout",
+    "--max-memory",
+    "--jit",
+    "--opt",
+    "--dump",
+    "--report",
+    "--stress",
+    "--target",
+];
 
 fn bytes(size: &str) -> Option<usize> {
     let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20), (['g', 'G'], 1 << 30)];
@@ -174,6 +186,9 @@ impl<'a> Arguments<'a> {
             Task::Run if arguments.shows_each_pass => {
                 Err("'--each-pass' needs '--optimize'".into())
             }
+            Task::Run if arguments.target != Target::HOST => {
+                Err("'--target' needs '--optimize'".into())
+            }
             Task::Optimize(_) if runs_lua => Err("'--optimize' takes one trace and no Lua".into()),
             _ => Ok(arguments),
         }
@@ -200,6 +215,9 @@ impl<'a> Arguments<'a> {
             Some((option @ "--jit", mode)) => {
                 let modes = [("on", JitMode::On), ("off", JitMode::Off), ("eager", JitMode::Eager)];
                 jit.mode = choose(option, mode, modes.into())?;
+            }
+            Some(("--target", name)) => {
+                self.target = name.parse().map_err(|_| refusal("one of x86_64, aarch64"))?;
             }
             Some(("--opt", passes)) => jit.passes = passes.parse().map_err(|e| format!("{e}"))?,
             Some((option @ "--dump", stages)) => {

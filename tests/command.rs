@@ -315,3 +315,54 @@ fn running_out_of_address_space_is_a_catchable_error() {
         assert_eq!(text(&output.stdout), "false\tnot enough memory\n", "{hoard}: {output:?}");
     }
 }
+
+#[test]
+fn a_trace_is_listed_for_either_processor() {
+    let trace =
+        b"[f0, i0]\nf1 = float_floor(f0)\ni1 = int_mul(i0, i0)\nguard_true(i1) [f1]\njump(f1, i1)";
+    let list = |options: &[&str]| {
+        let mut command = moonwake(&["--optimize", "-", "--dump=clif,asm"]);
+        let (code, output, listing) = feed(command.args(options), trace);
+        assert!(code == 0 && output.contains("float_floor"), "{listing}");
+        assert!(
+            listing.contains(": Cranelift IR\nfunction") && listing.contains(": machine code, ")
+        );
+        listing
+    };
+    for (option, own, foreign) in
+        [("--target=x86_64", "roundsd", "frintm"), ("--target=aarch64", "frintm", "roundsd")]
+    {
+        let listing = list(&[option]);
+        assert!(listing.contains(own) && !listing.contains(foreign), "{listing}");
+        assert_eq!(list(&[option]), listing);
+    }
+    assert!(list(&[]).contains(if cfg!(target_arch = "aarch64") { "frintm" } else { "roundsd" }));
+    fails(&["--target=vax"], "'--target' takes one of x86_64, aarch64, not 'vax'");
+    fails(&["--target=riscv64"], "'--target' takes one of x86_64, aarch64, not 'riscv64'");
+    fails(&["--target=aarch64", "-e", "x = 1"], "'--target' needs '--optimize'");
+}
+
+#[test]
+fn a_whole_dump_is_optimized() {
+    let program = "io.stderr:write('not a trace\\n')
+        for _ = 1, 2 do local t = {} for i = 1, 99 do t[i] = i end for i = 1, 99 do t[i] = -t[i] end end";
+    let dump = |stages: &str| feed(&mut moonwake(&["--jit=eager", stages, "-e", program]), b"").2;
+    let optimize = |dump: &str| output_of(&mut moonwake(&["--optimize", "-"]), dump.as_bytes());
+    let raw = dump("--dump=raw");
+    let (count, optimized) = (raw.matches("# ==== ").count(), optimize(&raw));
+    assert!(count > 1, "{raw}");
+    let each = raw.split("# ==== ").skip(1).map(|section| optimize(&format!("# {section}")));
+    let together = optimized.split("# ==== ").skip(1).map(|s| s.split_once('\n').unwrap().1);
+    assert_eq!(together.collect::<String>(), each.map(|text| text + "\n").collect::<String>());
+    assert_eq!(optimize(&optimized).matches("# ==== ").count(), count);
+
+    assert_eq!(optimize(&dump("--dump=bytecode,raw,resume,clif,asm")), optimized);
+    let from_first_heading = &raw[raw.find("# ==== ").unwrap()..];
+    let untidy = format!("\u{feff}{}", from_first_heading.trim_end().replace('\n', "\r\n"));
+    assert_eq!(optimize(&untidy), optimized);
+
+    let damaged = file("damaged.dump", format!("{raw}nonsense()\n").as_bytes());
+    fails(&["--optimize", &damaged], &format!("{damaged}:{}:1: ", raw.lines().count() + 1));
+    let path = file("whole.dump", raw.as_bytes());
+    fails(&["--optimize", &path, "--explain"], "'--explain' and '--report' take one trace, and ");
+}
