@@ -10,7 +10,7 @@ use moonwake_report::Profile;
 use moonwake_vm::command::{observe, write_perf_map};
 
 use crate::arguments::Arguments;
-use crate::complain;
+use crate::{above_standard_files, complain};
 
 /// What has been asked for.
 pub struct Explanation<'a> {
@@ -27,14 +27,17 @@ fn create_perf_map() -> Result<File, String> {
     let path = format!("/tmp/perf-{}.map", std::process::id());
     let mut options = File::options();
     options.write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW);
-    options.open(&path).map_err(|error| format!("cannot write {path}: {error}"))
+    let file = options.open(&path).and_then(above_standard_files);
+    file.map_err(|error| format!("cannot write {path}: {error}"))
 }
 
 impl<'a> Explanation<'a> {
     /// Opens the file now, so that a bad path does not cost a whole run.
     pub fn prepare(arguments: &Arguments<'a>) -> Result<Explanation<'a>, String> {
-        let open =
-            |path| Ok::<_, String>((path, File::create(path).map_err(|e| failure(path, &e))?));
+        let open = |path| {
+            let file = File::create(path).and_then(above_standard_files);
+            file.map(|file| (path, file)).map_err(|error| failure(path, &error))
+        };
         let report = arguments.report.map(open).transpose()?;
         Ok(Explanation { prints_summary: arguments.explains, report })
     }

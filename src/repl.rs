@@ -1,6 +1,6 @@
 //! The interactive prompt, with line editing on a terminal.
 
-use std::io::IsTerminal;
+use std::io::{ErrorKind, IsTerminal};
 
 use moonwake::{Error, Function, Lua, Result, Value, Variadic};
 use moonwake_vm::command::{read_input_line, write_output};
@@ -13,7 +13,7 @@ use crate::signals::interruptibly;
 
 enum Input {
     Line(Vec<u8>),
-    /// Ctrl-C at the prompt.
+    /// Ctrl-C at the prompt, or a line that the editor cannot read.
     Cancelled,
     End,
 }
@@ -37,7 +37,7 @@ fn report<T>(outcome: Result<T>) -> Result<Option<T>> {
 
 impl Prompt<'_> {
     fn read(&mut self, global: &str, default: &str) -> Result<Input> {
-        let custom: Option<Value> = self.lua.globals().raw_get(global)?;
+        let custom = report(self.lua.globals().get::<Option<Value>>(global))?.flatten();
         let custom = report(custom.map(|custom| self.lua.to_text(custom)).transpose())?;
         let prompt = custom.flatten().unwrap_or(default.into());
         let Some(editor) = &mut self.editor else {
@@ -52,6 +52,10 @@ impl Prompt<'_> {
                 Input::Line(line.into())
             }
             Err(ReadlineError::Interrupted) => Input::Cancelled,
+            Err(ReadlineError::Io(error)) if error.kind() == ErrorKind::InvalidData => {
+                complain(&[b"the input is not UTF-8, and was dropped"]);
+                Input::Cancelled
+            }
             Err(_) => Input::End,
         })
     }
@@ -77,12 +81,12 @@ impl Prompt<'_> {
 
     fn evaluate(&mut self, line: Vec<u8>) -> Result<()> {
         let Some(chunk) = self.compile(line)? else { return Ok(()) };
-        let results: Variadic<Value> = interruptibly(|| chunk.call(()))?;
+        let results: Variadic<Value> = interruptibly(self.lua, || chunk.call(()))?;
         if results.0.is_empty() {
             return Ok(());
         }
         let print = self.lua.globals().get::<Function>("print");
-        print.and_then(|print| interruptibly(|| print.call(results))).map_err(|error| {
+        print.and_then(|print| interruptibly(self.lua, || print.call(results))).map_err(|error| {
             let cause = match error {
                 Error::Runtime { message, .. } => message.to_string(),
                 Error::Conversion { problem, .. } => problem,

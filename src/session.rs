@@ -104,7 +104,7 @@ fn run_script(lua: &Lua, script: Function) -> Result<()> {
         Error::Conversion { .. } => Error::runtime("'arg' is not a table"),
         other => other,
     })?;
-    interruptibly(|| script.call(Variadic(arguments)))
+    interruptibly(lua, || script.call(Variadic(arguments)))
 }
 
 fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
@@ -118,9 +118,9 @@ fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
         show_version();
     }
     if !arguments.options.ignores_environment {
-        interruptibly(|| run_init(lua))?;
+        interruptibly(lua, || run_init(lua))?;
     }
-    arguments.steps.iter().try_for_each(|&step| interruptibly(|| run_step(lua, step)))?;
+    arguments.steps.iter().try_for_each(|&step| interruptibly(lua, || run_step(lua, step)))?;
     match arguments.script {
         Some(_) if arguments.script_is_input => run_script(lua, load_input(lua)?)?,
         Some(index) => run_script(lua, lua.load_file(OsStr::from_bytes(words[index]))?)?,
@@ -136,6 +136,6 @@ fn run_all(lua: &Lua, words: &[&[u8]], arguments: &Arguments) -> Result<()> {
         repl::run(lua)
     } else {
         let script = load_input(lua)?;
-        interruptibly(|| script.call(()))
+        interruptibly(lua, || script.call(()))
     }
 }

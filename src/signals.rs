@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use moonwake::Interrupter;
+use moonwake::{Error, Interrupter, Lua, Result};
+use moonwake_vm::command::take_interrupt;
 
 static TARGET: OnceLock<Interrupter> = OnceLock::new();
 
@@ -21,11 +22,6 @@ extern "C" fn on_interrupt(_: c_int) {
     TARGET.get().inspect(|target| target.interrupt());
 }
 
-/// Undoes Rust's ignoring of the signal, so that `moonwake script | head` ends quietly.
-pub fn die_on_closed_pipe() {
-    set_action(libc::SIGPIPE, libc::SIG_DFL);
-}
-
 /// Ends the process without flushing, which could wait for a lock that another thread holds.
 pub fn exit_at_once(status: c_int) -> ! {
     // SAFETY: it has no preconditions.
@@ -36,9 +32,11 @@ pub fn interrupt_with(interrupter: Interrupter) {
     TARGET.get_or_init(|| interrupter);
 }
 
-pub fn interruptibly<T>(run_lua: impl FnOnce() -> T) -> T {
+/// Runs Lua code that Ctrl-C interrupts. One that comes after its last poll still fails this call,
+/// and not the next code that runs, such as the finalizers.
+pub fn interruptibly<T>(lua: &Lua, run_lua: impl FnOnce() -> Result<T>) -> Result<T> {
     set_action(libc::SIGINT, on_interrupt as extern "C" fn(c_int) as libc::sighandler_t);
-    let result = run_lua();
+    let outcome = run_lua();
     set_action(libc::SIGINT, libc::SIG_DFL);
-    result
+    if take_interrupt(lua) { outcome.and(Err(Error::runtime("interrupted!"))) } else { outcome }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use moonwake::Stats;
 
 use crate::arguments::StatsOutput;
-use crate::complain;
+use crate::{above_standard_files, complain};
 
 pub enum Report<'a> {
     Summary,
@@ -24,7 +24,8 @@ impl<'a> Report<'a> {
         Ok(match output {
             StatsOutput::Summary => Report::Summary,
             StatsOutput::Json(path) => {
-                Report::Json(path, File::create(path).map_err(|error| failure(path, &error))?)
+                let file = File::create(path).and_then(above_standard_files);
+                Report::Json(path, file.map_err(|error| failure(path, &error))?)
             }
         })
     }

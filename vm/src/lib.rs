@@ -10,6 +10,7 @@ mod exec;
 mod jit;
 mod library;
 mod native;
+mod spare_stack;
 mod text;
 mod vm;
 

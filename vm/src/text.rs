@@ -1,6 +1,24 @@
-//! Numbers as text.
+//! Numbers as text, in the C locale's forms whatever locale the host has set.
+
+use std::sync::OnceLock;
 
 use moonwake_heap::Value;
+
+/// Runs calls of the C library in the C locale. No other thread notices. `call` must not unwind.
+pub fn in_c_locale<T>(call: impl FnOnce() -> T) -> T {
+    static C_LOCALE: OnceLock<usize> = OnceLock::new();
+    let locale = *C_LOCALE.get_or_init(|| {
+        // SAFETY: the name is a C string, and there is no base locale to take over.
+        unsafe { libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), std::ptr::null_mut()) }
+            .expose_provenance()
+    });
+    // SAFETY: the locale is never freed.
+    let hosts = unsafe { libc::uselocale(std::ptr::with_exposed_provenance_mut(locale)) };
+    let result = call();
+    // SAFETY: the thread was using it a moment ago.
+    unsafe { libc::uselocale(hosts) };
+    result
+}
 
 /// The magnitude of `float` in units of its last of `decimals`, rounded exactly and ties to even,
 /// if 128 bits suffice to tell.
@@ -63,9 +81,9 @@ impl Digits {
         }
         let mut bytes = [0; 32];
         // SAFETY: the format takes one double, and the call writes no more than the size given.
-        let len = unsafe {
+        let len = in_c_locale(|| unsafe {
             libc::snprintf(bytes.as_mut_ptr().cast(), bytes.len(), c"%.14g".as_ptr(), float)
-        };
+        });
         Digits { bytes, range: 0..len as usize }.marked_as_float()
     }
 

@@ -1,10 +1,12 @@
 //! What only the `moonwake` command needs. The `moonwake` crate does not pass it on.
 
+use moonwake_heap::interrupt;
 use moonwake_report::Profile;
 
 use super::state::Reach;
 use super::{Error, Function, Lua, Result};
 use crate::library::Stream;
+pub use crate::spare_stack::on_spare_stack;
 
 /// Compiles the rest of the standard input, like a file.
 pub fn load_input(lua: &Lua) -> Result<Function> {
@@ -19,6 +21,12 @@ pub fn read_input_line() -> Option<Vec<u8>> {
 /// Writes to the standard output at once, after whatever `io.write` has left in its buffer.
 pub fn write_output(bytes: &[u8]) {
     Stream::output().show(bytes);
+}
+
+/// Withdraws an [`Interrupter::interrupt`](super::Interrupter::interrupt) that no code has raised,
+/// and tells whether there was one.
+pub fn take_interrupt(lua: &Lua) -> bool {
+    lua.with_all(|vm| vm.heap.take_request(interrupt::STOP)) == Ok(true)
 }
 
 /// Starts gathering a profile, which slows compiled code a little and takes a thread.

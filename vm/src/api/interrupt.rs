@@ -11,8 +11,9 @@ use moonwake_heap::interrupt;
 
 use super::{Error, Result};
 
+/// What a VM's interrupters have in common.
 #[derive(Debug)]
-struct Line {
+struct Shared {
     /// The VM's requests, or null once it is gone.
     requests: RwLock<AtomicPtr<AtomicU8>>,
     is_late: AtomicBool,
@@ -23,7 +24,7 @@ struct Line {
 /// Its methods never block or allocate. They act on the running call or else the next, and do
 /// nothing once the VM is gone.
 #[derive(Clone, Debug)]
-pub struct Interrupter(Arc<Line>);
+pub struct Interrupter(Arc<Shared>);
 
 impl Interrupter {
     /// Ends the call with [`Limit::Stopped`](super::Limit::Stopped), which Lua cannot catch.
@@ -50,7 +51,7 @@ impl Interrupter {
 pub(super) struct Alarm {
     pub interrupter: Interrupter,
     /// Dropping the sender wakes the thread early.
-    watch: RefCell<Option<(Sender<()>, JoinHandle<()>)>>,
+    timer: RefCell<Option<(Sender<()>, JoinHandle<()>)>>,
 }
 
 impl Alarm {
@@ -58,8 +59,8 @@ impl Alarm {
     /// `requests` must stay in place until [`Alarm::disconnect`].
     pub unsafe fn new(requests: &AtomicU8) -> Alarm {
         let requests = RwLock::new(AtomicPtr::new(std::ptr::from_ref(requests).cast_mut()));
-        let line = Line { requests, is_late: AtomicBool::new(false) };
-        Alarm { interrupter: Interrupter(Arc::new(line)), watch: RefCell::new(None) }
+        let shared = Shared { requests, is_late: AtomicBool::new(false) };
+        Alarm { interrupter: Interrupter(Arc::new(shared)), timer: RefCell::new(None) }
     }
 
     pub fn is_late(&self) -> bool {
@@ -75,7 +76,7 @@ impl Alarm {
     }
 
     fn cancel(&self) {
-        if let Some((wake, thread)) = self.watch.take() {
+        if let Some((wake, thread)) = self.timer.take() {
             drop(wake);
             thread.join().ok();
         }
@@ -97,7 +98,7 @@ impl Alarm {
         let thread = std::thread::Builder::new().name("moonwake-deadline".into()).spawn(wait);
         let thread =
             thread.map_err(|cause| Error::runtime(format!("cannot keep time: {cause}")))?;
-        self.watch.replace(Some((wake, thread)));
+        self.timer.replace(Some((wake, thread)));
         Ok(())
     }
 

@@ -7,30 +7,16 @@ pub(super) use self::imp::{WayOut, run};
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod imp {
-    use std::cell::Cell;
     use std::mem::ManuallyDrop;
     use std::ptr::NonNull;
 
-    use corosensei::stack::DefaultStack;
     use corosensei::{Coroutine, CoroutineResult, Yielder};
 
     use crate::error::Result;
     use crate::jit::Unfinished;
     use crate::native::{Args, Ret};
+    use crate::spare_stack::SpareStack;
     use crate::vm::Vm;
-
-    /// As much as a main thread has. Only the pages that are used take memory.
-    const STACK_SIZE: usize = 8 << 20;
-
-    /// A stack, and the next one that is idle. There are as many as calls have nested.
-    struct Side {
-        stack: DefaultStack,
-        next: Option<Box<Side>>,
-    }
-
-    thread_local! {
-        static IDLE: Cell<Option<Box<Side>>> = const { Cell::new(None) };
-    }
 
     /// One word, so that it passes in a register.
     type Inputs = *const (NonNull<Vm>, Args);
@@ -50,26 +36,6 @@ mod imp {
         }
     }
 
-    #[inline(always)]
-    fn take_side() -> Option<Box<Side>> {
-        let pop = |idle: &Cell<Option<Box<Side>>>| {
-            let mut side = idle.take()?;
-            idle.set(side.next.take());
-            Some(side)
-        };
-        let new =
-            || Some(Box::new(Side { stack: DefaultStack::new(STACK_SIZE).ok()?, next: None }));
-        IDLE.try_with(pop).ok().flatten().or_else(new)
-    }
-
-    #[inline(always)]
-    fn retire(mut side: Box<Side>) {
-        let _ = IDLE.try_with(|idle| {
-            side.next = idle.take();
-            idle.set(Some(side));
-        });
-    }
-
     /// Starts `action` for compiled code, as [`Vm::run_for_compiled_code`] does.
     #[inline(always)]
     pub fn run(
@@ -77,8 +43,10 @@ mod imp {
         args: Args,
         action: impl FnOnce(&mut Vm, Args, WayOut) -> Result<Ret> + 'static,
     ) -> i64 {
-        let Some(side) = take_side() else { return vm.leave_unfinished(Unfinished::Deferred) };
-        let side = Box::into_raw(side);
+        let Some(stack) = SpareStack::take() else {
+            return vm.leave_unfinished(Unfinished::Deferred);
+        };
+        let stack = Box::into_raw(stack);
         let inputs = (NonNull::from(&mut *vm), args);
         let body = move |yielder: &Yielder<Inputs, ()>, inputs: Inputs| {
             // SAFETY: the inputs are there when this starts. It only runs during `run` and during
@@ -86,11 +54,11 @@ mod imp {
             let (vm, args) = unsafe { (&mut *(*inputs).0.as_ptr(), (*inputs).1) };
             vm.run_for_compiled_code(|vm| action(vm, args, WayOut(yielder.into())))
         };
-        // SAFETY: only this coroutine uses the stack, until it has returned and that is retired.
+        // SAFETY: only this coroutine uses the stack, until it has returned and that is released.
         let mut call =
-            ManuallyDrop::new(Coroutine::with_stack(unsafe { &mut (*side).stack }, body));
+            ManuallyDrop::new(Coroutine::with_stack(unsafe { &mut (*stack).memory }, body));
         // SAFETY: as above.
-        let finish = move || retire(unsafe { Box::from_raw(side) });
+        let finish = move || unsafe { Box::from_raw(stack) }.release();
         if let CoroutineResult::Return(count) = call.resume(&raw const inputs) {
             finish();
             return count;

@@ -8,9 +8,10 @@ use moonwake_heap::{Gc, Table, Tag, Value};
 use super::Part;
 use super::arguments::before_zero;
 use super::buffer::Buffer;
-use super::io::{c_string, checked, report, report_status};
+use super::io::{c_string, checked, interruptibly, report, report_status, waiting};
 use crate::error::{Error, Halt, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
+use crate::text::in_c_locale;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -27,13 +28,13 @@ pub(super) const PART: Part = Part {
             let value = std::env::var_os(os_string(vm, args, 1)?);
             Ret::one(value.map(|value| vm.string(value.as_bytes())).transpose()?)
         }),
-        &NativeDef::new("os.remove", Access::NoTables, remove),
-        &NativeDef::new("os.rename", Access::NoTables, |vm, args| {
+        &waiting!("os.remove", remove),
+        &waiting!("os.rename", |vm, args| {
             let outcome = std::fs::rename(os_string(vm, args, 1)?, os_string(vm, args, 2)?);
             report(vm, outcome.and(Ok(true)), None)
         }),
-        &NativeDef::new("os.tmpname", Access::NoTables, tmpname),
-        &NativeDef::new("os.execute", Access::NoTables, execute),
+        &waiting!("os.tmpname", tmpname),
+        &waiting!("os.execute", execute),
         &NativeDef::new("os.setlocale", Access::NoTables, setlocale),
         &NativeDef::new("os.exit", Access::Frames, exit),
         &NativeDef::helper("plain_time", Access::WritesTables, time),
@@ -155,14 +156,14 @@ fn date(vm: &mut Vm, args: Args) -> Result<Ret> {
         let Some(len) = conversion_len(&rest[1..]) else {
             return Err(Error::argument(
                 1,
-                [b"invalid conversion specifier '", rest, b"'"].concat(),
+                [b"invalid conversion specifier '", before_zero(rest), b"'"].concat(),
             ));
         };
         let (conversion, mut piece) = (c_string(&rest[..=len]), [0_u8; 250]);
         // SAFETY: the conversion is valid, and no more than the size given is written.
-        let written = unsafe {
+        let written = in_c_locale(|| unsafe {
             libc::strftime(piece.as_mut_ptr().cast(), piece.len(), conversion.as_ptr(), &date)
-        };
+        });
         text.add(&piece[..written])?;
         rest = &rest[len + 1..];
     }
@@ -197,7 +198,7 @@ fn setlocale(vm: &mut Vm, args: Args) -> Result<Ret> {
     let locale = args.string_or(vm, 1, "C")?;
     let categories = ["all", "collate", "ctype", "monetary", "numeric", "time"];
     args.choice(vm, 2, Some("all"), &categories.map(|category| (category, ())))?;
-    Ret::one(if matches!(locale.bytes(), b"" | b"C" | b"POSIX") {
+    Ret::one(if matches!(before_zero(locale.bytes()), b"" | b"C" | b"POSIX") {
         vm.word("C")
     } else {
         Value::NIL

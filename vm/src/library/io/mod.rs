@@ -1,5 +1,6 @@
 //! The `io` module. A file is a userdata that holds a stream until it is closed or collected.
 
+mod descriptors;
 mod read;
 mod stream;
 
@@ -7,62 +8,110 @@ use std::cell::RefMut;
 
 use moonwake_heap::{Gc, Table, Value};
 
+use self::descriptors::{Descriptors, acquire, collect_and_repeat};
 use self::read::read;
 use self::stream::Origin;
 pub use self::stream::{Stream, flush_all};
 pub(super) use self::stream::{c_string, checked, describe_error};
-use super::arguments::ensure;
+use super::arguments::{before_zero, ensure};
 use super::{Part, table_of};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
 use crate::text::Digits;
 use crate::vm::Vm;
 
-const fn def(name: &'static str, call: NativeFn) -> NativeDef {
-    NativeDef::new(name, Access::NoTables, call)
+/// Runs a native that may wait for the outside world. A request to stop that comes before or during
+/// the wait is raised here, so the program never acts on a result that a signal cut short.
+#[inline(always)]
+pub(super) fn interruptibly(vm: &mut Vm, args: Args, native: NativeFn) -> Result<Ret> {
+    check_interruption(vm)?;
+    let outcome = native(vm, args);
+    check_interruption(vm).and(outcome)
+}
+
+/// As in the reference, the message has the position of the native's caller.
+#[inline(always)]
+fn check_interruption(vm: &Vm) -> Result<()> {
+    vm.check_interruption().map_err(|Error(fault)| match *fault {
+        Fault::Runtime(message) => Error::library(message),
+        halt => halt.into(),
+    })
+}
+
+/// Defines a native that may wait.
+macro_rules! waiting {
+    ($name:literal, $native:expr) => {
+        NativeDef::new($name, Access::NoTables, |vm, args| interruptibly(vm, args, $native))
+    };
+}
+pub(super) use waiting;
+
+/// Defines one that opens a file. It only needs a frame after it has ended, if it asks to collect.
+macro_rules! opener {
+    ($name:literal, $native:expr) => {
+        NativeDef {
+            access: Access::Frames,
+            in_place: Some(|vm, args| {
+                vm.run_for_compiled_code(|vm| interruptibly(vm, args, $native))
+            }),
+            ..waiting!($name, $native)
+        }
+    };
 }
 
 pub(super) const PART: Part = Part {
     module: "io",
     natives: &[
-        &def("io.open", open),
-        &def("io.popen", popen),
-        &def("io.tmpfile", |vm, _| opened(vm, Stream::temporary(), None)),
-        &def("io.input", |vm, args| choose_default(vm, args, Direction::Input)),
-        &def("io.output", |vm, args| choose_default(vm, args, Direction::Output)),
-        &def("io.close", |vm, args| match args.len() {
+        &opener!("io.open", open),
+        &opener!("io.popen", popen),
+        &opener!("io.tmpfile", |vm, args| open_or_report(vm, args, None, Stream::temporary)),
+        &opener!("io.input", |vm, args| choose_default(vm, args, Direction::Input)),
+        &opener!("io.output", |vm, args| choose_default(vm, args, Direction::Output)),
+        &waiting!("io.close", |vm, args| match args.len() {
             0 => close(vm, Direction::Output.file(vm)),
             _ => close(vm, open_file(args)?),
         }),
-        &def("io.read", |vm, args| read_arguments(vm, Direction::Input.open_file(vm)?, args, 1)),
-        &def("io.write", |vm, args| write(vm, Direction::Output.open_file(vm)?, args, 1)),
-        &def("io.flush", |vm, _| flush(vm, Direction::Output.open_file(vm)?)),
-        &def("io.lines", lines_of_path),
-        &def("io.type", |vm, args| {
+        &waiting!("io.read", |vm, args| {
+            read_arguments(vm, Direction::Input.open_file(vm)?, args, 1)
+        }),
+        &waiting!("io.write", |vm, args| write(vm, Direction::Output.open_file(vm)?, args, 1)),
+        &waiting!("io.flush", |vm, _| flush(vm, Direction::Output.open_file(vm)?)),
+        &opener!("io.lines", lines_of_path),
+        &NativeDef::new("io.type", Access::NoTables, |vm, args| {
             let is_open = file(&args.any(1)?).map(|file| file.0.is_some());
             Ret::one(is_open.map(|is_open| vm.word(if is_open { "file" } else { "closed file" })))
         }),
-        &def("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
-        &def("file.write", |vm, args| write(vm, open_file(args)?, args, 2)),
-        &def("file.lines", |vm, args| Ret::one(lines(vm, open_file(args)?, false, args)?)),
-        &def("file.flush", |vm, args| flush(vm, open_file(args)?)),
-        &def("file.close", |vm, args| close(vm, open_file(args)?)),
-        &def("file.seek", seek),
-        &def("file.setvbuf", setvbuf),
-        &def("files.__gc", release),
-        &def("files.__close", release),
-        &def("files.__tostring", |vm, args| {
+        &waiting!("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
+        &waiting!("file.write", |vm, args| write(vm, open_file(args)?, args, 2)),
+        &NativeDef::new("file.lines", Access::NoTables, |vm, args| {
+            Ret::one(lines(vm, open_file(args)?, false, args)?)
+        }),
+        &waiting!("file.flush", |vm, args| flush(vm, open_file(args)?)),
+        &waiting!("file.close", |vm, args| close(vm, open_file(args)?)),
+        &waiting!("file.seek", seek),
+        &waiting!("file.setvbuf", setvbuf),
+        // A finalizer's errors are dropped, so this leaves a request to stop standing.
+        &NativeDef::new("files.__gc", Access::NoTables, release),
+        &NativeDef::new("files.__close", Access::NoTables, |vm, args| {
+            let outcome = release(vm, args);
+            check_interruption(vm).and(outcome)
+        }),
+        &NativeDef::new("files.__tostring", Access::NoTables, |vm, args| {
             let address = stream(&any_file(args)?).ok().map(|stream| stream.address());
             Ret::one(
                 vm.string(address.map_or("file (closed)".into(), |at| format!("file ({at:#x})")))?,
             )
         }),
+        &descriptors::REOPEN,
+        &descriptors::COLLECT_FILES,
+        &descriptors::END_COLLECTING_FILES,
     ],
-    code: "",
+    code: descriptors::CODE,
     finish,
 };
 
 fn finish(vm: &mut Vm, io: Gc<Table>) -> Result<()> {
+    Descriptors::install(vm)?;
     let (methods, metatable) = (table_of(vm, &PART, "file")?, table_of(vm, &PART, "files")?);
     let name = vm.word("FILE*");
     metatable.set_field(&mut vm.heap, "__index", methods)?;
@@ -77,22 +126,29 @@ fn finish(vm: &mut Vm, io: Gc<Table>) -> Result<()> {
     Ok(())
 }
 
+impl Vm {
+    /// Writes out what this VM's files and the standard ones have buffered.
+    pub fn flush_files(&mut self) {
+        Descriptors::of(self).streams.flush();
+        Stream::output().flush().ok();
+        Stream::errors().flush().ok();
+    }
+}
+
 struct File(Option<Stream>);
 
 fn new_file(vm: &mut Vm, stream: Stream) -> Value {
-    /// What a file counts for in pacing the collector, so that forgotten ones are closed long
-    /// before the process runs out of descriptors.
-    const WEIGHT: usize = 8 << 10;
     let (origin, metatable) = (stream.origin(), vm.library.roots.file_metatable.as_table());
-    let file = vm.heap.new_userdata(File(Some(stream)), metatable).into();
+    let file = vm.heap.new_userdata(File(Some(stream)), metatable);
     if origin != Origin::Standard {
-        vm.heap.count_towards_collection(WEIGHT);
+        file.set_external_size(&mut vm.heap, size_of::<File>() + Stream::C_SIZE);
     }
     // Dropping closes any file, but a process that exits without that must wait for its commands.
     if origin == Origin::Pipe {
-        vm.heap.add_finalizer(file);
+        vm.heap.add_finalizer(file.into());
+        vm.note_collections_are_observed();
     }
-    file
+    file.into()
 }
 
 #[inline]
@@ -147,7 +203,7 @@ pub(super) fn report(
     path: Option<&[u8]>,
 ) -> Result<Ret> {
     outcome.map(Ret::one).unwrap_or_else(|error| {
-        let subject = path.map_or(Vec::new(), |path| [path, b": "].concat());
+        let subject = path.map_or(Vec::new(), |path| [before_zero(path), b": "].concat());
         let message = vm.string([subject, describe_error(&error).into()].concat())?;
         vm.return_all([Value::NIL, message, error.raw_os_error().map(i64::from).into()])
     })
@@ -164,14 +220,20 @@ pub(super) fn report_status(vm: &mut Vm, status: std::io::Result<i32>) -> Result
     vm.return_all(results)
 }
 
-fn opened(vm: &mut Vm, stream: std::io::Result<Stream>, path: Option<&[u8]>) -> Result<Ret> {
+fn open_or_report(
+    vm: &mut Vm,
+    args: Args,
+    path: Option<&[u8]>,
+    open: impl FnOnce() -> std::io::Result<Stream>,
+) -> Result<Ret> {
+    let Some(stream) = acquire(vm, open) else { return collect_and_repeat(vm, args) };
     let file = stream.map(|stream| new_file(vm, stream));
     report(vm, file, path)
 }
 
 fn open(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (path, mode) = (args.string(vm, 1)?, args.string_or(vm, 2, "r")?);
-    let (path, mode) = (path.bytes(), mode.bytes());
+    let (path, mode) = (path.bytes(), before_zero(mode.bytes()));
     let is_valid = match mode {
         [b'r' | b'w' | b'a', b'+', rest @ ..] | [b'r' | b'w' | b'a', rest @ ..] => {
             rest.iter().all(|&letter| letter == b'b')
@@ -179,30 +241,35 @@ fn open(vm: &mut Vm, args: Args) -> Result<Ret> {
         _ => false,
     };
     ensure(is_valid, 2, "invalid mode")?;
-    opened(vm, Stream::open(path, mode), Some(path))
+    open_or_report(vm, args, Some(path), || Stream::open(path, mode))
 }
 
 fn popen(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (command, mode) = (args.string(vm, 1)?, args.string_or(vm, 2, "r")?);
-    let (command, mode) = (command.bytes(), mode.bytes());
+    let (command, mode) = (command.bytes(), before_zero(mode.bytes()));
     ensure(matches!(mode, b"r" | b"w"), 2, "invalid mode")?;
-    opened(vm, Stream::pipe(command, mode), Some(command))
+    vm.flush_files();
+    open_or_report(vm, args, Some(command), || Stream::pipe(command, mode))
 }
 
-fn open_or_raise(vm: &mut Vm, path: &[u8], mode: &[u8]) -> Result<Value> {
-    Stream::open(path, mode).map(|stream| new_file(vm, stream)).map_err(|error| {
-        let reason = describe_error(&error);
+/// Gives `None` as [`acquire`] does.
+fn open_or_raise(vm: &mut Vm, path: &[u8], mode: &[u8]) -> Result<Option<Value>> {
+    let stream = acquire(vm, || Stream::open(path, mode)).transpose().map_err(|error| {
+        let (path, reason) = (before_zero(path), describe_error(&error));
         Error::library([b"cannot open file '", path, b"' (", reason.as_bytes(), b")"].concat())
-    })
+    })?;
+    Ok(stream.map(|stream| new_file(vm, stream)))
 }
 
 fn choose_default(vm: &mut Vm, args: Args, which: Direction) -> Result<Ret> {
     let mode = if which == Direction::Input { b"r" } else { b"w" };
     if !args.get(1).is_nil() {
-        vm.library.roots.default_files[which as usize] = match args.string(vm, 1) {
+        let file = match args.string(vm, 1) {
             Ok(path) => open_or_raise(vm, path.bytes(), mode)?,
-            Err(_) => open_file(args)?,
+            Err(_) => Some(open_file(args)?),
         };
+        let Some(file) = file else { return collect_and_repeat(vm, args) };
+        vm.library.roots.default_files[which as usize] = file;
     }
     Ret::one(which.file(vm))
 }
@@ -232,14 +299,15 @@ fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
     let mut outcome = Ok(());
     for n in first..=args.len() {
         let value = args.get(n);
-        outcome = outcome.and(match (value.as_str(), Digits::of(value)) {
-            (Some(string), _) => stream.write(string.bytes()),
+        let (string, digits) = (value.as_str(), Digits::of(value));
+        let text = match (&string, &digits) {
+            (Some(string), _) => string.bytes(),
             // Unlike `tostring`, the reference's `write` does not mark whole floats.
-            (_, Some(digits)) => {
-                stream.write(digits.bytes().strip_suffix(b".0").unwrap_or(digits.bytes()))
-            }
+            (_, Some(digits)) => digits.bytes().strip_suffix(b".0").unwrap_or(digits.bytes()),
             _ => return Err(args.type_error(n, "string")),
-        });
+        };
+        // After a write that a signal ended, another would wait again.
+        outcome = outcome.and_then(|()| stream.write(text));
     }
     report(vm, outcome.and(Ok(file)), None)
 }
@@ -273,7 +341,7 @@ fn read_arguments(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<
 }
 
 /// Its upvalues are the file, whether to close that at its end, and the formats.
-static NEXT_LINE: NativeDef = def("?", next_line);
+static NEXT_LINE: NativeDef = waiting!("?", next_line);
 
 /// An iterator that reads by the formats from argument 2 on.
 fn lines(vm: &mut Vm, file: Value, closes: bool, args: Args) -> Result<Value> {
@@ -289,7 +357,9 @@ fn lines_of_path(vm: &mut Vm, args: Args) -> Result<Ret> {
         stream(&file)?;
         return Ret::one(lines(vm, file, false, args)?);
     };
-    let file = open_or_raise(vm, path.bytes(), b"r")?;
+    let Some(file) = open_or_raise(vm, path.bytes(), b"r")? else {
+        return collect_and_repeat(vm, args);
+    };
     let iterator = lines(vm, file, true, args)?;
     vm.return_all([iterator, Value::NIL, Value::NIL, file])
 }

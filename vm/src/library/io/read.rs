@@ -24,7 +24,7 @@ pub fn read(
     for (format, n) in formats.zip(n..) {
         let value = read_one(vm, stream, format, n)?;
         vm.returns.push(value);
-        if value.is_nil() {
+        if value.is_nil() || stream.has_failed() {
             break;
         }
     }
@@ -56,15 +56,22 @@ fn read_count(vm: &mut Vm, stream: &mut Stream, count: usize) -> Result<Value> {
         stream.read_if(|_| std::mem::replace(&mut has_more, true));
     }
     stream.read_up_to(count, &mut text)?;
-    Ok(if has_more || text.len() > 0 { text.finish(vm)? } else { Value::NIL })
+    has_more |= text.len() > 0;
+    finish_if(vm, text, has_more)
 }
 
 fn read_line(vm: &mut Vm, stream: &mut Stream, keeps_newline: bool) -> Result<Value> {
-    Ok(match stream.read_line()? {
-        [] => Value::NIL,
-        [line @ .., b'\n'] if !keeps_newline => vm.string(line)?,
-        line => vm.string(line)?,
-    })
+    let mut line = Buffer::take(vm);
+    let is_found = stream.read_line(&mut line, keeps_newline)?;
+    finish_if(vm, line, is_found)
+}
+
+fn finish_if(vm: &mut Vm, text: Buffer, is_found: bool) -> Result<Value> {
+    if is_found {
+        return Ok(text.finish(vm)?);
+    }
+    text.release(vm);
+    Ok(Value::NIL)
 }
 
 /// The longest prefix of a stream that could start a numeral.

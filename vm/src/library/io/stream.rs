@@ -1,17 +1,21 @@
 //! C's buffered streams, whose behaviour Lua's files are defined by.
 //!
-//! Invariant: a [`Stream`] holds an open `FILE`, which only its own `close` or `drop` closes.
+//! Invariant: a [`Stream`] holds an open `FILE`, which only its own `close` or `drop` closes. It is
+//! in a list of [`OpenStreams`] only while it is open.
 
-use std::ffi::{CString, c_char, c_int};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_int};
 use std::io::{Error, Result};
 use std::ptr::{NonNull, null_mut};
+use std::rc::Rc;
 
 use libc::FILE;
-
 use moonwake_heap::OutOfMemory;
 
 use crate::library::arguments::before_zero;
 use crate::library::buffer::Buffer;
+use crate::text::in_c_locale;
 
 unsafe extern "C" {
     #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stdinp")]
@@ -30,23 +34,62 @@ pub enum Origin {
     Pipe,
 }
 
+impl Origin {
+    /// What a stream ties up, where a descriptor counts one. A pipe also has a process.
+    fn weight(self) -> usize {
+        if self == Origin::Pipe { 4 } else { 1 }
+    }
+}
+
+/// The most that one call of C's reads, so that a buffer does not ask for much more than it needs.
+const LARGEST_PIECE: usize = 64 << 10;
+
 pub struct Stream {
     file: NonNull<FILE>,
     origin: Origin,
-    line: LineBuffer,
+    is_writable: bool,
+    /// The list that it is in, and its number there.
+    listing: Option<(Rc<OpenStreams>, u64)>,
 }
 
-/// Memory from `malloc`, or null.
+/// The streams that one VM has open. C's own list is of the whole process, and flushing that waits
+/// for any stream that another thread is reading.
 #[derive(Default)]
-struct LineBuffer {
-    memory: *mut c_char,
-    capacity: usize,
+pub(super) struct OpenStreams {
+    /// By their numbers, which rise. Only those that can be written to have their `FILE` here.
+    files: RefCell<BTreeMap<u64, Option<NonNull<FILE>>>>,
+    weight: Cell<usize>,
 }
 
-impl Drop for LineBuffer {
-    fn drop(&mut self) {
-        // SAFETY: `getline` allocated it, and nothing else frees it.
-        unsafe { libc::free(self.memory.cast()) };
+impl OpenStreams {
+    fn add(&self, stream: &Stream) -> u64 {
+        let mut files = self.files.borrow_mut();
+        let number = files.last_key_value().map_or(0, |(last, _)| last + 1);
+        files.insert(number, stream.is_writable.then_some(stream.file));
+        self.weight.update(|weight| weight + stream.origin.weight());
+        number
+    }
+
+    fn remove(&self, number: u64, origin: Origin) {
+        self.files.borrow_mut().remove(&number);
+        self.weight.update(|weight| weight - origin.weight());
+    }
+
+    pub fn count(&self) -> usize {
+        self.files.borrow().len()
+    }
+
+    /// The sum of what they tie up.
+    pub fn weight(&self) -> usize {
+        self.weight.get()
+    }
+
+    /// Writes out what they have buffered, the newest first, as C does.
+    pub fn flush(&self) {
+        for file in self.files.borrow().values().rev().flatten() {
+            // SAFETY: the module's invariant.
+            unsafe { libc::fflush(file.as_ptr()) };
+        }
     }
 }
 
@@ -57,7 +100,7 @@ pub fn c_string(bytes: &[u8]) -> CString {
 
 /// The system's words for an error, without its number.
 pub fn describe_error(error: &Error) -> String {
-    let mut text = error.to_string();
+    let mut text = in_c_locale(|| error.to_string());
     text.truncate(text.find(" (os error").unwrap_or(text.len()));
     text
 }
@@ -74,8 +117,11 @@ pub fn flush_all() {
 }
 
 impl Stream {
+    /// About what C allocates for a stream and its buffer.
+    pub const C_SIZE: usize = 4096 + 512;
+
     fn new(file: NonNull<FILE>, origin: Origin) -> Stream {
-        Stream { file, origin, line: LineBuffer::default() }
+        Stream { file, origin, is_writable: false, listing: None }
     }
 
     pub fn input() -> Stream {
@@ -93,26 +139,36 @@ impl Stream {
         Stream::new(unsafe { stderr }, Origin::Standard)
     }
 
-    fn adopt(file: *mut FILE, origin: Origin) -> Result<Stream> {
-        Ok(Stream::new(NonNull::new(file).ok_or_else(Error::last_os_error)?, origin))
+    fn adopt(file: *mut FILE, origin: Origin, mode: &[u8]) -> Result<Stream> {
+        let file = NonNull::new(file).ok_or_else(Error::last_os_error)?;
+        let is_writable = mode.iter().any(|letter| b"wa+".contains(letter));
+        Ok(Stream { file, origin, is_writable, listing: None })
+    }
+
+    /// Puts a new stream in `list`, until it is closed.
+    pub(super) fn listed_in(mut self, list: &Rc<OpenStreams>) -> Stream {
+        assert!(self.listing.is_none());
+        self.listing = Some((Rc::clone(list), list.add(&self)));
+        self
     }
 
     pub fn open(path: &[u8], mode: &[u8]) -> Result<Stream> {
         let (path, mode) = (c_string(path), c_string(mode));
         // SAFETY: both are C strings.
-        Stream::adopt(unsafe { libc::fopen(path.as_ptr(), mode.as_ptr()) }, Origin::File)
+        let file = unsafe { libc::fopen(path.as_ptr(), mode.as_ptr()) };
+        Stream::adopt(file, Origin::File, mode.as_bytes())
     }
 
     pub fn temporary() -> Result<Stream> {
         // SAFETY: it has no preconditions.
-        Stream::adopt(unsafe { libc::tmpfile() }, Origin::File)
+        Stream::adopt(unsafe { libc::tmpfile() }, Origin::File, b"w+")
     }
 
     pub fn pipe(command: &[u8], mode: &[u8]) -> Result<Stream> {
         let (command, mode) = (c_string(command), c_string(mode));
-        flush_all();
         // SAFETY: both are C strings.
-        Stream::adopt(unsafe { libc::popen(command.as_ptr(), mode.as_ptr()) }, Origin::Pipe)
+        let file = unsafe { libc::popen(command.as_ptr(), mode.as_ptr()) };
+        Stream::adopt(file, Origin::Pipe, mode.as_bytes())
     }
 
     pub fn origin(&self) -> Origin {
@@ -124,8 +180,7 @@ impl Stream {
     }
 
     /// Closes it. For a pipe, the result is the command's wait status.
-    pub fn close(mut self) -> Result<c_int> {
-        self.line = LineBuffer::default();
+    pub fn close(self) -> Result<c_int> {
         // SAFETY: the stream is never dropped.
         checked(unsafe { std::mem::ManuallyDrop::new(self).release() })
     }
@@ -133,6 +188,9 @@ impl Stream {
     /// # Safety
     /// The stream must not be used again.
     unsafe fn release(&mut self) -> c_int {
+        if let Some((list, number)) = self.listing.take() {
+            list.remove(number, self.origin);
+        }
         // SAFETY: the module's invariant, and the caller's promise.
         unsafe {
             match self.origin {
@@ -174,14 +232,18 @@ impl Stream {
         checked(unsafe { libc::setvbuf(self.file.as_ptr(), null_mut(), mode, size) }).map(drop)
     }
 
+    /// Whether [`Stream::take_error`] would report a failure.
+    pub fn has_failed(&self) -> bool {
+        // SAFETY: the module's invariant.
+        unsafe { libc::ferror(self.file.as_ptr()) != 0 }
+    }
+
     /// Reports whether a read or a write has just failed, and forgets that and the end of the file.
     pub fn take_error(&mut self) -> Result<()> {
+        let error = self.has_failed().then(Error::last_os_error);
         // SAFETY: the module's invariant.
-        unsafe {
-            let error = (libc::ferror(self.file.as_ptr()) != 0).then(Error::last_os_error);
-            libc::clearerr(self.file.as_ptr());
-            error.map_or(Ok(()), Err)
-        }
+        unsafe { libc::clearerr(self.file.as_ptr()) };
+        error.map_or(Ok(()), Err)
     }
 
     /// Reads the next byte if there is one and it passes `test`.
@@ -204,7 +266,7 @@ impl Stream {
     ) -> std::result::Result<(), OutOfMemory> {
         while count > 0 {
             let start = out.len();
-            let wanted = count.min(start.clamp(1 << 12, 1 << 20));
+            let wanted = count.min(start.clamp(1 << 12, LARGEST_PIECE));
             let space = out.pad(0, wanted)?.as_mut_ptr();
             // SAFETY: the module's invariant. The space has this many bytes.
             let read = unsafe { libc::fread(space.cast(), 1, wanted, self.file.as_ptr()) };
@@ -214,27 +276,46 @@ impl Stream {
         Ok(())
     }
 
-    /// Reads a line without its newline, unless the stream has ended.
+    /// Reads a line at a prompt, without its newline, unless the stream has ended.
     pub fn next_line(&mut self) -> Option<Vec<u8>> {
-        let line = self.read_line().ok()?;
-        let line = (!line.is_empty()).then(|| line.strip_suffix(b"\n").unwrap_or(line).to_vec());
-        self.take_error().ok().and(line)
+        let mut line = Vec::new();
+        let has_newline = loop {
+            match self.read_if(|_| true) {
+                None => break false,
+                Some(b'\n') => break true,
+                Some(byte) => line.try_reserve(1).map(|()| line.push(byte)).ok()?,
+            }
+        };
+        (self.take_error().is_ok() && (has_newline || !line.is_empty())).then_some(line)
     }
 
-    /// Reads a line with its newline, if it has one. At the end of the stream it is empty.
-    pub fn read_line(&mut self) -> std::result::Result<&[u8], OutOfMemory> {
-        let LineBuffer { memory, capacity } = &mut self.line;
-        // SAFETY: the module's invariant. The call keeps the memory and its capacity in step, and
-        // says how many bytes it has put there.
-        unsafe {
-            match usize::try_from(libc::getline(memory, capacity, self.file.as_ptr())) {
-                Ok(len) => Ok(std::slice::from_raw_parts(memory.cast(), len)),
-                Err(_)
-                    if libc::feof(self.file.as_ptr()) | libc::ferror(self.file.as_ptr()) != 0 =>
-                {
-                    Ok(&[])
+    /// Reads a line into the empty `out`, and tells whether there was one.
+    pub(in crate::library) fn read_line(
+        &mut self,
+        out: &mut Buffer,
+        keeps_newline: bool,
+    ) -> std::result::Result<bool, OutOfMemory> {
+        loop {
+            let start = out.len();
+            // `fgets` gives no length, and a line may hold zeros. But among newlines its end shows:
+            // a newline that it read has its closing zero after it, and any other has that before.
+            let space = out.pad(b'\n', start.clamp(128, LARGEST_PIECE))?;
+            let (memory, size) = (space.as_mut_ptr().cast(), space.len());
+            // SAFETY: the module's invariant. The space has this many bytes.
+            let has_read =
+                !unsafe { libc::fgets(memory, size as c_int, self.file.as_ptr()) }.is_null();
+            match memchr::memchr(b'\n', space) {
+                _ if !has_read => {
+                    out.truncate(start);
+                    return Ok(start > 0);
                 }
-                Err(_) => Err(OutOfMemory),
+                None => out.truncate(start + size - 1),
+                Some(at) => {
+                    let is_newline = space.get(at + 1) == Some(&0);
+                    let len = if is_newline { at + usize::from(keeps_newline) } else { at - 1 };
+                    out.truncate(start + len);
+                    return Ok(true);
+                }
             }
         }
     }

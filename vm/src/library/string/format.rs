@@ -9,7 +9,7 @@ use crate::library::arguments::ensure;
 use crate::library::base::{address_of, with_plain_text};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::text::{Digits, scale};
+use crate::text::{Digits, in_c_locale, scale};
 use crate::vm::Vm;
 
 /// What follows a `%`.
@@ -41,7 +41,7 @@ fn next_piece<'a>(rest: &mut &'a [u8]) -> (&'a [u8], Option<Conversion<'a>>) {
     let is_modifier = |byte: &&u8| matches!(byte, b'-' | b'+' | b' ' | b'#' | b'.' | b'0'..=b'9');
     let len = after.iter().take_while(is_modifier).count();
     *rest = after.get(len + 1..).unwrap_or_default();
-    let letter = after.get(len).copied();
+    let letter = after.get(len).copied().filter(|&letter| letter != 0);
     (&text[..percent], Some(Conversion { modifiers: &after[..len], letter }))
 }
 
@@ -175,9 +175,9 @@ fn write_float(out: &mut Buffer, modifiers: &[u8], letter: u8, float: f64) -> Re
     // The longest text is a sign, 309 digits, a point and 99 decimals.
     let mut text = [0_u8; 416];
     // SAFETY: the format ends in a zero and takes one double. No more than the size is written.
-    let len = unsafe {
+    let len = in_c_locale(|| unsafe {
         libc::snprintf(text.as_mut_ptr().cast(), text.len(), format.as_ptr().cast(), float)
-    };
+    });
     out.add(&text[..len.max(0) as usize])?;
     Ok(())
 }
