@@ -528,3 +528,67 @@ fn a_host_that_denies_executable_memory_gets_the_interpreter() {
         assert!(mode == "--jit=on" || dump.contains("no executable memory"), "{dump}");
     }
 }
+
+#[test]
+fn ctrl_c_ends_the_loading_of_a_fifo() {
+    for (name, call) in [
+        ("loadfile", "loadfile(path)"),
+        ("dofile", "dofile(path)"),
+        ("searchpath", "package.searchpath('x', path)"),
+    ] {
+        check_interruption(name, "path = fifo", call);
+    }
+}
+
+#[test]
+fn ctrl_c_ends_a_print_to_a_full_pipe() {
+    let program =
+        "io.write(('x'):rep(1 << 16)):flush() io.stderr:write('ready\\n') print() done = 1";
+    let output = interrupt_when_blocked(&mut moonwake(&["-e", program]));
+    let expected = "interrupted!\nstack traceback:\n\t[C]: in function 'print'";
+    assert!(text(&output.stderr).contains(expected), "{}", text(&output.stderr));
+}
+
+#[test]
+fn an_ending_vm_flushes_its_own_files_and_waits_for_no_other() {
+    beside_a_waiting_reader("close.fifo", || {
+        let [closed, exited, other] = ["closed", "exited", "other"].map(|name| {
+            let (path, lua) = (fresh_path(name), Lua::new());
+            lua.load(&format!("file = io.open([[{path}]], 'w'):write('text')")).exec().unwrap();
+            (path, lua)
+        });
+        closed.1.close().unwrap();
+        assert_eq!(exited.1.load("os.exit(3)").exec(), Err(Error::Exit(3)));
+        let contents =
+            [&closed, &exited, &other].map(|(path, _)| std::fs::read_to_string(path).unwrap());
+        assert_eq!(contents, ["text", "text", ""]);
+    });
+}
+
+#[test]
+fn a_thread_with_a_small_stack_can_have_a_vm() {
+    let thread = std::thread::Builder::new().stack_size(128 << 10);
+    let result = thread.spawn(|| Lua::new().load(NEEDS_STACK).eval::<i64>().unwrap());
+    assert_eq!(result.unwrap().join().unwrap(), 100000);
+}
+
+#[test]
+fn options_end_at_a_zero_byte() {
+    let program = r#"warn("@on\0x") warn("a\0x", "b")
+        print(collectgarbage("isrunning\0x"), io.tmpfile():seek("end\0x"), load("", "", "b\0t"))
+        print(debug.getinfo(1, "l\0x").currentline, pcall(collectgarbage, "x\0y"))
+        debug.sethook(error, "\0l")
+        local strong = setmetatable({ {} }, { __mode = "\0v" }) collectgarbage() print(#strong)"#;
+    let output = moonwake(&["-e", program]).output().unwrap();
+    let expected = "true\t0\tnil\tattempt to load a text chunk (mode is 'b')\n\
+        3\tfalse\tbad argument #1 to 'collectgarbage' (invalid option 'x')\n1\n";
+    assert_eq!((&*text(&output.stdout), &*text(&output.stderr)), (expected, "Lua warning: ab\n"));
+}
+
+#[test]
+fn a_hook_sees_only_the_calls_of_the_program() {
+    let hook = "debug.sethook(function() print(debug.getinfo(2, 'S').what) end, 'c')";
+    let output =
+        printed(&mut moonwake(&["-e", hook, "-e", "x = 1", "-l", "math", "-e", "type(x)"]));
+    assert_eq!(output, "main\nC\nmain\nC\n");
+}

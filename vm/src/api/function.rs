@@ -14,7 +14,6 @@ use super::{
 };
 use crate::error::Halt;
 use crate::exec::pending_closables;
-use crate::library::flush_all;
 use crate::vm::Vm;
 
 /// Each call of Lua from a Rust function that Lua called takes native stack.
@@ -212,8 +211,8 @@ impl Lua {
                 outcome = self.close();
             }
         }
-        flush_all();
         outcome
+            .and(self.with_all(Vm::flush_files))
             .err()
             .filter(|error| !matches!(error, Error::Runtime { .. }))
             .unwrap_or(Error::Exit(status))

@@ -30,7 +30,7 @@ pub use self::userdata::{AnyUserData, Methods, UserData};
 pub use self::value::{Bytes, Value};
 pub use crate::error::Limit;
 pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};
-use crate::library::{LibraryOptions, flush_all};
+use crate::library::LibraryOptions;
 use crate::vm::Vm;
 
 /// How to make a [`Lua`].
@@ -136,7 +136,7 @@ impl Lua {
         self.with_vm(Reach::Tables, |vm| Ok(vm.jit.stats()))
     }
 
-    /// Runs the finalizers of all objects, as at the end of a program, and flushes all files.
+    /// Runs the finalizers of all objects, as at the end of a program, and flushes its files.
     /// The limits hold meanwhile.
     pub fn close(&self) -> Result<()> {
         // A finalizer may close the VM again, but not to finalize the objects that it has made.
@@ -144,9 +144,8 @@ impl Lua {
             self.with_all(|vm| vm.heap.finalize_all())?;
         }
         let was_closing = self.0.is_closing.replace(true);
-        let outcome = self.call_routine("run_finalizers", ());
+        let outcome: Result<()> = self.call_routine("run_finalizers", ());
         self.0.is_closing.set(was_closing);
-        flush_all();
-        outcome
+        outcome.and(self.with_all(Vm::flush_files))
     }
 }

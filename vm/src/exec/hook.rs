@@ -5,7 +5,7 @@ use moonwake_syntax::{Count, Instr};
 
 use super::call::Call;
 use crate::error::Result;
-use crate::native::Ret;
+use crate::native::{Defined, Ret};
 use crate::vm::Vm;
 
 /// Whether an instruction does nothing that the program asked for.
@@ -102,6 +102,10 @@ impl Vm {
         let (mut hook, frame) = (self.thread.hook.get(), *self.frame());
         let proto = self.closure().proto;
         if !hook.is_active() || frame.flags & Frame::UNHOOKED != 0 || proto.is_hidden() {
+            return Ok(false);
+        }
+        // The host itself makes no call that a program could see.
+        if proto.role.get().stands_for.is_some_and(|native| native.def().name == "host.call") {
             return Ok(false);
         }
         let (pc, depth) = (proto.pc_of(frame.pc), self.stack.frames.len());

@@ -35,7 +35,7 @@ impl Args {
             Some(default) => self.string_or(vm, n, default)?,
             None => self.string(vm, n)?,
         };
-        let word = word.bytes();
+        let word = before_zero(word.bytes());
         let chosen = choices.iter().find(|(name, _)| name.as_bytes() == word);
         let error = || Error::argument(n, [b"invalid option '", word, b"'"].concat());
         chosen.map(|&(_, meaning)| meaning).ok_or_else(error)

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use moonwake_heap::{Event, Gc, Table, Tag, Value};
 
 use super::Part;
+use super::arguments::before_zero;
 use super::buffer::Buffer;
-use super::io::Stream;
+use super::io::{Stream, interruptibly};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::text::Digits;
@@ -23,9 +24,9 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("tonumber", Access::NoTables, tonumber),
         &NativeDef::new("tostring", Access::ReadsTables, tostring)
             .with_body(|vm, args| args.len() > 0 && has_custom_text(vm, args.get(1))),
-        &NativeDef::new("print", Access::ReadsTables, print)
+        &NativeDef::new("print", Access::ReadsTables, |vm, args| interruptibly(vm, args, print))
             .with_body(|vm, args| args.from(1).any(|value| has_custom_text(vm, value))),
-        &NativeDef::new("warn", Access::NoTables, warn),
+        &NativeDef::new("warn", Access::NoTables, |vm, args| interruptibly(vm, args, warn)),
         &NativeDef::new("rawequal", Access::NoTables, |_, args| {
             Ret::one(args.any(1)?.raw_equals(args.any(2)?))
         }),
@@ -44,7 +45,9 @@ pub(super) const PART: Part = Part {
             let text = vm.coerce_to_string(args.get(1));
             Ret::one(text.ok_or_else(|| Error::library("'__tostring' must return a string"))?)
         }),
-        &NativeDef::helper("print_piece", Access::NoTables, print_piece),
+        &NativeDef::helper("print_piece", Access::NoTables, |vm, args| {
+            interruptibly(vm, args, print_piece)
+        }),
         &NativeDef::helper("fail", Access::NoTables, |vm, args| {
             Err(Error::library(args.string(vm, 1)?.bytes()))
         }),
@@ -130,7 +133,7 @@ fn print_piece(vm: &mut Vm, args: Args) -> Result<Ret> {
 fn warn(vm: &mut Vm, args: Args) -> Result<Ret> {
     let mut message = Buffer::take(vm);
     for n in 1..=args.len().max(1) {
-        message.add(args.string(vm, n)?.bytes())?;
+        message.add(before_zero(args.string(vm, n)?.bytes()))?;
     }
     match message.bytes() {
         b"@on" if args.len() == 1 => vm.library.shows_warnings = true,

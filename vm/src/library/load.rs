@@ -5,10 +5,11 @@ use moonwake_syntax::{Function, SyntaxError};
 
 use super::arguments::before_zero;
 use super::buffer::Buffer;
-use super::io::{Stream, describe_error};
+use super::io::{Stream, describe_error, interruptibly, waiting};
 use super::{Part, dump};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
+use crate::spare_stack::on_spare_stack;
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -17,7 +18,7 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("load", Access::NoTables, load)
             .repeatable()
             .with_body(|_, args| args.get(1).is_function()),
-        &NativeDef::new("loadfile", Access::NoTables, loadfile),
+        &waiting!("loadfile", loadfile),
         &NativeDef::new("dofile", Access::NoTables, load_or_raise)
             .with_yielding_body(|_, _| true, Catch::No),
         &NativeDef::helper("check_read", Access::NoTables, |vm, args| {
@@ -26,7 +27,7 @@ pub(super) const PART: Part = Part {
             let piece = vm.coerce_to_string(args.get(1));
             Ret::one(piece.ok_or_else(|| Error::library("reader function must return a string"))?)
         }),
-        &NativeDef::helper("load_or_raise", Access::NoTables, load_or_raise),
+        &NativeDef { is_helper: true, ..waiting!("load_or_raise", load_or_raise) },
         &NativeDef::helper("load_read", Access::NoTables, |vm, args| {
             load_named(vm, args, Some("=(load)"))
         })
@@ -73,6 +74,18 @@ impl Vm {
         mode: &[u8],
         environment: Value,
     ) -> Loaded {
+        // Compiling recurses once for each level of nesting, which a small thread has no room for.
+        on_spare_stack(|| self.load_here(source, name, before_zero(mode), environment))
+            .ok_or(OutOfMemory)?
+    }
+
+    fn load_here(
+        &mut self,
+        source: Gc<Str>,
+        name: Gc<Str>,
+        mode: &[u8],
+        environment: Value,
+    ) -> Loaded {
         let is_binary = source.bytes().first() == Some(&dump::ESCAPE);
         let kind = if is_binary { "binary" } else { "text" };
         if !mode.contains(&kind.as_bytes()[0]) {
@@ -111,7 +124,7 @@ impl Vm {
 
     /// Loads a file, or without a path the standard input.
     pub fn load_file(&mut self, path: Option<&[u8]>, mode: &[u8], environment: Value) -> Loaded {
-        let shown = path.unwrap_or(b"stdin");
+        let shown = before_zero(path.unwrap_or(b"stdin"));
         let failure = |action: &str, error| {
             let reason = describe_error(&error);
             Ok(Err([b"cannot ", action.as_bytes(), b" ", shown, b": ", reason.as_bytes()].concat()))

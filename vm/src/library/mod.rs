@@ -27,7 +27,7 @@ mod table;
 mod utf8;
 
 pub use coroutine::WRAPPED;
-pub use io::{Stream, flush_all};
+pub use io::Stream;
 pub use iterate::{IPAIRS_STEP, NEXT};
 pub use load::Loaded;
 

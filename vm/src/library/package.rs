@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use moonwake_heap::{Gc, Table, Value};
 
 use super::buffer::Buffer;
-use super::io::Stream;
+use super::io::{Stream, interruptibly, waiting};
 use super::{Part, private};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
@@ -23,14 +23,16 @@ pub(super) const PART: Part = Part {
     module: "package",
     natives: &[
         &NativeDef::new("require", Access::NoTables, check_name).with_body(|_, _| true),
-        &NativeDef::new("package.searchpath", Access::NoTables, searchpath),
+        &waiting!("package.searchpath", searchpath),
         &NativeDef::new("package.loadlib", Access::NoTables, |vm, args| {
             args.string(vm, 1).and(args.string(vm, 2))?;
             let results = [Value::NIL, vm.string(NO_C_MODULES)?, vm.word("absent")];
             vm.return_all(results)
         }),
         &NativeDef::new("search.preload", Access::NoTables, check_name).with_body(|_, _| true),
-        &NativeDef::new("search.lua", Access::ReadsTables, search_lua),
+        &NativeDef::new("search.lua", Access::ReadsTables, |vm, args| {
+            interruptibly(vm, args, search_lua)
+        }),
         &NativeDef::new("search.c", Access::ReadsTables, |vm, args| {
             let name = args.string(vm, 1)?;
             let name = name.bytes();

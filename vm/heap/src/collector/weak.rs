@@ -64,7 +64,10 @@ impl Marker {
     }
 
     pub(super) fn defer_if_weak(&mut self, table: Gc<Table>, mode: Value) -> bool {
-        let has = |letter| mode.as_str().is_some_and(|mode| mode.bytes().contains(&letter));
+        let has = |letter| {
+            let is_in = |mode: &[u8]| mode.iter().take_while(|&&b| b != 0).any(|&b| b == letter);
+            mode.as_str().is_some_and(|mode| is_in(mode.bytes()))
+        };
         let weak = WeakTable { table, keys: has(b'k'), values: has(b'v') };
         if !weak.keys && !weak.values {
             return false;

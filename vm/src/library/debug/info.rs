@@ -6,7 +6,7 @@ use moonwake_syntax::Instr;
 use super::{thread_argument, with_stack};
 use crate::error::{Error, Result};
 use crate::exec::Levels;
-use crate::library::arguments::ensure;
+use crate::library::arguments::{before_zero, ensure};
 use crate::native::{Args, Ret};
 use crate::vm::Vm;
 
@@ -104,7 +104,7 @@ impl Subject {
 pub fn getinfo(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (thread, n) = thread_argument(vm, args);
     let options = args.string_or(vm, n + 1, "flnSrtu")?;
-    let options = options.bytes();
+    let options = before_zero(options.bytes());
     ensure(!options.starts_with(b">"), n + 1, "invalid option '>'")?;
     let subject = if args.get(n).is_function() {
         Some(Subject { function: args.get(n), ..Subject::default() })

@@ -6,7 +6,9 @@ mod variables;
 
 use moonwake_heap::{Gc, Hook, Stack, Thread, Value};
 
+use super::arguments::before_zero;
 use super::base::new_metatable;
+use super::io::{interruptibly, waiting};
 use super::{Part, Stream};
 use crate::error::Result;
 use crate::exec::DEEPEST_NESTING;
@@ -48,7 +50,7 @@ pub(super) const PART: Part = Part {
         }),
         &NativeDef::new("debug.debug", Access::NoTables, |_, _| Ok(Ret::None))
             .with_body(|_, _| true),
-        &NativeDef::helper("ask", Access::NoTables, ask),
+        &NativeDef { is_helper: true, ..waiting!("ask", ask) },
     ],
     code: r#"
         function body_debug_debug()
@@ -76,7 +78,7 @@ fn sethook(vm: &mut Vm, args: Args) -> Result<Ret> {
     let mut hook = Hook::default();
     if !args.get(n).is_nil() {
         let mask = args.string(vm, n + 1)?;
-        let mask = mask.bytes();
+        let mask = before_zero(mask.bytes());
         hook.function = args.function(n)?;
         [hook.on_call, hook.on_return, hook.on_line] = b"crl".map(|event| mask.contains(&event));
         hook.count = args.int_or(n + 2, 0)?.clamp(0, i32::MAX.into()) as u32;

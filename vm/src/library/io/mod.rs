@@ -11,7 +11,7 @@ use moonwake_heap::{Gc, Table, Value};
 use self::descriptors::{Descriptors, acquire, collect_and_repeat};
 use self::read::read;
 use self::stream::Origin;
-pub use self::stream::{Stream, flush_all};
+pub use self::stream::Stream;
 pub(super) use self::stream::{c_string, checked, describe_error};
 use super::arguments::{before_zero, ensure};
 use super::{Part, table_of};

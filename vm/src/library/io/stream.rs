@@ -110,12 +110,6 @@ pub fn checked(status: c_int) -> Result<c_int> {
     if status == -1 { Err(Error::last_os_error()) } else { Ok(status) }
 }
 
-/// Writes out what every stream of the process has buffered.
-pub fn flush_all() {
-    // SAFETY: a null stream stands for all of them.
-    unsafe { libc::fflush(null_mut()) };
-}
-
 impl Stream {
     /// About what C allocates for a stream and its buffer.
     pub const C_SIZE: usize = 4096 + 512;
