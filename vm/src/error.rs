@@ -3,7 +3,7 @@
 //! An [`Error`] says what went wrong but not where: compiled code has no frames to ask. The place
 //! and the function's name are added when the interpreter raises it.
 
-use moonwake_heap::{OutOfMemory, Unstored, Value};
+use moonwake_heap::{Gc, OutOfMemory, Str, Unstored, Value};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -14,6 +14,8 @@ pub enum Fault {
     Runtime(Vec<u8>),
     /// A native failed. The message gets its caller's position.
     Library(Vec<u8>),
+    /// Likewise, with a message of the program's, which may be of any size.
+    Message(Gc<Str>),
     Argument(usize, Vec<u8>),
     /// The argument's number, what was expected, and what was there.
     ArgumentType(usize, &'static str, Option<Value>),
@@ -54,6 +56,16 @@ pub enum Limit {
     Memory,
     /// An [`Interrupter`](crate::Interrupter) stopped it.
     Stopped,
+}
+
+/// As much of a program's text as a message or a system call is given. No name or path is near it.
+pub fn clip(text: &[u8]) -> &[u8] {
+    &text[..text.len().min(256 << 10)]
+}
+
+/// A message that quotes a program's text. Since that is clipped, it needs no way to fail.
+pub fn compose(parts: &[&[u8]]) -> Vec<u8> {
+    parts.iter().flat_map(|part| clip(part)).copied().collect()
 }
 
 impl Error {

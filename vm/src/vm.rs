@@ -157,9 +157,7 @@ impl Vm {
         if has_finalizer {
             self.heap.add_finalizer(value);
         }
-        if value.tag() == Tag::Table
-            && (has_finalizer || !self.metamethod(value, Event::Mode).is_nil())
-        {
+        if has_finalizer || !self.metamethod(value, Event::Mode).is_nil() {
             self.note_collections_are_observed();
         }
     }

@@ -6,7 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use moonwake_heap::Value as Raw;
+use moonwake_heap::{Value as Raw, allocation_cost};
 
 use super::direct::Live;
 use super::side_stack::{self, WayOut};
@@ -164,12 +164,15 @@ impl Lua {
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
         let anchors = Rc::clone(&self.0.anchors);
+        let bytes = allocation_cost(size_of::<Callback>())
+            + allocation_cost(size_of_val(&function) + 4 * size_of::<usize>());
         let callback = Callback(Rc::new(move |vm, args, way_out| {
             let lua = anchors.lua().expect("whoever runs Lua code holds the state");
             invoke(vm, args, (&lua, Grant { reach, way_out }), &function)
         }));
         self.with_vm(Reach::Tables, |vm| {
             let holder = vm.heap.new_userdata(callback, None);
+            holder.set_external_size(&mut vm.heap, bytes);
             let owned = holder.borrow_mut::<Callback>().expect("it was just put there");
             let address = Raw::light(std::ptr::from_ref(&*owned).expose_provenance());
             let native = vm.new_native(def, &[holder.into(), address]);

@@ -12,7 +12,7 @@ use super::state::{Handle, Reach};
 use super::{
     Bytes, Error, FromLuaMulti, IntoLuaMulti, Limit, Lua, Result, Value, Values, Variadic,
 };
-use crate::error::Halt;
+use crate::error::{Halt, clip};
 use crate::exec::pending_closables;
 use crate::vm::Vm;
 
@@ -93,7 +93,12 @@ fn describe(vm: &mut Vm, error: Raw) -> Error {
     // Clearing a key allocates nothing.
     let _ = vm.private.set_field(&mut vm.heap, "last_failure", Raw::NIL);
     let failure = failure.filter(|failure| failure.get_int(1) == error);
-    let mut text = |value| vm.coerce_to_string(value).map(|text| Bytes::from(text.bytes()));
+    let mut text = |value| {
+        let text = vm.coerce_to_string(value)?;
+        // The host's copies have no way to fail.
+        let fits = vm.heap.can_spare(4 * text.len());
+        Some(Bytes::from(if fits { text.bytes() } else { clip(text.bytes()) }))
+    };
     let message = text(failure.map_or(error, |failure| failure.get_int(2)));
     let mention = || format!("(error object is a {} value)", error.type_name()).into();
     let traceback = failure.and_then(|failure| text(failure.get_int(3)));

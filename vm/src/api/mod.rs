@@ -109,13 +109,14 @@ impl Lua {
         self.0.alarm.set(timeout)
     }
 
-    /// Caps the heap at this many bytes, or removes the cap. A program whose live objects pass it
-    /// fails with [`Limit::Memory`].
+    /// Caps what [`Lua::memory_in_use`] counts, or removes the cap. A program that needs more fails
+    /// with [`Limit::Memory`].
     pub fn set_memory_limit(&self, bytes: Option<usize>) -> Result<()> {
         self.with_all(|vm| vm.heap.set_limit(bytes))
     }
 
-    /// The bytes in objects that have not been collected.
+    /// The bytes that the VM holds for its programs: objects that have not been collected, stacks,
+    /// functions, caches, traces and machine code.
     pub fn memory_in_use(&self) -> Result<usize> {
         self.with_vm(Reach::Tables, |vm| Ok(vm.heap.bytes_in_use()))
     }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-use moonwake_heap::{Event, Gc, Userdata};
+use moonwake_heap::{Event, Gc, Userdata, allocation_cost};
 
 use super::convert::mismatch;
 use super::direct::Live;
@@ -146,9 +146,16 @@ impl Lua {
         self.with_vm(Reach::Tables, |vm| {
             let (shared, metatable) = (Rc::new(RefCell::new(value)), metatable.0.object.as_table());
             let userdata = vm.heap.new_userdata(shared, metatable);
-            userdata.set_external_size(&mut vm.heap, size_of::<T>());
-            if !vm.metamethod(userdata.into(), Event::Gc).is_nil() {
+            // Its box holds an `Rc`, which holds two counts and the value.
+            let bytes = allocation_cost(size_of::<usize>())
+                + allocation_cost(size_of::<(usize, usize, RefCell<T>)>());
+            userdata.set_external_size(&mut vm.heap, bytes);
+            let has_finalizer = !vm.metamethod(userdata.into(), Event::Gc).is_nil();
+            if has_finalizer {
                 vm.heap.add_finalizer(userdata.into());
+            }
+            if has_finalizer || std::mem::needs_drop::<T>() {
+                vm.note_collections_are_observed();
             }
             Ok(AnyUserData(self.0.anchors.hold(userdata.into())))
         })

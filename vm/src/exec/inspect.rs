@@ -3,11 +3,11 @@
 //! The library's own Lua code is not shown. The frame of a native's body looks like that native,
 //! and the frames of its helpers are no levels at all.
 
-use moonwake_heap::{Event, Frame, Gc, Proto, Stack, Value};
+use moonwake_heap::{Event, Frame, Proto, Stack, Value};
 use moonwake_syntax::{CompareOp, Instr, Pc, Src, UnaryOp};
 
 use super::arith_event;
-use crate::error::Error;
+use crate::error::{Error, clip};
 use crate::vm::Vm;
 
 /// A kind of name, such as `local`, and the name.
@@ -27,7 +27,9 @@ fn operand_name(proto: &Proto, pc: Pc, operand: Src) -> Option<Name> {
     let name = match operand {
         _ if proto.chunk.is_library => None,
         Src::Reg(reg) => proto.function.describe_register(pc, reg),
-        Src::Const(_) => Some(("constant", proto.constant(operand)?.as_str()?.bytes().to_vec())),
+        Src::Const(_) => {
+            Some(("constant", clip(proto.constant(operand)?.as_str()?.bytes()).to_vec()))
+        }
     };
     name.filter(|(kind, _)| !proto.chunk.is_stripped || !matches!(*kind, "local" | "upvalue"))
 }
@@ -121,7 +123,10 @@ impl Vm {
     pub fn type_name(&self, value: Value) -> String {
         let has_own = value.as_table().is_some() || value.as_userdata().is_some();
         let name = self.metamethod(value, Event::Name).as_str().filter(|_| has_own);
-        name.map_or_else(|| value.type_name().into(), Gc::to_text)
+        name.map_or_else(
+            || value.type_name().into(),
+            |name| String::from_utf8_lossy(clip(name.bytes())).into(),
+        )
     }
 
     /// ` (local 'x')` or the like, for an operand of the instruction in progress.

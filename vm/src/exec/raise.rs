@@ -3,11 +3,11 @@
 //! Handlers and `__close` methods are Lua code, so they are called through routines of the library
 //! that end by raising the error again, this time as handled.
 
-use moonwake_heap::{Catch, Event, Frame, Resumer, Stack, Value, Want};
+use moonwake_heap::{Catch, Event, Frame, Gc, Resumer, Stack, Str, Value, Want};
 
 use super::Levels;
 use super::call::Call;
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Fault, Result, compose};
 use crate::vm::Vm;
 
 /// The values that wait to be closed in the frames from `first` on, in order of declaration.
@@ -92,10 +92,21 @@ impl Vm {
         Ok(method)
     }
 
+    /// `message`, after the position of a level of the stack.
+    pub fn with_position(&mut self, level: usize, message: Gc<Str>) -> Result<Value> {
+        let position = self.stack.position_of_level(level);
+        if position.is_empty() {
+            return Ok(message.into());
+        }
+        let position = self.heap.small_string(&position);
+        Ok(self.heap.concat([position, message].into_iter())?.into())
+    }
+
     fn error_value(&mut self, fault: Fault) -> Result<Value> {
         let (level, message) = match fault {
             Fault::Value(value) | Fault::Handled(value) => return Ok(value),
             Fault::Halt(_) | Fault::OutOfMemory => return Err(fault.into()),
+            Fault::Message(message) => return self.with_position(1, message),
             Fault::Runtime(message) => (0, message),
             Fault::Library(message) => (1, message),
             Fault::Argument(n, problem) => (1, self.argument_message(n, &problem)),
@@ -122,8 +133,8 @@ impl Vm {
         let name = called_as.map_or_else(own_name, |(_, name)| name);
         n -= usize::from(is_method);
         if n == 0 {
-            return [b"calling '", &name[..], b"' on bad self (", problem, b")"].concat();
+            return compose(&[b"calling '", &name, b"' on bad self (", problem, b")"]);
         }
-        [format!("bad argument #{n} to '").as_bytes(), &name, b"' (", problem, b")"].concat()
+        compose(&[format!("bad argument #{n} to '").as_bytes(), &name, b"' (", problem, b")"])
     }
 }

@@ -5,7 +5,6 @@
 
 use moonwake_heap::{Frame, Gc, Resumer, Status, Thread, Value, Want};
 
-use super::Levels;
 use super::call::{Call, DEEPEST_NESTING};
 use super::raise::pending_closables;
 use crate::error::{Error, Result};
@@ -161,8 +160,7 @@ impl Vm {
             self.stack.release();
             if self.leave_coroutine(Status::Finished) == Resumer::Wrap {
                 if let Some(message) = error.as_str() {
-                    error =
-                        self.string([&self.stack.position_of_level(1), message.bytes()].concat())?;
+                    error = self.with_position(1, message)?;
                 }
                 return Err(Error::value(error));
             }

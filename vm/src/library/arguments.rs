@@ -2,7 +2,7 @@
 
 use moonwake_heap::{Gc, Str};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, compose};
 use crate::native::Args;
 use crate::vm::Vm;
 
@@ -37,7 +37,7 @@ impl Args {
         };
         let word = before_zero(word.bytes());
         let chosen = choices.iter().find(|(name, _)| name.as_bytes() == word);
-        let error = || Error::argument(n, [b"invalid option '", word, b"'"].concat());
+        let error = || Error::argument(n, compose(&[b"invalid option '", word, b"'"]));
         chosen.map(|&(_, meaning)| meaning).ok_or_else(error)
     }
 }

@@ -8,7 +8,7 @@ use super::Part;
 use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{Stream, interruptibly};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::text::Digits;
 use crate::vm::Vm;
@@ -49,7 +49,7 @@ pub(super) const PART: Part = Part {
             interruptibly(vm, args, print_piece)
         }),
         &NativeDef::helper("fail", Access::NoTables, |vm, args| {
-            Err(Error::library(args.string(vm, 1)?.bytes()))
+            Err(Fault::Message(args.string(vm, 1)?).into())
         }),
     ],
     code: r#"
@@ -96,7 +96,7 @@ fn describe(vm: &Vm, value: Value) -> Cow<'static, [u8]> {
             let name = vm.metamethod(value, Event::Name).as_str();
             let name = name.as_ref().map_or(value.type_name().as_bytes(), Gc::bytes);
             let address = if address == 0 { ": (nil)".into() } else { format!(": {address:#x}") };
-            [name, address.as_bytes()].concat().into()
+            compose(&[name, address.as_bytes()]).into()
         }
     }
 }
@@ -126,7 +126,10 @@ fn print_piece(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (text, n, count) = (args.string(vm, 1)?, args.int(2)?, args.int(3)?);
     let before: &[u8] = if n > 1 { b"\t" } else { b"" };
     let after: &[u8] = if n == count { b"\n" } else { b"" };
-    Stream::output().show(&[before, text.bytes(), after].concat());
+    let mut piece = Buffer::take(vm);
+    [before, text.bytes(), after].into_iter().try_for_each(|part| piece.add(part))?;
+    Stream::output().show(piece.bytes());
+    piece.release(vm);
     Ok(Ret::None)
 }
 
@@ -150,7 +153,7 @@ fn assert(vm: &mut Vm, args: Args) -> Result<Ret> {
         (true, _) => vm.return_all(args.from(1)),
         (false, 1) => Err(Error::library("assertion failed!")),
         (false, _) => Err(match args.get(2).as_str() {
-            Some(message) => Error::library(message.bytes()),
+            Some(message) => Fault::Message(message).into(),
             None => Error::value(args.get(2)),
         }),
     }

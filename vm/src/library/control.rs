@@ -3,8 +3,8 @@
 use moonwake_heap::{Catch, Event, Frame, Gc, Role, Table};
 
 use super::{Part, private};
-use crate::error::{Error, Fault, Result};
-use crate::exec::{Levels, assign_role};
+use crate::error::{Error, Fault, Result, compose};
+use crate::exec::assign_role;
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::vm::Vm;
 
@@ -45,10 +45,7 @@ fn finish(vm: &mut Vm, _: Gc<Table>) -> Result<()> {
 fn error(vm: &mut Vm, args: Args) -> Result<Ret> {
     let level = args.int_or(2, 1)?;
     Err(match args.get(1).as_str().filter(|_| level > 0) {
-        Some(message) => {
-            let position = vm.stack.position_of_level(level as usize);
-            Error::value(vm.string([&position, message.bytes()].concat())?)
-        }
+        Some(message) => Error::value(vm.with_position(level as usize, message)?),
         None => Error::value(args.get(1)),
     })
 }
@@ -66,6 +63,6 @@ fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
 fn warn_of_finalizer(vm: &mut Vm, args: Args) -> Result<Ret> {
     let text = args.get(1).as_str();
     let message = text.as_ref().map_or(&b"error object is not a string"[..], Gc::bytes);
-    vm.library.warn(&[b"error in __gc (", message, b")"].concat());
+    vm.library.warn(&compose(&[b"error in __gc (", message, b")"]));
     Ok(Ret::None)
 }

@@ -13,7 +13,7 @@ use moonwake_syntax::Function;
 
 use super::buffer::Buffer;
 use super::load::Loaded;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, compose};
 use crate::native::{Args, Ret};
 use crate::vm::Vm;
 
@@ -126,7 +126,7 @@ pub(super) fn load(vm: &mut Vm, bytes: &[u8], name: &[u8], environment: Value) -
             [ESCAPE, ..] => b"binary string",
             _ => name,
         };
-        Ok(Err([name, b": bad binary format (", problem.as_bytes(), b")"].concat()))
+        Ok(Err(compose(&[name, b": bad binary format (", problem.as_bytes(), b")"])))
     };
     let dumped = match decode(bytes) {
         Ok(dumped) => dumped,

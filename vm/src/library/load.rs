@@ -7,7 +7,7 @@ use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{Stream, describe_error, interruptibly, waiting};
 use super::{Part, dump};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::spare_stack::on_spare_stack;
 use crate::vm::Vm;
@@ -59,9 +59,6 @@ pub(super) const PART: Part = Part {
     finish: |_, _| Ok(()),
 };
 
-/// About the most memory that the compiler needs for a byte of source.
-const COMPILER_BYTES_PER_BYTE: usize = 64;
-
 /// A function, or the message that says why there is none. Only a lack of memory is an error.
 pub type Loaded = Result<std::result::Result<Gc<Closure>, Vec<u8>>>;
 
@@ -90,7 +87,7 @@ impl Vm {
         let kind = if is_binary { "binary" } else { "text" };
         if !mode.contains(&kind.as_bytes()[0]) {
             let refusal = format!("attempt to load a {kind} chunk (mode is '");
-            return Ok(Err([refusal.as_bytes(), mode, b"')"].concat()));
+            return Ok(Err(compose(&[refusal.as_bytes(), mode, b"')"])));
         }
         if is_binary && self.library.is_sandboxed {
             return Ok(Err(b"attempt to load a binary chunk in a sandbox".into()));
@@ -105,7 +102,7 @@ impl Vm {
             Ok(function) => self.instantiate(function, chunk, 0, environment).map(Ok),
             Err(error) => {
                 let line = format!(":{}: ", error.line);
-                Ok(Err([&chunk.short_name(), line.as_bytes(), &error.message].concat()))
+                Ok(Err(compose(&[&chunk.short_name(), line.as_bytes(), &error.message])))
             }
         }
     }
@@ -115,11 +112,9 @@ impl Vm {
         &self,
         source: &[u8],
     ) -> Result<std::result::Result<Function, SyntaxError>> {
-        let most = source.len().saturating_mul(COMPILER_BYTES_PER_BYTE);
-        if most > self.heap.room() {
-            return Err(OutOfMemory.into());
-        }
-        Ok(moonwake_syntax::compile(source))
+        // A list that doubles needs its size again, if only for a moment.
+        let allows = |bytes: usize| bytes <= self.heap.room() && self.heap.can_spare(2 * bytes);
+        moonwake_syntax::compile_within(source, &allows).or(Err(OutOfMemory.into()))
     }
 
     /// Loads a file, or without a path the standard input.
@@ -127,7 +122,14 @@ impl Vm {
         let shown = before_zero(path.unwrap_or(b"stdin"));
         let failure = |action: &str, error| {
             let reason = describe_error(&error);
-            Ok(Err([b"cannot ", action.as_bytes(), b" ", shown, b": ", reason.as_bytes()].concat()))
+            Ok(Err(compose(&[
+                b"cannot ",
+                action.as_bytes(),
+                b" ",
+                shown,
+                b": ",
+                reason.as_bytes(),
+            ])))
         };
         let mut stream =
             match path.map_or_else(|| Ok(Stream::input()), |path| Stream::open(path, b"r")) {

@@ -38,7 +38,7 @@ use std::sync::OnceLock;
 use moonwake_heap::{Closure, Frame, Gc, List, Marker, Meter, Native, Role, Table, Value};
 use moonwake_syntax::Function;
 
-use crate::error::Result;
+use crate::error::{Result, compose};
 use crate::exec::assign_role;
 use crate::native::{Defined, NativeDef};
 use crate::vm::Vm;
@@ -121,7 +121,7 @@ impl LibraryState {
 
     pub fn warn(&mut self, message: &[u8]) {
         if self.shows_warnings {
-            Stream::errors().show(&[b"Lua warning: ", message, b"\n"].concat());
+            Stream::errors().show(&compose(&[b"Lua warning: ", message, b"\n"]));
         }
     }
 

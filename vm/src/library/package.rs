@@ -7,7 +7,7 @@ use moonwake_heap::{Gc, Table, Value};
 use super::buffer::Buffer;
 use super::io::{Stream, interruptibly, waiting};
 use super::{Part, private};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::vm::Vm;
 
@@ -174,7 +174,7 @@ fn search_field(
 
 fn unloadable(name: &[u8], file: &[u8], reason: &[u8]) -> Error {
     let parts = [b"error loading module '", name, b"' from file '", file, b"':\n\t", reason];
-    Error::library(parts.concat())
+    Error::library(compose(&parts))
 }
 
 fn search_lua(vm: &mut Vm, args: Args) -> Result<Ret> {

@@ -126,7 +126,8 @@ fn packed(vm: &mut Vm, values: &[Value]) -> Result<Value> {
 fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
     let thread = suspended(args)?;
     let stack = thread.stack.borrow();
-    let mut described = Vec::new();
+    let mut described = vm.heap.meter().list();
+    vm.heap.reserve(&mut described, stack.frames.len() + 1)?;
     if thread.status.get() == Status::Fresh {
         described.push(describe(vm, stack.values[0], 0, &[], &[])?);
     }

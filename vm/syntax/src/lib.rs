@@ -11,6 +11,7 @@
 #![warn(missing_docs)]
 
 mod ast;
+mod budget;
 mod bytecode;
 mod codegen;
 mod describe;
@@ -23,6 +24,8 @@ mod parser;
 mod tests;
 mod token;
 
+use budget::Budget;
+pub use budget::TooLarge;
 pub use bytecode::*;
 pub use flow::RegSet;
 pub use number::{
@@ -62,11 +65,28 @@ impl std::error::Error for SyntaxError {}
 /// assert_eq!(error.to_string(), "1: unexpected symbol near '='");
 /// ```
 pub fn compile(source: &[u8]) -> Result<Function, SyntaxError> {
+    compile_within(source, &|_| true).expect("any size is allowed")
+}
+
+/// Like [`compile`], but gives up once `allows` refuses the bytes that it would hold.
+pub fn compile_within(
+    source: &[u8],
+    allows: &dyn Fn(usize) -> bool,
+) -> Result<Result<Function, SyntaxError>, TooLarge> {
     if source.len() > MAX_SOURCE_BYTES {
-        return Err(SyntaxError { line: 1, message: b"chunk is larger than 1 GiB".to_vec() });
+        return Ok(Err(SyntaxError { line: 1, message: b"chunk is larger than 1 GiB".to_vec() }));
     }
-    let chunk = parser::parse(source).map_err(|error| *error)?;
-    codegen::generate(&chunk).map_err(|codegen::OutOfRegisters(offset)| {
-        *lexer::error_at_offset(source, offset, "function or expression needs too many registers")
-    })
+    let mut budget = Budget::new(allows);
+    let chunk = match parser::parse(source, &mut budget) {
+        Ok(chunk) => chunk,
+        Err(error) => return budget.check().and(Ok(Err(*error))),
+    };
+    match codegen::generate(&chunk, budget) {
+        Ok(function) => Ok(Ok(function)),
+        Err(codegen::Failure::TooLarge) => Err(TooLarge),
+        Err(codegen::Failure::OutOfRegisters(offset)) => {
+            let message = "function or expression needs too many registers";
+            Ok(Err(*lexer::error_at_offset(source, offset, message)))
+        }
+    }
 }

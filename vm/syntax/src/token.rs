@@ -5,6 +5,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use crate::budget::OVERHEAD;
+
 /// An interned name or string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol(pub u32);
@@ -14,14 +16,22 @@ pub struct Symbols<'a> {
     // The source chooses these keys, so they need the seeded hash.
     by_text: HashMap<Cow<'a, [u8]>, Symbol>,
     texts: Vec<Cow<'a, [u8]>>,
+    /// The memory that it has taken since [`Symbols::take_growth`].
+    growth: usize,
 }
 
 impl<'a> Symbols<'a> {
     pub fn intern(&mut self, text: impl Into<Cow<'a, [u8]>>) -> Symbol {
         *self.by_text.entry(text.into()).or_insert_with_key(|text| {
+            let copied = if let Cow::Owned(text) = text { 2 * (text.len() + OVERHEAD) } else { 0 };
+            self.growth += 4 * size_of::<Cow<[u8]>>() + copied;
             self.texts.push(text.clone());
             Symbol(self.texts.len() as u32 - 1)
         })
+    }
+
+    pub fn take_growth(&mut self) -> usize {
+        std::mem::take(&mut self.growth)
     }
 
     pub fn text(&self, symbol: Symbol) -> &[u8] {

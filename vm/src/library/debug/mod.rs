@@ -10,7 +10,7 @@ use super::arguments::before_zero;
 use super::base::new_metatable;
 use super::io::{interruptibly, waiting};
 use super::{Part, Stream};
-use crate::error::Result;
+use crate::error::{Result, compose};
 use crate::exec::DEEPEST_NESTING;
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::vm::Vm;
@@ -101,7 +101,7 @@ fn gethook(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 /// Shows a message and the debugger's prompt, and reads a command unless the session is over.
 fn ask(vm: &mut Vm, args: Args) -> Result<Ret> {
-    Stream::errors().show(&[args.string(vm, 1)?.bytes(), b"lua_debug> "].concat());
+    Stream::errors().show(&compose(&[args.string(vm, 1)?.bytes(), b"lua_debug> "]));
     let line = Stream::input().next_line().filter(|line| line != b"cont");
     Ret::one(line.map(|line| vm.string(line)).transpose()?)
 }

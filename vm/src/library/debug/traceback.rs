@@ -3,7 +3,7 @@
 use moonwake_heap::{Frame, Gc, Stack, Str, Table, Value};
 
 use super::{thread_argument, with_stack};
-use crate::error::Result;
+use crate::error::{Result, clip};
 use crate::exec::Levels;
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
@@ -23,7 +23,9 @@ impl Vm {
         let mut names = vec![None; functions.len()];
         let mut note = |value: Value, name: &[&[u8]]| {
             for (_, slot) in functions.iter().zip(&mut names).filter(|&(&f, _)| f == value) {
-                slot.get_or_insert_with(|| name.join(&b'.'));
+                slot.get_or_insert_with(|| {
+                    name.iter().map(|part| clip(part)).collect::<Vec<_>>().join(&b'.')
+                });
             }
         };
         let loaded = named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"));
@@ -79,12 +81,12 @@ pub fn traceback(vm: &mut Vm, args: Args) -> Result<Ret> {
     }
     out.add(b"stack traceback:")?;
     with_stack(vm, thread, |stack| -> Result<()> {
-        let mut levels: Vec<usize> = stack.levels().skip(first as usize).collect();
+        let levels = || stack.levels().skip(first as usize);
         // The reference counts one level fewer than it skips.
-        let counted = levels.len().saturating_sub(FIRST_SHOWN + LAST_SHOWN + 1);
-        if counted > 0 {
-            levels.drain(FIRST_SHOWN..=FIRST_SHOWN + counted);
-        }
+        let counted = levels().count().saturating_sub(FIRST_SHOWN + LAST_SHOWN + 1);
+        let skipped = if counted > 0 { counted + 1 } else { 0 };
+        let levels: Vec<usize> =
+            levels().take(FIRST_SHOWN).chain(levels().skip(FIRST_SHOWN + skipped)).collect();
         let functions: Vec<_> = levels.iter().map(|&at| stack.visible_function(at)).collect();
         for (place, name) in vm.global_names(&functions).into_iter().enumerate() {
             if place == FIRST_SHOWN && counted > 0 {

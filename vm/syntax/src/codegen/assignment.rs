@@ -21,7 +21,7 @@ enum Place {
     },
 }
 
-impl Generator<'_> {
+impl Generator<'_, '_> {
     pub(super) fn declare(&mut self, vars: Range<u32>, values: List, line: u32) -> Result<()> {
         let first = self.level();
         self.push_exactly(values, vars.len(), line)?;

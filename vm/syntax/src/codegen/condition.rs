@@ -16,7 +16,7 @@ struct Exit {
     result: Option<Reg>,
 }
 
-impl Generator<'_> {
+impl Generator<'_, '_> {
     /// Goes to `target` if the truth of `condition` equals `when`.
     pub(super) fn branch(&mut self, condition: ExprId, when: bool, target: Target) -> Result<()> {
         self.exit_on(condition, Exit { when, target, result: None }, 0)

@@ -5,6 +5,7 @@
 
 use super::{Generator, Result};
 use crate::ast::{ExprId, ExprKind, List, Literal, Table, VarId};
+use crate::budget::OVERHEAD;
 use crate::{Constant, Count, Instr, Reg, Src, Template};
 
 /// How many positional items one [`Instr::SetList`] stores.
@@ -33,7 +34,7 @@ fn left_child(kind: ExprKind) -> Option<ExprId> {
     }
 }
 
-impl Generator<'_> {
+impl Generator<'_, '_> {
     /// Evaluates `expr` into a new temporary.
     pub(super) fn push(&mut self, expr: ExprId) -> Result<Reg> {
         self.blame = self.tree[expr].blame;
@@ -341,6 +342,9 @@ impl Generator<'_> {
             items: items as u32,
             second_argument: source.second_argument,
         };
+        self.shared
+            .budget
+            .spend(size_of::<Template>() + size_of_val(&template.keys[..]) + OVERHEAD);
         self.function.templates.push(template);
         self.function.templates.len() as u32 - 1
     }

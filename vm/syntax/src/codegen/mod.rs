@@ -11,6 +11,7 @@ mod statement;
 use rustc_hash::FxHashMap;
 
 use crate::ast::{Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
+use crate::budget::{Budget, OVERHEAD};
 use crate::token::{Symbol, Symbols};
 use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Pc, Reg, Upvalue};
 
@@ -19,17 +20,21 @@ const MAX_REGISTERS: usize = 254;
 /// can gain by making hashes collide.
 const MAX_SHARED_SCALARS: usize = 512;
 
-/// An expression needs too many registers. This is the offset of the token to blame.
-pub struct OutOfRegisters(pub u32);
+pub enum Failure {
+    /// An expression needs too many registers. This is the offset of the token to blame.
+    OutOfRegisters(u32),
+    TooLarge,
+}
 
-type Result<T> = std::result::Result<T, OutOfRegisters>;
+type Result<T> = std::result::Result<T, Failure>;
 
 /// A place to jump to. Instructions hold its index until the function is finished.
 #[derive(Clone, Copy)]
 struct Target(u32);
 
 /// What the functions of a chunk share while they are generated.
-struct Shared {
+struct Shared<'b> {
+    budget: Budget<'b>,
     /// The register of each variable that has been declared.
     registers: Vec<Reg>,
     /// Where each target is bound, and whether anything jumps to it. The labels come first.
@@ -46,10 +51,10 @@ struct Held {
     closable: Option<usize>,
 }
 
-struct Generator<'a> {
+struct Generator<'a, 'b> {
     tree: &'a Tree,
     symbols: &'a Symbols<'a>,
-    shared: &'a mut Shared,
+    shared: &'a mut Shared<'b>,
     function: Function,
     strings: FxHashMap<Symbol, u32>,
     scalars: FxHashMap<Literal, u32>,
@@ -63,8 +68,9 @@ struct Generator<'a> {
     blame: u32,
 }
 
-pub fn generate(chunk: &Chunk) -> Result<Function> {
+pub fn generate(chunk: &Chunk, budget: Budget) -> Result<Function> {
     let mut shared = Shared {
+        budget,
         registers: vec![0; chunk.tree.vars.len()],
         targets: vec![(0, true); chunk.tree.labels.len()],
         waiting: Vec::new(),
@@ -73,8 +79,8 @@ pub fn generate(chunk: &Chunk) -> Result<Function> {
     Ok(Function { last_line: 0, ..main })
 }
 
-impl<'a> Generator<'a> {
-    fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared) -> Self {
+impl<'a, 'b> Generator<'a, 'b> {
+    fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared<'b>) -> Self {
         Generator {
             tree,
             symbols,
@@ -101,6 +107,10 @@ impl<'a> Generator<'a> {
         self.emit(Instr::Return { first: 0, count: Count::Fixed(0) }, body.last_line);
         self.release_down_to(0);
         self.link();
+        let names = body.upvalues.iter().map(|&(var, _)| self.symbols.text(self.tree[var].name));
+        let upvalues: usize = names.map(|name| size_of::<Upvalue>() + name.len() + OVERHEAD).sum();
+        self.shared.budget.spend(size_of::<Function>() + 8 * OVERHEAD + upvalues);
+        self.check_budget()?;
         Ok(Function {
             upvalues: self.upvalues(body),
             params: body.params.len() as u8,
@@ -149,6 +159,10 @@ impl<'a> Generator<'a> {
         }
     }
 
+    fn check_budget(&mut self) -> Result<()> {
+        self.shared.budget.check().or(Err(Failure::TooLarge))
+    }
+
     fn pc(&self) -> Pc {
         self.function.code.len() as Pc
     }
@@ -158,11 +172,13 @@ impl<'a> Generator<'a> {
             self.shared.targets[target as usize].1 = true;
         }
         self.reachable &= instr.falls_through();
+        self.shared.budget.spend(size_of::<Instr>() + size_of_val(&line));
         self.function.code.push(instr);
         self.function.lines.push(line);
     }
 
     fn new_target(&mut self) -> Target {
+        self.shared.budget.spend(size_of::<(Pc, bool)>());
         self.shared.targets.push((0, false));
         Target(self.shared.targets.len() as u32 - 1)
     }
@@ -181,14 +197,18 @@ impl<'a> Generator<'a> {
     }
 
     fn constant(&mut self, literal: Literal) -> u32 {
-        let constants = &mut self.function.constants;
+        let (constants, budget) = (&mut self.function.constants, &mut self.shared.budget);
         let add = || {
+            budget.spend(size_of::<Constant>());
             constants.push(match literal {
                 Literal::Nil => Constant::Nil,
                 Literal::Bool(value) => Constant::Bool(value),
                 Literal::Int(value) => Constant::Int(value),
                 Literal::Float(bits) => Constant::Float(f64::from_bits(bits)),
-                Literal::Str(text) => Constant::Str(self.symbols.text(text).into()),
+                Literal::Str(text) => {
+                    budget.spend(self.symbols.text(text).len() + 2 * OVERHEAD);
+                    Constant::Str(self.symbols.text(text).into())
+                }
             });
             constants.len() as u32 - 1
         };
@@ -205,8 +225,9 @@ impl<'a> Generator<'a> {
     fn reserve(&mut self, count: usize) -> Result<Reg> {
         let (first, end) = (self.free, usize::from(self.free) + count);
         if end > MAX_REGISTERS {
-            return Err(OutOfRegisters(self.blame));
+            return Err(Failure::OutOfRegisters(self.blame));
         }
+        self.check_budget()?;
         self.free = end as Reg;
         self.function.frame_size = self.function.frame_size.max(self.free);
         Ok(first)
@@ -233,6 +254,7 @@ impl<'a> Generator<'a> {
     fn hold(&mut self, owner: VarId, name: Option<Box<str>>) {
         let (reg, scope) = (self.level(), self.pc()..self.pc());
         let local = name.map(|name| {
+            self.shared.budget.spend(size_of::<Local>() + name.len() + OVERHEAD);
             self.function.locals.push(Local { name, reg, scope });
             self.function.locals.len() - 1
         });

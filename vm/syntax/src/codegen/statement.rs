@@ -6,10 +6,11 @@ use super::{Generator, Result, Target};
 use crate::ast::{Block, ExprId, ExprKind, For, LabelId, List, Literal, Stat, StatKind, VarId};
 use crate::{Count, Instr, Reg};
 
-impl Generator<'_> {
+impl Generator<'_, '_> {
     pub(super) fn statements(&mut self, stats: &[Stat]) -> Result<()> {
         for stat in stats {
             self.statement(stat)?;
+            self.check_budget()?;
             self.free = self.level();
         }
         Ok(())

@@ -4,6 +4,7 @@
 
 use super::Parser;
 use crate::ast::{Comparison, ExprId, ExprKind, Field, List, Literal, Table, TableId};
+use crate::budget::OVERHEAD;
 use crate::lexer::Result;
 use crate::token::{Symbol, Token};
 use crate::{ArithOp, CompareOp, Number, UnaryOp, arith};
@@ -69,7 +70,7 @@ fn fold_unary(op: UnaryOp, operand: Literal) -> Option<Literal> {
     })
 }
 
-impl Parser<'_> {
+impl Parser<'_, '_> {
     pub(super) fn expression(&mut self) -> Result<ExprId> {
         self.operators_above(0)
     }
@@ -250,11 +251,13 @@ impl Parser<'_> {
 
     fn constructor(&mut self) -> Result<ExprId> {
         let (line, id) = (self.lexer.line, TableId(self.tree.tables.len() as u32));
+        self.budget.spend(size_of::<Table>() + 2 * (OVERHEAD + size_of::<Field>()));
         self.tree.tables.push(Table::default());
         let expr = self.node(ExprKind::Table(id));
         self.advance()?;
         while self.token() != Token::CloseBrace {
             let field = self.field(id)?;
+            self.budget.spend(size_of::<Field>() * if field.key.is_some() { 2 } else { 1 });
             self.tree[id].fields.push(field);
             if !self.eat(Token::Comma)? && !self.eat(Token::Semicolon)? {
                 break;

@@ -11,13 +11,15 @@ use rustc_hash::FxHashSet;
 
 use crate::SyntaxError;
 use crate::ast::{Chunk, Expr, ExprId, ExprKind, List, Literal, TableId, Tree};
+use crate::budget::Budget;
 use crate::lexer::{Lexeme, Lexer, Result};
 use crate::token::{Symbol, Token};
 use scope::Scopes;
 
 const MAX_DEPTH: u32 = 200;
 
-struct Parser<'a> {
+struct Parser<'a, 'b> {
+    budget: &'b mut Budget<'a>,
     lexer: Lexer<'a>,
     current: Lexeme,
     lookahead: Option<Lexeme>,
@@ -33,9 +35,14 @@ struct Parser<'a> {
     env: Symbol,
 }
 
-pub fn parse(source: &[u8]) -> Result<Chunk<'_>> {
+/// If it fails for its budget, so does the next check of that.
+pub fn parse<'a>(source: &'a [u8], budget: &mut Budget<'a>) -> Result<Chunk<'a>> {
+    // One token, or the message that quotes it, may be as long as the source.
+    budget.spend(source.len());
+    budget.check().map_err(|_| Lexer::new(source).error(""))?;
     let mut lexer = Lexer::new(source);
     let mut parser = Parser {
+        budget,
         current: lexer.scan()?,
         env: lexer.symbols.intern(b"_ENV"),
         lexer,
@@ -56,7 +63,7 @@ pub fn parse(source: &[u8]) -> Result<Chunk<'_>> {
     Ok(Chunk { tree: parser.tree, symbols: parser.lexer.symbols, main })
 }
 
-impl Parser<'_> {
+impl Parser<'_, '_> {
     fn token(&self) -> Token {
         self.current.token
     }
@@ -67,7 +74,8 @@ impl Parser<'_> {
             Some(lexeme) => lexeme,
             None => self.lexer.scan()?,
         };
-        Ok(())
+        self.budget.spend(self.lexer.symbols.take_growth());
+        self.budget.check().map_err(|_| self.lexer.error(""))
     }
 
     fn peek(&mut self) -> Result<Token> {
@@ -119,6 +127,7 @@ impl Parser<'_> {
     }
 
     fn node_at(&mut self, kind: ExprKind, line: u32) -> ExprId {
+        self.budget.spend(size_of::<Expr>() + size_of::<ExprId>());
         self.tree.exprs.push(Expr { kind, line, blame: self.current.start });
         ExprId(self.tree.exprs.len() as u32 - 1)
     }

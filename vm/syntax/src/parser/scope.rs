@@ -64,7 +64,7 @@ struct Goto {
     next_var: VarId,
 }
 
-impl Parser<'_> {
+impl Parser<'_, '_> {
     pub(super) fn body(&mut self) -> &mut Body {
         &mut self.scopes.function.body
     }
@@ -96,6 +96,7 @@ impl Parser<'_> {
         self.remove_vars(0);
         let parent = self.scopes.enclosing.pop().expect("a function is open");
         let body = std::mem::replace(&mut self.scopes.function, parent).body;
+        self.budget.spend(size_of::<Body>() + 2 * size_of_val(&body.upvalues[..]));
         self.tree.bodies.push(Body { stats, last_line, ..body });
         Ok(BodyId(self.tree.bodies.len() as u32 - 1))
     }
@@ -138,6 +139,7 @@ impl Parser<'_> {
     fn new_var(&mut self, name: Symbol) -> VarId {
         let var = VarId(self.next_var());
         let attribute = Attribute::None;
+        self.budget.spend(size_of::<Var>());
         self.tree.vars.push(Var { name, attribute, captured: false, assigned: false, table: None });
         self.scopes.function.vars.push((var, None));
         var

@@ -7,7 +7,7 @@ use crate::ast::{Attribute, Block, ExprId, ExprKind, For, List, Literal, Stat, S
 use crate::lexer::Result;
 use crate::token::{Symbol, Token};
 
-impl Parser<'_> {
+impl Parser<'_, '_> {
     fn at_block_end(&self) -> bool {
         matches!(self.token(), Token::Else | Token::Elseif | Token::End | Token::Until | Token::Eof)
     }
@@ -16,6 +16,8 @@ impl Parser<'_> {
         let mut stats = Vec::new();
         while !self.at_block_end() {
             let is_last = self.token() == Token::Return;
+            // Most blocks are short, and a vector starts with room for four.
+            self.budget.spend(size_of::<Stat>() * if stats.is_empty() { 5 } else { 2 });
             self.statement(&mut stats)?;
             if is_last {
                 break;

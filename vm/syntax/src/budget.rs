@@ -1,0 +1,46 @@
+//! Keeps the compiler within the memory that its caller allows.
+//!
+//! Invariant: whatever grows with the source is spent here as it grows, at about its true size.
+
+/// The compiler would need more memory than it may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLarge;
+
+/// What an allocation takes besides its contents.
+pub const OVERHEAD: usize = 24;
+
+pub struct Budget<'a> {
+    /// Says whether this many bytes may be used in all.
+    allows: &'a dyn Fn(usize) -> bool,
+    spent: usize,
+    allowed: usize,
+    is_refused: bool,
+}
+
+impl<'a> Budget<'a> {
+    /// No chunk is refused for this much, so that most never ask.
+    const FREE: usize = 64 << 10;
+
+    pub fn new(allows: &'a dyn Fn(usize) -> bool) -> Budget<'a> {
+        Budget { allows, spent: 0, allowed: Budget::FREE, is_refused: false }
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.spent += bytes;
+    }
+
+    /// Once it has failed, it always does.
+    #[inline]
+    pub fn check(&mut self) -> Result<(), TooLarge> {
+        if self.spent > self.allowed {
+            let wanted = self.spent + self.spent / 16;
+            self.is_refused = self.is_refused || !(self.allows)(wanted);
+            if self.is_refused {
+                return Err(TooLarge);
+            }
+            self.allowed = wanted;
+        }
+        Ok(())
+    }
+}
