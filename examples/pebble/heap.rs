@@ -41,6 +41,11 @@ impl<'a> Heap<'a> {
         std::ptr::from_mut(self).cast()
     }
 
+    /// What compiled code has returned.
+    pub fn result(&self) -> Slot {
+        self.context.results[0]
+    }
+
     /// Takes a pair from the memory that compiled code allocates from too.
     fn take(&mut self) -> *mut Pair {
         let bump = &mut self.context.bump[size_of::<Pair>() / 8];

@@ -1,7 +1,8 @@
-//! Pebble: a tiny language with a tracing JIT, made of `ir`, `optimizer`, `resume` and `backend`.
+//! Pebble: a tiny language that gets a tracing JIT from `moonwake-tracer`.
 //! `docs/guest.md` walks through it.
 
 mod heap;
+mod jit;
 mod machine;
 mod syntax;
 #[cfg(test)]
@@ -10,33 +11,55 @@ mod tests;
 use std::error::Error;
 use std::io::Write;
 
-use moonwake_backend::Compiler;
+use moonwake_tracer::{JitMode, JitOptions, Tracer};
 
-/// Runs a program, and gives the optimized traces of its loops.
-fn run(source: &str, uses_jit: bool, output: &mut dyn Write) -> Result<String, Box<dyn Error>> {
-    let compiler = uses_jit.then(|| Compiler::new(heap::RUNTIME).ok()).flatten();
-    let mut machine = machine::Machine::new(heap::Heap::new(output), compiler);
-    machine.run(&syntax::Program::parse(source)?)?;
-    let mut units: Vec<_> = machine.units.iter().collect();
-    units.sort_by_key(|unit| unit.0);
-    Ok(units.iter().map(|(at, unit)| format!("# the loop at {at}\n{}", unit.optimized)).collect())
-}
+const USAGE: &str =
+    "usage: pebble [--interpret | --eager] [--dump] [--stats] [--explain] [--report=FILE] FILE";
 
-fn command() -> Result<(), Box<dyn Error>> {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
-    let (option, path) = match &args[..] {
-        [path] => (None, path),
-        [option, path] if option == "--interpret" || option == "--dump" => (option.to_str(), path),
-        _ => return Err("usage: pebble [--interpret | --dump] FILE".into()),
-    };
-    let source = std::fs::read_to_string(path).map_err(|e| format!("{}: {e}", path.display()))?;
-    let traces = run(&source, option != Some("--interpret"), &mut std::io::stdout())?;
-    eprint!("{}", if option == Some("--dump") { &traces } else { "" });
-    Ok(())
+/// Runs the command. What the options ask for goes to `errors`.
+fn command(
+    args: &[String],
+    output: &mut dyn Write,
+    errors: &mut dyn Write,
+) -> Result<(), Box<dyn Error>> {
+    let (path, flags) =
+        args.split_last().filter(|(path, _)| !path.starts_with("--")).ok_or(USAGE)?;
+    let (mut options, mut prints_stats, mut explains, mut report) =
+        (JitOptions::default(), false, false, None);
+    for flag in flags {
+        match flag.as_str() {
+            "--interpret" => options.mode = JitMode::Off,
+            "--eager" => options.mode = JitMode::Eager,
+            "--dump" => options.dumps.opt = true,
+            "--stats" => prints_stats = true,
+            "--explain" => explains = true,
+            flag => report = Some(flag.strip_prefix("--report=").ok_or(USAGE)?),
+        }
+    }
+    let source = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+    let program = syntax::Program::parse(path, &source)?;
+    let mut machine = machine::Machine::new(program, options, output, errors);
+    if explains || report.is_some() {
+        Tracer::observe(&mut machine, report.is_some())?;
+    }
+    machine.run()?;
+    for (name, figure) in machine.tracer.stats().figures().into_iter().filter(|_| prints_stats) {
+        writeln!(machine.dumps, "{name:24}{figure}")?;
+    }
+    let Some(profile) = Tracer::take_profile(&mut machine) else { return Ok(()) };
+    if explains {
+        write!(machine.dumps, "{}", profile.explain())?;
+    }
+    let Some(report) = report else { return Ok(()) };
+    Ok(std::fs::write(report, profile.to_html(path))
+        .map_err(|error| format!("{report}: {error}"))?)
 }
 
 fn main() {
-    if let Err(error) = command() {
+    let args = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned());
+    if let Err(error) =
+        command(&Vec::from_iter(args), &mut std::io::stdout(), &mut std::io::stderr())
+    {
         eprintln!("pebble: {error}");
         std::process::exit(1);
     }

@@ -95,6 +95,10 @@ pub fn describe_setback(setback: &Setback) -> (String, &'static str) {
             "a function or table that it was specialized for was collected",
             "Make functions and metatables once, rather than for each use.",
         ),
+        Setback::Memory => discarded(
+            "the program came near its memory limit",
+            "Allow more memory. The JIT only uses what the program leaves.",
+        ),
         Setback::Unrecorded => (
             "is not compiled, because none of it could be recorded".into(),
             "Look for a debug hook or a coroutine switch at its start.",
@@ -193,6 +197,14 @@ fn of_obstacle(profile: &Profile) -> Option<Finding> {
         Some(Obstacle::Hook) => (
             "nothing is compiled while a debug hook is set",
             "Remove it with debug.sethook() before the hot code runs.",
+        ),
+        Some(Obstacle::NoExecutableMemory) => (
+            "nothing is compiled, because the system denies this process executable memory",
+            "Look for systemd's MemoryDenyWriteExecute, SELinux's execmem or a seccomp filter.",
+        ),
+        Some(Obstacle::UnsupportedHost) => (
+            "nothing is compiled, because there is no code generator for this machine",
+            "The JIT needs a 64-bit Unix on a processor that Cranelift supports.",
         ),
     };
     Some(Finding { unit: None, place: None, text: text.into(), times: 0, advice, cost })

@@ -60,6 +60,10 @@ pub enum Obstacle {
     Off,
     /// A debug hook is set.
     Hook,
+    /// The host forbids executable memory.
+    NoExecutableMemory,
+    /// The backend has no code generator for the host.
+    UnsupportedHost,
 }
 
 /// A hot loop or function.
@@ -174,6 +178,8 @@ pub enum Setback {
     Finalizers,
     /// An object that the code names was collected.
     Collected,
+    /// The program needed the memory that the JIT held.
+    Memory,
     /// Not even its first instruction could be recorded.
     Unrecorded,
     /// The optimizer or the backend refused it, with this message.
@@ -181,7 +187,7 @@ pub enum Setback {
 }
 
 impl File {
-    /// Splits `source` where Lua counts a new line.
+    /// Splits `source` into lines, which end with CR, LF, or the two in either order.
     pub fn new(name: &[u8], source: &[u8]) -> File {
         let source = String::from_utf8_lossy(source);
         let mut rest = source.trim_start_matches('\u{feff}');

@@ -1,0 +1,357 @@
+//! Joins a unit's traces into one flow graph for the optimizer: a *region*.
+//!
+//! A trace that only one way leads to needs no block of its own, and is appended to the trace that
+//! ends in it. So a loop without branches comes out as one linear trace again.
+
+use std::rc::Rc;
+
+use moonwake_ir::{
+    self as ir, Block, BlockId, Const, Edge, FieldId, FrameId, Graph, Kind, Op, OpClass, Opcode,
+    Operand, Origin, Saved, Snapshot, Var,
+};
+use rustc_hash::FxHashMap;
+
+use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
+use crate::word::Countdown;
+use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit};
+
+/// What a slot holds that nothing has set.
+const UNSET: Operand = Operand::Const(Const::Dyn(ir::Tag(0), 0));
+
+/// What a graph holds besides the traces.
+#[derive(Clone, Copy)]
+pub struct Extras<'a> {
+    /// The descriptor of the words.
+    pub word: FieldId,
+    /// The word that each poll counts down, if the unit allocates.
+    pub polls: Option<Operand>,
+    /// For testing: the word that each exit counts down, and that has it taken when it runs out.
+    pub forced_exits: Option<Operand>,
+    /// The origin of each step, by trace.
+    pub origins: Option<&'a [Vec<Origin>]>,
+}
+
+pub struct Region {
+    pub graph: Graph,
+    pub bridges: u64,
+}
+
+impl Region {
+    /// Whether it has a loop or calls a unit, and so may run for long however small it is.
+    pub fn repeats(&self) -> bool {
+        let jumps_back = |(index, block): (usize, &Block)| {
+            block.ops.iter().filter_map(Op::edge).any(|edge| edge.target.index() <= index)
+        };
+        self.graph.blocks.iter().enumerate().any(jumps_back)
+            || self.graph.ops().any(|op| op.opcode == Opcode::CallUnit)
+    }
+}
+
+/// Where a call goes on: the number of results if that matters, the position and its trace.
+type Continuation = (Option<u32>, PositionId, TraceId);
+
+fn continuations<G: Guest>(unit: &Unit<G>, exit: ExitId) -> Vec<Continuation> {
+    let call = unit.exit(exit).position();
+    let is_open = G::call_results(unit.position(call)).wanted.is_none();
+    let find = |count: u32| {
+        let (caller, position) = unit.after_call(call, count)?;
+        let (position, trace) = unit.join_at(caller, position)?;
+        Some((is_open.then_some(count), position, trace))
+    };
+    (0..=if is_open { MOST_OPEN_RESULTS } else { 0 }).filter_map(find).collect()
+}
+
+/// How many ways lead to each trace from `entry`.
+fn count_predecessors<G: Guest>(unit: &Unit<G>, entry: TraceId) -> Vec<u32> {
+    let mut counts = vec![0; unit.traces.len()];
+    let mut arrivals = vec![entry];
+    while let Some(id) = arrivals.pop() {
+        counts[id as usize] += 1;
+        if counts[id as usize] > 1 {
+            continue;
+        }
+        let trace = unit.trace(id);
+        let successor = |exit| unit.successor(unit.exit(exit));
+        arrivals.extend(trace.ops.iter().filter_map(ExitId::of).filter_map(successor));
+        match trace.end {
+            End::Exit(exit) => arrivals.extend(successor(exit)),
+            End::Call(_, exit) => arrivals.extend(continuations(unit, exit).iter().map(|c| c.2)),
+            End::Finished => {}
+        }
+    }
+    counts
+}
+
+/// A trace, and the values of its inputs.
+type Arrival = (TraceId, Vec<Operand>);
+
+struct Assembler<'a, G: Guest> {
+    unit: &'a Unit<G>,
+    extras: Extras<'a>,
+    graph: Graph,
+    predecessors: Vec<u32>,
+    blocks: FxHashMap<TraceId, BlockId>,
+    /// Blocks that have yet to be filled, with their first trace.
+    waiting: Vec<(BlockId, Arrival)>,
+    block: BlockId,
+    origin: Option<Origin>,
+    /// What the variables of the trace being copied have become.
+    vars: Vec<Operand>,
+    frames: FxHashMap<*const FrameState, FrameId>,
+}
+
+/// The region of all that `unit` has recorded, unless that is nothing.
+pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> {
+    let (position, entry) = unit.join_at(None, *unit.anchor())?;
+    if !unit.traces.iter().flat_map(|trace| &trace.ops).any(may_allocate) {
+        extras.polls = None;
+    }
+    let mut assembler = Assembler {
+        unit,
+        extras,
+        graph: Graph::new(unit.descrs.clone()),
+        predecessors: count_predecessors(unit, entry),
+        blocks: FxHashMap::default(),
+        waiting: Vec::new(),
+        block: BlockId(0),
+        origin: None,
+        vars: Vec::new(),
+        frames: FxHashMap::default(),
+    };
+    // The inputs are the frame as it lies on the stack, up to the last live slot.
+    let slots = unit.slots(position);
+    let inputs = assembler.new_block(slots.last().map_or(0, |&last| last as usize + 1)).1;
+    let mut next =
+        assembler.go_to((entry, slots.iter().map(|&slot| inputs[slot as usize]).collect()));
+    loop {
+        while let Some(arrival) = next {
+            next = assembler.copy(arrival);
+        }
+        let Some((block, arrival)) = assembler.waiting.pop() else { break };
+        (assembler.block, next) = (block, Some(arrival));
+    }
+    let reached = unit.traces.iter().zip(&assembler.predecessors).filter(|(_, count)| **count > 0);
+    let bridges = reached.filter(|(trace, _)| trace.is_bridge).count() as u64;
+    Some(Region { graph: assembler.graph, bridges })
+}
+
+fn may_allocate(op: &Op) -> bool {
+    op.opcode.class() == OpClass::Allocate || op.opcode == Opcode::Call
+}
+
+fn edge_to(target: BlockId, args: Vec<Operand>) -> ir::Exit {
+    ir::Exit::Edge(Box::new(Edge { target, args }))
+}
+
+impl<G: Guest> Assembler<'_, G> {
+    fn new_block(&mut self, params: usize) -> (BlockId, Vec<Operand>) {
+        let params: Vec<Var> = (0..params).map(|_| self.graph.add_var(Kind::Dyn)).collect();
+        let operands = params.iter().map(|&param| param.into()).collect();
+        (self.graph.add_block(Block { params, ops: Vec::new() }), operands)
+    }
+
+    fn push(&mut self, op: Op) {
+        self.graph[self.block].ops.push(Op { origin: self.origin, ..op });
+    }
+
+    fn compute(&mut self, kind: Kind, op: Op) -> Operand {
+        let result = self.graph.add_var(kind);
+        self.push(Op { result: Some(result), ..op });
+        result.into()
+    }
+
+    fn map(&self, operand: Operand) -> Operand {
+        operand.as_var().map_or(operand, |var| self.vars[var.index()])
+    }
+
+    /// An edge to a trace. One that alone leads there passes its values by name.
+    fn edge(&mut self, (trace, args): Arrival) -> ir::Exit {
+        if self.predecessors[trace as usize] == 1 {
+            let target = self.new_block(0).0;
+            self.waiting.push((target, (trace, args)));
+            edge_to(target, Vec::new())
+        } else if let Some(&target) = self.blocks.get(&trace) {
+            edge_to(target, args)
+        } else {
+            let (target, params) = self.new_block(args.len());
+            self.blocks.insert(trace, target);
+            self.waiting.push((target, (trace, params)));
+            edge_to(target, args)
+        }
+    }
+
+    /// An edge to a block that `fill` begins, and that goes on with the trace that it gives.
+    fn edge_through(&mut self, fill: impl FnOnce(&mut Self) -> Arrival) -> ir::Exit {
+        let target = self.new_block(0).0;
+        let here = std::mem::replace(&mut self.block, target);
+        let arrival = fill(self);
+        let appended = self.go_to(arrival);
+        self.waiting.extend(appended.map(|arrival| (target, arrival)));
+        self.block = here;
+        edge_to(target, Vec::new())
+    }
+
+    /// Ends the block with a jump to a trace, unless that can simply be appended.
+    fn go_to(&mut self, arrival: Arrival) -> Option<Arrival> {
+        if self.predecessors[arrival.0 as usize] == 1 {
+            return Some(arrival);
+        }
+        let exit = self.edge(arrival);
+        self.push(Op { exit, ..Op::new(Opcode::Jump, &[]) });
+        None
+    }
+
+    fn values(&self, state: Option<&State>) -> Vec<Operand> {
+        let Some(State(state)) = state else { return Vec::new() };
+        let mut values = self.values(state.caller.as_ref());
+        values.extend(state.values.iter().map(|&value| self.map(value)));
+        values
+    }
+
+    fn frame(&mut self, State(state): &State) -> FrameId {
+        if let Some(&frame) = self.frames.get(&Rc::as_ptr(state)) {
+            return frame;
+        }
+        let parent = state.caller.as_ref().map(|caller| self.frame(caller));
+        let values = state.values.iter().map(|&value| Saved::Value(self.map(value))).collect();
+        let frame = self.graph.add_frame(ir::Frame { parent, position: state.position.0, values });
+        self.frames.insert(Rc::as_ptr(state), frame);
+        frame
+    }
+
+    fn resume(&mut self, exit: ExitId) -> ir::Exit {
+        let frame = self.frame(&self.unit.exit(exit).state);
+        let snapshot = Snapshot { exit: Some(exit.0), frame, pending: Vec::new() };
+        ir::Exit::Resume(self.graph.add_snapshot(snapshot))
+    }
+
+    fn successor(&self, exit: ExitId) -> Option<Arrival> {
+        let exit = self.unit.exit(exit);
+        Some((self.unit.successor(exit)?, self.values(Some(&exit.state))))
+    }
+
+    fn leave(&mut self, exit: ExitId) -> Option<Arrival> {
+        let exit = self.resume(exit);
+        self.push(Op { exit, ..Op::new(Opcode::Leave, &[]) });
+        None
+    }
+
+    /// Where a guard goes when it fails.
+    fn failure(&mut self, exit: ExitId) -> ir::Exit {
+        match self.successor(exit) {
+            None => self.resume(exit),
+            // The other way of a branch can only be forced to leave once the branch has gone there.
+            Some(arrival) if self.extras.forced_exits.is_some() => self.edge_through(|this| {
+                this.force(exit);
+                arrival
+            }),
+            Some(arrival) => self.edge(arrival),
+        }
+    }
+
+    /// Appends a trace to the current block, and gives the one to append after it.
+    fn copy(&mut self, (id, inputs): Arrival) -> Option<Arrival> {
+        let trace = self.unit.trace(id);
+        self.vars = inputs;
+        self.frames.clear();
+        for step in 0..trace.steps.len() {
+            let ops = &trace.ops[trace.ops_of(step)];
+            if let Some(origins) = self.extras.origins {
+                self.origin = Some(origins[id as usize][step]);
+            }
+            // A guard that follows an effect can only be forced to fail before that.
+            let exits = ops.iter().filter_map(ExitId::of);
+            for exit in exits.filter(|&exit| self.unit.exit(exit).follows_effect) {
+                self.force(exit);
+            }
+            ops.iter().for_each(|op| self.copy_op(op, &trace.kinds));
+        }
+        match trace.end {
+            End::Finished => None,
+            End::Call(count, exit) => self.continue_call(self.map(count.into()), exit),
+            End::Exit(exit) => match self.successor(exit) {
+                Some(arrival) => {
+                    self.force(exit);
+                    self.go_to(arrival)
+                }
+                None => self.leave(exit),
+            },
+        }
+    }
+
+    fn copy_op(&mut self, op: &Op, kinds: &[Kind]) {
+        let args = op.args.iter().map(|&arg| self.map(arg)).collect();
+        let result = op.result.map(|var| self.graph.add_var(kinds[var.index()]));
+        self.vars.extend(result.map(Operand::Var));
+        let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
+        let polls = self.extras.polls.filter(|_| op.opcode == Opcode::GuardNoInterrupt);
+        let polls = polls.map(|word| (word, exit.clone()));
+        self.push(Op { args, result, exit, descr: op.descr, ..Op::new(op.opcode, &[]) });
+        if let Some((word, exit)) = polls {
+            self.count_down(word, exit);
+        }
+        if let Some(id) = ExitId::of(op)
+            && self.unit.exit(id).kind != ExitKind::Jump
+            && !self.unit.exit(id).follows_effect
+        {
+            self.force(id);
+        }
+    }
+
+    /// Goes on after a call, with the trace that expects as many results as it gave.
+    fn continue_call(&mut self, count: Operand, exit: ExitId) -> Option<Arrival> {
+        let continuations = continuations(self.unit, exit);
+        let Some((&last, others)) = continuations.split_last() else { return self.leave(exit) };
+        for &(expected, position, trace) in others {
+            let test = Op::new(Opcode::IntNe, &[count, Operand::int(expected.unwrap_or(0).into())]);
+            let differs = self.compute(Kind::Int, test);
+            let edge = self.edge_through(|this| (trace, this.deliver(count, exit, position)));
+            self.push(Op { exit: edge, ..Op::new(Opcode::GuardTrue, &[differs]) });
+        }
+        let test = match last.0 {
+            Some(expected) => Op::new(Opcode::IntEq, &[count, Operand::int(expected.into())]),
+            None => Op::new(Opcode::IntGe, &[count, Operand::int(0)]),
+        };
+        let (holds, resume) = (self.compute(Kind::Int, test), self.resume(exit));
+        self.push(Op { exit: resume, ..Op::new(Opcode::GuardTrue, &[holds]) });
+        self.force(exit);
+        let args = self.deliver(count, exit, last.1);
+        self.go_to((last.2, args))
+    }
+
+    /// The inputs of the trace at `position`: the callers' values, with the call's results.
+    fn deliver(&mut self, count: Operand, exit: ExitId, position: PositionId) -> Vec<Operand> {
+        let unit = self.unit;
+        let State(call) = &unit.exit(exit).state;
+        let results = G::call_results(unit.position(call.position));
+        let State(caller) = call.caller.as_ref().expect("a call with a continuation has a caller");
+        let wanted = results.wanted.unwrap_or(MOST_OPEN_RESULTS);
+        let mut args = self.values(caller.caller.as_ref());
+        for &slot in unit.slots(position) {
+            args.push(match slot.checked_sub(results.first_slot).filter(|&n| n < wanted) {
+                Some(n) => self.compute(
+                    Kind::Dyn,
+                    Op::new(Opcode::CallResult, &[count, Operand::int(n.into())]),
+                ),
+                None => {
+                    let found = unit.slots(caller.position).binary_search(&slot);
+                    found.map_or(UNSET, |index| self.map(caller.values[index]))
+                }
+            });
+        }
+        args
+    }
+
+    fn count_down(&mut self, word: Operand, exit: ir::Exit) {
+        let ops = Countdown { word, field: self.extras.word }.ops(&mut self.graph, exit);
+        ops.into_iter().for_each(|op| self.push(op));
+    }
+
+    /// If exits are being forced, lets this one be taken here.
+    fn force(&mut self, exit: ExitId) {
+        if let Some(word) = self.extras.forced_exits {
+            let exit = self.resume(exit);
+            self.count_down(word, exit);
+        }
+    }
+}

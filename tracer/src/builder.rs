@@ -1,0 +1,462 @@
+//! What a guest writes an instruction's operations with.
+//!
+//! Invariant: what comes out is well formed if its arguments have the right kinds. The builder
+//! numbers the variables, takes each result's kind and opcode from the descriptor, gives every
+//! guard an exit, and fills a state from its position's own list of slots. Blocks, edges and
+//! snapshots are never the guest's business. A debug build checks the kinds at the call.
+
+use std::rc::Rc;
+
+use moonwake_ir::{
+    self as ir, Const, Descr, Descrs, FieldId, FunctionId, Kind, Layout, Op, OpClass, Opcode,
+    Operand, SnapshotId, Tag, TypeId, Var,
+};
+use smallvec::SmallVec;
+
+use crate::memory::OVERHEAD;
+use crate::policy::ExitCounts;
+use crate::unit::{Exit, FrameState};
+use crate::{Assumption, ExitId, ExitKind, Guest, Location, PositionId, State, Unit};
+
+/// An instruction with this many versions is megamorphic.
+const MOST_SPECIALIZATIONS: u8 = 5;
+
+/// The instruction is left to the interpreter.
+#[derive(Clone, Copy, Debug)]
+pub struct Untraceable;
+
+/// How a trace goes on after an instruction.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Sequel {
+    /// With the instruction that the shadow has come to.
+    Continue,
+    /// It ends in a call: see [`Builder::await_call`].
+    #[non_exhaustive]
+    Call(Var, ExitId),
+    /// It has returned from the unit: see [`Builder::finish`].
+    #[non_exhaustive]
+    Finished,
+}
+
+/// What a guard makes sure of.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Check {
+    /// Whether this integer is other than 0.
+    Truth(Operand, bool),
+    /// Whether this reference is null.
+    Null(Operand, bool),
+    /// These two have the same bits.
+    Value(Operand, Operand),
+    /// This object has exactly this type.
+    Class(Operand, TypeId),
+    /// This dynamic value has this tag.
+    Tag(Operand, Tag),
+    /// A function that may decline has had its effect, and says so by this integer.
+    Done(Operand),
+    /// No call has raised an exception.
+    NoException,
+    /// The interrupt flag is clear. Every cycle needs this, with an exit of [`ExitKind::Poll`].
+    NoInterrupt,
+}
+
+/// The part of a trace that is still being written.
+#[derive(Default)]
+pub struct Draft {
+    /// The kinds of all the trace's variables.
+    pub kinds: Vec<Kind>,
+    /// The operations of the current instruction.
+    pub ops: Vec<Op>,
+    /// The state before that instruction, once a guard has needed it.
+    pub before: Option<State>,
+}
+
+/// Takes down one instruction.
+pub struct Builder<'a, G: Guest> {
+    unit: &'a mut Unit<G>,
+    draft: &'a mut Draft,
+    location: Location<G::Function>,
+    version: u8,
+    is_new: bool,
+}
+
+/// The unit.
+impl<'a, G: Guest> Builder<'a, G> {
+    pub(crate) fn new(
+        unit: &'a mut Unit<G>,
+        draft: &'a mut Draft,
+        location: Location<G::Function>,
+        version: u8,
+        is_new: bool,
+    ) -> Self {
+        Builder { unit, draft, location, version, is_new }
+    }
+
+    /// The unit that is being recorded.
+    pub fn unit(&self) -> &Unit<G> {
+        self.unit
+    }
+
+    /// The guest's notes on the unit, and the descriptors, to which it may add.
+    pub fn notes_and_descrs(&mut self) -> (&mut G::Notes, &mut Descrs) {
+        (&mut self.unit.notes, &mut self.unit.descrs)
+    }
+
+    /// Whether the operations will be stored. Otherwise they are only compared with a trace that
+    /// the recording follows, and that has its constants and assumptions already.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// How many *versions* of this instruction were tried before this one. Each is the first of a
+    /// bridge from a guard of the one before, so a later one should specialize less.
+    pub fn version(&self) -> u8 {
+        self.version
+    }
+
+    /// Whether this instruction sees too many kinds of value to be specialized for them, here or
+    /// anywhere else in the unit.
+    pub fn is_megamorphic(&mut self) -> bool {
+        let is_known = self.unit.megamorphic.contains(&self.location);
+        if !is_known && self.version >= MOST_SPECIALIZATIONS {
+            self.unit.megamorphic.push(self.location);
+            return true;
+        }
+        is_known
+    }
+
+    /// Has the unit discarded when [`Tracer::invalidate`](crate::Tracer::invalidate) gets this key.
+    pub fn assume(&mut self, assumption: Assumption) {
+        self.unit.assumptions.insert(assumption);
+    }
+
+    /// Adds an object to the unit's constants.
+    pub fn keep(&mut self, guest: &mut G, constant: G::Constant) {
+        if self.unit.constants.insert(constant) {
+            guest.keep_alive(constant);
+        }
+    }
+}
+
+/// States and exits.
+impl<G: Guest> Builder<'_, G> {
+    /// The number of `position`, as a frame that is inlined into `caller`.
+    pub fn intern(
+        &mut self,
+        guest: &G,
+        caller: Option<PositionId>,
+        position: G::Position,
+    ) -> PositionId {
+        self.unit.intern(guest, caller, position)
+    }
+
+    /// A frame at `position`, with the dynamic value that `value` gives for each live slot.
+    #[track_caller]
+    pub fn state(
+        &mut self,
+        caller: Option<State>,
+        position: PositionId,
+        value: impl FnMut(u32) -> Operand,
+    ) -> State {
+        let values: Box<[_]> = self.unit.slots(position).iter().copied().map(value).collect();
+        self.expect_all(&values, Kind::Dyn);
+        self.new_state(caller, position, values)
+    }
+
+    #[track_caller]
+    fn new_state(
+        &mut self,
+        caller: Option<State>,
+        position: PositionId,
+        values: Box<[Operand]>,
+    ) -> State {
+        debug_assert_eq!(caller.as_ref().map(State::position), self.unit.caller(position));
+        self.unit.add_owned(size_of::<FrameState>() + size_of_val(&*values) + 3 * OVERHEAD);
+        State(Rc::new(FrameState { caller, position, values }))
+    }
+
+    /// An exit to `state`, which is only asked for if it will be stored.
+    pub fn exit(&mut self, kind: ExitKind, state: impl FnOnce(&mut Self) -> State) -> ExitId {
+        if !self.is_new {
+            return ExitId(u32::MAX);
+        }
+        let (state, version, counts) = (state(self), self.version, ExitCounts::default());
+        let exit = Exit { kind, state, bridge: None, version, counts, follows_effect: false };
+        self.unit.exits.push(exit);
+        ExitId(self.unit.exits.len() as u32 - 1)
+    }
+
+    /// An exit to the start of the instruction. `state` is asked for once in each instruction, so
+    /// the first such exit must come before the shadow changes, and all before any effect.
+    pub fn exit_before(
+        &mut self,
+        kind: ExitKind,
+        state: impl FnOnce(&mut Self) -> State,
+    ) -> ExitId {
+        self.exit(kind, |this| {
+            let state = this.draft.before.take().unwrap_or_else(|| state(this));
+            this.draft.before.insert(state).clone()
+        })
+    }
+
+    /// The exit of a call that is not inlined and that gave `count`. `frames` gives the state of
+    /// the frames that wait for it, and a position for the call itself.
+    pub fn call_exit(
+        &mut self,
+        count: Var,
+        frames: impl FnOnce(&mut Self) -> (Option<State>, PositionId),
+    ) -> ExitId {
+        self.exit(ExitKind::Call, |this| {
+            let (caller, call) = frames(this);
+            this.new_state(caller, call, [count.into()].into())
+        })
+    }
+
+    /// Takes `exit` unless `check` holds.
+    #[track_caller]
+    pub fn guard(&mut self, check: Check, exit: ExitId) {
+        use Kind::{Dyn, Int, Ref};
+        let mut guard = |opcode, args: &[Operand], kind, descr| {
+            self.expect_all(args, kind);
+            let exit = ir::Exit::Resume(SnapshotId(exit.0));
+            self.draft.ops.push(Op { descr, exit, ..Op::new(opcode, args) });
+        };
+        match check {
+            Check::Truth(int, true) => guard(Opcode::GuardTrue, &[int], Int, Descr::None),
+            Check::Truth(int, false) => guard(Opcode::GuardFalse, &[int], Int, Descr::None),
+            Check::Null(object, true) => guard(Opcode::GuardIsnull, &[object], Ref, Descr::None),
+            Check::Null(object, false) => guard(Opcode::GuardNonnull, &[object], Ref, Descr::None),
+            Check::Class(object, ty) => guard(Opcode::GuardClass, &[object], Ref, Descr::Type(ty)),
+            Check::Tag(value, tag) => guard(Opcode::GuardTag, &[value], Dyn, Descr::Tag(tag)),
+            Check::NoException => guard(Opcode::GuardNoException, &[], Int, Descr::None),
+            Check::NoInterrupt => guard(Opcode::GuardNoInterrupt, &[], Int, Descr::None),
+            Check::Value(a, b) => {
+                self.expect(&[b], &[self.kind(a)]);
+                let exit = ir::Exit::Resume(SnapshotId(exit.0));
+                self.draft.ops.push(Op { exit, ..Op::new(Opcode::GuardValue, &[a, b]) });
+            }
+            Check::Done(int) => {
+                guard(Opcode::GuardTrue, &[int], Int, Descr::None);
+                if let Some(exit) = self.unit.exits.get_mut(exit.0 as usize) {
+                    exit.follows_effect = true;
+                }
+            }
+        }
+    }
+}
+
+impl State {
+    /// The position of its innermost frame.
+    pub fn position(&self) -> PositionId {
+        self.0.position
+    }
+}
+
+/// Operations.
+impl<G: Guest> Builder<'_, G> {
+    fn kind(&self, operand: Operand) -> Kind {
+        match operand {
+            Operand::Var(var) => self.draft.kinds[var.index()],
+            Operand::Const(constant) => constant.kind(),
+        }
+    }
+
+    #[track_caller]
+    fn expect(&self, args: &[Operand], kinds: &[Kind]) {
+        let given = || args.iter().map(|&arg| self.kind(arg));
+        debug_assert!(
+            given().eq(kinds.iter().copied()),
+            "expected {kinds:?}, not {:?}",
+            given().collect::<Vec<_>>()
+        );
+    }
+
+    #[track_caller]
+    fn expect_all(&self, args: &[Operand], kind: Kind) {
+        for &arg in args {
+            self.expect(&[arg], &[kind]);
+        }
+    }
+
+    fn effect(&mut self, opcode: Opcode, args: &[Operand], descr: Descr) {
+        self.draft.ops.push(Op { descr, ..Op::new(opcode, args) });
+    }
+
+    fn define(&mut self, kind: Kind, opcode: Opcode, args: &[Operand], descr: Descr) -> Var {
+        let result = Var(self.draft.kinds.len() as u32);
+        self.draft.kinds.push(kind);
+        self.draft.ops.push(Op { result: Some(result), descr, ..Op::new(opcode, args) });
+        result
+    }
+
+    /// The kind of what a field or an array type holds.
+    fn content(&self, descr: Descr) -> Kind {
+        self.unit.descrs.place(descr).map_or(Kind::Dyn, |place| place.storage.kind())
+    }
+
+    /// Arithmetic or a comparison: any opcode with a signature. One of constants is computed at
+    /// once, so that the guest can go on specializing for it.
+    #[track_caller]
+    pub fn compute(&mut self, opcode: Opcode, args: &[Operand]) -> Operand {
+        debug_assert!(opcode.signature().is_some() && opcode.class() == OpClass::Pure);
+        let (kinds, result) = opcode.signature().unwrap_or((&[], Kind::Int));
+        self.expect(args, kinds);
+        let constants: SmallVec<[_; 2]> = args.iter().map_while(|arg| arg.as_const()).collect();
+        let folded = opcode.apply(&constants).filter(|_| constants.len() == args.len());
+        folded.map_or_else(|| self.define(result, opcode, args, Descr::None).into(), Operand::Const)
+    }
+
+    /// An `_ovf` operation with its guard, which takes `exit` unless it `overflows` as given.
+    #[track_caller]
+    pub fn compute_checked(
+        &mut self,
+        opcode: Opcode,
+        args: [Operand; 2],
+        overflows: bool,
+        exit: ExitId,
+    ) -> Operand {
+        debug_assert_eq!(opcode.class(), OpClass::Overflow);
+        self.expect_all(&args, Kind::Int);
+        let result = self.define(Kind::Int, opcode, &args, Descr::None);
+        let guard = if overflows { Opcode::GuardOverflow } else { Opcode::GuardNoOverflow };
+        let exit = ir::Exit::Resume(SnapshotId(exit.0));
+        self.draft.ops.push(Op { exit, ..Op::new(guard, &[]) });
+        result.into()
+    }
+
+    /// The dynamic value of `tag` and `payload`.
+    #[track_caller]
+    pub fn boxed(&mut self, tag: Tag, payload: Operand) -> Operand {
+        if let Operand::Const(constant) = payload {
+            return Const::Dyn(tag, constant.to_slot().bits).into();
+        }
+        self.expect(&[payload], self.unit.descrs[tag].payload.as_slice());
+        self.define(Kind::Dyn, Opcode::Box, &[payload], Descr::Tag(tag)).into()
+    }
+
+    /// The payload of a value that is known to have `tag`, or 0 if that tag has none.
+    #[track_caller]
+    pub fn unbox(&mut self, tag: Tag, value: Operand) -> Operand {
+        self.expect(&[value], &[Kind::Dyn]);
+        let Some(kind) = self.unit.descrs[tag].payload else { return Operand::int(0) };
+        self.define(kind, Opcode::Unbox, &[value], Descr::Tag(tag)).into()
+    }
+
+    /// The number of a dynamic value's tag.
+    #[track_caller]
+    pub fn tag_of(&mut self, value: Operand) -> Operand {
+        self.expect(&[value], &[Kind::Dyn]);
+        self.define(Kind::Int, Opcode::TagOf, &[value], Descr::None).into()
+    }
+
+    /// A zeroed struct, or a zeroed instance of a class.
+    pub fn allocate(&mut self, ty: TypeId) -> Operand {
+        let is_class = matches!(self.unit.descrs[ty].layout, Layout::Class { .. });
+        let opcode = if is_class { Opcode::NewWithVtable } else { Opcode::New };
+        self.define(Kind::Ref, opcode, &[], Descr::Type(ty)).into()
+    }
+
+    /// A field of an object.
+    #[track_caller]
+    pub fn load(&mut self, object: Operand, field: FieldId) -> Operand {
+        let descr = Descr::Field(field);
+        self.expect(&[object], &[Kind::Ref]);
+        self.define(self.content(descr), Opcode::GetField, &[object], descr).into()
+    }
+
+    /// Sets a field of an object.
+    #[track_caller]
+    pub fn store(&mut self, object: Operand, field: FieldId, value: Operand) {
+        let descr = Descr::Field(field);
+        self.expect(&[object, value], &[Kind::Ref, self.content(descr)]);
+        self.effect(Opcode::SetField, &[object, value], descr);
+    }
+
+    /// A zeroed array.
+    #[track_caller]
+    pub fn allocate_array(&mut self, ty: TypeId, length: Operand) -> Operand {
+        self.expect(&[length], &[Kind::Int]);
+        self.define(Kind::Ref, Opcode::NewArray, &[length], Descr::Type(ty)).into()
+    }
+
+    /// The length of an array.
+    #[track_caller]
+    pub fn length(&mut self, array: Operand, ty: TypeId) -> Operand {
+        self.expect(&[array], &[Kind::Ref]);
+        self.define(Kind::Int, Opcode::ArrayLen, &[array], Descr::Type(ty)).into()
+    }
+
+    /// An item of an array, at an index that is known to be within bounds.
+    #[track_caller]
+    pub fn load_item(&mut self, array: Operand, ty: TypeId, index: Operand) -> Operand {
+        let descr = Descr::Type(ty);
+        self.expect(&[array, index], &[Kind::Ref, Kind::Int]);
+        self.define(self.content(descr), Opcode::GetItem, &[array, index], descr).into()
+    }
+
+    /// Sets an item of an array, at an index that is known to be within bounds.
+    #[track_caller]
+    pub fn store_item(&mut self, array: Operand, ty: TypeId, index: Operand, item: Operand) {
+        let descr = Descr::Type(ty);
+        self.expect(&[array, index, item], &[Kind::Ref, Kind::Int, self.content(descr)]);
+        self.effect(Opcode::SetItem, &[array, index, item], descr);
+    }
+
+    /// Copies `count` items. The source and the target are each an array and a first index.
+    #[track_caller]
+    pub fn copy_items(
+        &mut self,
+        ty: TypeId,
+        source: (Operand, Operand),
+        target: (Operand, Operand),
+        count: Operand,
+    ) {
+        let args = [source.0, target.0, source.1, target.1, count];
+        self.expect(&args, &[Kind::Ref, Kind::Ref, Kind::Int, Kind::Int, Kind::Int]);
+        self.effect(Opcode::CopyItems, &args, Descr::Type(ty));
+    }
+
+    /// Calls a function of the guest's runtime, and reads its result as `kind`.
+    pub fn call(&mut self, function: FunctionId, kind: Kind, args: &[Operand]) -> Var {
+        self.define(kind, Opcode::Call, args, Descr::Function(function))
+    }
+
+    /// Runs the compiled code at `entry`, which is not 0, on the slots of a new frame. Gives the
+    /// number of its results, or -1 if it left.
+    #[track_caller]
+    pub fn call_unit(&mut self, entry: Operand, inputs: impl Iterator<Item = Operand>) -> Var {
+        let args: SmallVec<[_; 8]> = [entry].into_iter().chain(inputs).collect();
+        self.expect(&args[..1], &[Kind::Int]);
+        self.expect_all(&args[1..], Kind::Dyn);
+        self.define(Kind::Int, Opcode::CallUnit, &args, Descr::None)
+    }
+
+    /// One of the results of the latest call, which gave `count`.
+    #[track_caller]
+    pub fn call_result(&mut self, kind: Kind, count: Operand, index: u8) -> Operand {
+        self.expect(&[count], &[Kind::Int]);
+        let args = [count, Operand::int(index.into())];
+        self.define(kind, Opcode::CallResult, &args, Descr::None).into()
+    }
+
+    /// Ends the trace at a call that gave `count`. Its results reach the caller's slots, and the
+    /// trace for as many results goes on. `exit` comes from [`call_exit`](Self::call_exit).
+    pub fn await_call(&mut self, count: Var, exit: ExitId) -> Sequel {
+        Sequel::Call(count, exit)
+    }
+
+    /// Returns these dynamic values from the unit's outermost frame.
+    #[track_caller]
+    pub fn finish(&mut self, values: &[Operand]) -> Sequel {
+        self.expect_all(values, Kind::Dyn);
+        self.effect(Opcode::Finish, values, Descr::None);
+        Sequel::Finished
+    }
+
+    /// Returns the results of the latest call, which gave `count`, likewise.
+    pub fn finish_call(&mut self, count: Var) -> Sequel {
+        self.effect(Opcode::FinishCall, &[count.into()], Descr::None);
+        Sequel::Finished
+    }
+}

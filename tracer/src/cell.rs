@@ -1,0 +1,120 @@
+//! What the JIT keeps for an anchor, whether or not that has a unit.
+//!
+//! Invariant: a cell's word holds the entry of installed code or 0, and never moves, so compiled
+//! callers may hold its address.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use moonwake_ir::Operand;
+
+use crate::memory::{Charge, Ledger, OVERHEAD};
+use crate::policy::History;
+use crate::{Guest, Location, UnitId, Word};
+
+/// What an anchor is the start of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UnitKind {
+    /// An iteration of a loop.
+    Loop,
+    /// A call of a function.
+    Function,
+    /// The rest of a function after one of its calls.
+    Continuation,
+}
+
+impl UnitKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            UnitKind::Loop => "loop",
+            UnitKind::Function => "function",
+            UnitKind::Continuation => "continuation",
+        }
+    }
+}
+
+/// The history and the code of an *anchor*: a position at which compiled code can be entered.
+pub struct JitCell<G: Guest> {
+    /// The code for the interpreter to enter, or 0.
+    code: Cell<usize>,
+    /// The code for compiled calls to enter, or 0.
+    entry: Word,
+    anchor: G::Position,
+    kind: UnitKind,
+    unit: Cell<Option<UnitId>>,
+    /// How many more times the interpreter may pass without a look.
+    passes: Cell<i64>,
+    pub(crate) history: RefCell<History>,
+    /// What its earlier units found to be megamorphic. The functions are only compared.
+    pub(crate) megamorphic: RefCell<Vec<Location<G::Function>>>,
+    _charge: Charge,
+}
+
+impl<G: Guest> JitCell<G> {
+    pub(crate) fn new(anchor: G::Position, kind: UnitKind, ledger: &Ledger) -> Rc<Self> {
+        Rc::new(JitCell {
+            code: Cell::new(0),
+            entry: Word::default(),
+            anchor,
+            kind,
+            unit: Cell::new(None),
+            passes: Cell::new(0),
+            history: RefCell::default(),
+            megamorphic: RefCell::default(),
+            _charge: ledger.charge(size_of::<Self>() + 3 * OVERHEAD),
+        })
+    }
+
+    /// Whether the interpreter has code to enter here.
+    pub fn has_code(&self) -> bool {
+        self.code.get() != 0
+    }
+
+    /// The unit that it has now.
+    pub fn unit(&self) -> Option<UnitId> {
+        self.unit.get()
+    }
+
+    pub(crate) fn anchor(&self) -> &G::Position {
+        &self.anchor
+    }
+
+    pub(crate) fn kind(&self) -> UnitKind {
+        self.kind
+    }
+
+    #[inline]
+    pub(crate) fn code(&self) -> usize {
+        self.code.get()
+    }
+
+    pub(crate) fn entry_word(&self) -> Operand {
+        self.entry.operand()
+    }
+
+    pub(crate) fn set_unit(&self, unit: Option<UnitId>) {
+        self.unit.set(unit);
+    }
+
+    /// Counts a pass, and tells whether that is all there is to do.
+    #[inline]
+    pub(crate) fn pass(&self) -> bool {
+        let is_snoozing = self.passes.get() > 0;
+        self.passes.set(self.passes.get() - i64::from(is_snoozing));
+        is_snoozing
+    }
+
+    pub(crate) fn snooze(&self, guest: &mut G, passes: i64) {
+        self.passes.set(passes);
+        guest.snooze(&self.anchor, passes);
+    }
+
+    /// Sends compiled calls to `entry`, and the interpreter too if that pays. 0 sends nobody.
+    pub(crate) fn publish(&self, guest: &mut G, entry: usize, pays_to_enter: bool) {
+        self.entry.value.set(entry as i64);
+        self.code.set(if pays_to_enter { entry } else { 0 });
+        guest.publish(&self.anchor, entry);
+        self.snooze(guest, 0);
+    }
+}

@@ -1,0 +1,262 @@
+//! Turns a region into machine code.
+//!
+//! Invariant: a job owns all that it needs and never reads the guest's heap. Its constants are only
+//! addresses, which the unit keeps alive, and an outcome whose unit is gone is dropped unused.
+
+use std::fmt::{Display, Write};
+use std::time::Instant;
+
+use moonwake_backend::{self as backend, Code, Compiler, Runtime, Settings, Slots};
+use moonwake_ir::{BlockId, Graph, Opcode, Operand};
+use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
+use moonwake_report::{Compilation, Obstacle};
+
+use crate::census::Census;
+use crate::observer::Probe;
+use crate::{JitOptions, UnitId, memory, stress};
+
+pub struct Job {
+    pub unit: UnitId,
+    /// What dumps call it.
+    pub title: String,
+    pub graph: Graph,
+    /// The word from which compiled calls read this unit's entry.
+    pub entry_word: Operand,
+    pub probe: Option<Probe>,
+    /// The words in which the code is to count what it runs.
+    pub tally: Option<Census<Operand>>,
+    pub stress: Option<stress::Plan>,
+}
+
+impl Job {
+    pub fn size(&self) -> usize {
+        let twin = self.stress.iter().map(|plan| &plan.twin);
+        twin.chain([&self.graph]).map(memory::of_graph).sum()
+    }
+
+    fn instrument(&self, graph: &mut Graph) {
+        self.tally.inspect(|tally| tally.instrument(graph));
+        self.probe.as_ref().inspect(|probe| probe.add_marks(graph));
+        self.stress.as_ref().inspect(|plan| plan.instrument(graph));
+    }
+
+    /// The calls in `graph` by which the unit runs itself.
+    fn self_calls(&self, graph: &Graph) -> Vec<OpRef> {
+        let loads = graph.ops().filter(|op| op.args[..] == [self.entry_word]);
+        let entries: Vec<Operand> = loads.filter_map(|op| op.result.map(Operand::Var)).collect();
+        let mut calls = Vec::new();
+        for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
+            for (index, op) in content.ops.iter().enumerate() {
+                if op.opcode == Opcode::CallUnit && entries.contains(&op.args[0]) {
+                    calls.push(OpRef { block, index });
+                }
+            }
+        }
+        calls
+    }
+}
+
+/// The machine code of a unit.
+pub struct Compiled {
+    code: Code,
+    /// What `code` calls in place of itself, which must live as long.
+    recursive_body: Option<Code>,
+    /// See `stress`.
+    twin: Option<Box<Compiled>>,
+}
+
+impl Compiled {
+    pub fn entry(&self) -> usize {
+        self.code.entry()
+    }
+
+    pub fn twin(&self) -> Option<&Compiled> {
+        self.twin.as_deref()
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &Code> {
+        self.recursive_body.iter().chain([&self.code])
+    }
+
+    pub fn footprint(&self) -> usize {
+        let listings = |code: &Code| code.asm().into_iter().chain(code.clif()).map(str::len).sum();
+        let own = self.pieces().flat_map(|code| [code.footprint(), listings(code)]);
+        own.chain(self.twin().map(Compiled::footprint)).sum()
+    }
+}
+
+/// Why there is no code.
+pub struct Refusal {
+    pub message: String,
+    /// What will keep any other unit from having code too.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Refusal {
+    fn of(cause: impl Display) -> Refusal {
+        Refusal { message: cause.to_string(), obstacle: None }
+    }
+}
+
+impl From<backend::Error> for Refusal {
+    fn from(error: backend::Error) -> Refusal {
+        let obstacle = match &error {
+            backend::Error::UnsupportedHost(_) => Some(Obstacle::UnsupportedHost),
+            backend::Error::Memory(cause)
+                if cause.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
+                Some(Obstacle::NoExecutableMemory)
+            }
+            _ => None,
+        };
+        Refusal { message: error.to_string(), obstacle }
+    }
+}
+
+/// What a job has cost and shown, whether or not it gave code.
+#[derive(Default)]
+pub struct Account {
+    pub recorded: Census,
+    pub emitted: Census,
+    pub optimize_seconds: f64,
+    pub seconds: f64,
+    /// The stages that were asked for.
+    pub dump: String,
+    /// What the job's probe saw.
+    pub compilation: Option<Compilation>,
+}
+
+impl Account {
+    fn show(&mut self, job: &Job, stage: &str, text: &dyn Display) {
+        let _ = writeln!(self.dump, "# ==== {}: {stage}\n{text}", job.title);
+    }
+}
+
+pub struct Outcome {
+    pub unit: UnitId,
+    pub code: Result<Compiled, Refusal>,
+    pub account: Account,
+}
+
+/// The optimizer and the backend.
+pub struct Pipeline {
+    options: JitOptions,
+    runtime: Runtime,
+    backend: Option<Compiler>,
+}
+
+impl Pipeline {
+    pub fn new(options: JitOptions, runtime: Runtime) -> Pipeline {
+        Pipeline { options, runtime, backend: None }
+    }
+
+    pub fn run(&mut self, job: Job) -> Outcome {
+        let started = Instant::now();
+        let mut account = Account { recorded: Census::of(job.graph.ops()), ..Account::default() };
+        let code = self.compile(&job, &mut account).and_then(|code| {
+            let twin = job.stress.as_ref().map(|plan| self.compile_twin(&job, &plan.twin));
+            Ok(Compiled { twin: twin.transpose()?.map(Box::new), ..code })
+        });
+        account.seconds = started.elapsed().as_secs_f64();
+        if let Err(refusal) = &code
+            && self.options.dumps.shows_traces()
+        {
+            account.show(&job, &format!("not compiled: {}", refusal.message), &"");
+        }
+        Outcome { unit: job.unit, code, account }
+    }
+
+    fn optimize(
+        &self,
+        job: &Job,
+        graph: &Graph,
+        observed: Option<(&Probe, &mut Option<Compilation>)>,
+    ) -> Result<Recursive, Refusal> {
+        debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
+        let (calls, passes) = (job.self_calls(graph), &self.options.passes);
+        let optimized = match observed {
+            None => optimize_recursive(graph, &calls, passes),
+            Some((probe, record)) => probe.optimize(graph, &calls, passes, record),
+        };
+        // A trace that contradicts itself still serves to find its bridge, by failing.
+        let unoptimized = |_| optimize_recursive(graph, &calls, &Options::none());
+        optimized.or_else(unoptimized).map_err(Refusal::of)
+    }
+
+    fn settings(&self, job: &Job) -> Settings {
+        let JitOptions { dumps, passes, .. } = &self.options;
+        let mut settings = Settings::default();
+        settings.clif = dumps.clif;
+        settings.asm = dumps.asm || job.probe.as_ref().is_some_and(Probe::wants_machine_code);
+        settings.slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
+        settings
+    }
+
+    fn generate(&mut self, job: &Job, graph: &Graph) -> Result<Code, Refusal> {
+        let settings = self.settings(job);
+        let backend = match &mut self.backend {
+            Some(backend) => backend,
+            none => none.insert(Compiler::new(self.runtime)?),
+        };
+        let mut code = backend.compile(graph, settings)?;
+        code.set_token(job.unit.0);
+        Ok(code)
+    }
+
+    fn compile(&mut self, job: &Job, account: &mut Account) -> Result<Compiled, Refusal> {
+        let (dumps, before) = (self.options.dumps, account.recorded);
+        if dumps.raw {
+            account.show(job, &format!("raw, {} operations", before.ops), &job.graph);
+        }
+        let started = Instant::now();
+        let observed = job.probe.as_ref().map(|probe| (probe, &mut account.compilation));
+        let optimized = self.optimize(job, &job.graph, observed)?;
+        account.optimize_seconds = started.elapsed().as_secs_f64();
+        let mut recursive_body = None;
+        if let Some(mut body) = optimized.worker().cloned() {
+            if dumps.opt {
+                account.show(job, "optimized for its calls of itself", &body);
+            }
+            job.instrument(&mut body);
+            recursive_body = Some(self.generate(job, &body)?);
+        }
+        let mut graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
+        let after = Census::of(graph.ops());
+        account.emitted = after;
+        if dumps.opt {
+            let stage = format!(
+                "optimized, operations {} -> {}, guards {} -> {}, allocations {} -> {}",
+                before.ops,
+                after.ops,
+                before.guards,
+                after.guards,
+                before.allocations,
+                after.allocations
+            );
+            account.show(job, &stage, &graph);
+        }
+        if dumps.resume {
+            let listing = moonwake_resume::listing(&graph, self.settings(job).slots);
+            account.show(job, "resume data", &listing.map_err(Refusal::of)?);
+        }
+
+        job.instrument(&mut graph);
+        let code = self.generate(job, &graph)?;
+        code.clif().inspect(|text| account.show(job, "Cranelift IR", text));
+        let hottest = recursive_body.as_ref().unwrap_or(&code);
+        if let (Some(compilation), Some(text)) = (&mut account.compilation, hottest.asm()) {
+            compilation.machine_code = text.into();
+        }
+        if let Some(text) = code.asm().filter(|_| dumps.asm) {
+            account.show(job, &format!("machine code, {} bytes", code.size()), &text);
+        }
+        Ok(Compiled { code, recursive_body, twin: None })
+    }
+
+    fn compile_twin(&mut self, job: &Job, graph: &Graph) -> Result<Compiled, Refusal> {
+        let optimized = self.optimize(job, graph, None)?;
+        let recursive_body = optimized.worker().map(|body| self.generate(job, body)).transpose()?;
+        let graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
+        Ok(Compiled { code: self.generate(job, &graph)?, recursive_body, twin: None })
+    }
+}

@@ -1,0 +1,88 @@
+//! How much time may go into recording and compiling.
+//!
+//! Invariant: whatever runs on the program's core gets a fixed allowance and a share of the time
+//! that has passed, so a program that gains nothing from the JIT loses little.
+
+use std::cell::OnceCell;
+use std::time::Instant;
+
+/// No new unit is begun while this many wait for the compiler.
+const LONGEST_BACKLOG: usize = 2;
+/// On one core the compiler takes its time from the program. It gets these seconds, and this share
+/// of the time that has passed.
+const ALLOWANCE: f64 = 0.02;
+const SHARE: f64 = 0.12;
+/// A recorded instruction takes some fifty times as long as an interpreted one.
+const FREE_STEPS: u64 = 50_000;
+const STEPS_PER_SECOND: f64 = 60_000.0;
+
+/// All that the policy knows of the machine.
+pub trait Clock {
+    /// The seconds since the program began.
+    fn now(&self) -> f64;
+
+    /// Whether the compiler has a core of its own.
+    fn has_spare_core(&self) -> bool;
+}
+
+pub struct SystemClock {
+    started: Instant,
+    /// Asking takes too long for start-up.
+    has_spare_core: OnceCell<bool>,
+}
+
+impl SystemClock {
+    pub fn start() -> SystemClock {
+        SystemClock { started: Instant::now(), has_spare_core: OnceCell::new() }
+    }
+}
+
+impl Clock for SystemClock {
+    fn now(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    fn has_spare_core(&self) -> bool {
+        let ask = || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        *self.has_spare_core.get_or_init(ask)
+    }
+}
+
+#[derive(Default)]
+pub struct Budget {
+    compile_seconds: f64,
+    /// How many instructions the recorder has looked at, on the program's own thread.
+    steps: u64,
+    /// Jobs whose outcome has not come back.
+    backlog: usize,
+}
+
+impl Budget {
+    pub fn count_step(&mut self) {
+        self.steps += 1;
+    }
+
+    pub fn begin_job(&mut self) {
+        self.backlog += 1;
+    }
+
+    pub fn end_job(&mut self, seconds: f64) {
+        self.backlog -= 1;
+        self.compile_seconds += seconds;
+    }
+
+    pub fn allows_recording(&self, clock: &impl Clock) -> bool {
+        self.steps < FREE_STEPS || self.steps < FREE_STEPS + (STEPS_PER_SECOND * clock.now()) as u64
+    }
+
+    pub fn allows_compiling(&self, clock: &impl Clock) -> bool {
+        if self.backlog == 0 && self.compile_seconds < ALLOWANCE {
+            true
+        } else if clock.has_spare_core() {
+            self.backlog < LONGEST_BACKLOG
+        } else {
+            // The two threads share the core, so a job's time counts about twice.
+            self.backlog == 0 && self.compile_seconds < ALLOWANCE + 2.0 * SHARE * clock.now()
+        }
+    }
+}

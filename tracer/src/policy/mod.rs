@@ -1,0 +1,409 @@
+//! What is recorded and compiled, and when: a function from events to actions.
+//!
+//! A hot anchor gets a unit, which is *explored*: the recorder follows the program through the
+//! traces that it has, and adds one wherever the program goes another way. Recording an operation
+//! costs a hundredth of compiling it, so most bridges are in the first compilation. Later, hot
+//! exits are explored likewise, and the unit is compiled again once they have failed often enough
+//! to pay for that. The price doubles, so the total stays near linear in the unit's size.
+//!
+//! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
+//! reads the clock.
+
+mod budget;
+#[cfg(test)]
+mod tests;
+
+use self::budget::Budget;
+pub use self::budget::{Clock, SystemClock};
+use crate::{JitMode, UnitKind};
+
+/// A unit stops growing at this many recorded operations.
+pub const MOST_OPS: usize = 16_000;
+/// The JIT stops growing at this many bytes, whatever the guest allows.
+pub const MOST_MEMORY: usize = 256 << 20;
+/// An anchor with this many discards against it stays in the interpreter until one is forgotten.
+const MOST_DISCARDS: u32 = 10;
+/// A discard is forgotten after this many times the seconds that its unit took to compile, so
+/// that an anchor whose code never lasts takes a bounded share of the time.
+const FORGETTING: f64 = 8.0;
+const SHORTEST_FORGETTING: f64 = 0.002;
+/// The seconds for a unit that recorded nothing. That seldom changes, and finding it out is slow.
+const RETRY_EMPTY: f64 = 1.0;
+/// An anchor is looked at again after at most its threshold times two to this power.
+const LONGEST_WAIT: u32 = 10;
+/// Entering and leaving compiled code costs about as much as interpreting this many instructions.
+const SHORTEST_RUN: usize = 30;
+/// A loop that ends sooner is left to the unit around it, unless it has become hot this often.
+const MOST_POSTPONEMENTS: u32 = 5;
+/// How many megamorphic instructions make a unit start over before it is first compiled.
+const MOST_RESTARTS: usize = 12;
+/// A unit is compiled after this many recordings, even if they still add traces.
+const MOST_EXPLORATIONS: u32 = 400;
+
+struct Thresholds {
+    /// Iterations before a loop is explored.
+    hot_loop: i64,
+    /// Calls before a function is.
+    hot_function: i64,
+    /// Failures before an exit is.
+    hot_exit: u32,
+    /// Unwindings at a call before the interpreter stops after it. The second time, it explores.
+    hot_unwinding: u32,
+    /// Instructions that add no trace after which exploring ends, besides those of the unit's size.
+    quiet_steps: usize,
+}
+
+const USUAL: Thresholds = Thresholds {
+    hot_loop: 120,
+    hot_function: 1500,
+    hot_exit: 16,
+    hot_unwinding: 10_000,
+    quiet_steps: 300,
+};
+const EAGER: Thresholds =
+    Thresholds { hot_loop: 3, hot_function: 4, hot_exit: 2, hot_unwinding: 3, quiet_steps: 0 };
+
+/// What has happened at an anchor.
+#[derive(Default)]
+pub struct History {
+    /// It has been counted down, or compiled code wants to call it.
+    is_warm: bool,
+    discards: u32,
+    postponements: u32,
+    /// When the next discard is forgotten, and the seconds between that and each further one.
+    forgets_at: f64,
+    forgets_every: f64,
+}
+
+impl History {
+    /// Compiled code wants to call it. Tells whether the interpreter should look at it at once.
+    pub fn demand(&mut self) -> bool {
+        self.is_warm |= self.discards == 0;
+        self.discards == 0
+    }
+
+    fn forget(&mut self, now: f64) {
+        while self.discards > 0 && self.forgets_at <= now {
+            self.discards -= 1;
+            self.forgets_at += self.forgets_every;
+        }
+    }
+}
+
+/// How far a unit has come.
+#[derive(Default)]
+pub struct Progress {
+    /// The operations and instructions in its traces.
+    ops: usize,
+    steps: usize,
+    /// Instructions that were seen since the last one that added to a trace.
+    quiet_steps: usize,
+    explorations: u32,
+    /// How many of those began at the anchor, and the instructions that all have seen.
+    entries: usize,
+    seen: usize,
+    is_compiling: bool,
+    compilations: u32,
+    compile_seconds: f64,
+    /// How many instructions the latest compilation had.
+    steps_compiled: usize,
+    /// The activations that failures of its exits have unwound since then.
+    failures: usize,
+    pays_to_enter: bool,
+}
+
+impl Progress {
+    pub fn ops(&self) -> usize {
+        self.ops
+    }
+
+    pub fn compilations(&self) -> u32 {
+        self.compilations
+    }
+
+    /// Whether entering its latest compilation saves the interpreter more than it costs.
+    pub fn pays_to_enter(&self) -> bool {
+        self.pays_to_enter
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.ops >= MOST_OPS
+    }
+
+    pub fn count_recording(&mut self, is_from_anchor: bool) {
+        self.explorations += 1;
+        self.entries += usize::from(is_from_anchor);
+    }
+
+    /// An instruction has added `ops` operations to a trace.
+    pub fn count_new_step(&mut self, ops: usize) {
+        (self.ops, self.steps, self.quiet_steps) = (self.ops + ops + 1, self.steps + 1, 0);
+    }
+
+    /// An instruction has added nothing.
+    pub fn count_quiet_step(&mut self) {
+        self.quiet_steps += 1;
+    }
+}
+
+/// What has happened at an exit.
+#[derive(Default)]
+pub struct ExitCounts {
+    failures: u32,
+    /// How many recordings have started here.
+    explorations: u8,
+}
+
+impl ExitCounts {
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    #[inline]
+    pub fn count_failure(&mut self) {
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum AtAnchor {
+    /// Let the interpreter pass this many times.
+    Snooze(i64),
+    /// Record from here, in a new unit if there is none.
+    Explore,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum AfterRecording {
+    Wait,
+    Compile,
+    Discard(Discard),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum AtExit {
+    Wait,
+    Explore,
+    Compile,
+}
+
+/// Why a unit goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discard {
+    /// An assumption broke, an object died, or its memory is needed.
+    Invalid,
+    /// None of it could be recorded.
+    Empty,
+    /// It is a loop that ends too soon to be worth entering.
+    Brief,
+    /// Its traces have specialized a megamorphic instruction wherever they inlined it, in vain.
+    Restart,
+}
+
+pub struct Policy<C> {
+    thresholds: Thresholds,
+    is_eager: bool,
+    /// The JIT is off, or the host cannot run its code.
+    is_stopped: bool,
+    clock: C,
+    budget: Budget,
+    /// The units that exist, and those that went with their function.
+    units: usize,
+}
+
+impl<C: Clock> Policy<C> {
+    pub fn new(mode: JitMode, clock: C) -> Self {
+        let is_eager = mode == JitMode::Eager;
+        Policy {
+            thresholds: if is_eager { EAGER } else { USUAL },
+            is_eager,
+            is_stopped: mode == JitMode::Off,
+            clock,
+            budget: Budget::default(),
+            units: 0,
+        }
+    }
+
+    /// No code can be made, so nothing more is worth recording.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    /// How long to snooze at an anchor that cannot have a unit now.
+    pub fn passes_to_ignore(&self) -> i64 {
+        if self.is_stopped { i64::MAX } else { self.thresholds.hot_function }
+    }
+
+    #[inline]
+    pub fn hot_unwinding(&self) -> u32 {
+        self.thresholds.hot_unwinding
+    }
+
+    fn allows_recording(&self) -> bool {
+        self.is_eager || self.budget.allows_recording(&self.clock)
+    }
+
+    fn allows_compiling(&self) -> bool {
+        self.is_eager || self.budget.allows_compiling(&self.clock)
+    }
+
+    fn threshold(&self, kind: UnitKind) -> i64 {
+        let Thresholds { hot_loop, hot_function, .. } = self.thresholds;
+        // In a large program much is lukewarm, and only the hottest parts repay their compilation.
+        let crowding = if self.is_eager { 0 } else { (self.units / 8).min(32) };
+        (if kind == UnitKind::Function { hot_function } else { hot_loop }) * (1 + crowding as i64)
+    }
+
+    /// The interpreter is at an anchor that has no code for it, and has stopped snoozing.
+    pub fn reached(
+        &mut self,
+        kind: UnitKind,
+        history: &mut History,
+        unit: Option<&Progress>,
+        has_memory: bool,
+    ) -> AtAnchor {
+        if self.is_stopped {
+            return AtAnchor::Snooze(i64::MAX);
+        }
+        if history.discards > 0 && !self.is_eager {
+            history.forget(self.clock.now());
+        }
+        let (threshold, was_warm) =
+            (self.threshold(kind), std::mem::replace(&mut history.is_warm, true));
+        let may_record = || has_memory && self.allows_recording();
+        // Without a clock nothing is forgotten, so there is no reason to look again soon.
+        let longest = if self.is_eager { 2 * MOST_DISCARDS } else { LONGEST_WAIT };
+        let doublings = match unit {
+            // Its code is on the way, or is only worth calling from other compiled code.
+            Some(progress) if progress.compilations > 0 => LONGEST_WAIT,
+            Some(_) if may_record() => return AtAnchor::Explore,
+            Some(_) => 0,
+            None if history.discards >= MOST_DISCARDS => longest,
+            None if was_warm && self.allows_compiling() && may_record() => {
+                self.units += 1;
+                return AtAnchor::Explore;
+            }
+            None => (2 * history.discards.max(history.postponements)).min(longest),
+        };
+        AtAnchor::Snooze(threshold << doublings)
+    }
+
+    /// The recorder is about to look at an instruction.
+    pub fn stepped(&mut self, progress: &mut Progress) {
+        self.budget.count_step();
+        progress.seen += 1;
+    }
+
+    /// Whether exploring a unit has stopped adding traces.
+    pub fn is_explored(&self, progress: &Progress) -> bool {
+        let quiet_steps = self.thresholds.quiet_steps;
+        let patience =
+            if progress.compilations == 0 { quiet_steps + progress.steps } else { quiet_steps / 2 };
+        progress.quiet_steps > patience.min(quiet_steps * 6)
+    }
+
+    /// A recording has ended. The unit began with `known` megamorphic instructions, and has `found`.
+    pub fn recorded(
+        &self,
+        kind: UnitKind,
+        history: &History,
+        progress: &Progress,
+        (known, found): (usize, usize),
+    ) -> AfterRecording {
+        let is_brief = !self.is_eager
+            && kind == UnitKind::Loop
+            && progress.seen < progress.entries * SHORTEST_RUN;
+        if progress.compilations > 0 || self.is_stopped {
+            AfterRecording::Wait
+        } else if found > known && known < MOST_RESTARTS {
+            AfterRecording::Discard(Discard::Restart)
+        } else if !self.is_explored(progress) && progress.explorations <= MOST_EXPLORATIONS {
+            AfterRecording::Wait
+        } else if is_brief && history.postponements < MOST_POSTPONEMENTS {
+            AfterRecording::Discard(Discard::Brief)
+        } else {
+            AfterRecording::Compile
+        }
+    }
+
+    /// Compiled code has left by an exit that a trace could follow, whose failure has been counted.
+    /// That took `unwound` activations with it.
+    #[inline]
+    pub fn left(
+        &self,
+        progress: &mut Progress,
+        exit: &mut ExitCounts,
+        unwound: usize,
+        may_record: bool,
+        has_memory: bool,
+    ) -> AtExit {
+        // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
+        progress.failures += unwound;
+        let hot_exit = self.thresholds.hot_exit;
+        let is_hot = exit.failures.is_multiple_of(hot_exit)
+            && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
+        let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
+        let price = if self.is_eager { 1 + progress.ops / 64 } else { 50 + progress.ops / 2 };
+        let is_due = progress.steps > progress.steps_compiled
+            && !progress.is_compiling
+            && progress.failures >= price << (progress.compilations / 2).min(20);
+        if !has_memory || self.is_stopped {
+            AtExit::Wait
+        } else if is_hot && is_worth_exploring && may_record && self.allows_recording() {
+            exit.explorations = (exit.explorations + 1).min(15);
+            progress.quiet_steps = 0;
+            AtExit::Explore
+        } else if is_due && self.allows_compiling() {
+            AtExit::Compile
+        } else {
+            AtExit::Wait
+        }
+    }
+
+    /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
+    pub fn submitted(&mut self, progress: &mut Progress, repeats: bool) {
+        self.budget.begin_job();
+        (progress.is_compiling, progress.failures) = (true, 0);
+        progress.steps_compiled = progress.steps;
+        progress.compilations += 1;
+        progress.pays_to_enter = self.is_eager || repeats || progress.steps > SHORTEST_RUN + 10;
+    }
+
+    /// A job is over. A unit that is not `installed` stays marked as compiling, so it is not tried
+    /// again.
+    pub fn finished(&mut self, seconds: f64, installed: Option<&mut Progress>) {
+        self.budget.end_job(seconds);
+        if let Some(progress) = installed {
+            progress.is_compiling = false;
+            progress.compile_seconds += seconds;
+        }
+    }
+
+    /// A unit is gone. Its anchor may get a new one, after a wait that grows with recent discards.
+    pub fn discarded(&mut self, history: &mut History, progress: &Progress, why: Discard) {
+        self.units -= 1;
+        history.is_warm = why == Discard::Restart;
+        history.postponements += u32::from(why == Discard::Brief);
+        if why != Discard::Empty && progress.compilations == 0 {
+            return;
+        }
+        if !self.is_eager {
+            let now = self.clock.now();
+            history.forget(now);
+            let shortest = if why == Discard::Empty { RETRY_EMPTY } else { SHORTEST_FORGETTING };
+            history.forgets_every = (FORGETTING * progress.compile_seconds).max(shortest);
+            history.forgets_at = now + history.forgets_every;
+        }
+        history.discards += 1;
+    }
+
+    /// A unit went because its function died. Code that is loaded, run and dropped crowds the
+    /// program as much as code that stays.
+    pub fn count_dead_function(&mut self) {
+        self.units += 1;
+    }
+}

@@ -1,0 +1,328 @@
+//! Drives the policy with a fake clock and no language.
+
+use std::cell::Cell;
+
+use super::*;
+
+#[derive(Default)]
+struct FakeClock {
+    seconds: Cell<f64>,
+    has_one_core: bool,
+    /// Reading it fails the test.
+    is_forbidden: bool,
+}
+
+impl Clock for FakeClock {
+    fn now(&self) -> f64 {
+        assert!(!self.is_forbidden, "the clock was read");
+        self.seconds.get()
+    }
+
+    fn has_spare_core(&self) -> bool {
+        assert!(!self.is_forbidden, "the cores were counted");
+        !self.has_one_core
+    }
+}
+
+/// One anchor, as the tracer would drive it.
+struct Spot {
+    kind: UnitKind,
+    history: History,
+    unit: Option<Progress>,
+}
+
+fn usual() -> Policy<FakeClock> {
+    Policy::new(JitMode::On, FakeClock::default())
+}
+
+impl Policy<FakeClock> {
+    fn wait(&self, seconds: f64) {
+        self.clock.seconds.update(|now| now + seconds);
+    }
+}
+
+impl Spot {
+    fn new(kind: UnitKind) -> Spot {
+        Spot { kind, history: History::default(), unit: None }
+    }
+
+    fn reach(&mut self, policy: &mut Policy<FakeClock>) -> AtAnchor {
+        let action = policy.reached(self.kind, &mut self.history, self.unit.as_ref(), true);
+        if action == AtAnchor::Explore {
+            self.unit.get_or_insert_default().count_recording(true);
+        }
+        action
+    }
+
+    /// A recording that adds `new` instructions, and then follows `quiet` ones.
+    fn record(
+        &mut self,
+        policy: &mut Policy<FakeClock>,
+        new: usize,
+        quiet: usize,
+    ) -> AfterRecording {
+        let unit = self.unit.as_mut().unwrap();
+        for step in 0..new + quiet {
+            policy.stepped(unit);
+            if step < new { unit.count_new_step(3) } else { unit.count_quiet_step() }
+        }
+        policy.recorded(self.kind, &self.history, unit, (0, 0))
+    }
+
+    fn submit(&mut self, policy: &mut Policy<FakeClock>) {
+        policy.submitted(self.unit.as_mut().unwrap(), true);
+    }
+
+    /// Takes an anchor without a unit all the way to installed code.
+    fn compile(&mut self, policy: &mut Policy<FakeClock>, seconds: f64) {
+        assert!(matches!(self.reach(policy), AtAnchor::Snooze(_)));
+        assert_eq!(self.reach(policy), AtAnchor::Explore);
+        assert_eq!(self.record(policy, 50, 400), AfterRecording::Compile);
+        self.submit(policy);
+        policy.finished(seconds, self.unit.as_mut());
+    }
+
+    fn discard(&mut self, policy: &mut Policy<FakeClock>, why: Discard) {
+        policy.discarded(&mut self.history, &self.unit.take().unwrap(), why);
+    }
+
+    /// Fails an exit until there is something to do. Gives the number of failures and that action.
+    fn fail(
+        &mut self,
+        policy: &Policy<FakeClock>,
+        exit: &mut ExitCounts,
+        unwound: usize,
+        may_record: bool,
+    ) -> Option<(u32, AtExit)> {
+        (1..100_000).find_map(|failures| {
+            exit.count_failure();
+            let action = policy.left(self.unit.as_mut().unwrap(), exit, unwound, may_record, true);
+            (action != AtExit::Wait).then_some((failures, action))
+        })
+    }
+}
+
+#[test]
+fn an_anchor_is_explored_when_it_has_been_counted_down() {
+    let mut policy = usual();
+    for (kind, passes) in [(UnitKind::Loop, 120), (UnitKind::Function, 1500)] {
+        let mut spot = Spot::new(kind);
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(passes));
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+    }
+}
+
+#[test]
+fn a_function_that_compiled_code_calls_is_explored_at_once() {
+    let mut spot = Spot::new(UnitKind::Function);
+    assert!(spot.history.demand());
+    assert_eq!(spot.reach(&mut usual()), AtAnchor::Explore);
+}
+
+#[test]
+fn thresholds_grow_with_the_number_of_units() {
+    let mut policy = usual();
+    (0..16).for_each(|_| Spot::new(UnitKind::Loop).compile(&mut policy, 0.0));
+    assert_eq!(Spot::new(UnitKind::Loop).reach(&mut policy), AtAnchor::Snooze(360));
+}
+
+#[test]
+fn a_unit_is_compiled_once_exploring_adds_no_trace() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
+    spot.history.demand();
+    spot.reach(&mut policy);
+    assert_eq!(spot.record(&mut policy, 100, 400), AfterRecording::Wait);
+    assert_eq!(spot.record(&mut policy, 1, 401), AfterRecording::Wait);
+    assert_eq!(spot.record(&mut policy, 0, 1), AfterRecording::Compile);
+}
+
+#[test]
+fn a_brief_loop_is_put_off_five_times() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    let mut waits = Vec::new();
+    loop {
+        waits.push(spot.reach(&mut policy));
+        let mut outcomes = (0..).map(|round| {
+            assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+            spot.record(&mut policy, if round == 0 { 10 } else { 0 }, 10)
+        });
+        match outcomes.find(|outcome| *outcome != AfterRecording::Wait).unwrap() {
+            AfterRecording::Discard(why) => spot.discard(&mut policy, why),
+            _ => break,
+        }
+    }
+    assert_eq!(waits, [120, 480, 1920, 7680, 30720, 122880].map(AtAnchor::Snooze));
+}
+
+#[test]
+fn a_megamorphic_instruction_restarts_a_unit_without_a_wait() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
+    spot.history.demand();
+    spot.reach(&mut policy);
+    let after = |counts| policy.recorded(spot.kind, &spot.history, &Progress::default(), counts);
+    assert_eq!(after((0, 1)), AfterRecording::Discard(Discard::Restart));
+    assert_eq!(after((MOST_RESTARTS, MOST_RESTARTS + 1)), AfterRecording::Wait);
+    spot.discard(&mut policy, Discard::Restart);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn an_exit_is_explored_less_and_less_often() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    let mut exit = ExitCounts::default();
+    for failures in [16, 64 - 16, 256 - 64] {
+        assert_eq!(spot.fail(&policy, &mut exit, 1, true), Some((failures, AtExit::Explore)));
+    }
+}
+
+#[test]
+fn failures_pay_for_compiling_again_at_a_rising_price() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    let mut exit = ExitCounts::default();
+    let mut prices = Vec::new();
+    for unwound in [1, 1, 1, 100] {
+        spot.record(&mut policy, 1, 0);
+        let (failures, action) = spot.fail(&policy, &mut exit, unwound, false).unwrap();
+        assert_eq!(action, AtExit::Compile);
+        prices.push(failures);
+        spot.submit(&mut policy);
+        policy.finished(0.0, spot.unit.as_mut());
+    }
+    assert_eq!(prices, [152, 308, 312, 7]);
+    assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
+}
+
+#[test]
+fn a_unit_that_the_compiler_refuses_is_not_tried_again() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    spot.submit(&mut policy);
+    policy.finished(0.0, None);
+    spot.record(&mut policy, 1, 0);
+    assert_eq!(spot.fail(&policy, &mut ExitCounts::default(), 1, false), None);
+}
+
+#[test]
+fn recording_is_rationed_by_time() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.history.demand();
+    spot.reach(&mut policy);
+    spot.record(&mut policy, 0, 56_000);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
+    policy.wait(0.09);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
+    policy.wait(0.02);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn no_unit_is_begun_while_the_compiler_is_behind() {
+    let mut policy = usual();
+    let mut spots = [(); 3].map(|()| Spot::new(UnitKind::Loop));
+    spots.iter_mut().for_each(|spot| _ = spot.history.demand());
+    for spot in &mut spots[..2] {
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+        spot.submit(&mut policy);
+    }
+    assert_eq!(spots[2].reach(&mut policy), AtAnchor::Snooze(120));
+    policy.finished(5.0, None);
+    assert_eq!(spots[2].reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn on_one_core_the_compiler_gets_a_share_of_the_time() {
+    let mut policy =
+        Policy::new(JitMode::On, FakeClock { has_one_core: true, ..Default::default() });
+    Spot::new(UnitKind::Loop).compile(&mut policy, 0.26);
+    let mut next = Spot::new(UnitKind::Loop);
+    next.history.demand();
+    policy.wait(0.9);
+    assert_eq!(next.reach(&mut policy), AtAnchor::Snooze(120));
+    policy.wait(0.2);
+    assert_eq!(next.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn discards_in_quick_succession_stop_an_anchor_until_they_are_forgotten() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    for _ in 0..MOST_DISCARDS {
+        spot.compile(&mut policy, 0.01);
+        spot.discard(&mut policy, Discard::Invalid);
+    }
+    for _ in 0..3 {
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120 << LONGEST_WAIT));
+    }
+    policy.wait(0.07);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120 << LONGEST_WAIT));
+    policy.wait(0.02);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn an_anchor_recovers_from_any_number_of_discards_that_are_far_apart() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    for _ in 0..1000 {
+        spot.compile(&mut policy, 0.001);
+        policy.wait(0.01);
+        spot.discard(&mut policy, Discard::Invalid);
+    }
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(480));
+}
+
+#[test]
+fn code_that_never_lasts_takes_a_bounded_share_of_the_time() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    let mut compiling = 0.0;
+    for _ in 0..10_000 {
+        policy.wait(0.001);
+        if spot.reach(&mut policy) == AtAnchor::Explore {
+            spot.submit(&mut policy);
+            policy.finished(0.01, spot.unit.as_mut());
+            spot.discard(&mut policy, Discard::Invalid);
+            compiling += 0.01;
+        }
+    }
+    assert!((1.0..1.4).contains(&compiling), "{compiling} of 10 seconds");
+}
+
+#[test]
+fn nothing_grows_without_memory() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.history.demand();
+    assert_eq!(policy.reached(spot.kind, &mut spot.history, None, false), AtAnchor::Snooze(120));
+    spot.history = History::default();
+    spot.compile(&mut policy, 0.0);
+    spot.record(&mut policy, 1, 0);
+    let mut exit = ExitCounts::default();
+    for _ in 0..1000 {
+        exit.count_failure();
+        let action = policy.left(spot.unit.as_mut().unwrap(), &mut exit, 1, true, false);
+        assert_eq!(action, AtExit::Wait);
+    }
+}
+
+#[test]
+fn a_stopped_policy_never_looks_again() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    policy.stop();
+    assert_eq!(spot.fail(&policy, &mut ExitCounts::default(), 1, true), None);
+    for mut policy in [policy, Policy::new(JitMode::Off, FakeClock::default())] {
+        assert_eq!(Spot::new(UnitKind::Loop).reach(&mut policy), AtAnchor::Snooze(i64::MAX));
+    }
+}
+
+#[test]
+fn eager_mode_never_reads_the_clock() {
+    let clock = FakeClock { is_forbidden: true, ..Default::default() };
+    let (mut policy, mut spot) = (Policy::new(JitMode::Eager, clock), Spot::new(UnitKind::Loop));
+    for _ in 0..MOST_DISCARDS {
+        spot.compile(&mut policy, 1.0);
+        spot.record(&mut policy, 1, 60_000);
+        assert!(spot.fail(&policy, &mut ExitCounts::default(), 1, true).is_some());
+        spot.discard(&mut policy, Discard::Invalid);
+    }
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(3 << 20));
+}

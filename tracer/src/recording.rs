@@ -1,0 +1,326 @@
+//! Takes the guest's instructions into a unit's traces, one at a time.
+//!
+//! Where the unit already has a trace, the recording *follows* it: the guest records as always, and
+//! this compares. The first difference shows which guard would have failed, and its bridge starts
+//! there.
+//!
+//! Invariant: the operations for an instruction are right for any values that pass their guards,
+//! whatever the interpreter then does. So a recording may stop between any two instructions.
+
+use moonwake_ir::{Kind, Op, Operand, Var};
+
+use crate::builder::Draft;
+use crate::policy::{Policy, SystemClock};
+use crate::unit::{End, MOST_OPEN_RESULTS, Step, Trace, TraceId};
+use crate::{
+    Builder, CallKey, CallProgress, ExitId, ExitKind, Guest, PositionId, Sequel, Unit, UnitId,
+    Untraceable, Upcoming,
+};
+
+/// An instruction gets no more versions than this.
+const MOST_VERSIONS: u8 = 14;
+/// A longer trace is continued by another.
+const LONGEST_TRACE: usize = 2000;
+
+/// Where a recording starts.
+#[derive(Clone, Copy)]
+pub enum Start {
+    Anchor,
+    /// Compiled code has just left by this exit.
+    Exit(ExitId),
+    /// The call at this position has returned.
+    Return(PositionId),
+}
+
+/// Why a recording is over.
+pub enum Stop {
+    /// There is nothing more that it could add, or that is worth adding.
+    Done,
+    /// The guest cannot record the instruction, which this exit leads to.
+    Refused(ExitId),
+    /// It may go on when the call at this position returns.
+    Awaits(CallKey, PositionId),
+}
+
+/// What the next instruction is to the recording.
+#[derive(Clone, Copy)]
+enum Next {
+    /// The next of the current trace.
+    Step,
+    /// The first of whichever trace starts there.
+    Join(PositionId),
+    /// The first of this exit's bridge.
+    Bridge(ExitId),
+    /// The first after the call at this position, or the first of its callee.
+    AfterCall(PositionId),
+}
+
+/// What a recording keeps from one instruction to the next.
+pub struct Recording {
+    unit: UnitId,
+    next: Next,
+    trace: TraceId,
+    /// How many steps of the trace have been followed, unless it is being recorded.
+    followed: Option<usize>,
+    /// How many other versions the trace's first instruction has.
+    version: u8,
+    /// A branch has gone the other way, so the next new trace is a bridge.
+    has_diverged: bool,
+    draft: Draft,
+}
+
+impl Recording {
+    pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start) -> Recording {
+        unit.progress.count_recording(matches!(start, Start::Anchor));
+        let next = match start {
+            Start::Anchor => Next::Join(unit.intern(guest, None, *unit.anchor())),
+            Start::Return(call) => Next::AfterCall(call),
+            Start::Exit(id) => match unit.exit(id).kind {
+                ExitKind::Retry => Next::Bridge(id),
+                ExitKind::Call => Next::AfterCall(unit.exit(id).position()),
+                ExitKind::Jump | ExitKind::Poll => Next::Join(unit.exit(id).position()),
+            },
+        };
+        Recording {
+            unit: unit.id(),
+            next,
+            trace: 0,
+            followed: Some(0),
+            version: 0,
+            has_diverged: matches!(start, Start::Exit(_)),
+            draft: Draft::default(),
+        }
+    }
+
+    pub fn unit(&self) -> UnitId {
+        self.unit
+    }
+}
+
+/// A recording at work on one instruction.
+pub struct Follower<'a, G: Guest> {
+    pub guest: &'a mut G,
+    pub unit: &'a mut Unit<G>,
+    pub recording: &'a mut Recording,
+    /// Whether there is memory for another trace.
+    pub has_memory: bool,
+}
+
+fn go_on_if(condition: bool) -> Result<(), Stop> {
+    if condition { Ok(()) } else { Err(Stop::Done) }
+}
+
+impl<G: Guest> Follower<'_, G> {
+    /// Deals with the upcoming instruction.
+    pub fn advance(&mut self, policy: impl Fn(&mut G) -> &Policy<SystemClock>) -> Result<(), Stop> {
+        loop {
+            self.find_trace()?;
+            go_on_if(self.guest.is_in_step(self.unit))?;
+            let (upcoming, exits) = (self.guest.upcoming(), self.unit.exits.len());
+            self.recording.draft.ops.clear();
+            self.recording.draft.before = None;
+            let sequel = self.build(&upcoming, G::record);
+            let Some(followed) = self.recording.followed else {
+                return self.commit(&upcoming, sequel, exits);
+            };
+            self.unit.progress.count_quiet_step();
+            let Some(blamed) = self.first_failing_guard(followed)? else {
+                go_on_if(sequel.is_ok())?;
+                self.recording.followed = Some(followed + 1);
+                return go_on_if(!policy(self.guest).is_explored(&self.unit.progress));
+            };
+            self.recording.has_diverged = true;
+            match self.unit.exit(blamed).kind {
+                ExitKind::Retry => self.recording.next = Next::Bridge(blamed),
+                ExitKind::Jump => {
+                    self.recording.next = Next::Join(self.unit.exit(blamed).position());
+                    return Ok(());
+                }
+                ExitKind::Poll | ExitKind::Call => return Err(Stop::Done),
+            }
+        }
+    }
+
+    fn trace(&self) -> &Trace<G::Function> {
+        self.unit.trace(self.recording.trace)
+    }
+
+    fn build<T>(
+        &mut self,
+        upcoming: &Upcoming<G::Function>,
+        write: impl FnOnce(&mut G, &mut Builder<G>) -> T,
+    ) -> T {
+        let Recording { followed, version, .. } = *self.recording;
+        let is_first = followed.unwrap_or(self.trace().steps.len()) == 0;
+        let (draft, version) = (&mut self.recording.draft, if is_first { version } else { 0 });
+        let mut builder =
+            Builder::new(self.unit, draft, upcoming.location, version, followed.is_none());
+        write(self.guest, &mut builder)
+    }
+
+    /// Moves on to the trace that the upcoming instruction belongs to.
+    fn find_trace(&mut self) -> Result<(), Stop> {
+        loop {
+            match self.recording.next {
+                Next::Step => {
+                    let end = match self.recording.followed {
+                        Some(followed) if followed < self.trace().steps.len() => return Ok(()),
+                        Some(_) => self.trace().end,
+                        None if !self.is_at_join() => return Ok(()),
+                        None => End::Exit(self.end_trace().ok_or(Stop::Done)?),
+                    };
+                    self.recording.next = self.after(end)?;
+                }
+                Next::AfterCall(call) => self.recording.next = Next::Join(self.after_call(call)?),
+                Next::Join(position) => {
+                    let known = self.unit.joins.get(&position).copied();
+                    let trace = self.enter_trace(position, known, 0)?;
+                    self.unit.joins.insert(position, trace);
+                    return Ok(());
+                }
+                Next::Bridge(id) => {
+                    let exit = self.unit.exit(id);
+                    go_on_if(exit.version < MOST_VERSIONS)?;
+                    let trace = self.enter_trace(exit.position(), exit.bridge, exit.version + 1)?;
+                    self.unit.exits[id.0 as usize].bridge = Some(trace);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn after(&self, end: End) -> Result<Next, Stop> {
+        let position = |exit| self.unit.exit(exit).position();
+        Ok(match end {
+            End::Finished => return Err(Stop::Done),
+            End::Call(_, exit) => Next::AfterCall(position(exit)),
+            End::Exit(exit) if self.unit.exit(exit).kind == ExitKind::Retry => Next::Bridge(exit),
+            End::Exit(exit) => Next::Join(position(exit)),
+        })
+    }
+
+    fn is_at_join(&self) -> bool {
+        let (Upcoming { location, depth, is_join }, trace) = (self.guest.upcoming(), self.trace());
+        let is_past_loop = depth == 1 && self.guest.is_past_loop(self.unit.anchor(), location.pc);
+        (is_join || is_past_loop || trace.ops.len() > LONGEST_TRACE) && !trace.steps.is_empty()
+    }
+
+    /// Where the recording goes on, if `call` has returned.
+    fn after_call(&mut self, call: PositionId) -> Result<PositionId, Stop> {
+        let caller = self.unit.position(self.unit.caller(call).ok_or(Stop::Done)?);
+        let count = match self.guest.call_progress(caller, self.unit.position(call)) {
+            CallProgress::Started(key) => return Err(Stop::Awaits(key, call)),
+            _ if G::call_results(self.unit.position(call)).wanted.is_some() => 0,
+            CallProgress::Returned(count) => count,
+        };
+        go_on_if(count <= MOST_OPEN_RESULTS as usize)?;
+        let (caller, position) = self.unit.after_call(call, count as u32).ok_or(Stop::Done)?;
+        Ok(self.unit.intern(self.guest, caller, position))
+    }
+
+    /// Starts on the `known` trace at `start`, or on a new one.
+    fn enter_trace(
+        &mut self,
+        start: PositionId,
+        known: Option<TraceId>,
+        version: u8,
+    ) -> Result<TraceId, Stop> {
+        let (unit, recording) = (&mut *self.unit, &mut *self.recording);
+        // Until there is a trace, there is none to end.
+        recording.followed = Some(0);
+        let has_room = known.is_some() || self.has_memory && !unit.progress.is_full();
+        go_on_if(has_room && !unit.is_past_loop(start))?;
+        let count = unit.chain(start).map(|id| unit.slots(id).len() as u32).sum();
+        let inputs: Vec<Operand> = (0..count).map(|n| Var(n).into()).collect();
+        let mut rest = &inputs[..];
+        self.guest.set_shadow(unit.chain(start).map(|id| {
+            unit.frame(id, rest.split_off(..unit.slots(id).len()).expect("they were counted"))
+        }));
+        go_on_if(self.guest.is_in_step(unit))?;
+        recording.draft.kinds.clear();
+        recording.draft.kinds.resize(inputs.len(), Kind::Dyn);
+        recording.trace = known.unwrap_or(unit.traces.len() as TraceId);
+        (recording.next, recording.version) = (Next::Step, version);
+        let is_bridge = std::mem::take(&mut recording.has_diverged);
+        if known.is_none() {
+            let (kinds, ops, steps) = (recording.draft.kinds.clone(), Vec::new(), Vec::new());
+            unit.traces.push(Trace { start, kinds, ops, steps, end: End::Finished, is_bridge });
+        }
+        // An instruction that could not be recorded before may depend on its values for that.
+        if unit.trace(recording.trace).steps.is_empty() {
+            recording.followed = None;
+        }
+        Ok(recording.trace)
+    }
+
+    /// Adds the instruction to the trace that is being recorded. The unit had `exits` before it.
+    fn commit(
+        &mut self,
+        upcoming: &Upcoming<G::Function>,
+        sequel: Result<Sequel, Untraceable>,
+        exits: usize,
+    ) -> Result<(), Stop> {
+        let Ok(sequel) = sequel else {
+            self.unit.exits.truncate(exits);
+            let exit = self.build(upcoming, |guest, builder| {
+                builder.exit_before(ExitKind::Retry, |builder| guest.state(builder))
+            });
+            self.close(End::Exit(exit));
+            self.unit.progress.count_quiet_step();
+            return Err(Stop::Refused(exit));
+        };
+        let draft = &mut self.recording.draft;
+        self.unit.progress.count_new_step(draft.ops.len());
+        let trace = &mut self.unit.traces[self.recording.trace as usize];
+        let (first_op, depth) = (trace.ops.len() as u32, upcoming.depth as u32);
+        trace.steps.push(Step { first_op, depth, location: upcoming.location });
+        trace.ops.append(&mut draft.ops);
+        trace.kinds.extend_from_slice(&draft.kinds[trace.kinds.len()..]);
+        let end = match sequel {
+            Sequel::Continue => return Ok(()),
+            Sequel::Call(count, exit) => End::Call(count, exit),
+            Sequel::Finished => End::Finished,
+        };
+        self.close(end);
+        self.recording.next = self.after(end)?;
+        Ok(())
+    }
+
+    fn close(&mut self, end: End) {
+        let trace = &mut self.unit.traces[self.recording.trace as usize];
+        trace.end = end;
+        // It is kept for as long as its unit.
+        trace.ops.shrink_to_fit();
+        trace.steps.shrink_to_fit();
+        let size = trace.size();
+        self.unit.add_owned(size);
+        self.unit.recount();
+        self.recording.followed = Some(usize::MAX);
+    }
+
+    /// Ends the trace that is being recorded, if there is one, before the upcoming instruction.
+    pub fn end_trace(&mut self) -> Option<ExitId> {
+        self.recording.followed.is_none().then_some(())?;
+        // A trace without a step must not jump to itself.
+        let kind = if self.trace().steps.is_empty() { ExitKind::Retry } else { ExitKind::Jump };
+        let exit = self.build(&self.guest.upcoming(), |guest, builder| {
+            builder.exit(kind, |builder| guest.state(builder))
+        });
+        self.close(End::Exit(exit));
+        Some(exit)
+    }
+
+    /// Compares the instruction with the step that is being followed. If they differ, gives the
+    /// exit of the guard that is to blame. Without such a guard, the recording cannot go on.
+    fn first_failing_guard(&self, followed: usize) -> Result<Option<ExitId>, Stop> {
+        let (old, new) =
+            (&self.trace().ops[self.trace().ops_of(followed)], &self.recording.draft.ops);
+        let same =
+            |(a, b): &(&Op, &Op)| (a.opcode, a.descr, &a.args) == (b.opcode, b.descr, &b.args);
+        let common = old.iter().zip(new).take_while(same).count();
+        if common == old.len() && common == new.len() {
+            return Ok(None);
+        }
+        old[common..].iter().find_map(ExitId::of).map(Some).ok_or(Stop::Done)
+    }
+}

@@ -1,0 +1,149 @@
+//! The way into compiled code, and out of it again.
+//!
+//! Invariant: when compiled code has left, no compiled frame exists. A guard that fails deep in a
+//! chain of compiled calls unwinds all of them, so the guest only ever works on its own frames.
+
+use std::num::NonZeroUsize;
+
+use moonwake_backend::{run, take_exit};
+use moonwake_ir::Slot;
+
+use super::Tracer;
+use crate::policy::AtExit;
+use crate::recording::Start;
+use crate::{ExitId, ExitKind, Guest, JitCell, Phase, PositionId, UnitId};
+
+/// Code that is ready to [`run`](Tracer::run), until the next call that takes the guest.
+#[derive(Debug)]
+pub struct Entry(NonZeroUsize);
+
+/// How compiled code has left. [`Tracer::left`] wants it back.
+#[derive(Debug)]
+#[must_use]
+pub struct Departure {
+    /// The unit and the exit of the innermost activation.
+    unit: UnitId,
+    exit: ExitId,
+    /// How many activations it took with it, itself included.
+    unwound: usize,
+}
+
+impl<G: Guest> Tracer<G> {
+    /// The code for the interpreter to enter at `cell`, once it has called [`attend`](Self::attend).
+    #[inline(always)]
+    pub fn entry(&mut self, cell: &JitCell<G>) -> Option<Entry> {
+        let code = NonZeroUsize::new(cell.code())?;
+        Some(Entry(if self.stress.is_some() { self.stressed_entry(cell, code) } else { code }))
+    }
+
+    #[cold]
+    fn stressed_entry(&mut self, cell: &JitCell<G>, code: NonZeroUsize) -> NonZeroUsize {
+        let is_twins_turn = self.stress.as_mut().is_some_and(|stress| stress.arm());
+        let twin = || NonZeroUsize::new(self.unit(cell.unit()?)?.code.as_ref()?.twin()?.entry());
+        is_twins_turn.then(twin).flatten().unwrap_or(code)
+    }
+
+    /// Runs compiled code in place of the innermost frame. If that frame returns, this gives the
+    /// number of its results, which are in the context. Otherwise the code has left, and the guest
+    /// must [`resume`](Self::resume).
+    ///
+    /// Compiled calls use at most `most_stack` bytes of the native stack, or less if it is short.
+    ///
+    /// # Safety
+    ///
+    /// 1. `entry` was given for the anchor that the frame stands at, and no call that takes the guest
+    ///    has been made since.
+    /// 2. `slots` points to the frame's slots, up to the last live one. They stay in place.
+    /// 3. The functions that compiled code calls make no call of the tracer that takes the guest,
+    ///    other than to [`invalidate`](Self::invalidate).
+    #[inline(always)]
+    pub unsafe fn run(
+        guest: &mut G,
+        entry: Entry,
+        slots: *const Slot,
+        most_stack: usize,
+    ) -> Option<usize> {
+        let this = guest.tracer();
+        let budget = if this.options.stress_unwinding { 0 } else { this.native_stack.budget() };
+        // SAFETY: the code is installed and was recorded for this frame, nothing discards it or its
+        // callees meanwhile, and the guest vouches for its context and its traces.
+        let count = unsafe { run(guest.context(), entry.0.get(), slots, budget.min(most_stack)) };
+        guest.tracer().set_phase(Phase::Interpreter);
+        usize::try_from(count).ok()
+    }
+
+    /// Has the guest [`rebuild`](Guest::rebuild) the frames of every activation that has left. They
+    /// replace the frame that was entered.
+    ///
+    /// # Safety
+    ///
+    /// [`run`](Self::run) has just given `None`. Since then the guest has not collected, and has
+    /// made no call of the tracer.
+    #[inline(always)]
+    pub unsafe fn resume(guest: &mut G, rebuilding: &mut G::Rebuilding) -> Departure {
+        // SAFETY: the guest vouches for its context.
+        let is_out_of_stack = unsafe { (*guest.context()).refused.is_some() };
+        let this = guest.tracer();
+        if is_out_of_stack {
+            this.native_stack.find_more();
+        }
+        let (units, period) = (std::mem::take(&mut this.units), this.policy.hot_unwinding());
+        let mut resumed = this.resumed.take().unwrap_or_default();
+        let (mut last, mut unwound) = (None, 0);
+        // SAFETY: nothing has collected or dropped code since the run.
+        while let Some(token) = unsafe { take_exit(guest.context(), &mut resumed) } {
+            let unit = &units[&UnitId(token)];
+            for frame in resumed.frames() {
+                let mut frame = unit.frame(PositionId(frame.position), frame.values);
+                frame.is_often_unwound = unit.count_unwinding(frame.id, period);
+                guest.rebuild(rebuilding, frame);
+            }
+            unwound += 1;
+            last = Some((unit.id(), resumed.exit().expect("every exit has a name")));
+        }
+        let this = guest.tracer();
+        // What took their place is empty, and owns nothing.
+        std::mem::forget(std::mem::replace(&mut this.units, units));
+        this.resumed = Some(resumed);
+        let (unit, exit) = last.expect("compiled code left through a snapshot");
+        Departure { unit, exit: ExitId(exit), unwound }
+    }
+
+    /// The interpreter stands where compiled code has left off. This counts the exit, and may
+    /// compile. If `may_record`, it may start a recording with the instruction to come.
+    #[inline]
+    pub fn left(guest: &mut G, departure: Departure, may_record: bool) {
+        let Departure { unit: id, exit: exit_id, unwound } = departure;
+        let this = guest.tracer();
+        this.stats.guard_failures += 1;
+        if this.observer.as_ref().is_some_and(|observer| !observer.knows_exit(id, exit_id)) {
+            Self::observe_exit(guest, id, exit_id);
+        }
+        let (may_record, has_memory) = (may_record && guest.may_record(), Self::has_memory(guest));
+        let this = guest.tracer();
+        let Some(unit) = this.units.get_mut(&id) else { return };
+        let exit = &mut unit.exits[exit_id.0 as usize];
+        let is_forced = this.stress.as_mut().is_some_and(|stress| stress.count_exit(exit.kind));
+        if is_forced || exit.kind == ExitKind::Poll {
+            return;
+        }
+        exit.counts.count_failure();
+        let position = exit.position();
+        if unit.is_past_loop(position) {
+            return;
+        }
+        let counts = &mut unit.exits[exit_id.0 as usize].counts;
+        match this.policy.left(&mut unit.progress, counts, unwound, may_record, has_memory) {
+            AtExit::Wait => {}
+            AtExit::Explore => Self::start_recording(guest, id, Start::Exit(exit_id)),
+            AtExit::Compile => Self::submit(guest, id),
+        }
+    }
+
+    #[cold]
+    pub(super) fn observe_exit(guest: &mut G, id: UnitId, exit: ExitId) {
+        Self::with_unit(guest, id, |guest, unit| {
+            Self::with_observer(guest, |observer, guest| observer.note_exit(guest, unit, exit))
+        });
+    }
+}

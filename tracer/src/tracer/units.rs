@@ -1,0 +1,234 @@
+//! Compiles units, installs their code, and discards them.
+//!
+//! Invariant: a cell names a unit, and publishes its code, exactly while the unit is in the table.
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+
+use moonwake_report::{Obstacle, Setback};
+
+use super::{Tracer, flag};
+use crate::assemble::{Extras, assemble};
+use crate::compile::{Compiled, Job, Outcome, Pipeline};
+use crate::observer::Origins;
+use crate::policy::Discard;
+use crate::thread::CompilerThread;
+use crate::{Assumption, Guest, JitMode, Phase, Unit, UnitId, UnitKind, Word};
+
+/// Compiling.
+impl<G: Guest> Tracer<G> {
+    #[inline(never)]
+    pub(super) fn submit(guest: &mut G, id: UnitId) {
+        match Self::with_unit(guest, id, Self::prepare) {
+            None => {}
+            Some(Some(job)) => Self::compile(guest, job),
+            Some(None) => {
+                // A continuation may start with a call that must leave, and then there is nothing
+                // to do.
+                let this = guest.tracer();
+                let is_abort = this.units[&id].kind() != UnitKind::Continuation;
+                this.stats.aborts += u64::from(is_abort);
+                Self::discard_unit(
+                    guest,
+                    id,
+                    Discard::Empty,
+                    is_abort.then_some(Setback::Unrecorded),
+                );
+            }
+        }
+        Self::report_memory(guest);
+    }
+
+    /// The job for all that `unit` has recorded, unless that is nothing.
+    fn prepare(guest: &mut G, unit: &mut Unit<G>) -> Option<Job> {
+        let is_dumped = guest.tracer().options.dumps.shows_traces();
+        let (origins, probe) =
+            Self::with_observer(guest, |observer, guest| observer.probe(guest, unit)).unzip();
+        let origins = origins.or_else(|| is_dumped.then(|| Origins::by_line(guest, unit)));
+        let extras = Extras {
+            word: G::word_field(&mut unit.notes, &mut unit.descrs),
+            polls: guest.poll_countdown().map(Word::operand),
+            forced_exits: None,
+            origins: origins.as_ref().map(|origins| &origins.of_steps[..]),
+        };
+        let mut region = assemble(unit, extras)?;
+
+        let this = guest.tracer();
+        let stress = this.stress.as_ref().and_then(|stress| {
+            let extras = Extras { forced_exits: Some(stress.word()), origins: None, ..extras };
+            Some(stress.plan(unit, assemble(unit, extras)?.graph))
+        });
+        let tally = this.tally.as_ref().map(|words| words.map(Word::operand));
+        this.stats.bridges += region.bridges.saturating_sub(unit.bridges_compiled);
+        unit.bridges_compiled = region.bridges;
+        this.policy.submitted(&mut unit.progress, region.repeats());
+
+        let mut title = String::new();
+        if let Some(origins) = origins {
+            region.graph.origins = origins.comments;
+            region.graph.descrs.ref_names =
+                unit.constants().filter_map(|c| guest.name(c)).collect();
+            let place = G::location(unit.anchor()).map(|at| guest.comment(at)).unwrap_or_default();
+            let (kind, compilation) = (unit.kind().name(), unit.progress.compilations());
+            title = format!("{kind} {}.{compilation} at {place}", unit.id().0);
+        }
+        let entry_word = unit.cell().entry_word();
+        Some(Job { unit: unit.id(), title, graph: region.graph, entry_word, probe, tally, stress })
+    }
+
+    fn compile(guest: &mut G, job: Job) {
+        if guest.tracer().options.mode == JitMode::On && guest.tracer().thread.is_none() {
+            let pipeline = Pipeline::new(guest.tracer().options.clone(), G::RUNTIME);
+            guest.tracer().thread = CompilerThread::start(pipeline, Self::interrupt_handle(guest));
+        }
+        let this = guest.tracer();
+        if let Some(thread) = &mut this.thread {
+            let charge = this.ledger.charge(job.size());
+            return thread.submit(job, charge);
+        }
+        this.set_phase(Phase::Compiler);
+        let new = || Box::new(Pipeline::new(this.options.clone(), G::RUNTIME));
+        let outcome = this.pipeline.get_or_insert_with(new).run(job);
+        this.set_phase(Phase::Interpreter);
+        Self::install(guest, outcome);
+    }
+
+    pub(super) fn install(guest: &mut G, mut outcome: Outcome) {
+        if !outcome.account.dump.is_empty() {
+            guest.dump(&outcome.account.dump);
+        }
+        let this = guest.tracer();
+        this.stats.add_compilation(&outcome.account);
+        if let Some(observer) = &mut this.observer {
+            observer.note_outcome(&mut outcome);
+        }
+        let unit = this.units.get_mut(&outcome.unit);
+        let exists = unit.is_some();
+        let installed = unit.filter(|_| outcome.code.is_ok()).map(|unit| &mut unit.progress);
+        this.policy.finished(outcome.account.seconds, installed);
+        match outcome.code {
+            Ok(code) => {
+                _ = Self::with_unit(guest, outcome.unit, |g, unit| Self::adopt(g, unit, code))
+            }
+            // Older code stays.
+            Err(refusal) => {
+                this.stats.aborts += u64::from(exists);
+                refusal.obstacle.inspect(|&obstacle| Self::give_up(guest, obstacle));
+            }
+        }
+    }
+
+    fn adopt(guest: &mut G, unit: &mut Unit<G>, code: Compiled) {
+        let stats = &mut guest.tracer().stats;
+        *match (&unit.code, unit.kind()) {
+            (Some(_), _) => &mut stats.recompilations,
+            (None, UnitKind::Loop) => &mut stats.loops,
+            (None, UnitKind::Function) => &mut stats.functions,
+            (None, UnitKind::Continuation) => &mut stats.continuations,
+        } += 1;
+        stats.code_bytes += code.pieces().map(|piece| piece.size() as u64).sum::<u64>();
+        if let Some(mut map) = guest.perf_map() {
+            let name = crate::Sources::default().symbol(guest, unit);
+            for piece in code.pieces() {
+                // A full disk is no reason to stop the program.
+                let line = format!("{:x} {:x} {name}\n", piece.entry(), piece.size());
+                let _ = map.write_all(line.as_bytes());
+            }
+        }
+        unit.cell().publish(guest, code.entry(), unit.progress.pays_to_enter());
+        unit.code = Some(code);
+        unit.recount();
+    }
+
+    /// The host will run no more new code, so whatever has none is of no use.
+    fn give_up(guest: &mut G, obstacle: Obstacle) {
+        let this = guest.tracer();
+        this.obstacle = Some(obstacle);
+        this.policy.stop();
+        this.drop_compiler();
+        for id in this.select(|unit| unit.code.is_none()) {
+            Self::discard_unit(guest, id, Discard::Invalid, None);
+        }
+    }
+
+    /// Forgets the jobs that are under way, and frees the compiler's working memory.
+    fn drop_compiler(&mut self) {
+        for _ in 0..self.thread.take().map_or(0, |thread| thread.backlog()) {
+            self.policy.finished(0.0, None);
+        }
+        self.pipeline = None;
+    }
+}
+
+/// Discarding.
+impl<G: Guest> Tracer<G> {
+    /// Declares an assumption broken, and tells whether any unit has made it. Those units go at the
+    /// next [`attend`](Self::attend), and compiled code that is running stops at its next poll.
+    pub fn invalidate(guest: &mut G, assumption: Assumption, why: Setback) -> bool {
+        Self::invalidate_if(guest, |unit| unit.assumptions.contains(&assumption), why)
+    }
+
+    /// The same for the units that `is_broken`.
+    pub fn invalidate_if(
+        guest: &mut G,
+        is_broken: impl FnMut(&Unit<G>) -> bool,
+        why: Setback,
+    ) -> bool {
+        let this = guest.tracer();
+        let broken = this.select(is_broken);
+        this.invalidated.extend(broken.iter().map(|&id| (id, why.clone())));
+        if !broken.is_empty() {
+            flag(guest).fetch_or(G::INTERRUPT, Ordering::Relaxed);
+        }
+        !broken.is_empty()
+    }
+
+    /// Discards a unit now, if it still exists. A guest that keeps track of assumptions itself
+    /// calls this.
+    pub fn discard(guest: &mut G, id: UnitId, why: Setback) {
+        Self::discard_unit(guest, id, Discard::Invalid, Some(why));
+        Self::report_memory(guest);
+    }
+
+    /// For a collector: discards the units that name a constant that is not `alive`.
+    pub fn discard_dead(guest: &mut G, alive: impl Fn(G::Constant) -> bool) {
+        for id in guest.tracer().select(|unit| !unit.constants().all(&alive)) {
+            let this = guest.tracer();
+            if G::owner(this.units[&id].anchor()).is_some_and(|owner| !alive(owner)) {
+                this.policy.count_dead_function();
+            }
+            Self::discard(guest, id, Setback::Collected);
+        }
+    }
+
+    /// The program needs the JIT's memory. This discards every unit and job, and the graphs of a
+    /// profile. Hot code is compiled again when [`Guest::memory_allowance`] permits.
+    pub fn release_memory(guest: &mut G) {
+        let this = guest.tracer();
+        this.drop_compiler();
+        if let Some(observer) = &mut this.observer {
+            observer.drop_compilations();
+        }
+        for id in this.select(|_| true) {
+            Self::discard_unit(guest, id, Discard::Invalid, Some(Setback::Memory));
+        }
+        Self::report_memory(guest);
+    }
+
+    pub(super) fn discard_unit(guest: &mut G, id: UnitId, why: Discard, setback: Option<Setback>) {
+        let Some(unit) = guest.tracer().units.remove(&id) else { return };
+        if setback.is_some() && (unit.code.is_some() || why == Discard::Empty) {
+            Self::with_observer(guest, |observer, guest| observer.note_end(guest, &unit, setback));
+        }
+        let (this, cell) = (guest.tracer(), unit.cell());
+        this.stats.invalidations += u64::from(unit.code.is_some());
+        this.policy.discarded(&mut cell.history.borrow_mut(), &unit.progress, why);
+        let was_recorded = this.recording.take_if(|recording| recording.unit() == id).is_some();
+        cell.set_unit(None);
+        cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
+        cell.publish(guest, 0, false);
+        if was_recorded {
+            guest.recording_changed();
+        }
+    }
+}
