@@ -5,6 +5,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod builtin;
 mod error;
 mod exec;
 mod jit;

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
 
+use crate::builtin::Builtin;
 use crate::error::{Error, Result};
 use crate::vm::Vm;
 
@@ -60,6 +61,8 @@ pub struct Body {
 pub struct NativeDef {
     /// Its name as the manual has it, such as `string.rep`.
     pub name: &'static str,
+    /// What the recorder knows it as.
+    pub builtin: Option<Builtin>,
     pub call: NativeFn,
     pub access: Access,
     pub body: Option<Body>,
@@ -77,6 +80,7 @@ impl NativeDef {
     pub const fn new(name: &'static str, access: Access, call: NativeFn) -> NativeDef {
         NativeDef {
             name,
+            builtin: Builtin::named(name),
             call,
             access,
             body: None,

@@ -80,7 +80,7 @@ impl Vm {
             memory_message: heap.small_string(b"not enough memory"),
             library: LibraryState::new(library, heap.meter()),
             fuel: Fuel::default(),
-            jit: Jit::new(jit),
+            jit: Jit::new(jit, heap.meter()),
             heap,
         });
         assert!(library::install(&mut vm).is_ok(), "no memory for the standard library");

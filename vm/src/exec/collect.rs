@@ -33,7 +33,7 @@ impl Vm {
         }
         // SAFETY: the module's invariant.
         unsafe { self.heap.finish_collection(marker) };
-        self.jit.observe_phase(Phase::Interpreter);
+        self.finish_jit_collection();
     }
 
     /// Collects if that has been asked for, and fails if too much is left.
@@ -43,7 +43,12 @@ impl Vm {
             let stack = self.stack.bytes();
             let is_exhausted = is_refused || self.heap.is_exhausted(stack);
             self.collect(is_exhausted, top);
-            if is_exhausted && self.heap.is_exhausted(stack) || self.heap.keeps_too_much() {
+            let is_short =
+                |vm: &Vm| is_exhausted && vm.heap.is_exhausted(stack) || vm.heap.keeps_too_much();
+            if is_short(self) && self.release_jit_memory() {
+                self.collect(true, top);
+            }
+            if is_short(self) {
                 return Err(OutOfMemory.into());
             }
         }

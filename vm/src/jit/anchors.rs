@@ -1,17 +1,39 @@
-//! What the JIT keeps with a function: the history and the code of each of its anchors.
+//! Where the interpreter meets the JIT: loop headers, function entries and continuations.
 //!
-//! Invariant: an anchor's word holds the entry of installed code or 0, and never moves, so compiled
-//! callers may hold its address.
+//! An anchor's counter is in its instruction, and its cell is kept with its function.
+//!
+//! Invariant: a cell lives as long as any unit, unless its function dies. A unit that calls a
+//! function names it, and so goes with it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
-use moonwake_heap::{Gc, Proto};
-use moonwake_syntax::{Pc, RegSet};
+use moonwake_heap::{Gc, Proto, allocation_cost};
+use moonwake_syntax::{Instr, Pc, RegSet};
+use moonwake_tracer::{Charge, JitCell, Tracer, UnitKind};
 
-use super::catalog::Word;
-use super::unit::{Anchor, UnitId};
-use crate::exec::{Op, code_of};
+use super::position::{Activity, Link, Position};
+use super::{Jit, JitMode};
+use crate::error::Result;
+use crate::exec::{DEEPEST_NESTING, Op, code_of};
+use crate::vm::Vm;
+
+/// Inlined builtins and coroutines are not counted, so only the interpreter runs near the limit on
+/// their nesting.
+pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
+/// The most varargs that a unit is specialized for.
+pub const MOST_VARARGS: u32 = 24;
+
+/// Where a unit is entered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Anchor {
+    pub proto: Gc<Proto>,
+    pub pc: Pc,
+    /// How many varargs the unit sees. A loop that does not use them sees none, and so serves
+    /// frames with any number.
+    pub varargs: u32,
+}
 
 /// Facts about a function's bytecode that only the recorder needs.
 pub struct Flow {
@@ -22,101 +44,179 @@ pub struct Flow {
 /// What the JIT keeps with a function.
 #[derive(Default)]
 pub(super) struct ProtoProfile {
-    flow: OnceCell<Rc<Flow>>,
-    sites: Vec<Site>,
+    flow: Option<Rc<Flow>>,
+    /// By instruction and number of varargs.
+    cells: Vec<(Pc, u32, Rc<JitCell<Vm>>)>,
     /// The instructions that continuations have diverted.
     pub(super) diverted: Vec<(Pc, Op)>,
+    charge: Option<Charge>,
 }
 
-/// An anchor's history.
-pub struct Site {
-    pc: Pc,
-    varargs: u32,
-    pub unit: Option<UnitId>,
-    /// The code for the interpreter to enter, or 0.
-    pub code: usize,
-    /// The code for compiled calls to enter, or 0.
-    pub entry: Box<Word>,
-    /// It has been counted down, or compiled code wants to call it.
-    pub is_warm: bool,
-    pub discards: u32,
-    pub postponements: u32,
-    /// What its earlier units found to be megamorphic. The functions are only compared.
-    pub megamorphic: Vec<(Gc<Proto>, Pc)>,
+impl ProtoProfile {
+    fn recount(&mut self, tracer: &Tracer<Vm>) {
+        let flow = self.flow.as_deref().map(|Flow { live, joins }| {
+            [size_of::<Flow>(), size_of_val(&live[..]), size_of_val(&joins[..])]
+        });
+        let own = [size_of::<RefCell<Self>>(), self.cells.capacity() * size_of::<[usize; 2]>()];
+        let blocks = own.into_iter().chain(flow.into_iter().flatten());
+        self.charge = Some(tracer.charge(blocks.map(allocation_cost).sum()));
+    }
 }
 
 pub(super) fn profile_of(proto: &Proto) -> &RefCell<ProtoProfile> {
     proto.attachment(RefCell::default)
 }
 
-pub fn has_several_anchors(proto: &Proto) -> bool {
-    profile_of(proto).borrow().sites.len() > 1
+/// Frees what can be made again. There must be no unit.
+pub(super) fn release_profile(proto: &Proto) {
+    if let Some(profile) = Some(profile_of(proto)) {
+        let profile = &mut *profile.borrow_mut();
+        (profile.flow, profile.cells, profile.charge) = (None, Vec::new(), None);
+    }
 }
 
 pub fn flow_of(proto: &Proto) -> Rc<Flow> {
     let analyze =
         || Rc::new(Flow { live: proto.function.liveness(), joins: proto.function.joins() });
-    Rc::clone(profile_of(proto).borrow().flow.get_or_init(analyze))
+    Rc::clone(profile_of(proto).borrow_mut().flow.get_or_insert_with(analyze))
+}
+
+impl Jit {
+    /// A function's flow, which counts as the JIT's memory from now on.
+    pub(super) fn flow(&self, proto: &Proto) -> Rc<Flow> {
+        let known = profile_of(proto).borrow().flow.clone();
+        known.unwrap_or_else(|| {
+            let flow = flow_of(proto);
+            profile_of(proto).borrow_mut().recount(&self.tracer);
+            flow
+        })
+    }
+
+    /// An anchor's cell, which is made if need be.
+    pub(super) fn cell(&self, anchor: Anchor) -> Rc<JitCell<Vm>> {
+        anchor.with_cell(Rc::clone).unwrap_or_else(|| {
+            let cell = self.tracer.new_cell(anchor.position(), anchor.kind());
+            let mut profile = profile_of(&anchor.proto).borrow_mut();
+            profile.cells.push((anchor.pc, anchor.varargs, Rc::clone(&cell)));
+            profile.recount(&self.tracer);
+            cell
+        })
+    }
 }
 
 impl Anchor {
     #[inline]
-    pub(super) fn with_site<T>(self, action: impl FnOnce(&mut Site) -> T) -> T {
-        let sites = &mut profile_of(&self.proto).borrow_mut().sites;
-        let found =
-            sites.iter().position(|site| (site.pc, site.varargs) == (self.pc, self.varargs));
-        let index = found.unwrap_or_else(|| {
-            let (pc, varargs, entry) = (self.pc, self.varargs, Box::default());
-            sites.push(Site {
-                pc,
-                varargs,
-                unit: None,
-                code: 0,
-                entry,
-                is_warm: false,
-                discards: 0,
-                postponements: 0,
-                megamorphic: Vec::new(),
-            });
-            sites.len() - 1
-        });
-        action(&mut sites[index])
+    pub fn new(proto: Gc<Proto>, pc: Pc, varargs: u32) -> Anchor {
+        let is_blind = varargs > 0 && code_of(&proto)[pc as usize].is_loop_without_varargs();
+        Anchor { proto, pc, varargs: if is_blind { 0 } else { varargs } }
+    }
+
+    /// The anchor that has this position.
+    pub fn at(position: &Position) -> Anchor {
+        let Activity::Running { proto, pc, .. } = position.activity else {
+            unreachable!("only an anchor's position is given");
+        };
+        Anchor { proto, pc, varargs: position.varargs }
+    }
+
+    pub fn position(self) -> Position {
+        let activity = Activity::Running { proto: self.proto, pc: self.pc, top: None };
+        Position { link: Link::ROOT, varargs: self.varargs, activity }
+    }
+
+    /// The loop's instructions, if the unit is a loop. Any other runs until its function returns.
+    pub fn loop_range(self) -> Option<Range<Pc>> {
+        match self.proto.instr(self.pc) {
+            Instr::Loop { end, .. } => Some(self.pc..end),
+            _ => None,
+        }
+    }
+
+    pub fn is_loop(self) -> bool {
+        self.loop_range().is_some()
+    }
+
+    fn kind(self) -> UnitKind {
+        match self.pc {
+            0 => UnitKind::Function,
+            _ if self.is_loop() => UnitKind::Loop,
+            _ => UnitKind::Continuation,
+        }
+    }
+
+    #[inline(always)]
+    fn with_cell<T>(self, action: impl FnOnce(&Rc<JitCell<Vm>>) -> T) -> Option<T> {
+        let profile = Some(profile_of(&self.proto))?.borrow();
+        let found = profile.cells.iter().find(|cell| (cell.0, cell.1) == (self.pc, self.varargs));
+        found.map(|(.., cell)| action(cell))
     }
 
     /// Lets the interpreter pass this many times without a look. A continuation has no counter,
     /// and waits for more unwinding instead.
     pub(super) fn snooze(self, passes: i64) {
-        if !self.is_continuation() {
-            return code_of(&self.proto)[self.pc as usize].cache.set(passes);
+        let profile = || Some(profile_of(&self.proto)).map(RefCell::borrow);
+        if self.is_continuation() {
+            let has_code =
+                |(pc, _, cell): &(_, _, Rc<JitCell<_>>)| *pc == self.pc && cell.has_code();
+            let is_wanted = passes == 0 || profile().is_some_and(|p| p.cells.iter().any(has_code));
+            return self.divert(is_wanted);
         }
-        let has_code = |site: &Site| site.pc == self.pc && site.code != 0;
-        let is_wanted = passes == 0 || profile_of(&self.proto).borrow().sites.iter().any(has_code);
-        self.divert(is_wanted);
+        // A function's anchors for all numbers of varargs share one counter, so one that is settled
+        // must not keep the interpreter from looking at the others.
+        let has_siblings =
+            self.proto.function.is_vararg && profile().is_some_and(|p| p.cells.len() > 1);
+        let passes = if has_siblings { passes.min(101) } else { passes };
+        code_of(&self.proto)[self.pc as usize].cache.set(passes);
     }
+}
 
-    pub fn unit(self) -> Option<UnitId> {
-        self.with_site(|site| site.unit)
-    }
-
-    /// Notes that compiled code calls this function, and gives the word that holds its entry.
-    pub fn demand(self) -> moonwake_ir::Operand {
-        self.with_site(|site| {
-            if site.unit.is_none() && site.discards == 0 {
-                site.is_warm = true;
-                self.snooze(0);
-            }
-            site.entry.operand()
-        })
-    }
-
-    pub(super) fn publish(self, entry: usize, from_interpreter: bool) {
-        self.with_site(|site| {
-            site.entry.value.set(entry as i64);
-            site.code = if from_interpreter { entry } else { 0 };
-        });
-        if self.pc == 0 && !self.proto.function.is_vararg {
-            self.proto.entry.set(entry);
+impl Vm {
+    /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
+    #[inline]
+    pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
+        let counter = &code_of(&proto)[pc as usize].cache;
+        if counter.get() > 0 && !self.stepping {
+            counter.set(counter.get() - 1);
+            return Ok(());
         }
-        self.snooze(0);
+        self.look_at_anchor(proto, pc)
+    }
+
+    /// Runs the code for the running frame's anchor at `pc`, or sees to it that there will be some.
+    #[inline]
+    pub fn look_at_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
+        let nesting = self.frame().nesting.max(self.thread.depth.get());
+        if self.stepping || nesting >= DEEPEST_COMPILED_NESTING || self.fuel.is_low() {
+            return Ok(());
+        }
+        let anchor = Anchor::new(proto, pc, self.frame().varargs);
+        self.attend_to_units();
+        let Some(entry) = anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten() else {
+            self.warm(anchor);
+            return Ok(());
+        };
+        self.jit.nesting_left.value.set((DEEPEST_COMPILED_NESTING - nesting).into());
+        if !anchor.is_continuation() {
+            self.fuel.refund(&proto);
+        }
+        self.run_compiled(entry, anchor.varargs)
+    }
+
+    #[inline(never)]
+    fn warm(&mut self, anchor: Anchor) {
+        let is_off = self.jit.tracer.options().mode == JitMode::Off;
+        let is_new = || anchor.with_cell(|_| ()).is_none();
+        if is_off || anchor.varargs > MOST_VARARGS || is_new() && !Tracer::has_memory(self) {
+            return Tracer::ignore(self, &anchor.position());
+        }
+        let cell = self.jit.cell(anchor);
+        Tracer::warm(self, &cell);
+        if self.jit.is_recording() && !anchor.is_continuation() {
+            // The anchor's own instruction has no effect but on the frame's flags.
+            self.repeat_instruction();
+            self.record_step();
+            let frame = self.frame_mut();
+            frame.pc = frame.pc.wrapping_add(1);
+        }
     }
 }

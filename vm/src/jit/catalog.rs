@@ -10,9 +10,10 @@ use moonwake_heap::{
     Userdata, Value, VarCell, layout,
 };
 use moonwake_ir::{
-    Areas, Descr, Descrs, FieldDescr, FieldId, FunctionDescr, FunctionId, Kind, LENGTH_OFFSET,
-    Layout, Place, Storage, TagDescr, TypeDescr, TypeId,
+    Areas, Descrs, FieldDescr, FieldId, FunctionDescr, FunctionId, Kind, LENGTH_OFFSET, Layout,
+    Place, Storage, TagDescr, TypeDescr, TypeId,
 };
+use moonwake_tracer::Word;
 use rustc_hash::FxHashMap;
 
 use super::helpers::Helper;
@@ -111,11 +112,26 @@ pub enum Field {
     Fuel,
 }
 
-pub struct Catalog {
-    pub descrs: Descrs,
+/// What a unit has descriptors for.
+#[derive(Default)]
+pub struct Known {
     types: FxHashMap<Type, TypeId>,
     fields: FxHashMap<Field, FieldId>,
     functions: FxHashMap<&'static str, FunctionId>,
+}
+
+impl Known {
+    /// The bytes of its tables.
+    pub fn size(&self) -> usize {
+        let entries = self.types.capacity() + self.fields.capacity() + self.functions.capacity();
+        entries * size_of::<(Field, FieldId)>() * 8 / 7
+    }
+}
+
+/// Finds or adds the descriptors of one unit.
+pub struct Catalog<'a> {
+    known: &'a mut Known,
+    descrs: &'a mut Descrs,
 }
 
 pub fn ir_tag(tag: Tag) -> moonwake_ir::Tag {
@@ -131,22 +147,16 @@ pub fn payload_kind(tag: Tag) -> Option<Kind> {
     }
 }
 
-impl Default for Catalog {
-    fn default() -> Catalog {
-        let describe = |tag: Tag| TagDescr {
-            name: format!("{tag:?}").to_lowercase() + "_tag",
-            payload: payload_kind(tag),
-        };
-        let mut descrs = Descrs::default();
-        descrs.tags = Tag::ALL.map(describe).into();
-        descrs.areas = area::NAMES.map(String::from).into();
-        Catalog {
-            descrs,
-            types: FxHashMap::default(),
-            fields: FxHashMap::default(),
-            functions: FxHashMap::default(),
-        }
-    }
+/// The descriptors that every unit has.
+pub fn tags_and_areas() -> Descrs {
+    let describe = |tag: Tag| TagDescr {
+        name: format!("{tag:?}").to_lowercase() + "_tag",
+        payload: payload_kind(tag),
+    };
+    let mut descrs = Descrs::default();
+    descrs.tags = Tag::ALL.map(describe).into();
+    descrs.areas = area::NAMES.map(String::from).into();
+    descrs
 }
 
 fn place(offset: usize, storage: Storage, area: Option<Areas>) -> Place {
@@ -161,9 +171,13 @@ fn unmanaged(offset: usize, storage: Storage, area: Areas) -> Place {
     place
 }
 
-impl Catalog {
+impl<'a> Catalog<'a> {
+    pub fn new(known: &'a mut Known, descrs: &'a mut Descrs) -> Self {
+        Catalog { known, descrs }
+    }
+
     pub fn type_id(&mut self, key: Type) -> TypeId {
-        if let Some(&id) = self.types.get(&key) {
+        if let Some(&id) = self.known.types.get(&key) {
             return id;
         }
         let mut sized = |name: &str, class, of: fn(usize) -> Type, count, fixed, each: usize| {
@@ -215,16 +229,12 @@ impl Catalog {
             }
         };
         let id = self.descrs.add_type(TypeDescr { name, class: class as u16, layout });
-        self.types.insert(key, id);
+        self.known.types.insert(key, id);
         id
     }
 
-    pub fn ty(&mut self, key: Type) -> Descr {
-        Descr::Type(self.type_id(key))
-    }
-
     pub fn field(&mut self, key: Field) -> FieldId {
-        if let Some(&id) = self.fields.get(&key) {
+        if let Some(&id) = self.known.fields.get(&key) {
             return id;
         }
         let (owner, name, place) = describe_field(key);
@@ -233,13 +243,13 @@ impl Catalog {
         let numbered = (2..).map(|n| format!("{name}_{n}"));
         let name = [name.clone()].into_iter().chain(numbered).find(is_free).expect("endless");
         let id = self.descrs.add_field(FieldDescr { owner, name, place });
-        self.fields.insert(key, id);
+        self.known.fields.insert(key, id);
         id
     }
 
-    pub fn function(&mut self, helper: &Helper) -> Descr {
-        if let Some(&id) = self.functions.get(helper.name) {
-            return Descr::Function(id);
+    pub fn function(&mut self, helper: &Helper) -> FunctionId {
+        if let Some(&id) = self.known.functions.get(helper.name) {
+            return id;
         }
         let role = helper.role.map(|role| role(self.type_id(Type::Array(Class::Str))));
         let words: Vec<_> = helper.name.split('.').map(|w| identifier(w.as_bytes())).collect();
@@ -247,8 +257,8 @@ impl Catalog {
             FunctionDescr::new(words.join("."), helper.function as usize, helper.effects);
         (descr.role, descr.fold) = (role, helper.fold);
         let id = self.descrs.add_function(descr);
-        self.functions.insert(helper.name, id);
-        Descr::Function(id)
+        self.known.functions.insert(helper.name, id);
+        id
     }
 }
 
@@ -344,36 +354,18 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         Field::Running => of_vm("running", offset_of!(Vm, thread), Storage::Ref),
         Field::FrameLimit => of_vm("frame_limit", offset_of!(Vm, frame_limit), Storage::Int),
         Field::Tank => fixed(Type::Vm, "tank", offset_of!(Vm, fuel.left), Storage::Ref),
-        Field::Fuel => (Type::Word, "fuel".into(), place(8, Storage::Int, Some(area::RUNTIME))),
-        Field::Word => (Type::Word, "word".into(), place(8, Storage::Int, Some(area::RUNTIME))),
+        Field::Fuel => {
+            (Type::Word, "fuel".into(), place(Word::OFFSET, Storage::Int, Some(area::RUNTIME)))
+        }
+        Field::Word => {
+            (Type::Word, "word".into(), place(Word::OFFSET, Storage::Int, Some(area::RUNTIME)))
+        }
     }
-}
-
-/// An integer outside the heap that compiled code reads and writes, laid out like an object.
-#[derive(Default)]
-#[repr(C)]
-pub struct Word {
-    header: u64,
-    pub value: std::cell::Cell<i64>,
-}
-
-/// Describes an integer of a struct outside the heap, for a graph that is optimized already.
-pub fn add_outside_word(descrs: &mut Descrs, name: &str, offset: usize) -> FieldId {
-    let (class, layout) = (Class::Shape as u16, Layout::Struct { size: offset as u32 + 8 });
-    let owner = descrs.add_type(TypeDescr { name: name.into(), class, layout });
-    let place = unmanaged(offset, Storage::Int, area::RUNTIME);
-    descrs.add_field(FieldDescr { owner, name: name.to_lowercase(), place })
 }
 
 impl Vm {
     /// It never changes.
     pub(super) fn address(&self) -> moonwake_ir::Operand {
-        moonwake_ir::Const::Ref(std::ptr::from_ref(self) as u64).into()
-    }
-}
-
-impl Word {
-    pub fn operand(&self) -> moonwake_ir::Operand {
         moonwake_ir::Const::Ref(std::ptr::from_ref(self) as u64).into()
     }
 }

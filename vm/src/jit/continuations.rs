@@ -9,8 +9,7 @@
 use moonwake_heap::{Gc, Proto};
 use moonwake_syntax::{Count, Instr, Pc};
 
-use super::anchors::profile_of;
-use super::unit::Anchor;
+use super::anchors::{Anchor, profile_of};
 use crate::exec::code_of;
 
 impl Anchor {

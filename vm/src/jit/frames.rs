@@ -3,12 +3,11 @@
 //! A failing guard does that here. A trace that suspends a coroutine does it with stores of its
 //! own, from the same templates.
 
-use std::cell::Cell;
-
 use moonwake_heap::{Frame, Lowered, Stack, Value};
 use moonwake_ir::Slot;
 
-use super::unit::{Activity, Anchor, Link, Position};
+use super::anchors::Anchor;
+use super::position::{Activity, Link, Position};
 use crate::exec::Call;
 
 #[inline(always)]
@@ -30,9 +29,14 @@ pub struct Template {
     pub end: u32,
     pub flags: u8,
     pub nests: bool,
-    /// Where it goes on if it is at a call, and how often it has been unwound there.
-    continuation: Option<Anchor>,
-    unwindings: Cell<u32>,
+    /// Where it goes on if it is at a call.
+    pub continuation: Option<Anchor>,
+}
+
+impl AsRef<[u32]> for Template {
+    fn as_ref(&self) -> &[u32] {
+        &self.slots
+    }
 }
 
 impl Template {
@@ -66,17 +70,6 @@ impl Template {
             flags: role.frame_flags,
             nests: role.nests,
             continuation,
-            unwindings: Cell::new(0),
-        }
-    }
-
-    /// Each `period` times that the frame is unwound, has the interpreter stop after its call.
-    #[inline(always)]
-    pub fn count_unwinding(&self, period: u32) {
-        self.unwindings.update(|count| count + 1);
-        if self.unwindings.get() >= period {
-            self.unwindings.set(0);
-            self.continuation.inspect(|anchor| anchor.divert(true));
         }
     }
 

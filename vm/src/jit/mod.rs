@@ -1,156 +1,103 @@
-//! The JIT, as far as it knows Lua: what to record, how to record it, and how to resume.
+//! The JIT, as far as it knows Lua. All the rest is `moonwake_tracer`.
 //!
-//! `policy` finds a hot loop or function and makes a `unit` for it. `record` adds traces to the
-//! unit, `assemble` joins them into a graph, `compile` turns that into code, and `execute` runs it.
+//! `guest` answers the tracer's questions. `anchors` brings it the interpreter's hot spots, `record`
+//! says what each instruction does, and `execute` runs the code and rebuilds the frames.
 //!
-//! Invariant: installed code is right for as long as its unit exists. Whatever breaks one of its
-//! assumptions asks for a poll, and no compiled code goes on or starts before the unit is gone.
+//! Invariant: whatever breaks an assumption of compiled code asks for a poll, and no compiled code
+//! goes on or starts before that has discarded it.
 
 mod anchors;
-mod assemble;
-mod budget;
 mod catalog;
-mod census;
-mod compile;
 mod continuations;
 mod execute;
+mod explain;
 mod frames;
+mod guest;
 mod helpers;
 mod names;
-mod native_stack;
-mod observer;
-mod options;
-mod policy;
+mod position;
 mod record;
-mod stats;
-mod unit;
 
-use std::io::Write;
-
-use moonwake_backend::Resumed;
 use moonwake_heap::{
-    Change, Chunk, Gc, Header, Heap, Marker, Meta, Object, Value, Watcher, interrupt,
+    Change, Charge, Chunk, Gc, Header, Marker, Meta, Meter, Object, Value, Watcher, interrupt,
 };
-use moonwake_report::Setback;
-use rustc_hash::FxHashMap;
+use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId};
+pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats, Word};
 
 pub use self::anchors::flow_of;
-pub use self::catalog::Word;
-use self::compile::{Pipeline, Worker};
 pub use self::helpers::Unfinished;
-use self::observer::Observer;
-pub use self::observer::Phase;
-pub use self::options::{Dumps, JitMode, JitOptions};
-use self::policy::Thresholds;
-use self::record::{Awaited, Session};
-pub use self::stats::Stats;
-use self::unit::{Anchor, Unit, UnitId};
+use self::record::Shadow;
 use crate::vm::Vm;
 
 pub struct Jit {
-    options: JitOptions,
-    thresholds: Thresholds,
-    stats: Stats,
-    units: FxHashMap<UnitId, Box<Unit>>,
-    units_made: u64,
-    /// Units to discard at the next poll, besides those whose watches the heap reports.
-    invalidated: Vec<(UnitId, Setback)>,
-    /// How many went because their function had died.
-    units_collected: usize,
-    session: Option<Box<Session>>,
-    /// Recordings that go on when a call returns, innermost last.
-    awaited: Vec<Awaited>,
-    worker: Option<Worker>,
-    pipeline: Option<Box<Pipeline>>,
-    budget: budget::Budget,
-    /// Jobs whose outcome has not been installed.
-    backlog: usize,
-    /// The bytes that installed code takes.
-    code_bytes: usize,
-    native_stack: native_stack::NativeStack,
-    resumed: Option<Box<Resumed>>,
+    tracer: Tracer<Vm>,
+    /// The frames of the recording.
+    shadow: Shadow,
+    /// Makes what the tracer holds count as the program's memory.
+    charge: Charge,
     /// A call of a native that compiled code has left to the interpreter, with its values.
-    unfinished: Option<(Vec<Value>, helpers::Unfinished)>,
+    unfinished: Option<(Vec<Value>, Unfinished)>,
     /// Variables that the program never assigns are constant, until the debug library does.
     trusts_cells: bool,
     /// A bit for each type whose shared metatable has changed after a trace took it for a constant.
     volatile_type_metatables: u16,
+    /// The polls of compiled code until garbage that was optimized away is next counted.
     garbage_clock: Box<Word>,
-    countdown: Box<Word>,
     /// How many more builtins that call back compiled calls may be made under.
     nesting_left: Box<Word>,
-    tally: Option<Box<census::Census<Word>>>,
-    observer: Option<Box<Observer>>,
     pub perf_map: Option<std::fs::File>,
 }
 
-fn print_dump(text: &str) {
-    // A closed standard error is no reason to stop the program.
-    let _ = std::io::stderr().write_all(text.as_bytes());
-}
-
 impl Jit {
-    pub fn new(options: JitOptions) -> Jit {
+    pub fn new(options: JitOptions, meter: &Meter) -> Jit {
         let garbage_clock = Box::<Word>::default();
         garbage_clock.value.set(1);
         Jit {
-            thresholds: Thresholds::of(options.mode),
-            tally: options.counts_operations.then(Box::default),
-            options,
-            stats: Stats::default(),
-            units: FxHashMap::default(),
-            units_made: 0,
-            invalidated: Vec::new(),
-            units_collected: 0,
-            session: None,
-            awaited: Vec::new(),
-            worker: None,
-            pipeline: None,
-            budget: budget::Budget::new(),
-            backlog: 0,
-            code_bytes: 0,
-            native_stack: Default::default(),
-            resumed: None,
+            tracer: Tracer::new(options),
+            shadow: Shadow::default(),
+            charge: meter.charge(0),
             unfinished: None,
             trusts_cells: true,
             volatile_type_metatables: 0,
             garbage_clock,
-            countdown: Box::default(),
             nesting_left: Box::default(),
-            observer: None,
             perf_map: None,
         }
     }
 
     pub fn stats(&self) -> Stats {
-        let tally = self.tally.as_ref().map(|words| words.map(|word| word.value.get() as u64));
-        let census::Census { ops, guards, allocations } = tally.unwrap_or_default();
-        Stats { ops_run: ops, guards_run: guards, allocations_run: allocations, ..self.stats }
+        self.tracer.stats()
     }
 
     pub fn is_recording(&self) -> bool {
-        self.session.is_some()
+        self.tracer.is_recording()
     }
 
+    #[inline]
     pub fn collects_at_every_poll(&self) -> bool {
-        self.options.stress_collector
+        self.tracer.options().stress_collector
+    }
+
+    /// The program's thread turns to `phase`.
+    #[inline]
+    pub fn observe_phase(&self, phase: Phase) {
+        self.tracer.set_phase(phase);
     }
 
     pub fn show_bytecode(&self, function: &moonwake_syntax::Function, chunk: &Chunk) {
-        if self.options.dumps.bytecode && !chunk.is_library {
+        if self.tracer.options().dumps.bytecode && !chunk.is_library {
             let name = String::from_utf8_lossy(&chunk.short_name()).into_owned();
-            print_dump(&format!("# ==== {name}: bytecode\n{}\n", function.listing()));
+            let text = format!("# ==== {name}: bytecode\n{}\n", function.listing());
+            // A closed standard error is no reason to stop the program.
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
         }
     }
+}
 
-    fn new_unit(&mut self, anchor: Anchor, heap: &mut Heap) -> UnitId {
-        self.units_made += 1;
-        let mut unit = Unit::new(UnitId(self.units_made), anchor);
-        unit.constants.insert(anchor.proto.erase());
-        heap.tenure(anchor.proto);
-        self.units.insert(unit.id, Box::new(unit));
-        UnitId(self.units_made)
-    }
+/// That the type with this index keeps its shared metatable. Assumptions about a table are watched
+/// by its shape instead.
+fn type_metatable_stays(index: usize) -> Assumption {
+    Assumption(index as u64)
 }
 
 /// Whether a unit may keep `object`. Programs cannot tell that a string or a shape stays alive,
@@ -166,44 +113,42 @@ fn may_keep(object: Gc<Header>) -> bool {
     }
 }
 
+/// Assumptions.
 impl Vm {
-    /// Has `units` discarded at the next poll.
-    #[cold]
-    fn invalidate(&mut self, units: Vec<UnitId>, why: Setback) {
-        if !units.is_empty() {
-            self.jit.invalidated.extend(units.into_iter().map(|unit| (unit, why.clone())));
-            self.heap.request(interrupt::INVALIDATED);
+    /// Discards units whose assumptions are broken, and installs the code that has arrived.
+    #[inline]
+    pub fn attend_to_units(&mut self) {
+        if self.heap.take_request(interrupt::INVALIDATED) {
+            self.discard_watchers();
         }
+        Tracer::attend(self);
     }
 
-    /// The units whose assumptions have been broken, and why.
-    fn take_invalidated(&mut self) -> Vec<(UnitId, Setback)> {
-        let explain = |(Watcher(unit), change)| {
+    #[cold]
+    fn discard_watchers(&mut self) {
+        for (Watcher(unit), change) in self.heap.take_changes() {
             let why = match change {
                 Change::Key(key) => Setback::Assigned(key.to_text()),
                 Change::Metatable => Setback::Metatable,
                 Change::Anything => Setback::Table,
             };
-            (UnitId(unit), why)
-        };
-        let changed = self.heap.take_changes().into_iter().map(explain);
-        changed.chain(self.jit.invalidated.drain(..)).collect()
+            Tracer::discard(self, UnitId(unit), why);
+        }
     }
 
     /// For a change that no watch covers.
     pub fn invalidate_all_units(&mut self, why: Setback) {
-        self.invalidate(self.jit.units.keys().copied().collect(), why);
+        if Tracer::invalidate_if(self, |_| true, why) {
+            self.heap.request(interrupt::INVALIDATED);
+        }
     }
 
     /// Sandboxes take the strings' metatable away and put it back, again and again. So from now on
     /// traces load it.
     pub fn note_type_metatable_changed(&mut self, index: usize) {
-        let units =
-            self.jit.units.values().filter(|unit| unit.assumed_type_metatables & 1 << index != 0);
-        let units: Vec<_> = units.map(|unit| unit.id).collect();
-        if !units.is_empty() {
+        if Tracer::invalidate(self, type_metatable_stays(index), Setback::TypeMetatable) {
             self.jit.volatile_type_metatables |= 1 << index;
-            self.invalidate(units, Setback::TypeMetatable);
+            self.heap.request(interrupt::INVALIDATED);
         }
     }
 
@@ -220,18 +165,51 @@ impl Vm {
             self.invalidate_all_units(Setback::Finalizers);
         }
     }
+}
 
+/// Memory.
+impl Vm {
     /// Part of a major collection, once all that the program can reach is marked.
     pub fn discard_units_of_dead_objects(&mut self, marker: &mut Marker) {
-        let units = self.jit.units.values();
-        let dead = units.filter(|unit| !unit.constants.iter().copied().all(may_keep));
-        for id in dead.map(|unit| unit.id).collect::<Vec<_>>() {
-            self.jit.units_collected +=
-                usize::from(!Marker::is_marked(self.jit.units[&id].anchor.proto));
-            self.observe_discard(id, Setback::Collected);
-            self.discard(id, false);
+        Tracer::discard_dead(self, may_keep);
+        let constants = self.jit.tracer.units().flat_map(|unit| unit.constants());
+        constants.for_each(|object| marker.object(object));
+    }
+
+    /// A collection has ended, and has freed what the JIT kept with dead functions.
+    pub fn finish_jit_collection(&mut self) {
+        Tracer::report_memory(self);
+        self.jit.observe_phase(Phase::Interpreter);
+    }
+
+    /// A major collection has just left too much. Gives up all that the JIT holds, and tells
+    /// whether that was anything.
+    pub fn release_jit_memory(&mut self) -> bool {
+        let held = self.jit.charge.bytes();
+        Tracer::release_memory(self);
+        self.heap.marked_prototypes().for_each(|proto| anchors::release_profile(&proto));
+        Tracer::report_memory(self);
+        self.jit.charge.bytes() < held
+    }
+}
+
+/// Profiles.
+impl Vm {
+    /// Starts observing.
+    pub fn observe(&mut self, wants_machine_code: bool) -> std::io::Result<()> {
+        Tracer::observe(self, wants_machine_code)
+    }
+
+    /// The interpreter serves requests.
+    pub fn observe_poll(&mut self) {
+        if self.thread.hook.get().is_active() {
+            self.jit.tracer.note_obstacle(Obstacle::Hook);
         }
-        let constants = self.jit.units.values().flat_map(|unit| &unit.constants);
-        constants.for_each(|&object| marker.object(object));
+    }
+
+    /// All that has been observed, which ends the observing.
+    pub fn take_profile(&mut self) -> Option<Profile> {
+        self.attend_to_units();
+        Tracer::take_profile(self)
     }
 }

@@ -10,6 +10,7 @@ use moonwake_syntax::CompareOp;
 use super::emit::{Recorder, Symbol, Traced};
 use super::lookups::MEGAMORPHIC;
 use super::{Recorded, Untraceable};
+use crate::builtin::{Base, Builtin, List, Math, Text};
 use crate::exec::compare_primitives;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers::{self, Helper, SMALL_STRING};
@@ -35,14 +36,16 @@ fn is(traced: &Traced, tag: Tag) -> bool {
     traced.tag() == tag
 }
 
-impl Recorder<'_> {
-    pub(super) fn builtin(&mut self, name: &str, args: &mut [Traced]) -> Results {
-        match name.split_once('.') {
-            None => self.base_function(name, args),
-            Some(("math", name)) if args.iter().all(is_number) => self.math_function(name, args),
-            Some(("string", name)) => self.string_function(name, args),
-            Some(("table", name)) => self.table_function(name, args),
-            Some(("coroutine", "status")) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
+impl Recorder<'_, '_> {
+    pub(super) fn builtin(&mut self, builtin: Option<Builtin>, args: &mut [Traced]) -> Results {
+        match builtin {
+            Some(Builtin::Base(function)) => self.base_function(function, args),
+            Some(Builtin::Math(function)) if args.iter().all(is_number) => {
+                self.math_function(function, args)
+            }
+            Some(Builtin::Text(function)) => self.string_function(function, args),
+            Some(Builtin::List(function)) => self.table_function(function, args),
+            Some(Builtin::Status) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
                 one(self.status_name(&mut args[0])?)
             }
             _ => Ok(None),
@@ -62,39 +65,39 @@ impl Recorder<'_> {
         self.constant(function).symbol
     }
 
-    fn base_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
-        match (name, &mut *args) {
-            ("type", [value, ..]) => {
+    fn base_function(&mut self, function: Base, args: &mut [Traced]) -> Results {
+        match (function, &mut *args) {
+            (Base::Type, [value, ..]) => {
                 let tag = self.tag(value);
                 self.one_constant(self.vm.type_names[tag as usize])
             }
-            ("assert", [value, ..]) => {
+            (Base::Assert, [value, ..]) => {
                 let holds = self.is_truthy(value);
                 Ok(holds.then(|| args.iter().map(|arg| arg.symbol).collect()))
             }
-            ("select", [selector, rest @ ..]) => self.select(selector, rest),
-            ("rawequal", [a, b, ..]) => {
+            (Base::Select, [selector, rest @ ..]) => self.select(selector, rest),
+            (Base::RawEqual, [a, b, ..]) => {
                 let same = self.raw_equality(a, b)?;
                 let is_same = self.assume(a.value.raw_equals(b.value), Opcode::IntIsTrue, &[same]);
                 self.one_constant(is_same)
             }
-            ("rawlen", [value, ..]) if is(value, Tag::Table) => one(self.raw_length(value)?),
-            ("rawget", [table, key, ..]) if is(table, Tag::Table) => {
+            (Base::RawLen, [value, ..]) if is(value, Tag::Table) => one(self.raw_length(value)?),
+            (Base::RawGet, [table, key, ..]) if is(table, Tag::Table) => {
                 one(self.raw_get(table, key)?.symbol)
             }
-            ("getmetatable", [value, ..]) => {
+            (Base::GetMetatable, [value, ..]) => {
                 let Some(mut metatable) = self.metatable(value)? else { return one(Symbol::NIL) };
                 one(self.metafield(&mut metatable, Event::Metatable)?.unwrap_or(metatable).symbol)
             }
-            ("setmetatable", [table, metatable]) => self.set_metatable(table, metatable),
-            ("ipairs", [value, ..]) => {
+            (Base::SetMetatable, [table, metatable]) => self.set_metatable(table, metatable),
+            (Base::Ipairs, [value, ..]) => {
                 Ok(Some(vec![self.private("for_iterator"), value.symbol, self.constant(0).symbol]))
             }
-            ("pairs", [table, ..]) if is(table, Tag::Table) => {
+            (Base::Pairs, [table, ..]) if is(table, Tag::Table) => {
                 let is_plain = self.metamethod(table, Event::Pairs)?.is_none();
                 Ok(is_plain.then(|| vec![self.private("next"), table.symbol, Symbol::NIL]))
             }
-            ("tonumber", [number]) if is_number(number) => {
+            (Base::ToNumber, [number]) if is_number(number) => {
                 self.tag(number);
                 one(number.symbol)
             }
@@ -144,15 +147,15 @@ impl Recorder<'_> {
         one(traced.symbol)
     }
 
-    fn math_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
-        let helper: &Helper = match (name, &mut *args) {
-            ("floor" | "ceil" | "tointeger", [x]) if is(x, Tag::Int) => {
+    fn math_function(&mut self, function: Math, args: &mut [Traced]) -> Results {
+        let helper: &Helper = match (function, &mut *args) {
+            (Math::Floor | Math::Ceil | Math::ToInteger, [x]) if is(x, Tag::Int) => {
                 self.tag(x);
                 return one(x.symbol);
             }
-            ("floor" | "ceil", [x]) => {
+            (Math::Floor | Math::Ceil, [x]) => {
                 let (now, float) = (x.value.as_float().unwrap_or_default(), self.payload(x));
-                let (opcode, now) = if name == "floor" {
+                let (opcode, now) = if function == Math::Floor {
                     (Opcode::FloatFloor, now.floor())
                 } else {
                     (Opcode::FloatCeil, now.ceil())
@@ -167,7 +170,7 @@ impl Recorder<'_> {
                 let int = self.compute(Opcode::CastFloatToInt, &[rounded]);
                 return self.one_boxed(Tag::Int, int);
             }
-            ("abs", [x]) => {
+            (Math::Abs, [x]) => {
                 let number = self.payload(x);
                 let size = if is(x, Tag::Int) {
                     let negated = self.compute(Opcode::IntNeg, &[number]);
@@ -177,31 +180,31 @@ impl Recorder<'_> {
                 };
                 return self.one_boxed(x.tag(), size);
             }
-            ("sqrt", [x]) => {
+            (Math::Sqrt, [x]) => {
                 let float = self.float(x)?;
                 let root = self.compute(Opcode::FloatSqrt, &[float]);
                 return self.one_boxed(Tag::Float, root);
             }
-            ("type", [x]) => {
+            (Math::Type, [x]) => {
                 let name = if self.tag(x) == Tag::Int { "integer" } else { "float" };
                 let name = self.vm.word(name);
                 return self.one_constant(name);
             }
-            ("min" | "max", [first, rest @ ..]) => {
-                return self.extreme(name == "max", *first, rest);
+            (Math::Min | Math::Max, [first, rest @ ..]) => {
+                return self.extreme(function == Math::Max, *first, rest);
             }
-            ("random", []) => {
+            (Math::Random, []) => {
                 let float = self.call_helper(Kind::Float, &helpers::RANDOM_FLOAT, &[]);
                 return self.one_boxed(Tag::Float, float);
             }
-            ("random", bounds @ ([_] | [_, _])) if bounds.iter().all(is_int) => {
+            (Math::Random, bounds @ ([_] | [_, _])) if bounds.iter().all(is_int) => {
                 return self.random_int(bounds);
             }
-            ("sin", [_]) => &helpers::SIN,
-            ("cos", [_]) => &helpers::COS,
-            ("tan", [_]) => &helpers::TAN,
-            ("exp", [_]) => &helpers::EXP,
-            ("log", [_]) => &helpers::LOG,
+            (Math::Sin, [_]) => &helpers::SIN,
+            (Math::Cos, [_]) => &helpers::COS,
+            (Math::Tan, [_]) => &helpers::TAN,
+            (Math::Exp, [_]) => &helpers::EXP,
+            (Math::Log, [_]) => &helpers::LOG,
             _ => return Ok(None),
         };
         let float = self.float(&mut args[0])?;
@@ -275,10 +278,10 @@ impl Recorder<'_> {
             .then(|| [start, (self.compute(Opcode::IntSub, &[end.0, start.0]), end.1 - start.1)]))
     }
 
-    fn string_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
+    fn string_function(&mut self, function: Text, args: &mut [Traced]) -> Results {
         let (string, positions) = match args {
             [code]
-                if name == "char"
+                if function == Text::Char
                     && code.value.as_int().is_some_and(|code| (0..256).contains(&code)) =>
             {
                 let code = self.payload(code);
@@ -291,43 +294,38 @@ impl Recorder<'_> {
             }
             _ => return Ok(None),
         };
-        let (mut first, mut last) = match (name, &mut *positions) {
-            ("len", []) => return one(self.raw_length(string)?),
-            ("byte", []) => (self.constant(1), self.constant(1)),
-            ("byte", [only]) => {
+        let (mut first, mut last) = match (function, &mut *positions) {
+            (Text::Len, []) => return one(self.raw_length(string)?),
+            (Text::Byte, []) => (self.constant(1), self.constant(1)),
+            (Text::Byte, [only]) => {
                 self.int(only)?;
                 (*only, *only)
             }
-            ("sub", [first]) => (*first, self.constant(-1)),
-            ("byte" | "sub", [first, last]) if first.symbol.boxed == last.symbol.boxed => {
+            (Text::Sub, [first]) => (*first, self.constant(-1)),
+            (Text::Byte | Text::Sub, [first, last]) if first.symbol.boxed == last.symbol.boxed => {
                 self.int(first)?;
                 (*first, *first)
             }
-            ("byte" | "sub", [first, last]) => (*first, *last),
+            (Text::Byte | Text::Sub, [first, last]) => (*first, *last),
             _ => return Ok(None),
         };
         let (range, bytes) = (self.range(string, &mut first, &mut last)?, self.payload(string));
-        match (name, range) {
-            ("byte", None) => Ok(Some(Vec::new())),
-            ("byte", Some([(start, _), (count, now)])) if now <= MOST_UNPACKED => {
+        match (function, range) {
+            (Text::Byte, None) => Ok(Some(Vec::new())),
+            (Text::Byte, Some([(start, _), (count, now)])) if now <= MOST_UNPACKED => {
                 self.guard_value(count, Operand::int(now));
                 let byte = |n| {
                     let index = self.compute(Opcode::IntAdd, &[start, Operand::int(n)]);
-                    let byte = self.on_type(
-                        Kind::Int,
-                        Opcode::GetItem,
-                        &[bytes, index],
-                        Type::Array(Class::Str),
-                    );
+                    let byte = self.get_item(bytes, Type::Array(Class::Str), index);
                     self.boxed(Tag::Int, byte)
                 };
                 Ok(Some((0..now).map(byte).collect()))
             }
-            ("sub", None) => {
+            (Text::Sub, None) => {
                 let empty = self.vm.word("");
                 self.one_constant(empty)
             }
-            ("sub", Some([(start, _), (count, now)]))
+            (Text::Sub, Some([(start, _), (count, now)]))
                 if self.assume(
                     now <= SMALL_STRING,
                     Opcode::IntLe,
@@ -341,16 +339,18 @@ impl Recorder<'_> {
         }
     }
 
-    fn table_function(&mut self, name: &str, args: &mut [Traced]) -> Results {
-        if name == "pack" {
+    fn table_function(&mut self, function: List, args: &mut [Traced]) -> Results {
+        if function == List::Pack {
             return self.pack(args);
         }
         let [traced, rest @ ..] = args else { return Ok(None) };
-        let is_covered =
-            matches!((name, rest.len()), ("insert", 1) | ("remove", 0) | ("unpack", 0..=2));
+        let is_covered = matches!(
+            (function, rest.len()),
+            (List::Insert, 1) | (List::Remove, 0) | (List::Unpack, 0..=2)
+        );
         let Some(table) = traced.value.as_table().filter(|_| is_covered) else { return Ok(None) };
         if let Some(mut metatable) = self.metatable(traced)? {
-            let events = if name == "insert" {
+            let events = if function == List::Insert {
                 [Event::Len, Event::NewIndex]
             } else {
                 [Event::Len, Event::Index]
@@ -363,8 +363,8 @@ impl Recorder<'_> {
         }
         let reference = self.payload(traced);
         let len = (self.load(reference, Field::Len), table.len() as i64);
-        match (name, rest) {
-            ("insert", [value]) => {
+        match (function, rest) {
+            (List::Insert, [value]) => {
                 if !self.try_append(traced, len.0, value)? {
                     let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
                     let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
@@ -372,12 +372,14 @@ impl Recorder<'_> {
                 }
                 Ok(Some(Vec::new()))
             }
-            ("remove", []) if self.assume(len.1 > 0, Opcode::IntGt, &[len.0, Operand::int(0)]) => {
+            (List::Remove, [])
+                if self.assume(len.1 > 0, Opcode::IntGt, &[len.0, Operand::int(0)]) =>
+            {
                 let last = self.compute(Opcode::IntSub, &[len.0, Operand::int(1)]);
                 let item = self.load_item(reference, table, last, table.len() - 1);
                 Ok(self.try_pop(traced, last)?.then(|| vec![item.symbol]))
             }
-            ("unpack", bounds) if bounds.iter().all(is_int) => self.unpack(traced, bounds, len),
+            (List::Unpack, bounds) if bounds.iter().all(is_int) => self.unpack(traced, bounds, len),
             _ => Ok(None),
         }
     }

@@ -1,20 +1,22 @@
 //! Records calls and returns: inlined, as calls of other units, or as calls of natives.
 
-use std::rc::Rc;
-
 use moonwake_heap::{Event, Gc, Native, Proto, Resumer, Value, Want};
-use moonwake_ir::{Descr, Kind, Opcode, Operand, Var};
+use moonwake_ir::{Kind, Opcode, Operand, Var};
 use moonwake_syntax::{Count, Instr, Reg};
+
+use moonwake_tracer::{Check, ExitId, ExitKind, State, Tracer, Unit};
 
 use super::emit::{Recorder, Symbol, Traced};
 use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
+use crate::builtin::Builtin;
+use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
 use crate::jit::helpers;
-use crate::jit::policy::{MOST_OPS, MOST_VARARGS};
-use crate::jit::unit::{Activity, Anchor, ExitId, ExitKind, Link, Position, State};
+use crate::jit::position::{Activity, Link, Position};
 use crate::native::{Access, Args, Ret};
+use crate::vm::Vm;
 
 /// The most arguments or results of a recorded call.
 const MOST_VALUES: usize = 64;
@@ -41,7 +43,7 @@ pub fn arrange(proto: Gc<Proto>, call: &mut Vec<Traced>) -> Recorded<u32> {
     Ok(varargs as u32)
 }
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     pub(super) fn call_register(
         &mut self,
         func: Reg,
@@ -98,21 +100,21 @@ impl Recorder<'_> {
         link: Link,
         write: Write,
     ) -> Recorded<Sequel> {
-        let is_loop_left =
-            link.is_tail && self.session.frames.len() == 1 && self.unit.anchor.is_loop();
+        let is_loop_left = link.is_tail && self.shadow.frames.len() == 1 && self.anchor().is_loop();
         let params = usize::from(proto.function.params);
         if is_loop_left || params > MOST_VALUES {
             return Err(Untraceable);
         }
         // Where the results decide a jump or repeat the instruction, they must be in sight.
         let want = if link.is_tail { self.frame().link.want } else { link.want };
-        let must_inline = want.0 < Want::ALL.0 || link.is_tail && self.is_at_coroutine_root();
+        let must_inline =
+            want.0 < Want::ALL.0 || link.is_tail && self.shadow.is_at_coroutine_root();
         // A compiled call could only yield by unwinding.
         let yielding_root = self.yieldable_root().filter(|_| proto.has_yielded.get());
         let closure = self.payload(&mut call[0]);
         let may_be_indirect = !proto.function.is_vararg && !must_inline && yielding_root.is_none();
         if may_be_indirect && !call[0].is_constant() && self.is_megamorphic() {
-            Anchor { proto, pc: 0, varargs: 0 }.demand();
+            self.demand(Anchor { proto, pc: 0, varargs: 0 });
             call.resize(call.len().max(1 + params), Traced::NIL);
             let proto = self.load(closure, Field::Proto);
             let arity = self.load(proto, Field::Arity);
@@ -132,9 +134,15 @@ impl Recorder<'_> {
             return self.call_as_root(root, proto, &call, link, varargs);
         }
         self.keep(proto);
-        let word = Anchor { proto, pc: 0, varargs }.demand();
+        let word = self.demand(Anchor { proto, pc: 0, varargs });
         let entry = self.load(word, Field::Word);
         Ok(self.call_unit(entry, &call, link, varargs, write))
+    }
+
+    /// Notes that compiled code calls this function, and gives the word that holds its entry.
+    fn demand(&mut self, function: Anchor) -> Operand {
+        let cell = self.vm.jit.cell(function);
+        Tracer::demand(self.vm, &cell)
     }
 
     /// Specializes for a closure of `proto`, or for the closure if there has only been one.
@@ -150,19 +158,19 @@ impl Recorder<'_> {
 
     /// Whether this site inlines `proto`.
     fn inlines(&mut self, proto: Gc<Proto>, link: Link) -> bool {
-        let site = (self.calling_position(self.session.frames.len() - 1, link.start), proto);
-        if let Some(&decision) = self.unit.inlining.get(&site) {
+        let site = (self.call_site(link.start), proto);
+        if let Some(&decision) = self.trace.unit().notes().inlining.get(&site) {
             return decision;
         }
-        let (frames, size) = (&self.session.frames, proto.code.len());
-        let first = self.coroutine_root().unwrap_or(0);
+        let (frames, size) = (&self.shadow.frames, proto.code.len());
+        let first = self.shadow.coroutine_root().unwrap_or(0);
         let callers = &frames[first..frames.len() - usize::from(link.is_tail)];
         let recursion = callers.iter().filter(|frame| frame.proto == proto).count();
-        let own_unit =
-            Anchor { proto, pc: 0, varargs: 0 }.unit().and_then(|id| self.vm.jit.units.get(&id));
-        let is_large = size > 300 || own_unit.is_some_and(|unit| unit.ops > 2500);
+        let own_unit = self.vm.jit.cell(Anchor { proto, pc: 0, varargs: 0 }).unit();
+        let own_unit = own_unit.and_then(|id| self.vm.jit.tracer.unit(id));
+        let is_large = size > 300 || own_unit.is_some_and(|unit| unit.size() > 2500);
         let room = match size {
-            ..=TINY => MOST_OPS,
+            ..=TINY => Unit::<Vm>::MOST_OPS,
             _ if proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. })) => {
                 3000
             }
@@ -174,25 +182,25 @@ impl Recorder<'_> {
             _ if is_loop || proto.chunk.is_library && size <= TINY => true,
             // Inlining every target of a polymorphic site, at every level, would never end.
             0 if self.version() >= 2 && frames.len() > 2 => size <= TINY / 2,
-            0 => self.unit.ops < room && !is_large,
+            0 => self.trace.unit().size() < room && !is_large,
             1 => {
                 size <= LARGEST_UNROLLED
                     && !proto.has_yielded.get()
-                    && proto == self.unit.anchor.proto
-                    && self.unit.ops < 300
+                    && proto == self.anchor().proto
+                    && self.trace.unit().size() < 300
             }
             _ => false,
         };
         self.keep(proto);
-        self.unit.inlining.insert(site, decision);
+        self.trace.notes_and_descrs().0.inlining.insert(site, decision);
         decision
     }
 
     /// Starts a call once its guards are done, and gives the link of the callee's frame.
     fn start_call(&mut self, link: Link, write: Write) -> Link {
-        self.session.top = None;
-        write.inspect(|&(slot, symbol)| self.session.set(slot, symbol));
-        let replaced = self.session.frames.pop_if(|_| link.is_tail);
+        self.shadow.top = None;
+        write.inspect(|&(slot, symbol)| self.shadow.set(slot, symbol));
+        let replaced = self.shadow.frames.pop_if(|_| link.is_tail);
         replaced.map_or(link, |frame| Link { is_tail: true, ..frame.link })
     }
 
@@ -204,46 +212,38 @@ impl Recorder<'_> {
         varargs: u32,
     ) -> Sequel {
         self.keep(proto);
-        (link.start..).zip(slots).for_each(|(slot, value)| self.session.set(slot, value.symbol));
-        self.session.frames.push(Inlined::new(proto, link, varargs));
+        (link.start..).zip(slots).for_each(|(slot, value)| self.shadow.set(slot, value.symbol));
+        self.shadow.push(&self.vm.jit, proto, link, varargs);
         Sequel::Continue
     }
 
     /// The exit for a call that is not inlined, and that gave `count`.
     fn outside_exit(&mut self, link: Link, varargs: u32, count: Var) -> ExitId {
-        self.add_exit(ExitKind::Call, |this| {
-            let parent = this
-                .session
-                .frames
-                .len()
-                .checked_sub(1)
-                .map(|last| this.waiting_state(last, link.start));
-            let caller = parent.as_ref().map(|state| state.position);
-            let position = Position { parent: caller, link, varargs, activity: Activity::Outside };
-            Rc::new(State {
-                parent,
-                position: this.unit.intern(position),
-                values: vec![count.into()],
-            })
+        self.trace.call_exit(count, |trace| {
+            let frames = self.shadow.frames.len();
+            let caller = self.shadow.waiting_state(self.vm, trace, frames, link.start);
+            let call = Position { link, varargs, activity: Activity::Outside };
+            let call = trace.intern(self.vm, caller.as_ref().map(State::position), call);
+            (caller, call)
         })
     }
 
     fn guard_returned(&mut self, count: Var, exit: ExitId) {
         let has_returned = self.compute(Opcode::IntGe, &[count.into(), Operand::int(0)]);
-        self.guard_to(exit, Opcode::GuardTrue, &[has_returned], Descr::None);
+        self.trace.guard(Check::Truth(has_returned, true), exit);
     }
 
     /// Keeps a chain of compiled calls within the limits on nested builtins and coroutines, and
     /// gives the count to put back after the call. Near a limit, the interpreter counts exactly.
     fn count_nesting(&mut self, exit: ExitId) -> Option<Operand> {
         let nests = |frame: &&Inlined| frame.native.is_some() || frame.proto.role.get().nests;
-        let nested = self.session.frames.iter().filter(nests).count() as i64;
+        let nested = self.shadow.frames.iter().filter(nests).count() as i64;
         (nested > 0).then(|| {
             let word = self.vm.jit.nesting_left.operand();
             let before = self.load(word, Field::Word);
             let left = self.compute(Opcode::IntSub, &[before, Operand::int(nested)]);
             let has_room = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
-            self.guard_to(exit, Opcode::GuardTrue, &[has_room], Descr::None);
+            self.trace.guard(Check::Truth(has_room, true), exit);
             self.store(word, Field::Word, left);
             before
         })
@@ -259,22 +259,19 @@ impl Recorder<'_> {
     ) -> Sequel {
         // Without code the interpreter makes the call, and soon there is code.
         let exit = self.exit_before(ExitKind::Poll);
-        self.guard_to(exit, Opcode::GuardTrue, &[entry], Descr::None);
+        self.trace.guard(Check::Truth(entry, true), exit);
         let nesting = self.count_nesting(exit);
         let link = self.start_call(link, write);
-        let args: Vec<_> =
-            [entry].into_iter().chain(inputs.iter().map(|input| input.symbol.boxed)).collect();
-        let count = self.define(Kind::Int, Opcode::CallUnit, &args, Descr::None);
-        if let Some(before) = nesting.filter(|_| !self.session.frames.is_empty()) {
+        let count = self.trace.call_unit(entry, inputs.iter().map(|input| input.symbol.boxed));
+        if let Some(before) = nesting.filter(|_| !self.shadow.frames.is_empty()) {
             self.store(self.vm.jit.nesting_left.operand(), Field::Word, before);
         }
         let exit = self.outside_exit(link, varargs, count);
-        if !self.session.frames.is_empty() {
-            return Sequel::Call(count, exit);
+        if !self.shadow.frames.is_empty() {
+            return self.trace.await_call(count, exit);
         }
         self.guard_returned(count, exit);
-        self.effect(Opcode::FinishCall, &[count.into()], Descr::None);
-        Sequel::Finished
+        self.trace.finish_call(count)
     }
 
     fn call_native(
@@ -298,7 +295,7 @@ impl Recorder<'_> {
         if let Some(body) =
             native.body.get().filter(|_| def.body.is_some_and(|b| (b.when)(self.vm, args)))
         {
-            let checked = if def.name == "pcall" { 0 } else { 3 };
+            let checked = if def.builtin == Some(Builtin::Pcall) { 0 } else { 3 };
             call.iter_mut().skip(1).take(checked).for_each(|arg| _ = self.tag(arg));
             call[0] = self.constant(body);
             return self.call_closure(body.proto, call, link, write);
@@ -306,21 +303,22 @@ impl Recorder<'_> {
         if link.want.0 < Want::ALL.0 {
             return Err(Untraceable);
         }
-        match def.name {
+        match def.builtin {
             _ if write.is_some() => {}
-            "error" => return self.raise(&mut call, link),
-            "throw" => return self.raise_handled(call.get(1)),
-            "coroutine.yield" => return self.yield_values(&call, link),
-            "coroutine.resume" => return self.resume(call, link, Resumer::Resume),
+            Some(Builtin::Error) => return self.raise(&mut call, link),
+            Some(Builtin::Throw) => return self.raise_handled(call.get(1)),
+            Some(Builtin::Yield) => return self.yield_values(&call, link),
+            Some(Builtin::Resume) => return self.resume(call, link, Resumer::Resume),
             _ if std::ptr::eq(def, &crate::library::WRAPPED) => {
                 return self.resume(call, link, Resumer::Wrap);
             }
             _ => {}
         }
         let folded = self.fold_pure_call(native, &mut call, args);
-        if let Some(results) = folded
-            .map_or_else(|| self.builtin(def.name, &mut call[1..]), |results| Ok(Some(results)))?
-        {
+        if let Some(results) = folded.map_or_else(
+            || self.builtin(def.builtin, &mut call[1..]),
+            |results| Ok(Some(results)),
+        )? {
             self.start_call(link, write);
             return Ok(self.deliver(&results, link));
         }
@@ -329,17 +327,15 @@ impl Recorder<'_> {
         }
         self.start_call(link, write);
         let args: Vec<_> = call.iter().map(|traced| traced.symbol.boxed).collect();
-        let descr = self.unit.catalog.function(&helpers::native_call(def));
-        let count = self.define(Kind::Int, Opcode::Call, &args, descr);
+        let function = self.catalog().function(&helpers::native_call(def));
+        let count = self.trace.call(function, Kind::Int, &args);
         let exit = self.outside_exit(link, 0, count);
         if link.want == Want::ALL {
-            return Ok(Sequel::Call(count, exit));
+            return Ok(self.trace.await_call(count, exit));
         }
         self.guard_returned(count, exit);
-        let result = |n: i16| {
-            let args = [count.into(), Operand::int(n.into())];
-            Symbol::unknown(self.define(Kind::Dyn, Opcode::CallResult, &args, Descr::None).into())
-        };
+        let result =
+            |n: i16| Symbol::unknown(self.trace.call_result(Kind::Dyn, count.into(), n as u8));
         let results: Vec<_> = (0..link.want.0).map(result).collect();
         Ok(self.deliver(&results, link))
     }
@@ -354,7 +350,7 @@ impl Recorder<'_> {
     ) -> Option<Vec<Symbol>> {
         let is_plain = |value: &Value| value.tag() <= moonwake_heap::Tag::Str;
         let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
-        if native.def().name != "host.pure"
+        if native.def().builtin != Some(Builtin::PureHostFunction)
             || !call[1..].iter().all(is_constant)
             || self.is_megamorphic()
         {
@@ -372,43 +368,40 @@ impl Recorder<'_> {
 
     /// Hands results that decide no jump to the innermost frame.
     pub(super) fn deliver(&mut self, results: &[Symbol], link: Link) -> Sequel {
-        self.wake_frame();
+        self.shadow.wake_frame();
         let wanted = match link.want {
             Want::ALL => results.len(),
             Want::RETRY => 1,
             Want(count) => count as usize,
         };
         let padded = results.iter().copied().chain(std::iter::repeat(Symbol::NIL)).take(wanted);
-        (link.results..).zip(padded).for_each(|(slot, symbol)| self.session.set(slot, symbol));
-        self.session.top = (link.want == Want::ALL).then_some(link.results + wanted as u32);
+        (link.results..).zip(padded).for_each(|(slot, symbol)| self.shadow.set(slot, symbol));
+        self.shadow.top = (link.want == Want::ALL).then_some(link.results + wanted as u32);
         if link.want == Want::RETRY { Sequel::Continue } else { self.next_instruction() }
     }
 
     pub(super) fn return_values(&mut self, values: &[Traced]) -> Recorded<Sequel> {
         let link = self.frame().link;
-        if values.len() > MOST_VALUES
-            || self.session.frames.len() == 1 && self.unit.anchor.is_loop()
-        {
+        if values.len() > MOST_VALUES || self.shadow.frames.len() == 1 && self.anchor().is_loop() {
             return Err(Untraceable);
         }
-        if self.session.frames.len() == 1 {
+        if self.shadow.frames.len() == 1 {
             let values: Vec<_> = values.iter().map(|value| value.symbol.boxed).collect();
-            self.effect(Opcode::Finish, &values, Descr::None);
-            return Ok(Sequel::Finished);
+            return Ok(self.trace.finish(&values));
         }
-        if self.is_at_coroutine_root() {
+        if self.shadow.is_at_coroutine_root() {
             return self.return_from_root(values);
         }
-        self.session.frames.pop();
+        self.shadow.frames.pop();
         if let Want::BRANCH | Want::BRANCH_NOT = link.want {
-            self.wake_frame();
-            self.session.top = None;
+            self.shadow.wake_frame();
+            self.shadow.top = None;
             return Ok(self.jump_on_truth(
                 values.first().copied().unwrap_or(Traced::NIL),
                 link.want == Want::BRANCH,
             ));
         }
-        self.session.is_after_return = true;
+        self.shadow.is_after_return = true;
         Ok(self.deliver(&values.iter().map(|value| value.symbol).collect::<Vec<_>>(), link))
     }
 }

@@ -19,7 +19,7 @@ use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::jit::catalog::Field;
 use crate::jit::frames::Template;
 use crate::jit::helpers;
-use crate::jit::unit::{Activity, Link, Position};
+use crate::jit::position::{Activity, Link, Position};
 
 /// The most values that a frame brings from a coroutine's stack.
 const MOST_VALUES: usize = 100;
@@ -55,31 +55,21 @@ fn starting_frame(proto: Option<Gc<Proto>>, link: Link, varargs: u32) -> Templat
     let running = |proto| Activity::Running { proto, pc: 0, top: None };
     let activity = proto.map_or(Activity::Outside, running);
     let slots = if proto.is_some() { Box::default() } else { [link.start].into() };
-    let mut frame = Template::new(&Position { parent: None, link, varargs, activity }, slots);
+    let mut frame = Template::new(&Position { link, varargs, activity }, slots);
     frame.nests = proto.is_some_and(|proto| proto.role.get().nests);
     frame
 }
 
-impl Recorder<'_> {
-    /// The index of the running coroutine's root, if the trace resumed it.
-    pub(super) fn coroutine_root(&self) -> Option<usize> {
-        let resumes = |frame: &Inlined| matches!(frame.native, Some(Activity::Resuming(_)));
-        Some(self.session.frames.iter().rposition(resumes)? + 1)
-    }
-
-    /// The same, if that coroutine may yield here.
+impl Recorder<'_, '_> {
+    /// The index of the running coroutine's root, if the trace resumed it and it may yield here.
     pub(super) fn yieldable_root(&self) -> Option<usize> {
         let is_plain = |frame: &Inlined| frame.proto.role.get().frame_flags == 0;
-        self.coroutine_root().filter(|&root| self.session.frames[root..].iter().all(is_plain))
-    }
-
-    pub(super) fn is_at_coroutine_root(&self) -> bool {
-        self.coroutine_root() == Some(self.session.frames.len() - 1)
+        self.shadow.coroutine_root().filter(|&root| self.shadow.frames[root..].iter().all(is_plain))
     }
 
     /// The stack of the coroutine whose root has this index.
     fn running_view(&mut self, root: usize) -> Recorded<View> {
-        let symbol = self.session.get(self.session.frames[root - 1].link.start + 1);
+        let symbol = self.shadow.get(self.shadow.frames[root - 1].link.start + 1);
         let mut thread = Traced::new(symbol.ok_or(Untraceable)?, self.vm.thread.into());
         let thread = self.payload(&mut thread);
         Ok(self.view(thread))
@@ -90,8 +80,8 @@ impl Recorder<'_> {
         let activity = Activity::Calling { proto, pc, callee: callee.start };
         self.keep(proto);
         proto.has_yielded.set(true);
-        let id = self.unit.intern(Position { parent: None, link: Link::ROOT, varargs, activity });
-        let slots: Box<[u32]> = self.unit.slots(id).into();
+        let id = self.trace.intern(self.vm, None, Position { link: Link::ROOT, varargs, activity });
+        let slots = self.trace.unit().layout(id).slots.clone();
         (slots.len() <= MOST_VALUES).then_some(()).ok_or(Untraceable)?;
         Ok(Waiting { proto, pc, varargs, callee, slots })
     }
@@ -107,10 +97,10 @@ impl Recorder<'_> {
         let start = self.pop_frame(view, varargs);
         for slot in slots {
             let value = self.stack_value(view.thread, start, slot);
-            self.session.set(link.start + slot, value);
+            self.shadow.set(link.start + slot, value);
         }
-        self.session.frames.push(Inlined { pc, ..Inlined::new(proto, link, varargs) });
-        self.session.is_after_return = true;
+        self.shadow.push(&self.vm.jit, proto, link, varargs).pc = pc;
+        self.shadow.is_after_return = true;
         let start = link.start + callee.start;
         let results: Vec<_> = results.iter().map(|value| value.symbol).collect();
         self.deliver(&results, Link { start, results: start, ..callee })
@@ -129,7 +119,7 @@ impl Recorder<'_> {
             call.insert(1, Traced::new(thread, wrapped.upvalue(0)));
         }
         let thread = call.get(1).and_then(|thread| thread.value.as_thread()).ok_or(Untraceable)?;
-        if thread.has_hook() || self.session.frames.len() > DEEPEST_INLINING || !Frame::IS_WORDS {
+        if thread.has_hook() || self.shadow.frames.len() > DEEPEST_INLINING || !Frame::IS_WORDS {
             return Err(Untraceable);
         }
         let reference = self.expect(&mut call[1], Tag::Thread)?;
@@ -188,12 +178,12 @@ impl Recorder<'_> {
         self.store(thread, Field::Resumer, resumer);
         self.store(thread, Field::Status, Operand::int(Status::Active as i64));
         self.store(self.vm.address(), Field::Running, thread);
-        self.session.top = None;
+        self.shadow.top = None;
         (link.start..)
             .zip(&call[..2])
-            .for_each(|(slot, value)| self.session.set(slot, value.symbol));
-        let native = Some(Activity::Resuming(by));
-        self.session.frames.push(Inlined { native, ..Inlined::new(self.frame().proto, link, 0) });
+            .for_each(|(slot, value)| self.shadow.set(slot, value.symbol));
+        let proto = self.frame().proto;
+        self.shadow.push(&self.vm.jit, proto, link, 0).native = Some(Activity::Resuming(by));
     }
 
     /// Goes back to the resumer of the coroutine whose root has this index, with these values.
@@ -206,23 +196,23 @@ impl Recorder<'_> {
         let resumer = self.load(thread, Field::Resumer);
         self.store(thread, Field::Status, Operand::int(status as i64));
         self.store(self.vm.address(), Field::Running, resumer);
-        self.session.frames.truncate(root);
-        let resume = self.session.frames.pop().expect("a coroutine has a resumer");
+        self.shadow.frames.truncate(root);
+        let resume = self.shadow.frames.pop().expect("a coroutine has a resumer");
         let is_wrapped = resume.native == Some(Activity::Resuming(Resumer::Wrap));
         let success = (!is_wrapped).then(|| self.constant(true));
         let results: Vec<_> = success.iter().chain(values).map(|value| value.symbol).collect();
-        self.session.is_after_return = true;
+        self.shadow.is_after_return = true;
         self.deliver(&results, resume.link)
     }
 
     /// The frames from `root` on, as they wait for `awaited`.
     fn layout(&mut self, root: usize, awaited: Template) -> Layout {
-        let innermost = self.calling_position(self.session.frames.len() - 1, awaited.link.start);
-        let innermost = self.unit.intern(innermost);
-        let positions = self.unit.chain(innermost).into_iter().skip(root);
-        let mut frames: Vec<_> = positions.map(|id| self.unit.template(id).clone()).collect();
+        let (caller, position) = self.call_site(awaited.link.start);
+        let innermost = self.trace.intern(self.vm, caller, position);
+        let positions = self.trace.unit().chain(innermost).skip(root);
+        let mut frames: Vec<_> = positions.map(|id| self.trace.unit().layout(id).clone()).collect();
         let slots = frames.iter().flat_map(|frame| &frame.slots);
-        let values = slots.map(|&slot| self.session.get(slot).unwrap_or(Symbol::NIL).boxed);
+        let values = slots.map(|&slot| self.shadow.get(slot).unwrap_or(Symbol::NIL).boxed);
         let values = values.collect();
         frames.push(awaited);
         Layout { frames, values }
@@ -254,13 +244,13 @@ impl Recorder<'_> {
             self.guard_nesting(view, nested as u8);
         }
         self.store_frames(view, layout);
-        self.session.frames.truncate(root);
-        self.session.top = None;
+        self.shadow.frames.truncate(root);
+        self.shadow.top = None;
         Ok(self.push_inlined(proto, frame, self.root_link(), varargs))
     }
 
     pub(super) fn return_from_root(&mut self, values: &[Traced]) -> Recorded<Sequel> {
-        let root = self.session.frames.len() - 1;
+        let root = self.shadow.frames.len() - 1;
         let view = self.running_view(root)?;
         // The interpreter's stack is the coroutine's, and its innermost frame is the root.
         if !self.assume_caller(self.vm.stack.frames.len() > 1, view) {
@@ -269,7 +259,7 @@ impl Recorder<'_> {
         }
         let waiting = self.waiting_frame(innermost_call(&self.vm.stack))?;
         self.guard_caller(view, waiting.proto, waiting.pc, waiting.varargs);
-        self.session.frames.pop();
+        self.shadow.frames.pop();
         Ok(self.land(view, waiting, values))
     }
 }

@@ -8,20 +8,20 @@ use super::calls::DEEPEST_INLINING;
 use super::emit::{Recorder, Traced};
 use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::exec::position_prefix;
-use crate::jit::unit::{Activity, Link};
+use crate::jit::position::{Activity, Link};
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     /// The index of the frame that catches an error raised here.
     fn catcher(&self) -> Recorded<usize> {
-        let frames = &self.session.frames;
+        let frames = &self.shadow.frames;
         let catches =
             |frame: &Inlined| frame.native.is_none() && frame.proto.role.get().catch != Catch::No;
         let closes = |frame: &Inlined| {
             frame.proto.function.closables.iter().any(|c| c.scope.contains(&frame.pc))
         };
         let is_usable = |&catcher: &usize| {
-            Some(catcher) > self.coroutine_root()
-                && (catcher > 0 || !self.unit.anchor.is_loop())
+            Some(catcher) > self.shadow.coroutine_root()
+                && (catcher > 0 || !self.anchor().is_loop())
                 && !frames[catcher..].iter().any(closes)
         };
         frames.iter().rposition(catches).filter(is_usable).ok_or(Untraceable)
@@ -29,7 +29,7 @@ impl Recorder<'_> {
 
     /// A call of `error`, which is the first of `call`.
     pub(super) fn raise(&mut self, call: &mut [Traced], link: Link) -> Recorded<Sequel> {
-        let (catcher, frames) = (self.catcher()?, &self.session.frames);
+        let (catcher, frames) = (self.catcher()?, &self.shadow.frames);
         if frames.iter().any(|frame| matches!(frame.native, Some(Activity::Raising { .. }))) {
             return Err(Untraceable);
         }
@@ -43,14 +43,14 @@ impl Recorder<'_> {
             return self.catch(catcher, error);
         }
         let handle = self.vm.field(self.vm.private, "handle").as_closure().ok_or(Untraceable)?;
-        if self.session.frames.len() >= DEEPEST_INLINING {
+        if self.shadow.frames.len() >= DEEPEST_INLINING {
             return Err(Untraceable);
         }
         // The handler runs on top of the frame of `error`, as it does in the interpreter.
-        self.session.top = None;
-        (link.start..).zip(&*call).for_each(|(slot, value)| self.session.set(slot, value.symbol));
+        self.shadow.top = None;
+        (link.start..).zip(&*call).for_each(|(slot, value)| self.shadow.set(slot, value.symbol));
         let native = Some(Activity::Raising { args: call.len() as u32 - 1 });
-        self.session.frames.push(Inlined { native, ..Inlined::new(handle.proto, link, 0) });
+        self.shadow.push(&self.vm.jit, handle.proto, link, 0).native = native;
         let start = link.start + call.len() as u32;
         let link = Link { start, results: start, want: Want::NONE, is_tail: false };
         let slots = [self.constant(handle), handler, error];
@@ -63,7 +63,7 @@ impl Recorder<'_> {
     }
 
     fn catch(&mut self, catcher: usize, error: Traced) -> Recorded<Sequel> {
-        self.session.frames.truncate(catcher + 1);
+        self.shadow.frames.truncate(catcher + 1);
         let failed = self.constant(false);
         self.return_values(&[failed, error])
     }
@@ -80,7 +80,8 @@ impl Recorder<'_> {
             };
         let mut error = args.first().copied().unwrap_or(Traced::NIL);
         if level > 0 && self.tag(&mut error) == Tag::Str {
-            let frames = self.session.frames[self.coroutine_root().unwrap_or(0)..].iter().rev();
+            let frames =
+                self.shadow.frames[self.shadow.coroutine_root().unwrap_or(0)..].iter().rev();
             let frame = frames.filter(|frame| !frame.proto.is_hidden()).nth(level as usize - 1);
             let frame = frame.filter(|frame| !frame.proto.chunk.is_stripped).ok_or(Untraceable)?;
             let prefix = self.vm.heap.small_string(&position_prefix(&frame.proto, frame.pc));

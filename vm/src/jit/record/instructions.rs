@@ -2,13 +2,14 @@
 //! registers, cells and closures.
 
 use moonwake_heap::{Event, Gc, Proto, Tag, Value, VarCell, Want};
-use moonwake_ir::{Descr, Opcode, Operand};
+use moonwake_ir::{Opcode, Operand};
 use moonwake_syntax::{Capture, Count, Instr, Pc, Reg};
+
+use moonwake_tracer::{Check, ExitKind};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::jit::catalog::{Field, Type};
-use crate::jit::unit::ExitKind;
 
 /// Whether the variable whose cell is made at `pc` is never assigned. The first closure to capture
 /// its register afterwards knows.
@@ -20,20 +21,16 @@ fn is_constant_variable(proto: Gc<Proto>, pc: Pc, reg: Reg) -> Option<bool> {
     })
 }
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     pub(super) fn record_instruction(&mut self) -> Recorded<Sequel> {
-        self.begin_instruction();
-        if self.vm.jit.options.stress_guards {
-            self.save_state_before();
-        }
         let (proto, pc) = (self.frame().proto, self.frame().pc);
         let name = |this: &mut Self, key: u32| this.constant(proto.constants[key as usize]);
         match proto.instr(pc) {
             // An inlined function needs no poll: any cycle passes a loop, a tail call or a unit.
             Instr::Enter
-                if self.session.frames.len() > 1
+                if self.shadow.frames.len() > 1
                     && !self.frame().link.is_tail
-                    && !self.is_at_coroutine_root() =>
+                    && !self.shadow.is_at_coroutine_root() =>
             {
                 self.burn_fuel(0);
             }
@@ -106,7 +103,7 @@ impl Recorder<'_> {
             Instr::SetList { table, count, stored } => {
                 let mut items = self.values(self.at(table) + 1, count)?;
                 self.set_list(self.register(table)?, stored, &mut items)?;
-                self.session.top = None;
+                self.shadow.top = None;
             }
             Instr::Arith { op, dst, lhs, rhs } => {
                 let (lhs, rhs) = (self.read(lhs)?, self.read(rhs)?);
@@ -173,7 +170,7 @@ impl Recorder<'_> {
         Ok(self.next_instruction())
     }
 
-    /// This must follow the instruction's other guards: whoever repeats that burns again.
+    /// This must follow the instruction's other guards, since a retry would charge fuel twice.
     fn burn_fuel(&mut self, reserve: i64) {
         if self.vm.fuel.tank(&self.frame().proto).is_none() {
             return;
@@ -183,7 +180,7 @@ impl Recorder<'_> {
         let left = self.load(tank, Field::Fuel);
         let has_some = self.compute(Opcode::IntGt, &[left, Operand::int(reserve)]);
         let exit = self.exit_here(ExitKind::Poll);
-        self.guard_to(exit, Opcode::GuardTrue, &[has_some], Descr::None);
+        self.trace.guard(Check::Truth(has_some, true), exit);
         let rest = self.compute(Opcode::IntSub, &[left, Operand::int(1)]);
         self.store(tank, Field::Fuel, rest);
     }
@@ -195,19 +192,19 @@ impl Recorder<'_> {
 
     /// Ends the instruction by giving a slot its value.
     pub(super) fn produce(&mut self, slot: u32, symbol: Symbol) -> Recorded<Sequel> {
-        self.session.set(slot, symbol);
+        self.shadow.set(slot, symbol);
         Ok(self.next_instruction())
     }
 
     fn write(&mut self, reg: Reg, symbol: Symbol) {
-        self.session.set(self.at(reg), symbol);
+        self.shadow.set(self.at(reg), symbol);
     }
 
     /// The values in the slots from `first` on.
     pub(super) fn values(&self, first: u32, count: Count) -> Recorded<Vec<Traced>> {
         let end = match count {
             Count::Fixed(count) => first + u32::from(count),
-            Count::Open => self.session.top.ok_or(Untraceable)?,
+            Count::Open => self.shadow.top.ok_or(Untraceable)?,
         };
         (first..end).map(|slot| self.slot(slot)).collect()
     }
@@ -235,10 +232,10 @@ impl Recorder<'_> {
         let (first, varargs) = (self.frame().link.start, self.frame().varargs);
         let wanted = if let Count::Fixed(count) = count { count.into() } else { varargs };
         for n in 0..wanted {
-            let symbol = self.session.get(first + n).filter(|_| n < varargs);
-            self.session.set(to + n, symbol.unwrap_or(Symbol::NIL));
+            let symbol = self.shadow.get(first + n).filter(|_| n < varargs);
+            self.shadow.set(to + n, symbol.unwrap_or(Symbol::NIL));
         }
-        self.session.top = (count == Count::Open).then_some(to + wanted);
+        self.shadow.top = (count == Count::Open).then_some(to + wanted);
     }
 
     fn content(&self, is_constant: bool) -> Field {

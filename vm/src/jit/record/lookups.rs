@@ -23,7 +23,7 @@ pub fn name_of(key: &Traced) -> Option<Gc<Str>> {
     key.value.as_str().filter(|name| name.is_short() && key.is_constant())
 }
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     pub(super) fn table(&mut self, table: &mut Traced) -> Recorded<(Operand, Gc<Table>)> {
         Ok((self.expect(table, Tag::Table)?, table.value.as_table().ok_or(Untraceable)?))
     }
@@ -61,9 +61,9 @@ impl Recorder<'_> {
     /// Assumes that a key or the metatable of a table with its own shape stays, if that is likely.
     fn assume_stable(&mut self, table: Gc<Table>, key: Option<Gc<Str>>) -> bool {
         let is_stable = table.shape().is_own && table.shape().is_stable(key);
-        if is_stable && self.session.followed.is_none() {
+        if is_stable && self.trace.is_new() {
             key.inspect(|&key| _ = self.reference(key));
-            table.shape().watch(key, moonwake_heap::Watcher(self.unit.id.0));
+            table.shape().watch(key, moonwake_heap::Watcher(self.trace.unit().id().0));
         }
         is_stable
     }
@@ -87,8 +87,8 @@ impl Recorder<'_> {
 
     pub(super) fn array_of(&mut self, reference: Operand, table: Gc<Table>) -> (Operand, Class) {
         let (array, class) = (self.load(reference, Field::Array), table.array().class());
-        let descr = self.unit.catalog.ty(Type::Array(class));
-        self.guard(Opcode::GuardClass, &[array], descr);
+        let ty = self.catalog().type_id(Type::Array(class));
+        self.guard(moonwake_tracer::Check::Class(array, ty));
         (array, class)
     }
 
@@ -101,18 +101,16 @@ impl Recorder<'_> {
         now: usize,
     ) -> Traced {
         let (array, class) = self.array_of(reference, table);
-        let mut load =
-            |kind| self.on_type(kind, Opcode::GetItem, &[array, index], Type::Array(class));
-        let (tag, item) = match class {
-            Class::Ints => (Some(Tag::Int), load(Kind::Int)),
-            Class::Floats => (Some(Tag::Float), load(Kind::Float)),
+        let item = self.get_item(array, Type::Array(class), index);
+        let tag = match class {
+            Class::Ints => Some(Tag::Int),
+            Class::Floats => Some(Tag::Float),
             Class::Booleans => {
-                let byte = load(Kind::Int);
                 let is_true = table.item(now).is_some_and(Value::is_truthy);
-                self.assume(is_true, Opcode::IntIsTrue, &[byte]);
+                self.assume(is_true, Opcode::IntIsTrue, &[item]);
                 return self.constant(is_true);
             }
-            _ => (None, load(Kind::Dyn)),
+            _ => None,
         };
         let symbol = tag.map_or(Symbol::unknown(item), |tag| self.boxed(tag, item));
         Traced::new(symbol, table.item(now).into())
@@ -156,10 +154,12 @@ impl Recorder<'_> {
         let is_known = match value.value.as_table() {
             None if value.tag() == Tag::Userdata => false,
             None => {
-                let assumed =
-                    1 << metatable_index(value.tag()) & !self.vm.jit.volatile_type_metatables;
-                self.unit.assumed_type_metatables |= assumed;
-                assumed != 0
+                let index = metatable_index(value.tag());
+                let is_stable = self.vm.jit.volatile_type_metatables & 1 << index == 0;
+                if is_stable {
+                    self.trace.assume(crate::jit::type_metatable_stays(index));
+                }
+                is_stable
             }
             Some(table) if table.shape().is_own => {
                 value.is_constant() && self.assume_stable(table, None)
@@ -248,7 +248,7 @@ impl Recorder<'_> {
         to: u32,
         receiver: Option<u32>,
     ) -> Recorded<Sequel> {
-        let copy = |this: &Self| receiver.and_then(|slot| Some((to + 1, this.session.get(slot)?)));
+        let copy = |this: &Self| receiver.and_then(|slot| Some((to + 1, this.shadow.get(slot)?)));
         self.promote_if_dispatching(&object, &mut key);
         let mut found = self.look_up_anywhere(&mut object, &key);
         for depth in 0..LONGEST_CHAIN {
@@ -280,7 +280,7 @@ impl Recorder<'_> {
                 }
             }
             if let Some(value) = found {
-                copy(self).inspect(|&(slot, symbol)| self.session.set(slot, symbol));
+                copy(self).inspect(|&(slot, symbol)| self.shadow.set(slot, symbol));
                 return self.produce(to, value);
             }
         }

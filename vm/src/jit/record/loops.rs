@@ -1,25 +1,25 @@
 //! Records numeric and generic `for` loops.
 
 use moonwake_heap::{Event, Gc, Table, Tag, Want};
-use moonwake_ir::{Descr, Kind, Opcode, Operand};
+use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_syntax::Pc;
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
-use crate::jit::unit::Link;
+use crate::jit::position::Link;
 use crate::library::{IPAIRS_STEP, NEXT};
 use crate::native::Defined;
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     fn loop_state(&self, at: u32) -> Recorded<[Traced; 3]> {
         Ok([self.slot(at)?, self.slot(at + 1)?, self.slot(at + 2)?])
     }
 
     fn set_boxed(&mut self, slots: &[u32], tag: Tag, payload: Operand) {
         let symbol = self.boxed(tag, payload);
-        slots.iter().for_each(|&slot| self.session.set(slot, symbol));
+        slots.iter().for_each(|&slot| self.shadow.set(slot, symbol));
     }
 
     /// A float loop's step, and whether it is positive.
@@ -79,7 +79,7 @@ impl Recorder<'_> {
             let travelled = self.compute(Opcode::IntMul, &[steps, by]);
             self.compute(Opcode::IntAdd, &[from, travelled])
         };
-        self.session.set(at + 3, start.symbol);
+        self.shadow.set(at + 3, start.symbol);
         self.set_boxed(&[at + 1], Tag::Int, to);
         self.branch(runs, if ascends { first <= last } else { first >= last }, body, exit);
         Ok(Sequel::Continue)
@@ -160,7 +160,7 @@ impl Recorder<'_> {
                 cursor = self.constant(0);
             }
             let [key, value, cursor] = self.next_entry(&mut state, cursor)?;
-            self.session.set(at + 4, cursor);
+            self.shadow.set(at + 4, cursor);
             [key, value]
         } else if let Some(now) = control.value.as_int().filter(|_| is(&IPAIRS_STEP)) {
             self.promote(&mut iterator);
@@ -182,7 +182,7 @@ impl Recorder<'_> {
         (at + 5..)
             .zip(variables)
             .take(results.into())
-            .for_each(|(slot, symbol)| self.session.set(slot, symbol));
+            .for_each(|(slot, symbol)| self.shadow.set(slot, symbol));
         Ok(self.next_instruction())
     }
 
@@ -210,9 +210,7 @@ impl Recorder<'_> {
             }
         }
         let count = self.call_helper(Kind::Int, &helpers::NEXT, &[reference, index]);
-        let mut result = |kind, n| {
-            self.define(kind, Opcode::CallResult, &[count, Operand::int(n)], Descr::None).into()
-        };
+        let mut result = |kind, n| self.trace.call_result(kind, count, n);
         let (key, value, next) = (result(Kind::Dyn, 0), result(Kind::Dyn, 1), result(Kind::Int, 2));
         Ok([Symbol::unknown(key), Symbol::unknown(value), self.boxed(Tag::Int, next)])
     }
@@ -235,9 +233,8 @@ impl Recorder<'_> {
         self.assume(entry.is_some(), Opcode::IntLt, &[index, count]);
         let (entry, key_at) = (entry?, self.compute(Opcode::IntAdd, &[index, index]));
         let value_at = self.compute(Opcode::IntAdd, &[key_at, Operand::int(1)]);
-        let [key, value] = [key_at, value_at].map(|at| {
-            Symbol::unknown(self.on_type(Kind::Dyn, Opcode::GetItem, &[hash, at], Type::Entries))
-        });
+        let [key, value] =
+            [key_at, value_at].map(|at| Symbol::unknown(self.get_item(hash, Type::Entries, at)));
         let is_nil = self.is_nil(&mut Traced::new(value, entry.value.get()));
         let next = self.compute(Opcode::IntAdd, &[cursor, Operand::int(1)]);
         (!is_nil).then(|| [key, value, self.boxed(Tag::Int, next)])

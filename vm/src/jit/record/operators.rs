@@ -7,14 +7,14 @@ use moonwake_syntax::{ArithOp, CompareOp, Count, UnaryOp, arith, float_to_int};
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::exec::{arith_event, compare_primitives};
-use crate::jit::catalog::{Field, Type};
+use crate::jit::catalog::Field;
 use crate::jit::helpers::{self, SMALL_STRING};
 
 /// Every integer up to this size is a float too.
 const EXACT: i64 = 1 << 53;
 
 /// Numbers.
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     /// Either kind of number, as a float.
     pub(super) fn float(&mut self, number: &mut Traced) -> Recorded<Operand> {
         if number.tag() != Tag::Int {
@@ -199,7 +199,7 @@ impl Recorder<'_> {
 }
 
 /// Any values.
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     fn binary_metamethod(
         &mut self,
         a: &mut Traced,
@@ -218,7 +218,7 @@ impl Recorder<'_> {
             return Ok((Operand::int(len), len));
         }
         let string = self.payload(string);
-        Ok((self.on_type(Kind::Int, Opcode::ArrayLen, &[string], Type::Array(Class::Str)), len))
+        Ok((self.array_length(string, Class::Str), len))
     }
 
     /// The length of a string or a table, without metamethods.

@@ -9,10 +9,10 @@ use moonwake_heap::{Frame, Gc, Proto, Want};
 use moonwake_ir::{Const, Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol};
+use crate::jit::anchors::DEEPEST_COMPILED_NESTING;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::frames::Template;
 use crate::jit::helpers;
-use crate::jit::policy::DEEPEST_COMPILED_NESTING;
 
 const WORDS: i64 = Frame::WORDS as i64;
 /// The words of a frame, counted back from its end.
@@ -39,15 +39,15 @@ pub(super) struct Layout {
     pub values: Vec<Operand>,
 }
 
-fn word_type(from_end: i64) -> (Kind, Type) {
-    if from_end % WORDS == 0 { (Kind::Ref, Type::FramePcs) } else { (Kind::Int, Type::FrameWords) }
+fn word_type(from_end: i64) -> Type {
+    if from_end % WORDS == 0 { Type::FramePcs } else { Type::FrameWords }
 }
 
 fn address(word: i64) -> Operand {
     Const::Ref(word as u64).into()
 }
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     pub(super) fn view(&mut self, thread: Operand) -> View {
         View { thread, end: self.load(thread, Field::FramesEnd) }
     }
@@ -61,15 +61,15 @@ impl Recorder<'_> {
     }
 
     fn word(&mut self, view: View, from_end: i64) -> Operand {
-        let args = [self.load(view.thread, Field::Frames), self.offset(view.end, from_end)];
-        let (kind, ty) = word_type(from_end);
-        self.on_type(kind, Opcode::GetItem, &args, ty)
+        let (frames, index) =
+            (self.load(view.thread, Field::Frames), self.offset(view.end, from_end));
+        self.get_item(frames, word_type(from_end), index)
     }
 
     fn set_word(&mut self, view: View, from_end: i64, word: Operand) {
-        let args = [self.load(view.thread, Field::Frames), self.offset(view.end, from_end), word];
-        let descr = self.unit.catalog.ty(word_type(from_end).1);
-        self.effect(Opcode::SetItem, &args, descr);
+        let (frames, index) =
+            (self.load(view.thread, Field::Frames), self.offset(view.end, from_end));
+        self.set_item(frames, word_type(from_end), index, word);
     }
 
     /// Writes the frame that is `n` past the end.
@@ -83,8 +83,8 @@ impl Recorder<'_> {
     }
 
     pub(super) fn stack_value(&mut self, thread: Operand, start: Operand, slot: u32) -> Symbol {
-        let args = [self.load(thread, Field::Values), self.offset(start, slot.into())];
-        Symbol::unknown(self.on_type(Kind::Dyn, Opcode::GetItem, &args, Type::StackValues))
+        let (values, index) = (self.load(thread, Field::Values), self.offset(start, slot.into()));
+        Symbol::unknown(self.get_item(values, Type::StackValues, index))
     }
 
     /// Guards whether the innermost frame has a caller, and passes that on.
@@ -191,10 +191,10 @@ impl Recorder<'_> {
         }
         self.move_end(view, frames.len() as i64 - 1);
         let array = self.load(view.thread, Field::Values);
-        let descr = self.unit.catalog.ty(Type::StackValues);
+
         for (slot, value) in frames.iter().flat_map(|frame| &frame.slots).zip(values) {
             let index = self.offset(start, (slot - first).into());
-            self.effect(Opcode::SetItem, &[array, index, value], descr);
+            self.set_item(array, Type::StackValues, index, value);
         }
     }
 }

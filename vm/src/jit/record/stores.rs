@@ -17,7 +17,7 @@ use crate::jit::helpers;
 /// An array up to this capacity grows inside the trace, and so can stay virtual.
 const GROWS_INLINE: usize = 4;
 
-impl Recorder<'_> {
+impl Recorder<'_, '_> {
     fn store_slot(&mut self, table: Operand, key: Gc<Str>, location: Location, value: Operand) {
         self.reference(key);
         let holder = self.slot_holder(table, location);
@@ -189,8 +189,7 @@ impl Recorder<'_> {
     }
 
     fn store_item(&mut self, array: Operand, class: Class, index: Operand, item: Operand) {
-        let descr = self.unit.catalog.ty(Type::Array(class));
-        self.effect(Opcode::SetItem, &[array, index, item], descr);
+        self.set_item(array, Type::Array(class), index, item);
     }
 
     fn try_store_item(
@@ -294,7 +293,7 @@ impl Recorder<'_> {
             }
         } else {
             (array, class) = self.array_of(reference, table);
-            let room = self.on_type(Kind::Int, Opcode::ArrayLen, &[array], Type::Array(class));
+            let room = self.array_length(array, class);
             has_room = self.assume(table.len() < capacity, Opcode::IntLt, &[len, room]);
             let grows_inline = |this: &mut Self| {
                 this.assume(
@@ -312,8 +311,8 @@ impl Recorder<'_> {
             let (old, zero, count) = (array, Operand::int(0), Operand::int(capacity as i64));
             array = self.new_array(class, Array::grown(capacity));
             if capacity > 0 {
-                let descr = self.unit.catalog.ty(Type::Array(class));
-                self.effect(Opcode::CopyItems, &[old, array, zero, zero, count], descr);
+                let ty = self.catalog().type_id(Type::Array(class));
+                self.trace.copy_items(ty, (old, zero), (array, zero), count);
             }
             self.store(reference, Field::Array, array);
         }
@@ -329,12 +328,8 @@ impl Recorder<'_> {
     }
 
     fn new_array(&mut self, class: Class, capacity: usize) -> Operand {
-        self.on_type(
-            Kind::Ref,
-            Opcode::NewArray,
-            &[Operand::int(capacity as i64)],
-            Type::Array(class),
-        )
+        let ty = self.catalog().type_id(Type::Array(class));
+        self.trace.allocate_array(ty, Operand::int(capacity as i64))
     }
 
     /// Gives a table that has no items these, of which the last is not nil.

@@ -4,45 +4,29 @@
 //! the values that the guard saw.
 
 use moonwake_heap::{Gc, Header, Meta, Object, Proto, Shape, Tag, Value};
-use moonwake_ir::{self as ir, Const, Descr, Op, Opcode, Operand, SnapshotId};
-use moonwake_report::{Aspect, Cause};
+use moonwake_ir::{self as ir, Const, Descr, Op, Opcode, Operand};
 use moonwake_syntax::{Instr, Pc, Reg};
+use moonwake_tracer::{Aspect, Cause, Failure};
 
-use crate::jit::policy::MOST_OPS;
-use crate::jit::unit::{Activity, Exit, ExitId, ExitKind, Trace, Unit};
+use super::anchors::Anchor;
+use super::position::Activity;
 use crate::native::Defined;
 use crate::vm::Vm;
 
 /// The instruction that an exit retries.
 struct Scene<'a> {
     vm: &'a Vm,
-    unit: &'a Unit,
-    exit: &'a Exit,
+    failure: &'a Failure<'a, Vm>,
     proto: Gc<Proto>,
     pc: Pc,
 }
 
-pub fn cause(vm: &Vm, unit: &Unit, id: ExitId) -> Cause {
-    let exit = &unit.exits[id as usize];
-    let position = unit.position(exit.state.position);
-    let scene = match (exit.kind, position.activity) {
-        _ if unit.is_beyond(position) => return Cause::LoopEnd,
-        (ExitKind::Retry, Activity::Running { proto, pc, .. }) => {
-            Scene { vm, unit, exit, proto, pc }
-        }
-        (ExitKind::Call, _) => return Cause::Call,
-        _ => return Cause::Branch,
+pub fn cause(vm: &Vm, failure: &Failure<Vm>) -> Cause {
+    let Activity::Running { proto, pc, .. } = failure.frame.position.activity else {
+        return Cause::Branch;
     };
-    let is_guard = |op: &&Op| op.exit == ir::Exit::Resume(SnapshotId(id));
-    let guard =
-        unit.traces.iter().find_map(|trace| Some((trace, trace.ops.iter().find(is_guard)?)));
-    guard.map_or_else(|| scene.unsupported(), |(trace, guard)| scene.mismatch(trace, guard))
-}
-
-/// The cause, given what has become of the unit since.
-pub fn revised(cause: &Cause, unit: &Unit, exit: &Exit) -> Cause {
-    let is_stuck = unit.ops >= MOST_OPS && unit.successor(exit).is_none();
-    if is_stuck && *cause == Cause::Branch { Cause::Full } else { cause.clone() }
+    let scene = Scene { vm, failure, proto, pc };
+    failure.guard.map_or_else(|| scene.unsupported(), |guard| scene.mismatch(guard))
 }
 
 fn of_tag(tag: Tag) -> String {
@@ -106,12 +90,12 @@ fn of_value(value: Value) -> String {
     object.map(|described| described.1).or(number).unwrap_or_else(|| of_tag(value.tag()))
 }
 
-fn definition(trace: &Trace, operand: Operand) -> Option<&Op> {
-    let var = operand.as_var()?;
-    trace.ops.iter().find(|op| op.result == Some(var))
-}
-
 impl Scene<'_> {
+    fn definition(&self, operand: Operand) -> Option<&Op> {
+        let var = operand.as_var()?;
+        self.failure.ops.iter().find(|op| op.result == Some(var))
+    }
+
     fn register(&self, reg: Reg) -> Value {
         let slot = self.vm.frame().base as usize + usize::from(reg);
         self.vm.stack.values.get(slot).copied().unwrap_or(Value::NIL)
@@ -131,7 +115,8 @@ impl Scene<'_> {
         };
         match self.proto.instr(self.pc) {
             Instr::TailCall { .. }
-                if self.unit.anchor.is_loop() && callee.as_closure().is_some() =>
+                if Anchor::at(self.failure.unit.anchor()).is_loop()
+                    && callee.as_closure().is_some() =>
             {
                 Cause::LoopEnd
             }
@@ -140,25 +125,24 @@ impl Scene<'_> {
     }
 
     /// The register that holds `operand`, if possible one with a name.
-    fn holder(&self, trace: &Trace, operand: Operand) -> Option<Reg> {
-        let state = &self.exit.state;
-        let base = self.unit.position(state.position).base();
+    fn holder(&self, operand: Operand) -> Option<Reg> {
+        let (frame, base) = (&self.failure.frame, self.failure.frame.position.base());
         let boxes = |op: &Op| op.opcode == Opcode::Box && op.args[0] == operand;
-        let holds = |value| value == operand || definition(trace, value).is_some_and(boxes);
-        let slots = self.unit.slots(state.position).iter().zip(&state.values);
+        let holds = |value| value == operand || self.definition(value).is_some_and(boxes);
+        let slots = frame.layout.slots.iter().zip(frame.values);
         let holders = slots.filter(|(_, value)| holds(**value));
         let registers = holders.filter_map(|(slot, _)| Reg::try_from(slot.checked_sub(base)?).ok());
         registers.min_by_key(|&reg| self.name(reg).is_none())
     }
 
     /// The register that `operand` is computed from, and how many loads lie between them.
-    fn subject(&self, trace: &Trace, mut operand: Operand) -> Option<(Reg, usize)> {
+    fn subject(&self, mut operand: Operand) -> Option<(Reg, usize)> {
         let mut loads = 0;
         loop {
-            if let Some(reg) = self.holder(trace, operand) {
+            if let Some(reg) = self.holder(operand) {
                 return Some((reg, loads));
             }
-            let op = definition(trace, operand)?;
+            let op = self.definition(operand)?;
             loads += usize::from(op.opcode.class() != ir::OpClass::Pure);
             operand = *op.args.iter().find(|arg| arg.as_var().is_some())?;
         }
@@ -168,11 +152,11 @@ impl Scene<'_> {
         let (Const::Ref(address) | Const::Dyn(_, address)) = operand.as_const()? else {
             return None;
         };
-        self.unit.constants.iter().copied().find(|object| object.address() as u64 == address)
+        self.failure.unit.constants().find(|object| object.address() as u64 == address)
     }
 
-    fn mismatch(&self, trace: &Trace, guard: &Op) -> Cause {
-        let found = guard.args.first().and_then(|&operand| self.subject(trace, operand));
+    fn mismatch(&self, guard: &Op) -> Cause {
+        let found = guard.args.first().and_then(|&operand| self.subject(operand));
         let value = found.map(|(reg, _)| self.register(reg));
         let mut subject = found.and_then(|(reg, _)| self.name(reg)).unwrap_or("a value".into());
         let loads = found.map_or(usize::MAX, |(_, loads)| loads);
@@ -192,7 +176,7 @@ impl Scene<'_> {
                     (aspect, of_tag(Tag::ALL[usize::from(tag)]), saw)
                 }
                 (Descr::Type(id), _) => {
-                    let items = match self.unit.catalog.descrs[id].name.as_str() {
+                    let items = match self.failure.unit.descrs()[id].name.as_str() {
                         "Ints" => "only integers",
                         "Floats" => "only floats",
                         "Booleans" => "only booleans",

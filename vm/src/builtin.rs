@@ -1,0 +1,89 @@
+//! The natives that the recorder knows by more than their declared effects.
+
+macro_rules! builtins {
+    (
+        $($plain:ident $plain_name:literal,)*
+        ; $($(#[$doc:meta])* $group:ident { $($member:ident $name:literal,)* })*
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Builtin {
+            $($plain,)*
+            $($group($group),)*
+        }
+
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            pub enum $group {
+                $($member,)*
+            }
+        )*
+
+        impl Builtin {
+            /// The native with this name, if it is one of these.
+            pub const fn named(name: &str) -> Option<Builtin> {
+                match name.as_bytes() {
+                    $($plain_name => Some(Builtin::$plain),)*
+                    $($($name => Some(Builtin::$group($group::$member)),)*)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+builtins! {
+    Pcall b"pcall",
+    Error b"error",
+    Throw b"throw",
+    Resume b"coroutine.resume",
+    Yield b"coroutine.yield",
+    Status b"coroutine.status",
+    PureHostFunction b"host.pure",
+    ;
+    /// Of the basic library.
+    Base {
+        Assert b"assert",
+        GetMetatable b"getmetatable",
+        Ipairs b"ipairs",
+        Pairs b"pairs",
+        RawEqual b"rawequal",
+        RawGet b"rawget",
+        RawLen b"rawlen",
+        Select b"select",
+        SetMetatable b"setmetatable",
+        ToNumber b"tonumber",
+        Type b"type",
+    }
+    /// Of `math`.
+    Math {
+        Abs b"math.abs",
+        Ceil b"math.ceil",
+        Cos b"math.cos",
+        Exp b"math.exp",
+        Floor b"math.floor",
+        Log b"math.log",
+        Max b"math.max",
+        Min b"math.min",
+        Random b"math.random",
+        Sin b"math.sin",
+        Sqrt b"math.sqrt",
+        Tan b"math.tan",
+        ToInteger b"math.tointeger",
+        Type b"math.type",
+    }
+    /// Of `string`.
+    Text {
+        Byte b"string.byte",
+        Char b"string.char",
+        Len b"string.len",
+        Sub b"string.sub",
+    }
+    /// Of `table`.
+    List {
+        Insert b"table.insert",
+        Pack b"table.pack",
+        Remove b"table.remove",
+        Unpack b"table.unpack",
+    }
+}
