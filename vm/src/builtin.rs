@@ -33,6 +33,8 @@ macro_rules! builtins {
 }
 
 builtins! {
+    Next b"next",
+    IpairsStep b"for.iterator",
     Pcall b"pcall",
     Error b"error",
     Throw b"throw",

@@ -10,6 +10,7 @@ use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
 use crate::builtin::Builtin;
 use crate::error::{Error, Result};
 use crate::vm::Vm;
+pub use crate::vm::{Ret, Unfinished};
 
 /// What a native may touch. Compiled code relies on it. Any native may allocate and raise errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,25 +26,6 @@ pub enum Access {
     /// assumes, or returns [`Ret::Instead`]. It runs in a frame of its own, and compiled callers
     /// unwind into heap frames first.
     Frames,
-}
-
-/// How a call of a native ends.
-#[derive(Clone, Copy)]
-pub enum Ret {
-    None,
-    One(Value),
-    /// With the values in [`Vm::returns`].
-    Many,
-    /// By a call of the first value in [`Vm::returns`] with the others, in the native's place.
-    Instead,
-    /// It does not: another coroutine is running now.
-    Switched,
-}
-
-impl Ret {
-    pub fn one(value: impl Into<Value>) -> Result<Ret> {
-        Ok(Ret::One(value.into()))
-    }
 }
 
 pub type NativeFn = fn(&mut Vm, Args) -> Result<Ret>;

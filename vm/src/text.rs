@@ -107,3 +107,8 @@ impl Digits {
         &self.bytes[self.range.clone()]
     }
 }
+
+/// C's notion of white space, which unlike Rust's has the vertical tab.
+pub const fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}

@@ -5,6 +5,7 @@ use moonwake_report::Profile;
 
 use super::state::Reach;
 use super::{Error, Function, Lua, Result};
+use crate::jit::Engine;
 use crate::library::Stream;
 pub use crate::spare_stack::on_spare_stack;
 
@@ -33,15 +34,15 @@ pub fn take_interrupt(lua: &Lua) -> bool {
 /// Code that has been compiled already is not covered.
 pub fn observe(lua: &Lua, keeps_machine_code: bool) -> Result<()> {
     let failure = |cause| Error::runtime(format!("cannot start sampling: {cause}"));
-    lua.with_vm(Reach::Everything, |vm| vm.observe(keeps_machine_code).map_err(failure))
+    lua.with_vm(Reach::Everything, |vm| Engine::of(vm).observe(keeps_machine_code).map_err(failure))
 }
 
 /// Ends what [`observe`] began, and discards the code that was compiled meanwhile.
 pub fn take_profile(lua: &Lua) -> Option<Profile> {
-    lua.with_all(|vm| vm.take_profile()).ok()?
+    lua.with_all(|vm| Engine::of(vm).take_profile()).ok()?
 }
 
 /// From now on, writes a line to `map` for each piece of compiled code, as `perf` reads them.
 pub fn write_perf_map(lua: &Lua, map: std::fs::File) -> Result<()> {
-    lua.with_all(|vm| vm.jit.perf_map = Some(map))
+    lua.with_all(|vm| Engine::of(vm).jit.perf_map = Some(map))
 }

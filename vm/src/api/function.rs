@@ -14,6 +14,7 @@ use super::{
 };
 use crate::error::{Halt, clip};
 use crate::exec::pending_closables;
+use crate::jit::Engine;
 use crate::vm::Vm;
 
 /// Each call of Lua from a Rust function that Lua called takes native stack.
@@ -163,9 +164,8 @@ impl Lua {
 
     fn run(&self, vm: &mut Vm, call: &[Raw]) -> Result<Values, Ending> {
         let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
-        vm.stop_recording();
         state.depth.update(|depth| depth + 1);
-        let halt = vm.call_from_host(call);
+        let halt = Engine::of(vm).call_from_host(call);
         state.depth.update(|depth| depth - 1);
         if halt == Halt::Returned {
             if !vm.returns[0].is_truthy() {

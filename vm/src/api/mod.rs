@@ -29,9 +29,9 @@ pub use self::table::Table;
 pub use self::userdata::{AnyUserData, Methods, UserData};
 pub use self::value::{Bytes, Value};
 pub use crate::error::Limit;
+use crate::jit::Engine;
 pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};
-use crate::library::LibraryOptions;
-use crate::vm::Vm;
+use crate::vm::{LibraryOptions, Vm};
 
 /// How to make a [`Lua`].
 #[derive(Clone, Debug, Default)]
@@ -67,7 +67,7 @@ impl Lua {
     pub fn with_options(options: Options) -> Lua {
         let Options { ignores_environment, sandbox: is_sandboxed, .. } = options;
         let library = LibraryOptions { ignores_environment, is_sandboxed };
-        Lua(State::new(Vm::new(options.jit, library)))
+        Lua(State::new(Engine::new(options.jit, library)))
     }
 
     fn with_all<T>(&self, action: impl FnOnce(&mut Vm) -> T) -> Result<T> {
@@ -134,7 +134,7 @@ impl Lua {
 
     /// What the JIT has done so far.
     pub fn stats(&self) -> Result<Stats> {
-        self.with_vm(Reach::Tables, |vm| Ok(vm.jit.stats()))
+        self.with_vm(Reach::Tables, |vm| Ok(Engine::of(vm).jit.stats()))
     }
 
     /// Runs the finalizers of all objects, as at the end of a program, and flushes its files.

@@ -13,7 +13,7 @@ mod imp {
     use corosensei::{Coroutine, CoroutineResult, Yielder};
 
     use crate::error::Result;
-    use crate::jit::Unfinished;
+    use crate::native::Unfinished;
     use crate::native::{Args, Ret};
     use crate::spare_stack::SpareStack;
     use crate::vm::Vm;
@@ -78,8 +78,8 @@ mod imp {
 /// Elsewhere the interpreter makes the call.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod imp {
-    use crate::jit::Unfinished;
     use crate::native::Args;
+    use crate::native::Unfinished;
     use crate::vm::Vm;
 
     #[derive(Clone, Copy)]

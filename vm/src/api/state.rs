@@ -16,8 +16,8 @@ use moonwake_heap::{Value as Raw, interrupt};
 use super::interrupt::Alarm;
 use super::side_stack::WayOut;
 use super::{Error, Lua, Result, Table};
-use crate::library::Pins;
-use crate::vm::Vm;
+use crate::jit::Engine;
+use crate::vm::{Pins, Vm};
 
 /// How much of the VM the running Rust code may use.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ pub(super) struct Grant {
 
 pub(super) struct State {
     /// From `Box::into_raw`.
-    owned: NonNull<Vm>,
+    owned: NonNull<Engine>,
     vm: Cell<Option<(NonNull<Vm>, Grant)>>,
     pub globals: Raw,
     /// What a call from Rust starts with: a protected call, its function and its message handler.
@@ -58,17 +58,18 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(mut vm: Box<Vm>) -> Rc<State> {
-        let (globals, pins) = (vm.globals.into(), Rc::clone(&vm.library.pins));
+    pub fn new(mut engine: Box<Engine>) -> Rc<State> {
+        let vm = &mut engine.vm;
+        let (globals, pins) = (vm.globals.into(), Rc::clone(&vm.pins));
         let call_prefix = ["protect", "host_call", "host_explain"].map(|name| {
             let routine = vm.field(vm.private, name);
             pins.borrow_mut().add(routine);
             routine
         });
-        let owned = NonNull::from(Box::leak(vm));
+        let owned = NonNull::from(Box::leak(engine));
         Rc::new_cyclic(|state| State {
             owned,
-            vm: Cell::new(Some((owned, Grant { reach: Reach::Everything, way_out: None }))),
+            vm: Cell::new(Some((owned.cast(), Grant { reach: Reach::Everything, way_out: None }))),
             globals,
             call_prefix,
             anchors: Rc::new(Anchors { pins, state: state.clone() }),

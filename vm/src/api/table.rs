@@ -5,6 +5,7 @@ use moonwake_heap::{Event, Gc, Unstored};
 use super::direct::{Live, View, viewing};
 use super::state::{Handle, Reach};
 use super::{Error, FromLua, IntoLua, Lua, Result, Value};
+use crate::exec::store;
 use crate::vm::Vm;
 
 /// A handle to a table. Its clones are handles to the same one.
@@ -110,13 +111,8 @@ impl Table {
                 return Ok(false);
             }
             let value = value.import(vm, anchors)?;
-            let stored = match key.as_str().filter(|name| name.is_short()) {
-                // A host's keys are mostly names, which programs then have as literals.
-                Some(name) => {
-                    table.set_short(&mut vm.heap, name, value, true).map_err(Unstored::from)
-                }
-                None => table.raw_set(&mut vm.heap, key, value),
-            };
+            // A host's keys are mostly names, which programs then have as literals.
+            let stored = store(&mut vm.heap, table, key, value, true);
             stored.and(Ok(true)).map_err(|why| match why {
                 Unstored::NilKey => Error::runtime("table index is nil"),
                 Unstored::NanKey => Error::runtime("table index is NaN"),

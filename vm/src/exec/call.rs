@@ -239,6 +239,15 @@ impl Vm {
         self.finish_native(call, outcome)
     }
 
+    /// The body of a native that has one.
+    #[inline]
+    pub fn body_of(&mut self, native: Gc<Native>) -> Result<Gc<Closure>> {
+        if native.body.get().is_none() {
+            (self.services.compile_body)(self, native)?;
+        }
+        Ok(native.body.get().expect("it has been compiled"))
+    }
+
     /// Runs the native whose frame is innermost.
     fn run_native_frame(&mut self) -> Result<()> {
         self.run_in_native_frame(|vm, args| (args.callee().def().call)(vm, args))
@@ -338,7 +347,8 @@ impl Vm {
         let frame = self.stack.frames.pop().expect("a function is running");
         self.deliver(first, count, frame.results as usize, frame.want)?;
         if frame.flags & Frame::AWAITED != 0 {
-            self.resume_recording();
+            self.recorded.returned = Some((self.thread.address(), self.stack.frames.len()));
+            self.stepping = true;
         }
         Ok(())
     }

@@ -6,8 +6,13 @@
 
 use std::cell::{Cell, UnsafeCell};
 
-use moonwake_heap::{Gc, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value};
-use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Pc, Reg, Src, UnaryOp};
+use moonwake_heap::{
+    Chunk, Closure, Gc, Heap, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value,
+};
+use moonwake_syntax::{ArithOp, CompareOp, Count, Function, Instr, Pc, Reg, Src, UnaryOp};
+
+use crate::error::Result;
+use crate::vm::Vm;
 
 /// In names, `K` stands for a constant operand and `I` for an integer one. Registers are `a`, `b`
 /// and `c`, in the order destination or table first.
@@ -71,14 +76,14 @@ impl Code {
 
     /// The cached location, if `shape` is the cached shape.
     #[inline(always)]
-    pub(super) fn cached(&self, shape: Gc<Shape>) -> Option<Location> {
+    pub fn cached(&self, shape: Gc<Shape>) -> Option<Location> {
         // SAFETY: `remember` stored both.
         (self.cache.get() == shape.address() as i64)
             .then(|| unsafe { Location::unpack(self.c.get()) })
     }
 
     #[inline(always)]
-    pub(super) fn remember(&self, shape: Gc<Shape>, location: Location) {
+    pub fn remember(&self, shape: Gc<Shape>, location: Location) {
         if let Some(packed) = location.pack() {
             self.cache.set(shape.address() as i64);
             self.c.set(packed);
@@ -312,9 +317,31 @@ impl Selector<'_> {
     }
 }
 
-pub fn lower(lowering: &Lowering, pc: Pc) -> Lowered {
+fn lower(lowering: &Lowering, pc: Pc) -> Lowered {
     let code = Selector(lowering).lower(pc, lowering.function.code[pc as usize]);
     let code = code.unwrap_or(Code::new(Op::Slow, 0, 0, 0));
     // SAFETY: a `Code` has no padding.
     Lowered(UnsafeCell::new(unsafe { std::mem::transmute::<Code, [u64; 3]>(code) }))
+}
+
+impl Vm {
+    /// A closure of the chunk's function number `ordinal`, with fresh upvalues of which the first
+    /// is `environment`.
+    pub fn instantiate(
+        &mut self,
+        function: Function,
+        chunk: Gc<Chunk>,
+        ordinal: u32,
+        environment: Value,
+    ) -> Result<Gc<Closure>> {
+        if self.shows_bytecode && !chunk.is_library {
+            let name = String::from_utf8_lossy(&chunk.short_name()).into_owned();
+            let text = format!("# ==== {name}: bytecode\n{}\n", function.listing());
+            // A closed standard error is no reason to stop the program.
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+        }
+        let proto = self.heap.new_proto(function, chunk, ordinal, lower)?;
+        let cell = |heap: &mut Heap, n| heap.new_cell((n == 0).then_some(environment).into());
+        Ok(self.heap.new_closure(proto, cell))
+    }
 }

@@ -98,7 +98,7 @@ impl Vm {
     }
 
     /// Calls the hook if the coming instruction has an event left, and tells whether it did.
-    pub(super) fn call_hook(&mut self) -> Result<bool> {
+    pub fn call_hook(&mut self) -> Result<bool> {
         let (mut hook, frame) = (self.thread.hook.get(), *self.frame());
         let proto = self.closure().proto;
         if !hook.is_active() || frame.flags & Frame::UNHOOKED != 0 || proto.is_hidden() {

@@ -3,7 +3,7 @@
 //! The library's own Lua code is not shown. The frame of a native's body looks like that native,
 //! and the frames of its helpers are no levels at all.
 
-use moonwake_heap::{Event, Frame, Proto, Stack, Value};
+use moonwake_heap::{Event, Frame, Gc, Proto, Stack, Str, Table, Value};
 use moonwake_syntax::{CompareOp, Instr, Pc, Src, UnaryOp};
 
 use super::arith_event;
@@ -155,5 +155,33 @@ impl Vm {
         let name = position.filter(|_| is_named).and_then(|(proto, pc)| callee_name(&proto, pc));
         let message = format!("attempt to call a {} value", self.type_name(callee));
         Error::runtime([message.into_bytes(), in_parentheses(name)].concat())
+    }
+}
+
+fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (Gc<Str>, Value)> {
+    table.pairs().filter_map(|(key, value)| Some((key.as_str()?, value)))
+}
+
+impl Vm {
+    /// The name under which a loaded module holds each function, such as `string.rep` or `print`.
+    pub fn global_names(&self, functions: &[Value]) -> Vec<Option<Vec<u8>>> {
+        let mut names = vec![None; functions.len()];
+        let mut note = |value: Value, name: &[&[u8]]| {
+            for (_, slot) in functions.iter().zip(&mut names).filter(|&(&f, _)| f == value) {
+                slot.get_or_insert_with(|| {
+                    name.iter().map(|part| clip(part)).collect::<Vec<_>>().join(&b'.')
+                });
+            }
+        };
+        let loaded = named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"));
+        let loaded = loaded.and_then(|(_, loaded)| loaded.as_table());
+        for (module_name, module) in loaded.into_iter().flat_map(named_entries) {
+            let module_name = module_name.bytes();
+            note(module, &[module_name]);
+            for (name, value) in module.as_table().into_iter().flat_map(named_entries) {
+                note(value, &[module_name, name.bytes()][usize::from(module_name == b"_G")..]);
+            }
+        }
+        names
     }
 }

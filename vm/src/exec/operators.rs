@@ -1,6 +1,6 @@
 //! Indexing and the operators, with their metamethods and their errors.
 
-use moonwake_heap::{Event, Gc, Str, Tag, Value, Want};
+use moonwake_heap::{Event, Gc, Heap, Str, Table, Tag, Unstored, Value, Want};
 use moonwake_syntax::{
     ArithError, ArithOp, CompareOp, Number, Reg, Src, UnaryOp, arith, number_le, number_lt,
 };
@@ -33,11 +33,61 @@ pub fn arith_event(op: ArithOp) -> Event {
 /// A value, and the operand that it came from.
 pub type Operand = (Value, Src);
 
-fn is_textual(value: Value) -> bool {
+pub fn is_textual(value: Value) -> bool {
     matches!(value.tag(), Tag::Str | Tag::Int | Tag::Float)
 }
 
+/// The value of a name in a table or in the tables that it inherits from, unless a function must
+/// be called for it.
+#[inline(always)]
+pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
+    for _ in 0..16 {
+        let value = table.get_short(key);
+        let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
+            return Some(value);
+        };
+        let Some(index) = metatable.index_slot() else {
+            return (!metatable.shape().may_have(Event::Index)).then_some(value);
+        };
+        table = index.as_table()?;
+    }
+    None
+}
+
+/// Stores without a look at the metatable. A key that is a literal of the program always gets a field.
+#[inline(always)]
+pub fn store(
+    heap: &mut Heap,
+    table: Gc<Table>,
+    key: Value,
+    value: Value,
+    key_is_literal: bool,
+) -> std::result::Result<(), Unstored> {
+    match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
+        (Some(index), _) => Ok(table.set_int(heap, index, value)?),
+        (_, Some(name)) => Ok(table.set_short(heap, name, value, key_is_literal)?),
+        _ => table.raw_set(heap, key, value),
+    }
+}
+
 impl Vm {
+    /// Runs `action`, and if that lacks memory, collects and runs it once more. All that it uses
+    /// must be in the running frame or below `top`, and a failure must leave no trace.
+    #[inline]
+    pub(super) fn retrying<T>(
+        &mut self,
+        top: usize,
+        mut action: impl FnMut(&mut Vm) -> Result<T>,
+    ) -> Result<T> {
+        match action(self) {
+            Err(error) if error.is_out_of_memory() => {
+                self.collect(true, self.stack.frame_end().max(top));
+                action(self)
+            }
+            outcome => outcome,
+        }
+    }
+
     pub(super) fn index(
         &mut self,
         (mut object, src): Operand,
@@ -75,10 +125,8 @@ impl Vm {
             if let Some(table) = object.as_table()
                 && (handler.is_nil() || !table.raw_get(key).is_nil())
             {
-                return self.retrying(0, |vm| match key.as_str().filter(|name| name.is_short()) {
-                    Some(name) => Ok(table.set_short(&mut vm.heap, name, value, key_is_literal)?),
-                    None => Ok(table.raw_set(&mut vm.heap, key, value)?),
-                });
+                return self
+                    .retrying(0, |vm| Ok(store(&mut vm.heap, table, key, value, key_is_literal)?));
             } else if handler.is_nil() {
                 return Err(self.operand_error("index", object, (depth == 0).then_some(src)));
             } else if handler.is_function() {

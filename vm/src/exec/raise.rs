@@ -34,7 +34,7 @@ fn catcher(stack: &Stack) -> Option<(usize, Value)> {
 }
 
 impl Vm {
-    pub(super) fn raise(&mut self, fault: Fault) -> Result<()> {
+    pub fn raise(&mut self, fault: Fault) -> Result<()> {
         let is_handled = matches!(fault, Fault::Handled(_));
         let error = self.error_value(fault)?;
         let catcher = catcher(&self.stack);

@@ -3,19 +3,18 @@
 //! Invariant: on entry the frame's `pc` is the instruction to run. While that runs, and in a frame
 //! that waits for a call, `pc` is the one after it.
 
-use moonwake_heap::{Closure, Event, Gc, Proto, Value, VarCell, Want};
+use moonwake_heap::{Closure, Event, Gc, Heap, Proto, Value, VarCell, Want};
 use moonwake_syntax::{Capture, Count, Instr, Number, Pc, Reg, Src};
 
 use super::call::Call;
+use crate::builtin::Builtin;
 use crate::error::{Error, Result};
-use crate::library::{IPAIRS_STEP, NEXT};
 use crate::native::Defined;
 use crate::vm::Vm;
 
 /// The running frame.
 #[derive(Clone, Copy)]
 struct Here {
-    closure: Gc<Closure>,
     proto: Gc<Proto>,
     base: usize,
     pc: Pc,
@@ -31,14 +30,15 @@ impl Here {
 #[inline(always)]
 pub fn iterate_directly([iterator, state, control, _, cursor]: [Value; 5]) -> Option<[Value; 3]> {
     let (def, table) = (iterator.as_native()?.def(), state.as_table()?);
-    if std::ptr::eq(def, &NEXT) {
+    if def.builtin == Some(Builtin::Next) {
         let cursor = cursor.as_int().map(|at| at as u64).or_else(|| table.cursor_after(control))?;
         let Some((key, value, next)) = table.next_from(cursor) else {
             return Some([Value::NIL; 3]);
         };
         return Some([key, value, (next as i64).into()]);
     }
-    let index = control.as_int().filter(|_| std::ptr::eq(def, &IPAIRS_STEP))?.wrapping_add(1);
+    let index =
+        control.as_int().filter(|_| def.builtin == Some(Builtin::IpairsStep))?.wrapping_add(1);
     let item = table.get_int(index);
     if item.is_nil() {
         return table.lacks(Event::Index).then_some([Value::NIL; 3]);
@@ -57,20 +57,32 @@ pub fn last_iteration(start: i64, limit: i64, step: i64) -> Option<i64> {
     Some(if step > 0 { limit.wrapping_sub(short_by) } else { limit.wrapping_add(short_by) })
 }
 
-impl Vm {
-    /// Lets compiled code take over after a call, or else runs the instruction that is there.
-    #[inline(never)]
-    pub(super) fn step_diverted(&mut self) -> Result<()> {
-        let (proto, code) = (self.closure().proto, self.frame().pc);
-        self.with_compiled_metering(|vm| vm.look_at_anchor(proto, proto.pc_of(code)))?;
-        if self.frame().pc == code && !self.stepping { self.step() } else { Ok(()) }
-    }
+/// A closure of `proto`, unless a register of `frame` has lost its cell.
+#[inline(never)]
+pub fn make_closure(
+    heap: &mut Heap,
+    proto: Gc<Proto>,
+    parent: Gc<Closure>,
+    frame: &[Value],
+) -> Option<Value> {
+    let captured = |n: usize| match proto.function.upvalues[n].capture {
+        Capture::Register(reg) => frame[usize::from(reg)].as_cell(),
+        Capture::Upvalue(index) => Some(parent.cell(index.into())),
+    };
+    (0..proto.function.upvalues.len()).try_for_each(|n| captured(n).map(drop))?;
+    Some(heap.new_closure(proto, |_, n| captured(n).expect("checked above")).into())
+}
 
-    /// Runs one instruction.
-    pub(super) fn step(&mut self) -> Result<()> {
+fn overwritten_cell() -> Error {
+    Error::runtime("the debug library overwrote a captured variable's cell")
+}
+
+impl Vm {
+    /// Runs one instruction, but for its poll.
+    pub fn step(&mut self) -> Result<()> {
         let closure = self.closure();
         let (proto, frame) = (closure.proto, self.frame_mut());
-        let here = Here { closure, proto, base: frame.base as usize, pc: proto.pc_of(frame.pc) };
+        let here = Here { proto, base: frame.base as usize, pc: proto.pc_of(frame.pc) };
         frame.pc = frame.pc.wrapping_add(1);
         let constant = |index: u32| proto.constants[index as usize];
         let upvalue = |index: u8| closure.cell(index.into());
@@ -78,7 +90,7 @@ impl Vm {
         let environment = |index: u8| (upvalue(index).value.get(), Src::Reg(0));
         match proto.instr(here.pc) {
             Instr::Enter => return self.enter(here),
-            Instr::Loop { live, .. } => return self.poll(here, here.at(live)),
+            Instr::Loop { .. } => {}
             Instr::Move { dst, src } => self.write(here, dst, self.read(here, src)),
             Instr::LoadNil { first, count } => {
                 self.stack.values[here.at(first)..][..count.into()].fill(Value::NIL);
@@ -189,7 +201,12 @@ impl Vm {
                 return self.return_values(here.at(first), self.count(here.at(first), count));
             }
             Instr::Vararg { dst, count } => self.copy_varargs(here.at(dst), count)?,
-            Instr::Closure { dst, child } => return self.make_closure(here, dst, child),
+            Instr::Closure { dst, child } => {
+                let (child, frame) =
+                    (proto.children[child as usize], &self.stack.values[here.base..]);
+                let made = make_closure(&mut self.heap, child, closure, frame);
+                self.write(here, dst, made.ok_or_else(overwritten_cell)?);
+            }
             Instr::CheckClosable { reg } => return self.check_closable(here, reg),
             Instr::Close { reg, open } => return self.close(here.at(reg), open),
         }
@@ -216,7 +233,7 @@ impl Vm {
 
     fn cell(&self, here: Here, reg: Reg) -> Result<Gc<VarCell>> {
         let cell = self.stack.values[here.at(reg)].as_cell();
-        cell.ok_or_else(|| Error::runtime("the debug library overwrote a captured variable's cell"))
+        cell.ok_or_else(overwritten_cell)
     }
 
     /// How many values lie from `first` on.
@@ -247,19 +264,7 @@ impl Vm {
                 return Err(overflow);
             }
         }
-        self.poll(here, here.at(here.proto.function.params))
-    }
-
-    /// A safe moment: serves requests, counts towards hotness, and may run compiled code.
-    #[inline]
-    fn poll(&mut self, here: Here, top: usize) -> Result<()> {
-        if self.jit.collects_at_every_poll() {
-            self.collect(false, top);
-        }
-        if self.heap.requests() != 0 {
-            return self.busy_poll(&here.proto, top, |vm| vm.reach_anchor(here.proto, here.pc));
-        }
-        self.reach_anchor(here.proto, here.pc)
+        Ok(())
     }
 
     /// Sets up the registers of a numeric loop, and tells whether it runs. In an integer loop the
@@ -329,7 +334,7 @@ impl Vm {
     }
 
     #[inline]
-    pub(super) fn copy_varargs(&mut self, to: usize, count: Count) -> Result<()> {
+    pub fn copy_varargs(&mut self, to: usize, count: Count) -> Result<()> {
         let (first, varargs) = (self.frame().start(), self.frame().varargs as usize);
         let wanted = if let Count::Fixed(count) = count { count.into() } else { varargs };
         self.reserve_stack(to + wanted)?;
@@ -338,19 +343,6 @@ impl Vm {
             values[to + n] = if n < varargs { values[first + n] } else { Value::NIL };
         }
         self.stack.top = to + wanted;
-        Ok(())
-    }
-
-    fn make_closure(&mut self, here: Here, dst: Reg, child: u32) -> Result<()> {
-        let proto = here.proto.children[child as usize];
-        let captured = |upvalue: &moonwake_syntax::Upvalue| match upvalue.capture {
-            Capture::Register(reg) => self.cell(here, reg),
-            Capture::Upvalue(index) => Ok(here.closure.cell(index.into())),
-        };
-        let cells = proto.function.upvalues.iter().map(captured);
-        let cells = cells.collect::<Result<smallvec::SmallVec<[_; 8]>>>()?;
-        let closure = self.heap.new_closure(proto, |_, n| cells[n]);
-        self.write(here, dst, closure.into());
         Ok(())
     }
 

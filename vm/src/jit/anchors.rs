@@ -13,11 +13,11 @@ use moonwake_heap::{Gc, Proto, allocation_cost};
 use moonwake_syntax::{Instr, Pc, RegSet};
 use moonwake_tracer::{Charge, JitCell, Tracer, UnitKind};
 
+use super::Engine;
 use super::position::{Activity, Link, Position};
 use super::{Jit, JitMode};
 use crate::error::Result;
 use crate::exec::{DEEPEST_NESTING, Op, code_of};
-use crate::vm::Vm;
 
 /// Inlined builtins and coroutines are not counted, so only the interpreter runs near the limit on
 /// their nesting.
@@ -46,14 +46,14 @@ pub struct Flow {
 pub(super) struct ProtoProfile {
     flow: Option<Rc<Flow>>,
     /// By instruction and number of varargs.
-    cells: Vec<(Pc, u32, Rc<JitCell<Vm>>)>,
+    cells: Vec<(Pc, u32, Rc<JitCell<Engine>>)>,
     /// The instructions that continuations have diverted.
     pub(super) diverted: Vec<(Pc, Op)>,
     charge: Option<Charge>,
 }
 
 impl ProtoProfile {
-    fn recount(&mut self, tracer: &Tracer<Vm>) {
+    fn recount(&mut self, tracer: &Tracer<Engine>) {
         let flow = self.flow.as_deref().map(|Flow { live, joins }| {
             [size_of::<Flow>(), size_of_val(&live[..]), size_of_val(&joins[..])]
         });
@@ -67,15 +67,20 @@ pub(super) fn profile_of(proto: &Proto) -> &RefCell<ProtoProfile> {
     proto.attachment(RefCell::default)
 }
 
+#[inline(always)]
+fn existing_profile(proto: &Proto) -> Option<&RefCell<ProtoProfile>> {
+    proto.attached()
+}
+
 /// Frees what can be made again. There must be no unit.
 pub(super) fn release_profile(proto: &Proto) {
-    if let Some(profile) = Some(profile_of(proto)) {
+    if let Some(profile) = existing_profile(proto) {
         let profile = &mut *profile.borrow_mut();
         (profile.flow, profile.cells, profile.charge) = (None, Vec::new(), None);
     }
 }
 
-pub fn flow_of(proto: &Proto) -> Rc<Flow> {
+fn flow_of(proto: &Proto) -> Rc<Flow> {
     let analyze =
         || Rc::new(Flow { live: proto.function.liveness(), joins: proto.function.joins() });
     Rc::clone(profile_of(proto).borrow_mut().flow.get_or_insert_with(analyze))
@@ -93,7 +98,7 @@ impl Jit {
     }
 
     /// An anchor's cell, which is made if need be.
-    pub(super) fn cell(&self, anchor: Anchor) -> Rc<JitCell<Vm>> {
+    pub(super) fn cell(&self, anchor: Anchor) -> Rc<JitCell<Engine>> {
         anchor.with_cell(Rc::clone).unwrap_or_else(|| {
             let cell = self.tracer.new_cell(anchor.position(), anchor.kind());
             let mut profile = profile_of(&anchor.proto).borrow_mut();
@@ -145,8 +150,8 @@ impl Anchor {
     }
 
     #[inline(always)]
-    fn with_cell<T>(self, action: impl FnOnce(&Rc<JitCell<Vm>>) -> T) -> Option<T> {
-        let profile = Some(profile_of(&self.proto))?.borrow();
+    fn with_cell<T>(self, action: impl FnOnce(&Rc<JitCell<Engine>>) -> T) -> Option<T> {
+        let profile = existing_profile(&self.proto)?.borrow();
         let found = profile.cells.iter().find(|cell| (cell.0, cell.1) == (self.pc, self.varargs));
         found.map(|(.., cell)| action(cell))
     }
@@ -154,7 +159,7 @@ impl Anchor {
     /// Lets the interpreter pass this many times without a look. A continuation has no counter,
     /// and waits for more unwinding instead.
     pub(super) fn snooze(self, passes: i64) {
-        let profile = || Some(profile_of(&self.proto)).map(RefCell::borrow);
+        let profile = || existing_profile(&self.proto).map(RefCell::borrow);
         if self.is_continuation() {
             let has_code =
                 |(pc, _, cell): &(_, _, Rc<JitCell<_>>)| *pc == self.pc && cell.has_code();
@@ -170,7 +175,7 @@ impl Anchor {
     }
 }
 
-impl Vm {
+impl Engine {
     /// The interpreter is at a loop's header or a function's entry, with nothing else to attend to.
     #[inline]
     pub fn reach_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {

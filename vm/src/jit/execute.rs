@@ -8,11 +8,12 @@ use moonwake_heap::{Gc, Thread};
 use moonwake_ir::Slot;
 use moonwake_tracer::{Entry, Frame, Tracer};
 
+use super::Engine;
 use super::frames::{Placement, value};
-use super::helpers::Unfinished;
 use super::position::Activity;
 use crate::error::Result;
 use crate::exec::Call;
+use crate::native::Unfinished;
 use crate::vm::Vm;
 
 /// No Lua frame, however deeply inlined, takes less native stack than this.
@@ -40,7 +41,7 @@ pub struct Rebuilding {
 
 impl Rebuilding {
     #[inline(always)]
-    pub(super) fn push(&mut self, vm: &mut Vm, frame: Frame<Vm, Slot>) {
+    pub(super) fn push(&mut self, vm: &mut Vm, frame: Frame<Engine, Slot>) {
         let Frame { position, layout: template, values, is_often_unwound, .. } = frame;
         if position.activity == Activity::Outside {
             let (call, count) = (self.placement.call(position.link), values[0].bits as i64);
@@ -65,7 +66,7 @@ impl Rebuilding {
     }
 }
 
-impl Vm {
+impl Engine {
     /// Runs `entry` in place of the running frame, which is at that code's anchor.
     /// Unless the code sees all the frame's `varargs`, it is a loop, and so will not end the frame.
     pub(super) fn run_compiled(&mut self, entry: Entry, varargs: u32) -> Result<()> {
@@ -102,8 +103,11 @@ impl Vm {
 
     fn place_results(&mut self, at: usize, count: usize) -> Result<()> {
         self.reserve_stack(at + count)?;
-        let results = &self.heap.context.results[..count];
-        self.stack.values[at..].iter_mut().zip(results).for_each(|(to, &slot)| *to = value(slot));
+        let results = &self.vm.heap.context.results[..count];
+        self.vm.stack.values[at..]
+            .iter_mut()
+            .zip(results)
+            .for_each(|(to, &slot)| *to = value(slot));
         Ok(())
     }
 
@@ -114,9 +118,8 @@ impl Vm {
             self.deliver(call.function, count, call.results, call.want)?;
             return Ok(true);
         }
-        let (values, unfinished) = self.jit.unfinished.take().unwrap_or_else(|| {
+        let (values, unfinished) = self.unfinished.take().unwrap_or_else(|| {
             // The native stack had no room. The inputs are a frame, with the varargs in front.
-
             let count = self.heap.context.refused.take().expect("a call fails for some reason");
             let mut values: Vec<_> =
                 self.heap.context.results[..count].iter().copied().map(value).collect();

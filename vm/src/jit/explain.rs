@@ -8,20 +8,20 @@ use moonwake_ir::{self as ir, Const, Descr, Op, Opcode, Operand};
 use moonwake_syntax::{Instr, Pc, Reg};
 use moonwake_tracer::{Aspect, Cause, Failure};
 
+use super::Engine;
 use super::anchors::Anchor;
 use super::position::Activity;
 use crate::native::Defined;
-use crate::vm::Vm;
 
 /// The instruction that an exit retries.
 struct Scene<'a> {
-    vm: &'a Vm,
-    failure: &'a Failure<'a, Vm>,
+    vm: &'a Engine,
+    failure: &'a Failure<'a, Engine>,
     proto: Gc<Proto>,
     pc: Pc,
 }
 
-pub fn cause(vm: &Vm, failure: &Failure<Vm>) -> Cause {
+pub fn cause(vm: &Engine, failure: &Failure<Engine>) -> Cause {
     let Activity::Running { proto, pc, .. } = failure.frame.position.activity else {
         return Cause::Branch;
     };

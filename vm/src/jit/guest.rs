@@ -9,6 +9,7 @@ use moonwake_tracer::{
 };
 use rustc_hash::FxHashMap;
 
+use super::Engine;
 use super::anchors::Anchor;
 use super::catalog::{self, Catalog, Field, Known};
 use super::execute::Rebuilding;
@@ -16,7 +17,6 @@ use super::frames::Template;
 use super::position::{Activity, Position};
 use super::record::{CallSite, Shadow};
 use super::{explain, helpers, names};
-use crate::vm::Vm;
 
 /// What the recorder remembers about a unit.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Notes {
 // SAFETY: the context is the start of the VM, which is boxed and owns the tracer. `catalog` keeps
 // the descriptors true, `record` the traces right, and a major collection marks a unit's constants
 // or discards it.
-unsafe impl Guest for Vm {
+unsafe impl Guest for Engine {
     type Function = Gc<Proto>;
     type Position = Position;
     type Layout = Template;
@@ -41,7 +41,7 @@ unsafe impl Guest for Vm {
     const INTERRUPT: u8 = interrupt::COMPILED;
 
     #[inline(always)]
-    fn tracer(&mut self) -> &mut Tracer<Vm> {
+    fn tracer(&mut self) -> &mut Tracer<Engine> {
         &mut self.jit.tracer
     }
 
@@ -71,7 +71,7 @@ unsafe impl Guest for Vm {
         Anchor::at(anchor).loop_range().is_some_and(|range| !range.contains(&pc))
     }
 
-    fn set_shadow<'a>(&mut self, frames: impl Iterator<Item = Frame<'a, Vm, Operand>>) {
+    fn set_shadow<'a>(&mut self, frames: impl Iterator<Item = Frame<'a, Engine, Operand>>) {
         self.with_shadow(|shadow, vm| shadow.restart(&vm.jit, frames));
     }
 
@@ -79,15 +79,15 @@ unsafe impl Guest for Vm {
         self.jit.shadow.upcoming()
     }
 
-    fn state(&mut self, trace: &mut Builder<Vm>) -> State {
+    fn state(&mut self, trace: &mut Builder<Engine>) -> State {
         self.with_shadow(|shadow, vm| shadow.state(vm, trace))
     }
 
-    fn record(&mut self, trace: &mut Builder<Vm>) -> Result<Sequel, Untraceable> {
+    fn record(&mut self, trace: &mut Builder<Engine>) -> Result<Sequel, Untraceable> {
         self.with_shadow(|shadow, vm| shadow.record(vm, trace))
     }
 
-    fn is_in_step(&self, unit: &Unit<Vm>) -> bool {
+    fn is_in_step(&self, unit: &Unit<Engine>) -> bool {
         self.jit.shadow.is_in_step(self, Anchor::at(unit.anchor()))
     }
 
@@ -100,11 +100,12 @@ unsafe impl Guest for Vm {
         if !self.jit.is_recording() {
             self.jit.shadow = Shadow::default();
         }
+        self.recorded.is_on = self.jit.is_recording();
         self.update_stepping();
     }
 
     #[inline(always)]
-    fn rebuild(&mut self, rebuilding: &mut Rebuilding, frame: Frame<Vm, Slot>) {
+    fn rebuild(&mut self, rebuilding: &mut Rebuilding, frame: Frame<Engine, Slot>) {
         rebuilding.push(self, frame);
     }
 
@@ -208,7 +209,7 @@ unsafe impl Guest for Vm {
         found.map(|(function, pc)| Location { function, pc })
     }
 
-    fn explain(&self, failure: Failure<Vm>) -> Cause {
+    fn explain(&self, failure: Failure<Engine>) -> Cause {
         explain::cause(self, &failure)
     }
 

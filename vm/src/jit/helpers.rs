@@ -7,14 +7,13 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
-use moonwake_heap::{Event, Gc, Str, Table, Thread, Unstored, Value, interrupt};
-use moonwake_ir::{Areas, Const, Effects, MAX_RESULTS, Role, Slot, TypeId};
+use moonwake_heap::{Event, Gc, Str, Table, Thread, Value};
+use moonwake_ir::{Areas, Const, Effects, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
 use super::catalog::area;
-use crate::error::Result;
-use crate::exec::lookup_name;
-use crate::native::{Access, Args, Defined, NativeDef, Ret};
+use crate::exec::{lookup_name, store};
+use crate::native::{Access, Args, Defined, NativeDef, Unfinished};
 use crate::vm::Vm;
 
 pub struct Helper {
@@ -27,17 +26,6 @@ pub struct Helper {
 
 /// Strings up to this length are made without any chance of failure.
 pub const SMALL_STRING: i64 = Str::LONGEST_SMALL as i64;
-
-/// How a native that compiled code called has ended, if not by simply returning.
-pub enum Unfinished {
-    /// It has not run, and needs frames to.
-    Deferred,
-    Ended(Result<Ret>),
-    /// It has begun, and this runs the rest once it has a frame.
-    Waiting(Box<Rest>),
-}
-
-type Rest = dyn FnOnce(&mut Vm) -> Result<Ret>;
 
 /// The arguments of a helper. The recorder passes the kinds that the helper reads them as.
 #[derive(Clone, Copy)]
@@ -231,12 +219,7 @@ pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |_, args| {
 #[inline(always)]
 fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, key_is_literal: bool) -> i64 {
     let is_raw = table.lacks(Event::NewIndex) || bypasses_newindex(vm, table, key);
-    let mut store = || match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
-        (Some(index), _) => table.set_int(&mut vm.heap, index, value).map_err(Unstored::from),
-        (_, Some(name)) => Ok(table.set_short(&mut vm.heap, name, value, key_is_literal)?),
-        _ => table.raw_set(&mut vm.heap, key, value),
-    };
-    i64::from(is_raw && store().is_ok())
+    i64::from(is_raw && store(&mut vm.heap, table, key, value, key_is_literal).is_ok())
 }
 
 #[inline(never)]
@@ -335,54 +318,9 @@ fn call_native(vm: &mut Vm, call: Arguments, start: impl Fn(&mut Vm, Args) -> i6
     // SAFETY: the slots are a native and its arguments, which are laid out like values.
     let count = start(vm, unsafe { Args::new(call.0.as_ptr().cast(), call.0.len() - 1) });
     if count < 0
-        && let Some((values, _)) = &mut vm.jit.unfinished
+        && let Some((values, _)) = &mut vm.unfinished
     {
         values.extend(call.values(0));
     }
     count
-}
-
-impl Vm {
-    /// Gives the count that tells compiled code to leave its call of a native to the interpreter.
-    #[cold]
-    pub fn leave_unfinished(&mut self, unfinished: Unfinished) -> i64 {
-        self.jit.unfinished = Some((Vec::new(), unfinished));
-        -1
-    }
-
-    /// Runs a native, and gives the number of its results, which are in the context, or else -1.
-    /// The outcome is taken apart where it lies, since copying it would stall the processor.
-    #[inline(always)]
-    pub fn run_for_compiled_code(&mut self, run: impl FnOnce(&mut Vm) -> Result<Ret>) -> i64 {
-        let outcome = run(self);
-        let may_go_on = self.heap.requests() & interrupt::INVALIDATED == 0;
-        let results = &mut self.heap.context.results;
-        match outcome {
-            Ok(Ret::One(value)) if may_go_on => {
-                results[0] = value.to_slot();
-                1
-            }
-            Ok(Ret::None) if may_go_on => {
-                results[0] = Slot::default();
-                0
-            }
-            Ok(Ret::Many) if may_go_on && self.returns.len() <= MAX_RESULTS => {
-                results[0] = Slot::default();
-                results.iter_mut().zip(&self.returns).for_each(|(to, from)| *to = from.to_slot());
-                self.returns.len() as i64
-            }
-            outcome => self.leave_unfinished(Unfinished::Ended(outcome)),
-        }
-    }
-
-    /// The outcome for which [`Vm::run_for_compiled_code`] has just given `count`.
-    pub fn outcome_of_count(&mut self, count: i64) -> Result<Ret> {
-        if let Some((_, Unfinished::Ended(outcome))) = self.jit.unfinished.take_if(|_| count < 0) {
-            return outcome;
-        }
-        let results = &self.heap.context.results[..count as usize];
-        self.returns.clear();
-        self.returns.extend(results.iter().copied().map(super::frames::value));
-        Ok(Ret::Many)
-    }
 }

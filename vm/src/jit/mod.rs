@@ -18,29 +18,56 @@ mod names;
 mod position;
 mod record;
 
-use moonwake_heap::{
-    Change, Charge, Chunk, Gc, Header, Marker, Meta, Meter, Object, Value, Watcher, interrupt,
-};
-use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId};
-pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats, Word};
+use std::ops::{Deref, DerefMut};
 
-pub use self::anchors::flow_of;
-pub use self::helpers::Unfinished;
+use moonwake_heap::{Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Watcher, interrupt};
+use moonwake_tracer::Word;
+use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId};
+pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats};
+
 use self::record::Shadow;
-use crate::vm::Vm;
+use crate::vm::{Broken, Vm};
+
+/// A VM with its JIT. Every VM lies in one of these, which is boxed since compiled code holds its
+/// address.
+#[repr(C)]
+pub struct Engine {
+    /// First, so that the VM's address is also the engine's.
+    pub vm: Vm,
+    pub jit: Jit,
+}
+
+impl Engine {
+    /// The engine that `vm` lies in. Natives only get the VM, and may need to run Lua.
+    #[inline(always)]
+    pub fn of(vm: &mut Vm) -> &mut Engine {
+        // SAFETY: every VM lies at the start of an engine, and is only borrowed by way of that.
+        unsafe { &mut *std::ptr::from_mut(vm).cast() }
+    }
+}
+
+impl Deref for Engine {
+    type Target = Vm;
+
+    #[inline(always)]
+    fn deref(&self) -> &Vm {
+        &self.vm
+    }
+}
+
+impl DerefMut for Engine {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Vm {
+        &mut self.vm
+    }
+}
 
 pub struct Jit {
-    tracer: Tracer<Vm>,
+    tracer: Tracer<Engine>,
     /// The frames of the recording.
     shadow: Shadow,
     /// Makes what the tracer holds count as the program's memory.
     charge: Charge,
-    /// A call of a native that compiled code has left to the interpreter, with its values.
-    unfinished: Option<(Vec<Value>, Unfinished)>,
-    /// Variables that the program never assigns are constant, until the debug library does.
-    trusts_cells: bool,
-    /// A bit for each type whose shared metatable has changed after a trace took it for a constant.
-    volatile_type_metatables: u16,
     /// The polls of compiled code until garbage that was optimized away is next counted.
     garbage_clock: Box<Word>,
     /// How many more builtins that call back compiled calls may be made under.
@@ -56,9 +83,6 @@ impl Jit {
             tracer: Tracer::new(options),
             shadow: Shadow::default(),
             charge: meter.charge(0),
-            unfinished: None,
-            trusts_cells: true,
-            volatile_type_metatables: 0,
             garbage_clock,
             nesting_left: Box::default(),
             perf_map: None,
@@ -83,15 +107,6 @@ impl Jit {
     pub fn observe_phase(&self, phase: Phase) {
         self.tracer.set_phase(phase);
     }
-
-    pub fn show_bytecode(&self, function: &moonwake_syntax::Function, chunk: &Chunk) {
-        if self.tracer.options().dumps.bytecode && !chunk.is_library {
-            let name = String::from_utf8_lossy(&chunk.short_name()).into_owned();
-            let text = format!("# ==== {name}: bytecode\n{}\n", function.listing());
-            // A closed standard error is no reason to stop the program.
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
-        }
-    }
 }
 
 /// That the type with this index keeps its shared metatable. Assumptions about a table are watched
@@ -114,18 +129,18 @@ fn may_keep(object: Gc<Header>) -> bool {
 }
 
 /// Assumptions.
-impl Vm {
+impl Engine {
     /// Discards units whose assumptions are broken, and installs the code that has arrived.
     #[inline]
     pub fn attend_to_units(&mut self) {
         if self.heap.take_request(interrupt::INVALIDATED) {
-            self.discard_watchers();
+            self.discard_invalid_units();
         }
         Tracer::attend(self);
     }
 
     #[cold]
-    fn discard_watchers(&mut self) {
+    fn discard_invalid_units(&mut self) {
         for (Watcher(unit), change) in self.heap.take_changes() {
             let why = match change {
                 Change::Key(key) => Setback::Assigned(key.to_text()),
@@ -134,41 +149,25 @@ impl Vm {
             };
             Tracer::discard(self, UnitId(unit), why);
         }
-    }
-
-    /// For a change that no watch covers.
-    pub fn invalidate_all_units(&mut self, why: Setback) {
-        if Tracer::invalidate_if(self, |_| true, why) {
-            self.heap.request(interrupt::INVALIDATED);
-        }
-    }
-
-    /// Sandboxes take the strings' metatable away and put it back, again and again. So from now on
-    /// traces load it.
-    pub fn note_type_metatable_changed(&mut self, index: usize) {
-        if Tracer::invalidate(self, type_metatable_stays(index), Setback::TypeMetatable) {
-            self.jit.volatile_type_metatables |= 1 << index;
-            self.heap.request(interrupt::INVALIDATED);
-        }
-    }
-
-    /// The debug library is about to change a variable behind the compiler's back.
-    pub fn distrust_constant_cells(&mut self) {
-        if std::mem::take(&mut self.jit.trusts_cells) {
-            self.invalidate_all_units(Setback::DebugLibrary);
-        }
-    }
-
-    /// From now on, compiled loops must keep collections coming.
-    pub fn note_collections_are_observed(&mut self) {
-        if self.heap.observe_collections() {
-            self.invalidate_all_units(Setback::Finalizers);
+        for broken in self.assumptions.take_broken() {
+            let why = match broken {
+                Broken::TypeMetatable(index) => {
+                    Tracer::invalidate(self, type_metatable_stays(index), Setback::TypeMetatable);
+                    continue;
+                }
+                Broken::ConstantCells => Setback::DebugLibrary,
+                Broken::UnobservedCollections => Setback::Finalizers,
+                Broken::Metering => {
+                    Setback::Refused("the host began or ceased to count fuel".into())
+                }
+            };
+            Tracer::invalidate_if(self, |_| true, why);
         }
     }
 }
 
 /// Memory.
-impl Vm {
+impl Engine {
     /// Part of a major collection, once all that the program can reach is marked.
     pub fn discard_units_of_dead_objects(&mut self, marker: &mut Marker) {
         Tracer::discard_dead(self, may_keep);
@@ -194,7 +193,7 @@ impl Vm {
 }
 
 /// Profiles.
-impl Vm {
+impl Engine {
     /// Starts observing.
     pub fn observe(&mut self, wants_machine_code: bool) -> std::io::Result<()> {
         Tracer::observe(self, wants_machine_code)

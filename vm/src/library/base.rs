@@ -10,7 +10,7 @@ use super::buffer::Buffer;
 use super::io::{Stream, interruptibly};
 use crate::error::{Error, Fault, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::text::Digits;
+use crate::text::{Digits, is_space};
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -142,7 +142,7 @@ fn warn(vm: &mut Vm, args: Args) -> Result<Ret> {
         b"@on" if args.len() == 1 => vm.library.shows_warnings = true,
         b"@off" if args.len() == 1 => vm.library.shows_warnings = false,
         [b'@', ..] if args.len() == 1 => {}
-        message => vm.library.warn(message),
+        message => super::warn(vm, message),
     }
     Ok(Ret::None)
 }
@@ -182,11 +182,6 @@ fn tonumber(_: &mut Vm, args: Args) -> Result<Ret> {
         return Err(Error::argument(2, "base out of range"));
     }
     Ret::one(parse_in_base(text.bytes(), base))
-}
-
-/// C's notion of white space, which unlike Rust's has the vertical tab.
-pub(super) const fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
 fn parse_in_base(text: &[u8], base: i64) -> Option<i64> {

@@ -14,19 +14,6 @@ pub(super) const PART: Part = Part {
     finish: |_, _| Ok(()),
 };
 
-/// What the program has asked of the collector, which paces itself regardless.
-pub(super) struct Settings {
-    is_generational: bool,
-    pause: i64,
-    step_multiplier: i64,
-}
-
-impl Default for Settings {
-    fn default() -> Settings {
-        Settings { is_generational: true, pause: 200, step_multiplier: 100 }
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Request {
     Collect,

@@ -63,6 +63,6 @@ fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
 fn warn_of_finalizer(vm: &mut Vm, args: Args) -> Result<Ret> {
     let text = args.get(1).as_str();
     let message = text.as_ref().map_or(&b"error object is not a string"[..], Gc::bytes);
-    vm.library.warn(&compose(&[b"error in __gc (", message, b")"]));
+    super::warn(vm, &compose(&[b"error in __gc (", message, b")"]));
     Ok(Ret::None)
 }

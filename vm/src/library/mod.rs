@@ -31,108 +31,15 @@ pub use io::Stream;
 pub use iterate::{IPAIRS_STEP, NEXT};
 pub use load::Loaded;
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::OnceLock;
 
-use moonwake_heap::{Closure, Frame, Gc, List, Marker, Meter, Native, Role, Table, Value};
+use moonwake_heap::{Frame, Gc, Native, Role, Table, Value};
 use moonwake_syntax::Function;
 
 use crate::error::{Result, compose};
 use crate::exec::assign_role;
 use crate::native::{Defined, NativeDef};
 use crate::vm::Vm;
-
-/// What a VM's library is to be like.
-#[derive(Clone, Copy)]
-pub struct LibraryOptions {
-    /// `LUA_PATH` and its kin have no effect.
-    pub ignores_environment: bool,
-    pub is_sandboxed: bool,
-}
-
-/// What the library keeps outside the heap.
-pub struct LibraryState {
-    pub ignores_environment: bool,
-    pub is_sandboxed: bool,
-    pub shows_warnings: bool,
-    pub pins: Rc<RefCell<Pins>>,
-    is_compiled: [bool; PARTS.len()],
-    roots: Roots,
-    /// The memory of the last [`buffer::Buffer`].
-    spare: Option<List<u8>>,
-    patterns: string::PatternCache,
-    pub random: math::Random,
-    collector: collector::Settings,
-}
-
-/// The values that natives need too often to look them up by name.
-#[derive(Default)]
-struct Roots {
-    next: Value,
-    ipairs_step: Value,
-    n: Value,
-    integer: Value,
-    float: Value,
-    file_metatable: Value,
-    default_files: [Value; 2],
-}
-
-/// The objects that the host's handles keep alive.
-pub struct Pins {
-    objects: List<Value>,
-    free: List<usize>,
-}
-
-impl Pins {
-    /// Gives the slot to [`Pins::remove`] it by.
-    #[inline]
-    pub fn add(&mut self, object: Value) -> usize {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.objects.push(Value::NIL);
-            self.objects.len() - 1
-        });
-        self.objects[slot] = object;
-        slot
-    }
-
-    #[inline]
-    pub fn remove(&mut self, slot: usize) {
-        self.objects[slot] = Value::NIL;
-        self.free.push(slot);
-    }
-}
-
-impl LibraryState {
-    pub fn new(options: LibraryOptions, meter: &Meter) -> LibraryState {
-        LibraryState {
-            ignores_environment: options.ignores_environment,
-            is_sandboxed: options.is_sandboxed,
-            shows_warnings: false,
-            pins: Rc::new(RefCell::new(Pins { objects: meter.list(), free: meter.list() })),
-            is_compiled: Default::default(),
-            roots: Roots::default(),
-            spare: None,
-            patterns: string::PatternCache::new(meter),
-            random: math::Random::default(),
-            collector: collector::Settings::default(),
-        }
-    }
-
-    pub fn warn(&mut self, message: &[u8]) {
-        if self.shows_warnings {
-            Stream::errors().show(&compose(&[b"Lua warning: ", message, b"\n"]));
-        }
-    }
-
-    pub fn trace(&self, marker: &mut Marker) {
-        let Roots { next, ipairs_step, n, integer, float, file_metatable, default_files } =
-            self.roots;
-        marker.values([next, ipairs_step, n, integer, float, file_metatable].into_iter());
-        marker.values(default_files.into_iter());
-        marker.values(self.pins.borrow().objects.iter().copied());
-    }
-}
 
 /// A part of the library.
 struct Part {
@@ -224,7 +131,7 @@ fn compile_part(vm: &mut Vm, index: usize) -> Result<()> {
         vm.private.set_short(&mut vm.heap, name, closure.into(), true)?;
     }
     part.natives.iter().for_each(|def| attach_body(vm, def));
-    vm.library.is_compiled[index] = true;
+    vm.library.compiled_parts |= 1 << index;
     Ok(())
 }
 
@@ -247,24 +154,24 @@ fn attach_body(vm: &mut Vm, def: &NativeDef) {
     vm.heap.barrier(native);
 }
 
-impl Vm {
-    /// The body of a native that has one.
-    #[inline]
-    pub fn body_of(&mut self, native: Gc<Native>) -> Result<Gc<Closure>> {
-        if native.body.get().is_none() {
-            let has_it = |part: &Part| part.natives.iter().any(|def| def.name == native.def().name);
-            compile_part(self, PARTS.iter().position(has_it).expect("it is of the library"))?;
-        }
-        Ok(native.body.get().expect("its part has been compiled"))
-    }
+/// Compiles the part that has the body of `native`.
+pub fn compile_body(vm: &mut Vm, native: Gc<Native>) -> Result<()> {
+    let has_it = |part: &Part| part.natives.iter().any(|def| def.name == native.def().name);
+    compile_part(vm, PARTS.iter().position(has_it).expect("it is of the library"))
+}
 
-    /// Gives every native its body, which the recorder expects to find in place.
-    #[inline]
-    pub fn compile_library(&mut self) -> Result<()> {
-        while let Some(index) = self.library.is_compiled.iter().position(|&is_done| !is_done) {
-            compile_part(self, index)?;
-        }
-        Ok(())
+/// Gives every native its body, which the recorder expects to find in place.
+#[inline]
+pub fn compile_all(vm: &mut Vm) -> Result<()> {
+    while vm.library.compiled_parts.trailing_ones() < PARTS.len() as u32 {
+        compile_part(vm, vm.library.compiled_parts.trailing_ones() as usize)?;
+    }
+    Ok(())
+}
+
+fn warn(vm: &Vm, message: &[u8]) {
+    if vm.library.shows_warnings {
+        Stream::errors().show(&compose(&[b"Lua warning: ", message, b"\n"]));
     }
 }
 

@@ -131,6 +131,7 @@ fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
     if thread.status.get() == Status::Fresh {
         described.push(describe(vm, stack.values[0], 0, &[], &[])?);
     }
+    let mut liveness = rustc_hash::FxHashMap::default();
     for (index, [frame, callee]) in stack.frames.array_windows().enumerate() {
         let base = frame.base as usize;
         let is_plain = |&(proto, pc): &(Gc<Proto>, Pc)| {
@@ -145,7 +146,7 @@ fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
         };
         let (proto, pc) = stack.position(frame).filter(is_plain).ok_or_else(problem)?;
         let mut values = stack.values[base..callee.start()].to_vec();
-        let live = crate::jit::flow_of(&proto).live[pc as usize];
+        let live = liveness.entry(proto).or_insert_with(|| proto.function.liveness())[pc as usize];
         let receiver =
             if let Instr::Method { dst, .. } = proto.instr(pc) { Some(dst + 1) } else { None };
         for (reg, value) in (0..=u8::MAX).zip(&mut values) {
@@ -255,7 +256,7 @@ fn build(vm: &mut Vm, args: Args) -> Result<Ret> {
     {
         return Ret::one(vm.heap.new_thread(function));
     }
-    vm.compile_library()?;
+    super::compile_all(vm)?;
     let (mut stack, mut call) = (Stack::new(vm.heap.meter()), Call::in_place(0, 0, Want::RESUMER));
     for n in 1..=list.len() as i64 {
         let built = build_frame(vm, &mut stack, list.get_int(n), call);

@@ -158,6 +158,12 @@ impl Proto {
         attached.downcast_ref().expect("all attachments have one type")
     }
 
+    /// The attachment, if it has been made.
+    #[inline]
+    pub fn attached<T: Any>(&self) -> Option<&T> {
+        self.attachment.get()?.downcast_ref()
+    }
+
     pub(crate) fn trace(&self, marker: &mut Marker) {
         marker.object(self.chunk);
         marker.values(self.constants.iter().copied());

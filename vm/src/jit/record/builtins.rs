@@ -61,7 +61,7 @@ impl Recorder<'_, '_> {
     }
 
     fn private(&mut self, name: &str) -> Symbol {
-        let function = self.vm.field(self.vm.private, name);
+        let function = self.vm.vm.field(self.vm.vm.private, name);
         self.constant(function).symbol
     }
 

@@ -11,12 +11,12 @@ use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
 use crate::builtin::Builtin;
+use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
 use crate::jit::helpers;
 use crate::jit::position::{Activity, Link, Position};
 use crate::native::{Access, Args, Ret};
-use crate::vm::Vm;
 
 /// The most arguments or results of a recorded call.
 const MOST_VALUES: usize = 64;
@@ -170,7 +170,7 @@ impl Recorder<'_, '_> {
         let own_unit = own_unit.and_then(|id| self.vm.jit.tracer.unit(id));
         let is_large = size > 300 || own_unit.is_some_and(|unit| unit.size() > 2500);
         let room = match size {
-            ..=TINY => Unit::<Vm>::MOST_OPS,
+            ..=TINY => Unit::<Engine>::MOST_OPS,
             _ if proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. })) => {
                 3000
             }

@@ -168,7 +168,7 @@ impl Recorder<'_, '_> {
             let running = self.load(self.vm.address(), Field::Running);
             self.assume(thread == self.vm.thread, Opcode::PtrEq, &[reference, running]);
         }
-        let name = self.vm.word(self.vm.status_name(thread));
+        let name = self.vm.vm.word(self.vm.vm.status_name(thread));
         Ok(self.constant(name).symbol)
     }
 

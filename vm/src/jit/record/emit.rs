@@ -9,10 +9,10 @@ use moonwake_syntax::{Pc, Reg, Src};
 use moonwake_tracer::{Builder, Check, ExitId, ExitKind};
 
 use super::{CallSite, Inlined, Recorded, Shadow, Untraceable};
+use crate::jit::Engine;
 use crate::jit::anchors::Anchor;
 use crate::jit::catalog::{Catalog, Field, Type, ir_tag, payload_kind};
 use crate::jit::helpers::Helper;
-use crate::vm::Vm;
 
 /// What the trace knows of a value.
 #[derive(Clone, Copy)]
@@ -63,8 +63,8 @@ impl Traced {
 
 /// Records one instruction.
 pub struct Recorder<'a, 'b> {
-    pub(super) vm: &'a mut Vm,
-    pub(super) trace: &'a mut Builder<'b, Vm>,
+    pub(super) vm: &'a mut Engine,
+    pub(super) trace: &'a mut Builder<'b, Engine>,
     pub(super) shadow: &'a mut Shadow,
 }
 

@@ -42,7 +42,8 @@ impl Recorder<'_, '_> {
         if self.is_nil(&mut handler) {
             return self.catch(catcher, error);
         }
-        let handle = self.vm.field(self.vm.private, "handle").as_closure().ok_or(Untraceable)?;
+        let handle =
+            self.vm.vm.field(self.vm.vm.private, "handle").as_closure().ok_or(Untraceable)?;
         if self.shadow.frames.len() >= DEEPEST_INLINING {
             return Err(Untraceable);
         }

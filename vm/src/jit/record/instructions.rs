@@ -36,7 +36,7 @@ impl Recorder<'_, '_> {
             }
             Instr::Enter | Instr::Loop { .. } => {
                 self.poll();
-                self.burn_fuel(crate::exec::Fuel::RESERVE);
+                self.burn_fuel(crate::vm::Fuel::RESERVE);
             }
             Instr::Move { dst, src } => {
                 let value = self.read(src)?;
@@ -239,11 +239,11 @@ impl Recorder<'_, '_> {
     }
 
     fn content(&self, is_constant: bool) -> Field {
-        Field::Content { immutable: is_constant && self.vm.jit.trusts_cells }
+        Field::Content { immutable: is_constant && self.vm.assumptions.trusts_cells() }
     }
 
     fn cell_field(&self, index: u8) -> Field {
-        Field::Cell { index, immutable: self.vm.jit.trusts_cells }
+        Field::Cell { index, immutable: self.vm.assumptions.trusts_cells() }
     }
 
     /// An upvalue's cell. A function that has only ever had one closure is specialized for it.
@@ -253,7 +253,7 @@ impl Recorder<'_, '_> {
         if self.frame().proto.closures_made.get() == 1 && self.version() < 2 {
             self.promote(&mut closure);
         }
-        if closure.is_constant() && self.vm.jit.trusts_cells {
+        if closure.is_constant() && self.vm.assumptions.trusts_cells() {
             return Ok((self.reference(cell), cell));
         }
         let closure = self.payload(&mut closure);

@@ -155,7 +155,7 @@ impl Recorder<'_, '_> {
             None if value.tag() == Tag::Userdata => false,
             None => {
                 let index = metatable_index(value.tag());
-                let is_stable = self.vm.jit.volatile_type_metatables & 1 << index == 0;
+                let is_stable = self.vm.assumptions.assume_type_metatable(index);
                 if is_stable {
                     self.trace.assume(crate::jit::type_metatable_stays(index));
                 }

@@ -21,11 +21,11 @@ use moonwake_tracer::{Sequel, Tracer, Untraceable};
 
 use self::shadow::Inlined;
 pub use self::shadow::{CallSite, Shadow};
-use crate::vm::Vm;
+use crate::jit::Engine;
 
 type Recorded<T> = Result<T, Untraceable>;
 
-impl Vm {
+impl Engine {
     /// Records the instruction that is about to run.
     pub fn record_step(&mut self) {
         if self.jit.is_recording() {
@@ -38,13 +38,19 @@ impl Vm {
         Tracer::stop_recording(self);
     }
 
-    /// A frame that a recording waited for has returned.
+    /// Lets a recording go on if the frame that it waited for has just returned.
     pub fn resume_recording(&mut self) {
-        Tracer::call_returned(self, (self.thread.address(), self.stack.frames.len()));
+        if let Some(key) = self.recorded.returned.take() {
+            self.update_stepping();
+            Tracer::call_returned(self, key);
+        }
     }
 
     /// Runs `action` with the shadow taken out, so that the VM can be used beside it.
-    pub(super) fn with_shadow<T>(&mut self, action: impl FnOnce(&mut Shadow, &mut Vm) -> T) -> T {
+    pub(super) fn with_shadow<T>(
+        &mut self,
+        action: impl FnOnce(&mut Shadow, &mut Engine) -> T,
+    ) -> T {
         let mut shadow = std::mem::take(&mut self.jit.shadow);
         let result = action(&mut shadow, self);
         self.jit.shadow = shadow;

@@ -12,10 +12,10 @@ use moonwake_tracer::{Builder, Frame, Location, PositionId, State, Upcoming};
 
 use super::emit::{Recorder, Symbol};
 use super::{Recorded, Sequel};
+use crate::jit::Engine;
 use crate::jit::Jit;
 use crate::jit::anchors::{Anchor, Flow};
 use crate::jit::position::{Activity, Link, Position};
-use crate::vm::Vm;
 
 /// A frame that waits for a call, and the frames that it is inlined into.
 pub type CallSite = (Option<PositionId>, Position);
@@ -67,7 +67,7 @@ impl Shadow {
     }
 
     /// Where a slot of the innermost frame is on the interpreter's stack.
-    pub(super) fn index_of_slot(&self, vm: &Vm, slot: u32) -> usize {
+    pub(super) fn index_of_slot(&self, vm: &Engine, slot: u32) -> usize {
         (vm.frame().base + slot).wrapping_sub(self.base()) as usize
     }
 
@@ -102,7 +102,11 @@ impl Shadow {
 
 /// What the tracer asks.
 impl Shadow {
-    pub fn restart<'a>(&mut self, jit: &Jit, frames: impl Iterator<Item = Frame<'a, Vm, Operand>>) {
+    pub fn restart<'a>(
+        &mut self,
+        jit: &Jit,
+        frames: impl Iterator<Item = Frame<'a, Engine, Operand>>,
+    ) {
         self.frames.clear();
         self.slots.clear();
         self.is_after_return = false;
@@ -131,7 +135,7 @@ impl Shadow {
     }
 
     /// Whether the interpreter is where the recording of the unit at `anchor` expects it to be.
-    pub fn is_in_step(&self, vm: &Vm, anchor: Anchor) -> bool {
+    pub fn is_in_step(&self, vm: &Engine, anchor: Anchor) -> bool {
         let (expected, actual) = (self.frame(), vm.frame());
         let varargs = match self.frames.len() {
             1 => Anchor::new(anchor.proto, anchor.pc, actual.varargs).varargs,
@@ -142,12 +146,12 @@ impl Shadow {
             && self.top.is_none_or(|top| vm.stack.top == self.index_of_slot(vm, top))
     }
 
-    pub fn record(&mut self, vm: &mut Vm, trace: &mut Builder<Vm>) -> Recorded<Sequel> {
+    pub fn record(&mut self, vm: &mut Engine, trace: &mut Builder<Engine>) -> Recorded<Sequel> {
         self.is_after_return = false;
         Recorder { vm, trace, shadow: self }.record_instruction()
     }
 
-    pub fn state(&mut self, vm: &Vm, trace: &mut Builder<Vm>) -> State {
+    pub fn state(&mut self, vm: &Engine, trace: &mut Builder<Engine>) -> State {
         let (index, &Inlined { proto, pc, .. }) = (self.frames.len() - 1, self.frame());
         let activity = Activity::Running { proto, pc, top: self.top };
         let (caller, position) = self.position_of(vm, trace, index, activity);
@@ -161,8 +165,8 @@ impl Shadow {
     /// The frame at `index` as it waits for a callee that starts at `callee`.
     pub(super) fn call_site(
         &mut self,
-        vm: &Vm,
-        trace: &mut Builder<Vm>,
+        vm: &Engine,
+        trace: &mut Builder<Engine>,
         index: usize,
         callee: u32,
     ) -> CallSite {
@@ -177,8 +181,8 @@ impl Shadow {
 
     fn position_of(
         &mut self,
-        vm: &Vm,
-        trace: &mut Builder<Vm>,
+        vm: &Engine,
+        trace: &mut Builder<Engine>,
         index: usize,
         activity: Activity,
     ) -> CallSite {
@@ -189,8 +193,8 @@ impl Shadow {
 
     fn waiting_position(
         &mut self,
-        vm: &Vm,
-        trace: &mut Builder<Vm>,
+        vm: &Engine,
+        trace: &mut Builder<Engine>,
         index: usize,
         callee: u32,
     ) -> PositionId {
@@ -203,8 +207,8 @@ impl Shadow {
 
     fn state_of(
         &mut self,
-        vm: &Vm,
-        trace: &mut Builder<Vm>,
+        vm: &Engine,
+        trace: &mut Builder<Engine>,
         index: usize,
         position: PositionId,
     ) -> State {
@@ -215,8 +219,8 @@ impl Shadow {
     /// The state of the first `count` frames, which wait for a callee that starts at `callee`.
     pub(super) fn waiting_state(
         &mut self,
-        vm: &Vm,
-        trace: &mut Builder<Vm>,
+        vm: &Engine,
+        trace: &mut Builder<Engine>,
         count: usize,
         callee: u32,
     ) -> Option<State> {

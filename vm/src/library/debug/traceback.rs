@@ -1,9 +1,9 @@
 //! Tracebacks.
 
-use moonwake_heap::{Frame, Gc, Stack, Str, Table, Value};
+use moonwake_heap::{Frame, Stack};
 
 use super::{thread_argument, with_stack};
-use crate::error::{Result, clip};
+use crate::error::Result;
 use crate::exec::Levels;
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
@@ -12,34 +12,6 @@ use crate::vm::Vm;
 /// How many levels a long traceback shows at its start, and at its end.
 const FIRST_SHOWN: usize = 10;
 const LAST_SHOWN: usize = 11;
-
-fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (Gc<Str>, Value)> {
-    table.pairs().filter_map(|(key, value)| Some((key.as_str()?, value)))
-}
-
-impl Vm {
-    /// The name under which a loaded module holds each function, such as `string.rep` or `print`.
-    pub fn global_names(&self, functions: &[Value]) -> Vec<Option<Vec<u8>>> {
-        let mut names = vec![None; functions.len()];
-        let mut note = |value: Value, name: &[&[u8]]| {
-            for (_, slot) in functions.iter().zip(&mut names).filter(|&(&f, _)| f == value) {
-                slot.get_or_insert_with(|| {
-                    name.iter().map(|part| clip(part)).collect::<Vec<_>>().join(&b'.')
-                });
-            }
-        };
-        let loaded = named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"));
-        let loaded = loaded.and_then(|(_, loaded)| loaded.as_table());
-        for (module_name, module) in loaded.into_iter().flat_map(named_entries) {
-            let module_name = module_name.bytes();
-            note(module, &[module_name]);
-            for (name, value) in module.as_table().into_iter().flat_map(named_entries) {
-                note(value, &[module_name, name.bytes()][usize::from(module_name == b"_G")..]);
-            }
-        }
-        names
-    }
-}
 
 fn describe_level(
     stack: &Stack,

@@ -4,8 +4,8 @@ use moonwake_heap::Value;
 
 use super::Stream;
 use crate::error::{Error, Result};
-use crate::library::base::is_space;
 use crate::library::buffer::Buffer;
+use crate::text::is_space;
 use crate::vm::Vm;
 
 /// Reads by each of `formats`, the first of which is argument `n`, until one gives nothing. The

@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use moonwake_heap::{Gc, Str, Value};
 
-use super::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, PatternCache, Start};
 use super::{start_offset, substring};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
+use crate::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, Start};
 use crate::vm::Vm;
 
 const DEEPEST: u32 = 200;
@@ -284,7 +284,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
             None => Ret::one(Value::NIL),
         };
     }
-    let (pattern, mut found) = (PatternCache::get(vm, text, true)?, Match::default());
+    let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
     if !found.search(vm, &pattern, subject.bytes(), at, None)? {
         return Ret::one(Value::NIL);
     }
@@ -294,7 +294,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    let (pattern, mut found) = (PatternCache::get(vm, text, true)?, Match::default());
+    let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
     match found.search(vm, &pattern, subject.bytes(), at, None)? {
         true => found.return_captures(vm, &pattern, subject),
         false => Ret::one(Value::NIL),
@@ -318,7 +318,7 @@ fn next_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     };
     let [subject, text] = [subject, text].map(|s| s.get().as_str().expect("`gmatch` put it there"));
     let at = offset.get().bits() as usize;
-    let (pattern, mut found) = (PatternCache::get(vm, text, false)?, Match::default());
+    let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, false)?, Match::default());
     if !found.search(
         vm,
         &pattern,

@@ -3,13 +3,11 @@
 mod format;
 mod matching;
 mod pack;
-mod pattern;
 mod substitute;
 
 use moonwake_heap::{Gc, Str, Table, Value};
 use moonwake_syntax::{ArithError, ArithOp, Number, arith};
 
-pub(super) use self::pattern::PatternCache;
 use super::arguments::ensure;
 use super::base::has_custom_text;
 use super::buffer::Buffer;

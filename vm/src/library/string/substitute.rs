@@ -5,10 +5,10 @@ use std::rc::Rc;
 use moonwake_heap::{Event, Gc, Str, Value};
 
 use super::matching::{Capture, Match};
-use super::pattern::{Pattern, PatternCache};
 use crate::error::{Error, Result};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
+use crate::pattern::Pattern;
 use crate::text::Digits;
 use crate::vm::Vm;
 
@@ -28,7 +28,7 @@ impl Job {
     #[inline]
     fn new(vm: &mut Vm, args: Args) -> Result<Job> {
         let (text, limit) = (args.string(vm, 2)?, args.int_or(4, i64::MAX)?);
-        let pattern = PatternCache::get(vm, text, true)?;
+        let pattern = vm.library.patterns.get(&vm.heap, text, true)?;
         let limit = if pattern.is_anchored { limit.min(1) } else { limit };
         let (found, result) = (Match::default(), Buffer::take(vm));
         Ok(Job { pattern, found, count: 0, limit, result, copied: 0, is_changed: false })

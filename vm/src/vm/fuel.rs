@@ -6,10 +6,10 @@
 //! both [`Vm::spend`] the same amount, which is nothing for any call that the recorder traces through.
 
 use moonwake_heap::{Proto, interrupt};
+use moonwake_tracer::Word;
 
+use super::{Broken, Vm};
 use crate::error::{Error, Halt, Limit, Result};
-use crate::jit::Word;
-use crate::vm::Vm;
 
 #[derive(Default)]
 pub struct Fuel {
@@ -22,6 +22,11 @@ impl Fuel {
     /// The interpreter burns these last units. A compiled poll makes sure that there are more,
     /// which lets the optimizer drop the tests in the inlined calls after it.
     pub const RESERVE: i64 = 64;
+
+    #[inline]
+    pub fn is_metered(&self) -> bool {
+        self.is_metered
+    }
 
     #[inline]
     pub fn is_low(&self) -> bool {
@@ -44,7 +49,7 @@ impl Fuel {
         self.tank(proto).inspect(|tank| tank.value.update(|left| left + 1));
     }
 
-    fn burn(&self, units: u64) -> Result<()> {
+    pub fn burn(&self, units: u64) -> Result<()> {
         let rest = self.left().and_then(|left| left.checked_sub(units));
         self.left.value.set(rest.unwrap_or(0) as i64);
         rest.map(drop).ok_or_else(|| Halt::Limit(Limit::Fuel).into())
@@ -57,52 +62,18 @@ impl Vm {
     pub fn set_fuel(&mut self, fuel: Option<u64>) {
         self.fuel.left.value.set(fuel.map_or(0, |fuel| fuel.min(i64::MAX as u64) as i64));
         if std::mem::replace(&mut self.fuel.is_metered, fuel.is_some()) != fuel.is_some() {
-            let why = "the host began or ceased to count fuel";
-            self.invalidate_all_units(moonwake_report::Setback::Refused(why.into()));
+            self.assumptions.note(&self.heap, Broken::Metering);
         }
         self.meter_polls();
     }
 
     /// While fuel is metered, a standing request keeps the interpreter from skipping any poll.
-    pub(super) fn meter_polls(&self) {
+    pub fn meter_polls(&self) {
         if self.fuel.is_metered {
             self.heap.request(interrupt::METERED);
         } else {
             self.heap.take_request(interrupt::METERED);
         }
-    }
-
-    /// The rest of a poll that found requests, which may run compiled code.
-    #[inline(never)]
-    pub(super) fn busy_poll(
-        &mut self,
-        proto: &Proto,
-        top: usize,
-        go_on: impl FnOnce(&mut Vm) -> Result<()>,
-    ) -> Result<()> {
-        if self.fuel.tank(proto).is_some() {
-            self.fuel.burn(1)?;
-        }
-        if self.heap.requests() != interrupt::METERED && self.serve_requests(top)? {
-            return Ok(());
-        }
-        self.with_compiled_metering(go_on)
-    }
-
-    /// Runs `go_on`, which may run compiled code.
-    #[inline]
-    pub(super) fn with_compiled_metering(
-        &mut self,
-        go_on: impl FnOnce(&mut Vm) -> Result<()>,
-    ) -> Result<()> {
-        if !self.fuel.is_metered {
-            return go_on(self);
-        }
-        // Compiled code counts for itself, and would take the standing request for a real one.
-        self.heap.take_request(interrupt::METERED);
-        let outcome = go_on(self);
-        self.meter_polls();
-        outcome
     }
 
     /// Fails if the program has been asked to stop.

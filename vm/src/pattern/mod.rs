@@ -7,8 +7,7 @@ use std::rc::Rc;
 
 use moonwake_heap::{Charge, Gc, Heap, List, Meter, OutOfMemory, Str, allocation_cost};
 
-use crate::library::base::is_space;
-use crate::vm::Vm;
+use crate::text::is_space;
 
 pub const MOST_CAPTURES: usize = 32;
 
@@ -310,17 +309,18 @@ impl PatternCache {
 
     /// The compiled form of `text`. To `gmatch`, a leading `^` is no anchor.
     #[inline]
-    pub(super) fn get(
-        vm: &mut Vm,
+    pub fn get(
+        &mut self,
+        heap: &Heap,
         text: Gc<Str>,
         honours_anchor: bool,
     ) -> Result<Rc<Pattern>, OutOfMemory> {
-        let hash = vm.heap.hash_of(text);
-        let (cache, index) = (&mut vm.library.patterns, hash as usize % PatternCache::PAIRS);
-        let mut kept = cache.0.get(index).into_iter().flatten().flatten();
+        let hash = heap.hash_of(text);
+        let index = hash as usize % PatternCache::PAIRS;
+        let mut kept = self.0.get(index).into_iter().flatten().flatten();
         match kept.find(|kept| text.holds(&kept.text) && kept.honours_anchor == honours_anchor) {
             Some(pattern) => Ok(Rc::clone(pattern)),
-            None => cache.add(&vm.heap, index, text.bytes(), honours_anchor),
+            None => self.add(heap, index, text.bytes(), honours_anchor),
         }
     }
 

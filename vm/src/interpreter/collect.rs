@@ -5,17 +5,16 @@
 
 use moonwake_heap::{OutOfMemory, interrupt};
 
-use super::code::code_of;
 use crate::error::{Error, Fault, Halt, Limit, Result};
-use crate::jit::Phase;
-use crate::vm::Vm;
+use crate::exec::code_of;
+use crate::jit::{Engine, Phase};
 
 /// How many values in transit there stays room for.
 const USUAL_RETURNS: usize = 256;
 
-impl Vm {
+impl Engine {
     /// Collects garbage. The running stack's values from `top` up must be dead.
-    pub fn collect(&mut self, force_major: bool, top: usize) {
+    pub(super) fn collect_garbage(&mut self, force_major: bool, top: usize) {
         self.jit.observe_phase(Phase::Collector);
         let mut marker = self.heap.start_collection(force_major);
         self.trace_roots(&mut marker, top);
@@ -42,34 +41,18 @@ impl Vm {
         if is_refused || self.heap.take_request(interrupt::COLLECT) {
             let stack = self.stack.bytes();
             let is_exhausted = is_refused || self.heap.is_exhausted(stack);
-            self.collect(is_exhausted, top);
-            let is_short =
-                |vm: &Vm| is_exhausted && vm.heap.is_exhausted(stack) || vm.heap.keeps_too_much();
+            self.collect_garbage(is_exhausted, top);
+            let is_short = |vm: &Engine| {
+                is_exhausted && vm.heap.is_exhausted(stack) || vm.heap.keeps_too_much()
+            };
             if is_short(self) && self.release_jit_memory() {
-                self.collect(true, top);
+                self.collect_garbage(true, top);
             }
             if is_short(self) {
                 return Err(OutOfMemory.into());
             }
         }
         Ok(())
-    }
-
-    /// Runs `action`, and if that lacks memory, collects and runs it once more. All that it uses
-    /// must be in the running frame or below `top`, and a failure must leave no trace.
-    #[inline]
-    pub(super) fn retrying<T>(
-        &mut self,
-        top: usize,
-        mut action: impl FnMut(&mut Vm) -> Result<T>,
-    ) -> Result<T> {
-        match action(self) {
-            Err(error) if error.is_out_of_memory() => {
-                self.collect(true, self.stack.frame_end().max(top));
-                action(self)
-            }
-            outcome => outcome,
-        }
     }
 
     /// What becomes of [`Fault::OutOfMemory`].

@@ -8,20 +8,21 @@
 use moonwake_heap::{Closure, Frame, Gc, TableSite, Tag, Value, Want};
 use moonwake_syntax::{ArithOp, CompareOp, Count, Number};
 
-use super::call::Call;
-use super::code::{Code, OPEN, Op};
 use super::common::{
-    arithmetic, compare, concat, get_field, get_field_uncached, get_index, length, lookup_name,
-    make_closure, name_of, set_field, set_index,
+    arithmetic, compare, concat, get_field, get_field_uncached, get_index, length, name_of,
+    set_field, set_index,
 };
-use super::step::{iterate_directly, last_iteration};
 use crate::error::Result;
+use crate::exec::{
+    Call, Code, OPEN, Op, iterate_directly, last_iteration, lookup_name, make_closure,
+};
+use crate::jit::Engine;
 use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
 
 /// Runs until an error, or until instructions must be stepped.
 #[inline(never)]
-pub fn run(vm: &mut Vm) -> Result<()> {
+pub fn run(vm: &mut Engine) -> Result<()> {
     let (mut pc, mut base): (*const Code, *mut Value);
 
     // SAFETY: see the module's comment. `pc` always points into the running prototype's code, and
@@ -171,7 +172,7 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                             *stack!().add(frame.results as usize) = $value;
                             vm.stack.top = frame.results as usize + $count;
                         }
-                        vm.stack.frames.set_len(vm.stack.frames.len() - 1);
+                        vm.vm.stack.frames.set_len(vm.vm.stack.frames.len() - 1);
                         reload!();
                     }};
                 }
@@ -211,22 +212,27 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                     }
                     Op::NewCell => a!() = vm.heap.new_cell(a!()).into(),
                     Op::GetCell => a!() = given!(b!().as_cell()).value.get(),
-                    Op::SetCell => given!(a!().as_cell()).set(&mut vm.heap, b!()),
-                    Op::SetCellK => given!(a!().as_cell()).set(&mut vm.heap, code.constant()),
-                    Op::SetUpvalueK => upvalue!(code.b).set(&mut vm.heap, code.constant()),
+                    Op::SetCell => given!(a!().as_cell()).set(&mut vm.vm.heap, b!()),
+                    Op::SetCellK => given!(a!().as_cell()).set(&mut vm.vm.heap, code.constant()),
+                    Op::SetUpvalueK => upvalue!(code.b).set(&mut vm.vm.heap, code.constant()),
                     Op::GetUpvalue => a!() = upvalue!(code.b).value.get(),
-                    Op::SetUpvalue => upvalue!(code.b).set(&mut vm.heap, a!()),
+                    Op::SetUpvalue => upvalue!(code.b).set(&mut vm.vm.heap, a!()),
                     Op::GetGlobal => {
                         a!() = given!(get_field(vm, code, upvalue!(code.b).value.get()))
                     }
                     Op::SetGlobal => {
-                        given!(set_field(&mut vm.heap, code, upvalue!(code.b).value.get(), a!()));
+                        given!(set_field(
+                            &mut vm.vm.heap,
+                            code,
+                            upvalue!(code.b).value.get(),
+                            a!()
+                        ));
                     }
                     Op::GetField => a!() = given!(get_field(vm, code, b!())),
-                    Op::SetField => given!(set_field(&mut vm.heap, code, a!(), b!())),
+                    Op::SetField => given!(set_field(&mut vm.vm.heap, code, a!(), b!())),
                     Op::SetFieldK => {
                         let value = *closure!().proto.constants.get_unchecked(usize::from(code.b));
-                        given!(set_field(&mut vm.heap, code, a!(), value));
+                        given!(set_field(&mut vm.vm.heap, code, a!(), value));
                     }
                     Op::Method => {
                         let object = b!();
@@ -238,10 +244,12 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                     }
                     Op::GetIndex => a!() = given!(get_index(b!(), c!())),
                     Op::GetIndexI => a!() = given!(get_index(b!(), (code.data as i64).into())),
-                    Op::SetIndex => given!(set_index(&mut vm.heap, a!(), b!(), c!())),
-                    Op::SetIndexK => given!(set_index(&mut vm.heap, a!(), b!(), code.constant())),
+                    Op::SetIndex => given!(set_index(&mut vm.vm.heap, a!(), b!(), c!())),
+                    Op::SetIndexK => {
+                        given!(set_index(&mut vm.vm.heap, a!(), b!(), code.constant()))
+                    }
                     Op::SetIndexI => {
-                        given!(set_index(&mut vm.heap, a!(), (code.data as i64).into(), b!()));
+                        given!(set_index(&mut vm.vm.heap, a!(), (code.data as i64).into(), b!()));
                     }
                     Op::NewTable => {
                         let site = TableSite::from_shape(Gc::from_address(code.data as usize));
@@ -251,13 +259,13 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                         let first = at!(code.a).add(1);
                         let items = std::slice::from_raw_parts(first, count!(first, code.b));
                         let table = given!(a!().as_table());
-                        given!(table.set_list(&mut vm.heap, code.data as usize, items).ok());
+                        given!(table.set_list(&mut vm.vm.heap, code.data as usize, items).ok());
                     }
                     Op::Closure => {
                         let (proto, parent) = (Gc::from_address(code.data as usize), closure!());
                         let frame =
                             std::slice::from_raw_parts(base, parent.proto.frame_size as usize);
-                        a!() = given!(make_closure(&mut vm.heap, proto, parent, frame));
+                        a!() = given!(make_closure(&mut vm.vm.heap, proto, parent, frame));
                     }
                     Op::Concat => {
                         a!() = given!(concat(
@@ -389,10 +397,14 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                             match (native.def().call)(vm, Args::new(function, args)) {
                                 Ok(Ret::One(value)) if want == Want::ONE => *function = value,
                                 Ok(_) if want == Want::NONE => {}
-                                outcome => delegate!(vm.finish_native(call(vm), outcome)),
+                                outcome => {
+                                    let call = call(vm);
+                                    delegate!(vm.finish_native(call, outcome))
+                                }
                             }
                         } else {
-                            delegate!(vm.call(call(vm)));
+                            let call = call(vm);
+                            delegate!(vm.call(call));
                         }
                     }
                     Op::TailCall => {
@@ -432,7 +444,7 @@ pub fn run(vm: &mut Vm) -> Result<()> {
                 continue 'dispatch;
             }
             pc = pc.sub(1);
-            delegate!(vm.step());
+            delegate!(vm.step_and_poll());
         }
     }
 }

@@ -2,29 +2,11 @@
 //!
 //! Invariant: one that gives `None` has changed nothing but caches, so `step` can start over.
 
-use moonwake_heap::{Closure, Event, Gc, Heap, Proto, Str, Table, Tag, Value};
-use moonwake_syntax::{ArithOp, Capture, CompareOp, Number, arith};
+use moonwake_heap::{Event, Gc, Heap, Str, Table, Value};
+use moonwake_syntax::{ArithOp, CompareOp, Number, arith};
 
-use super::code::Code;
-use super::operators::compare_primitives;
+use crate::exec::{Code, compare_primitives, is_textual, lookup_name};
 use crate::vm::Vm;
-
-/// The value of a name in a table or in the tables that it inherits from, unless a function must
-/// be called for it.
-#[inline(always)]
-pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
-    for _ in 0..16 {
-        let value = table.get_short(key);
-        let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
-            return Some(value);
-        };
-        let Some(index) = metatable.index_slot() else {
-            return (!metatable.shape().may_have(Event::Index)).then_some(value);
-        };
-        table = index.as_table()?;
-    }
-    None
-}
 
 #[inline(always)]
 pub fn name_of(code: &Code) -> Gc<Str> {
@@ -177,22 +159,11 @@ pub fn length(value: Value) -> Option<Value> {
 }
 
 #[inline(never)]
-pub fn make_closure(
-    heap: &mut Heap,
-    proto: Gc<Proto>,
-    parent: Gc<Closure>,
-    frame: &[Value],
-) -> Option<Value> {
-    let captured = |n: usize| match proto.function.upvalues[n].capture {
-        Capture::Register(reg) => frame[usize::from(reg)].as_cell(),
-        Capture::Upvalue(index) => Some(parent.cell(index.into())),
-    };
-    (0..proto.function.upvalues.len()).try_for_each(|n| captured(n).map(drop))?;
-    Some(heap.new_closure(proto, |_, n| captured(n).expect("checked above")).into())
-}
-
-#[inline(never)]
 pub fn concat(vm: &mut Vm, parts: &[Value]) -> Option<Value> {
-    let is_textual = |part: &Value| matches!(part.tag(), Tag::Str | Tag::Int | Tag::Float);
-    parts.iter().all(is_textual).then(|| vm.join(parts.iter().copied()).ok())?.map(Value::from)
+    parts
+        .iter()
+        .copied()
+        .all(is_textual)
+        .then(|| vm.join(parts.iter().copied()).ok())?
+        .map(Value::from)
 }

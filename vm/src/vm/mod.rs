@@ -1,16 +1,49 @@
 //! The state of one Lua universe, and its roots.
+//!
+//! Invariant: this knows neither how instructions run nor the JIT. It reaches what lies above it
+//! only through [`Services`].
+
+mod assumptions;
+mod fuel;
+mod library_state;
+mod outcome;
+mod pins;
+mod random;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use moonwake_heap::{
-    Chunk, Closure, Event, Gc, Heap, List, Marker, OutOfMemory, Stack, Status, Str, Table, Tag,
-    Thread, Value,
+    Event, Gc, Heap, List, Marker, Native, OutOfMemory, Stack, Status, Str, Table, Tag, Thread,
+    Value,
 };
-use moonwake_syntax::Function;
 
+pub use self::assumptions::{Assumptions, Broken};
+pub use self::fuel::Fuel;
+pub use self::library_state::{LibraryOptions, LibraryState};
+pub use self::outcome::{Ret, Unfinished};
+pub use self::pins::Pins;
+pub use self::random::{Random, unpredictable_seed};
 use crate::error::Result;
-use crate::exec::{Fuel, lower};
-use crate::jit::{Jit, JitOptions};
-use crate::library::{self, LibraryOptions, LibraryState};
 use crate::text::Digits;
+
+/// What the VM's owner does for it.
+#[derive(Clone, Copy)]
+pub struct Services {
+    /// See [`Vm::collect`].
+    pub collect: fn(&mut Vm, bool, usize),
+    /// Gives a native its body in Lua.
+    pub compile_body: fn(&mut Vm, Gc<Native>) -> Result<()>,
+}
+
+/// Why the interpreter steps.
+#[derive(Default)]
+pub struct Recorded {
+    /// The recorder must see each instruction.
+    pub is_on: bool,
+    /// A frame that it waited for has returned: its coroutine's address, and its depth there.
+    pub returned: Option<(usize, usize)>,
+}
 
 #[repr(C)]
 pub struct Vm {
@@ -38,7 +71,14 @@ pub struct Vm {
     pub memory_message: Gc<Str>,
     pub library: LibraryState,
     pub fuel: Fuel,
-    pub jit: Jit,
+    pub assumptions: Assumptions,
+    pub pins: Rc<RefCell<Pins>>,
+    pub recorded: Recorded,
+    /// A call of a native that compiled code has left to the interpreter, with its values.
+    pub unfinished: Option<(Vec<Value>, Unfinished)>,
+    /// Whether to print the bytecode of each chunk that is loaded.
+    pub shows_bytecode: bool,
+    pub services: Services,
 }
 
 pub fn metatable_index(tag: Tag) -> usize {
@@ -56,8 +96,11 @@ impl Vm {
     /// The most values that one call may pass or return.
     pub const MOST_VALUES: usize = 1_000_000;
 
-    /// A VM with the standard library. It is boxed because compiled code holds its address.
-    pub fn new(jit: JitOptions, library: LibraryOptions) -> Box<Vm> {
+    /// A VM without any library.
+    ///
+    /// # Safety
+    /// Before it is used it must be put into the owner that the services expect, and stay there.
+    pub unsafe fn new(library: LibraryOptions, services: Services) -> Vm {
         // SAFETY: objects leave the VM only in handles, which check that it exists and is theirs.
         let mut heap = unsafe { Heap::new() };
         let [globals, registry, private] = [(); 3].map(|()| heap.new_table());
@@ -65,7 +108,7 @@ impl Vm {
         private.make_own(&mut heap);
         let thread = heap.new_thread(Value::NIL);
         thread.status.set(Status::Active);
-        let mut vm = Box::new(Vm {
+        Vm {
             stack: thread.stack.take(),
             thread,
             main_thread: thread,
@@ -80,16 +123,42 @@ impl Vm {
             memory_message: heap.small_string(b"not enough memory"),
             library: LibraryState::new(library, heap.meter()),
             fuel: Fuel::default(),
-            jit: Jit::new(jit, heap.meter()),
+            assumptions: Assumptions::default(),
+            pins: Rc::new(RefCell::new(Pins::new(heap.meter()))),
+            recorded: Recorded::default(),
+            unfinished: None,
+            shows_bytecode: false,
+            services,
             heap,
-        });
-        assert!(library::install(&mut vm).is_ok(), "no memory for the standard library");
-        vm
+        }
+    }
+
+    /// Collects garbage. The running stack's values from `top` up must be dead.
+    pub fn collect(&mut self, force_major: bool, top: usize) {
+        (self.services.collect)(self, force_major, top);
+    }
+
+    pub fn update_stepping(&mut self) {
+        let Recorded { is_on, returned } = self.recorded;
+        self.stepping = is_on || returned.is_some() || self.thread.has_hook();
+    }
+
+    /// The debug library is about to change a variable behind the compiler's back.
+    pub fn distrust_constant_cells(&mut self) {
+        self.assumptions.note(&self.heap, Broken::ConstantCells);
+    }
+
+    /// From now on, compiled loops must keep collections coming.
+    pub fn note_collections_are_observed(&mut self) {
+        if self.heap.observe_collections() {
+            self.assumptions.note(&self.heap, Broken::UnobservedCollections);
+        }
     }
 
     pub fn trace_roots(&mut self, marker: &mut Marker, top: usize) {
         self.stack.trace(marker, top);
         self.library.trace(marker);
+        self.pins.borrow().trace(marker);
         [self.thread, self.main_thread].into_iter().for_each(|thread| marker.object(thread));
         [self.globals, self.registry, self.private].into_iter().for_each(|t| marker.object(t));
         self.type_metatables.iter().for_each(|&metatable| marker.optional(metatable));
@@ -136,9 +205,7 @@ impl Vm {
     }
 
     /// Sets the metatable of any value, and arranges for its finalizer. For a value that is not a
-    /// table this may discard compiled code, so the caller must have [`Access::Frames`].
-    ///
-    /// [`Access::Frames`]: crate::native::Access::Frames
+    /// table this may discard compiled code, so the caller must have a frame.
     pub fn set_metatable(&mut self, value: Value, metatable: Option<Gc<Table>>) {
         if let Some(table) = value.as_table() {
             table.set_metatable(&mut self.heap, metatable);
@@ -149,7 +216,7 @@ impl Vm {
             let index = metatable_index(value.tag());
             let old = std::mem::replace(&mut self.type_metatables[index], metatable);
             if old != metatable {
-                self.note_type_metatable_changed(index);
+                self.assumptions.note(&self.heap, Broken::TypeMetatable(index));
             }
             return;
         }
@@ -160,20 +227,5 @@ impl Vm {
         if has_finalizer || !self.metamethod(value, Event::Mode).is_nil() {
             self.note_collections_are_observed();
         }
-    }
-
-    /// A closure of the chunk's function number `ordinal`, with fresh upvalues of which the first
-    /// is `environment`.
-    pub fn instantiate(
-        &mut self,
-        function: Function,
-        chunk: Gc<Chunk>,
-        ordinal: u32,
-        environment: Value,
-    ) -> Result<Gc<Closure>> {
-        self.jit.show_bytecode(&function, &chunk);
-        let proto = self.heap.new_proto(function, chunk, ordinal, lower)?;
-        let cell = |heap: &mut Heap, n| heap.new_cell((n == 0).then_some(environment).into());
-        Ok(self.heap.new_closure(proto, cell))
     }
 }
