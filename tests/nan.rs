@@ -8,6 +8,7 @@ mod support;
 use observed::Run;
 
 /// Each expression has a loop of its own, which prints what every pair of operands last gave.
+/// Those that load their left operand would show it if Cranelift swapped the two to save a move.
 const PROGRAM: &str = r#"
     local nan = string.unpack("<d", "\0\0\0\0\0\0\xf8\x7f")
     local operands = { nan, -nan, 1.0, -1.0, 0.0, -0.0, 1 / 0, -1 / 0, 0.5 }
@@ -15,6 +16,7 @@ const PROGRAM: &str = r#"
         a+b b+a a*b b*a a-b b-a a/b a%b a//b a^b a^2 -a -(-a) a*-1 a*1 a*2 a/-4 a-1 1-a a+-0.0 0-a
         -a+b a+-b a-(-b) -a*-b (a+b)-(b+a) (b*a)-(a*b) (a-b)+a (a/b)*b N+a a+N N*a a*N N+-N -N*N
         math.abs(a) math.abs(-a)*b math.sqrt(a) math.sin(a) math.log(a) math.exp(a)
+        operands[1]+b operands[2]+b operands[1]*b operands[2]*b
         math.fmod(a,b) math.max(a,b) math.min(a,b)
     ]]):gmatch("%S+") do
         local run = load([[

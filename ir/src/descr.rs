@@ -226,6 +226,10 @@ pub struct FunctionDescr {
     pub address: usize,
     /// What a call may do.
     pub effects: Effects,
+    /// A call touches nothing beyond its `effects`, not even in ways that cannot change its result
+    /// or on the way to an error. Stores to other areas may then wait until after it. This holds for
+    /// the functions of a text trace.
+    pub has_exact_effects: bool,
     /// What it means, if the optimizer knows.
     pub role: Option<Role>,
     /// Computes a pure call of constant arguments on any thread, without the guest's heap.
@@ -238,7 +242,14 @@ pub struct FunctionDescr {
 impl FunctionDescr {
     /// A function without a role or a folder.
     pub fn new(name: impl Into<String>, address: usize, effects: Effects) -> FunctionDescr {
-        FunctionDescr { name: name.into(), address, effects, role: None, fold: None }
+        FunctionDescr {
+            name: name.into(),
+            address,
+            effects,
+            has_exact_effects: false,
+            role: None,
+            fold: None,
+        }
     }
 }
 
@@ -267,6 +278,9 @@ pub struct Descrs {
     pub areas: Vec<String>,
     /// What to call constant references, by address. Any text; need not be unique or complete.
     pub ref_names: FxHashMap<u64, String>,
+    /// The guest cannot tell NaNs apart, so `float_add` and `float_mul` commute. This holds for a
+    /// text trace that does not declare `signed_nans`.
+    pub ignores_nan_signs: bool,
 }
 
 macro_rules! descr_table {

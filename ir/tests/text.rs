@@ -324,3 +324,13 @@ fn pure_leaves_a_function_only_the_effects_stated_with_it() {
         assert!(graph.to_string().starts_with("function f raises\n"), "{graph}");
     }
 }
+
+#[test]
+fn signed_nans_are_declared_where_the_order_of_operands_matters() {
+    let trace = "[f0, f1]\nf2 = float_add(f1, f0)\nfinish(f2)\n";
+    for text in [trace.to_owned(), format!("signed_nans\n{trace}")] {
+        let graph = parse(&text).unwrap();
+        assert_eq!(graph.descrs.ignores_nan_signs, text == trace);
+        assert_eq!(graph.to_string(), text);
+    }
+}

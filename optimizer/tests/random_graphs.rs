@@ -288,6 +288,22 @@ impl Writer {
                 };
                 define!(self, "i", "call_i({text}, {tail}, descr=same)")
             }
+            26 => {
+                let (other, length) = (self.int(), 1 + self.random.below(2));
+                let bytes = define!(self, "p", "new_array({length}, descr=Text)");
+                for (index, byte) in [&b, &other].into_iter().enumerate().take(length) {
+                    emit!(self, "setarrayitem_gc({bytes}, {index}, {byte}, descr=Text)");
+                }
+                let short = match self.random.below(3) {
+                    0 => define!(self, "p", "call_r({bytes}, {}, 1, descr=part)", length - 1),
+                    1 => define!(self, "p", "call_r({bytes}, {bytes}, descr=join)"),
+                    _ => bytes,
+                };
+                if self.random.one_in(2) {
+                    self.registers[TEXT] = short.clone();
+                }
+                define!(self, "i", "call_i({text}, {short}, descr=same)")
+            }
             _ => {
                 let among = self.pick(&[INTS, NODES, ARRAYS, DYNS]);
                 let value = self.get(among);
@@ -351,7 +367,7 @@ impl Writer {
 fn random_graph(seed: u64) -> String {
     let mut random = Random(seed);
     let blocks = 2 + random.below(7);
-    let sorts = (0..3 + random.below(16)).map(|_| random.below(27)).collect();
+    let sorts = (0..3 + random.below(16)).map(|_| random.below(28)).collect();
     let text = DECLARATIONS.to_owned();
     let mut writer =
         Writer { random, text, registers: Vec::new(), names: 0, block: 0, blocks, sorts };

@@ -1,6 +1,6 @@
 //! What can be seen of the heap from some values, in a form that two runs can compare.
 //!
-//! Invariant: new objects are renumbered in the order in which they are reached, and of a NaN only
+//! Invariant: new objects are renumbered in the order in which they are reached, and of a NaN at most
 //! the sign is seen, so equal views mean states that no guest can tell apart.
 
 use std::fmt::Write;
@@ -32,7 +32,9 @@ impl Walk<'_> {
         };
         match content {
             Some(Kind::Float) if f64::from_bits(slot.bits).is_nan() => {
-                slot.bits = f64::NAN.copysign(f64::from_bits(slot.bits)).to_bits();
+                let sign =
+                    if self.descrs.ignores_nan_signs { 1.0 } else { f64::from_bits(slot.bits) };
+                slot.bits = f64::NAN.copysign(sign).to_bits();
             }
             Some(Kind::Ref) if slot.bits != 0 => slot.bits = self.reach(slot.bits),
             _ => {}

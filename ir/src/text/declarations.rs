@@ -25,6 +25,7 @@ pub(super) struct Declarations<'a> {
 impl<'a> Declarations<'a> {
     pub fn read(tokens: &mut Tokens<'a>) -> Parsed<Self> {
         let mut this = Declarations::default();
+        this.descrs.ignores_nan_signs = true;
         tokens.skip_blank_lines();
         loop {
             let declare = match tokens.peek() {
@@ -33,6 +34,7 @@ impl<'a> Declarations<'a> {
                 Token::Word("array") => Self::array,
                 Token::Word("function") => Self::function,
                 Token::Word("tag") => Self::tag,
+                Token::Word("signed_nans") => Self::signed_nans,
                 _ => break,
             };
             tokens.advance();
@@ -208,11 +210,21 @@ impl<'a> Declarations<'a> {
                 }
             }
         }
-        let function = FunctionDescr { name: name.into(), address: 0, effects, role, fold };
+        let function = FunctionDescr {
+            has_exact_effects: true,
+            role,
+            fold,
+            ..FunctionDescr::new(name, 0, effects)
+        };
         match self.functions.insert(name, self.descrs.add_function(function)) {
             Some(_) => Err(tokens.error_at(at, format!("`{name}` is declared twice"))),
             None => Ok(()),
         }
+    }
+
+    fn signed_nans(&mut self, _: &mut Tokens<'a>) -> Parsed<()> {
+        self.descrs.ignores_nan_signs = false;
+        Ok(())
     }
 
     fn string_type(&self, tokens: &mut Tokens<'a>) -> Parsed<TypeId> {

@@ -21,6 +21,10 @@ impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut printer = Printer::new(self);
         let blocks = printer.blocks();
+        let is_ordered = |op: &Op| matches!(op.opcode, Opcode::FloatAdd | Opcode::FloatMul);
+        if !self.descrs.ignores_nan_signs && self.ops().any(is_ordered) {
+            writeln!(f, "signed_nans")?;
+        }
         write!(f, "{}{blocks}", printer.names.declarations())
     }
 }

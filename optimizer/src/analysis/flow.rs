@@ -5,7 +5,9 @@
 
 use std::hash::BuildHasher;
 
-use moonwake_ir::{Areas, BlockId, Descr, Effects, Exit, Graph, Op, OpClass, Opcode, Operand, Var};
+use moonwake_ir::{
+    Areas, BlockId, Const, Descr, Effects, Exit, Graph, Op, OpClass, Opcode, Operand, Var,
+};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
@@ -34,8 +36,19 @@ pub struct Loop {
     pub clobbered: Areas,
     /// Whether any of its calls may raise.
     pub raises: bool,
-    /// The head's parameters that a back edge changes, each with a hash of what those edges pass.
-    pub assigned: Vec<(usize, u64)>,
+    /// The number of its operations that repeat whatever it writes: arithmetic, immutable loads and
+    /// guards on values that it does not change. Boxing and unboxing are not counted.
+    pub invariant_ops: usize,
+    /// The head's parameters that a back edge changes.
+    pub assigned: Vec<Assigned>,
+}
+
+pub struct Assigned {
+    pub position: usize,
+    /// A hash of what the back edges pass.
+    pub hash: u64,
+    /// The constant, if that is all that they pass besides the parameter.
+    pub constant: Option<Const>,
 }
 
 pub struct Flow {
@@ -156,6 +169,7 @@ impl Flow {
             stored: FxHashSet::default(),
             clobbered: Areas::NONE,
             raises: false,
+            invariant_ops: 0,
             assigned: Vec::new(),
         };
         let (mut allocated, mut back_edges) = (FxHashSet::default(), Vec::new());
@@ -182,8 +196,17 @@ impl Flow {
             let passed = || back_edges.iter().map(|edge| families.leader(edge.args[position]));
             if passed().any(|arg| arg != families.leader(param.into())) {
                 let hash = passed().fold(1, |hash, arg| FxBuildHasher.hash_one((hash, arg)));
-                found.assigned.push((position, hash));
+                let mut others = passed().filter(|&arg| arg != families.leader(param.into()));
+                let constant = others.next().filter(|&first| others.all(|arg| arg == first));
+                found.assigned.push(Assigned {
+                    position,
+                    hash,
+                    constant: constant.and_then(Operand::as_const),
+                });
             }
+        }
+        if found.innermost && found.clobbered == Areas::ALL {
+            found.invariant_ops = count_invariant_ops(graph, families, blocks, &found.assigned);
         }
         found
     }
@@ -229,6 +252,36 @@ impl Flow {
         self.live_in.iter_mut().for_each(|vars| vars.sort_unstable());
         Ok(())
     }
+}
+
+fn count_invariant_ops(
+    graph: &Graph,
+    families: &Families,
+    blocks: &[BlockId],
+    assigned: &[Assigned],
+) -> usize {
+    // A definition comes before its uses, so whatever has not been seen to vary is invariant.
+    let changed = assigned.iter().map(|assigned| &graph[blocks[0]].params[assigned.position]);
+    let params = changed.chain(blocks[1..].iter().flat_map(|&block| &graph[block].params));
+    let (mut varying, mut count) =
+        (params.map(|&param| Operand::Var(param)).collect::<FxHashSet<_>>(), 0);
+    for op in blocks.iter().flat_map(|&block| &graph[block].ops) {
+        let repeats = match op.opcode {
+            Opcode::GetField | Opcode::GetItem => {
+                graph.descrs.place(op.descr).is_some_and(|place| place.immutable)
+            }
+            opcode => {
+                matches!(opcode.class(), OpClass::Pure | OpClass::Load | OpClass::Guard)
+                    && !op.args.is_empty()
+            }
+        };
+        if repeats && op.args.iter().all(|&arg| !varying.contains(&families.leader(arg))) {
+            count += usize::from(!matches!(op.opcode, Opcode::Box | Opcode::Unbox));
+        } else {
+            varying.extend(op.result.map(Operand::Var));
+        }
+    }
+    count
 }
 
 /// Depth-first search within the blocks that bear one mark.

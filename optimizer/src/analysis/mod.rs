@@ -5,7 +5,7 @@ mod families;
 mod flow;
 mod uses;
 
-pub use effects::{is_computable, is_number, is_removable};
+pub use effects::{is_computable, is_number, is_removable, may_touch};
 pub use families::{Edges, Families, incoming_edges};
-pub use flow::{Flow, Loop, OpId};
+pub use flow::{Assigned, Flow, Loop, OpId};
 pub use uses::{Uses, map_parts};

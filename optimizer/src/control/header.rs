@@ -1,10 +1,10 @@
 //! What the header of a loop assumes, and whether a back edge implies it.
 //!
 //! Invariant: facts about values from before the loop stay true in it, so only three things are
-//! checked: the arguments, the virtuals that they reach, and the cached places that the loop may
-//! write.
+//! checked: the arguments, the virtuals that they reach, and the loads and results that the loop
+//! may invalidate or that are about its parameters.
 
-use moonwake_ir::{BlockId, Descr, FieldId, Kind, Tag};
+use moonwake_ir::{BlockId, Descr, FieldId, Kind, Opcode, Tag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Escape;
@@ -15,14 +15,16 @@ use crate::control::path::Path;
 use crate::control::peel::Preamble;
 use crate::emitter::Emitter;
 use crate::facts::{
-    Bound, Cached, Contents, Def, Fact, Facts, HeapCache, Range, Val, VirtualType, memory, prove,
-    tags,
+    Access, Bound, Cached, Contents, Def, Expr, Fact, Facts, HeapCache, Range, Val, VirtualType,
+    memory, prove, tags,
 };
 use crate::rules::force::{add_param, force, force_if_virtual, operand};
 
 /// The most raw operations in a loop that finds out what changes by trying. A larger one starts
 /// from what its text suggests, which saves attempts.
 const MAX_PROBED_SIZE: usize = 150;
+/// The most loads and results that one iteration hands to the next.
+const MAX_HANDED_ON: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Expected {
@@ -52,11 +54,18 @@ struct CarriedVirtual {
     slots: Vec<(u32, Assumption)>,
 }
 
+/// A load or a result that every iteration starts with. It may name the header's parameters.
+#[derive(Clone, Copy)]
+enum Known {
+    Place(Access),
+    Result(Expr),
+}
+
 pub struct Header {
     block: BlockId,
     args: Vec<Assumption>,
     objects: Vec<CarriedVirtual>,
-    cached: Vec<(Cached, Assumption)>,
+    known: Vec<(Known, Assumption)>,
     /// Each parameter, with its fact and its value on entry.
     params: Vec<(Val, Fact, Val)>,
     hints: Hints,
@@ -112,7 +121,7 @@ impl Header {
             block: BlockId(out.graph().blocks.len() as u32),
             args: Vec::with_capacity(args.len()),
             objects: Vec::new(),
-            cached: Vec::new(),
+            known: Vec::new(),
             params: Vec::new(),
             hints,
             failed: false,
@@ -131,7 +140,8 @@ impl Header {
             inside.push(value);
         }
         let virtuals = opening.generalize_objects(facts);
-        let cache = opening.generalize_heap(facts, found);
+        let mut cache = opening.generalize_heap(facts, found);
+        let results = opening.hand_on(facts, &mut cache);
 
         let header = opening.header;
         let passed =
@@ -142,6 +152,7 @@ impl Header {
         facts.set_cache(HeapCache::new(cache));
         header.params.iter().for_each(|&(param, fact, _)| add_param(facts, out, param, fact));
         virtuals.into_iter().for_each(|(object, contents)| facts.set_contents(object, contents));
+        results.into_iter().for_each(|(name, value)| facts.set_fact(name, Fact::Same(value)));
         (header, Path::suspend(facts, out, inside))
     }
 
@@ -158,11 +169,8 @@ impl Header {
         while let Some(position) = matching.unchecked.pop() {
             matching.match_object(facts, position);
         }
-        for (entry, slot) in &header.cached {
-            match memory::cached(facts, memory::resolve(facts, entry.access)) {
-                Some(value) => matching.match_slot(facts, *slot, value),
-                None => matching.edge.weakenings.push((slot.path, Weakening::Lost)),
-            }
+        for &(known, slot) in &header.known {
+            matching.match_known(facts, known, slot);
         }
         matching.edge
     }
@@ -331,16 +339,19 @@ impl Opening {
             return kept;
         }
         for entry in facts.cache().clone().entries() {
-            if memory::is_clobbered(facts, entry.access.descr, found.clobbered) {
+            // What has outlasted the calls of a preamble was read or written again after them.
+            let is_clobbered = memory::is_clobbered(facts, entry.access.descr, found.clobbered);
+            if is_clobbered && self.preamble.is_none() {
                 continue;
             }
-            let is_written = match entry.access.descr {
-                Descr::Function(_) => found.stored.iter().any(|&stored| {
-                    memory::areas_of(facts, stored)
-                        .overlaps(memory::areas_of(facts, entry.access.descr))
-                }),
-                place => found.stored.contains(&place),
-            };
+            let is_written = is_clobbered
+                || match entry.access.descr {
+                    Descr::Function(_) => found.stored.iter().any(|&stored| {
+                        memory::areas_of(facts, stored)
+                            .overlaps(memory::areas_of(facts, entry.access.descr))
+                    }),
+                    place => found.stored.contains(&place),
+                };
             if !is_written {
                 kept.push(*entry);
                 continue;
@@ -355,12 +366,75 @@ impl Opening {
             let path = AccessPath::cached(entry);
             if !is_transient && !is_doubtful && !self.header.hints.is_lost(path) {
                 let (slot, value) = self.generalize(facts, entry.value, path, entry.stored);
-                self.header.cached.push((*entry, slot));
+                self.header.known.push((Known::Place(entry.access), slot));
                 kept.push(Cached { value, ..*entry });
             }
         }
         kept
     }
+
+    /// Assumes that what the preamble has loaded or computed from the values that it passes, each
+    /// iteration will have for the values that it passes. Adds such places to the cache, and gives
+    /// the names of such results with their values.
+    fn hand_on(&mut self, facts: &mut Facts, cache: &mut Vec<Cached>) -> Vec<(Val, Val)> {
+        let mut results = Vec::new();
+        let Some(preamble) = self.preamble.filter(|_| !self.header.assumes_nothing()) else {
+            return results;
+        };
+        let most = self.header.known.len() + MAX_HANDED_ON;
+        for entry in facts.cache().clone().entries() {
+            let Access { descr, object, index } = entry.access;
+            let path = AccessPath::cached(entry).handed_on();
+            if self.header.known.len() < most
+                && !self.header.hints.is_lost(path)
+                && let Some([object, index]) = self.in_terms_of_params(facts, [object, index])
+            {
+                let (access, (slot, value)) = (
+                    Access { descr, object, index },
+                    self.generalize(facts, entry.value, path, true),
+                );
+                self.header.known.push((Known::Place(access), slot));
+                cache.push(Cached { access, value, ..*entry });
+            }
+        }
+        for computed in preamble.values() {
+            let Some(expr) = facts.values().as_expr(computed).filter(is_worth_a_register) else {
+                continue;
+            };
+            let path = AccessPath::result(computed);
+            if self.header.known.len() < most
+                && facts.entry(computed).location.is_some()
+                && !self.header.hints.is_lost(path)
+                && let Some(args) = self.in_terms_of_params(facts, expr.args)
+            {
+                let (slot, value) = self.generalize(facts, computed, path, true);
+                let (expr, kind) =
+                    (prove::ordered(facts, Expr { args, ..expr }), facts.kind(computed));
+                self.header.known.push((Known::Result(expr), slot));
+                results.push((facts.values_mut().expr(expr, kind), value));
+            }
+        }
+        results
+    }
+
+    /// Replaces the values that parameters start with by those parameters, if there are any such.
+    fn in_terms_of_params(&self, facts: &Facts, values: [Val; 2]) -> Option<[Val; 2]> {
+        let values = values.map(|value| facts.resolve(value));
+        let replaced = values.map(|value| {
+            let mut params = self.header.params.iter().filter(|_| facts.as_const(value).is_none());
+            params.find(|param| facts.resolve(param.2) == value).map_or(value, |param| param.0)
+        });
+        (replaced != values).then_some(replaced)
+    }
+}
+
+/// Whether a result costs more to compute again than to keep.
+fn is_worth_a_register(expr: &Expr) -> bool {
+    use Opcode::*;
+    matches!(
+        expr.opcode,
+        IntMul | IntFloorDiv | IntFloorMod | UintDiv | GetField | GetItem | ArrayLen
+    ) || matches!(expr.opcode, FloatMul | FloatTrueDiv | FloatSqrt)
 }
 
 /// The working state of [`Header::compare`].
@@ -374,6 +448,33 @@ struct Matching<'h> {
 }
 
 impl Matching<'_> {
+    fn match_known(&mut self, facts: &mut Facts, known: Known, slot: Assumption) {
+        // A parameter without a value means that the attempt has failed for another reason.
+        let passed = |value: Val| match self.header.params.iter().position(|param| param.0 == value)
+        {
+            Some(position) => {
+                Some(self.edge.passed[position]).filter(|&passed| passed != Val::NONE)
+            }
+            None => Some(facts.resolve(value)),
+        };
+        let value = match known {
+            Known::Place(Access { descr, object, index }) => {
+                let (Some(object), Some(index)) = (passed(object), passed(index)) else { return };
+                memory::cached(facts, Access { descr, object, index })
+            }
+            Known::Result(expr) => {
+                let [Some(a), Some(b)] = expr.args.map(passed) else { return };
+                let name =
+                    facts.values().find(prove::ordered(facts, Expr { args: [a, b], ..expr }));
+                name.map(|name| facts.resolve(name)).filter(|&value| facts.is_available(value))
+            }
+        };
+        match value {
+            Some(value) => self.match_slot(facts, slot, value),
+            None => self.edge.weakenings.push((slot.path, Weakening::Lost)),
+        }
+    }
+
     fn match_slot(&mut self, facts: &mut Facts, slot: Assumption, value: Val) {
         if matches!(slot.expected, Expected::Same(entry) if entry == value) {
             return;

@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use crate::Pass;
-use crate::analysis::Loop;
+use crate::analysis::{Assigned, Loop};
 use crate::facts::{Bound, Cached, Fact, Facts, Range, RefFact, Val, prove, tags};
 
 /// A hash of the steps that lead to a value. A collision only weakens an assumption too many.
@@ -24,6 +24,16 @@ impl AccessPath {
 
     pub fn cached(entry: &Cached) -> AccessPath {
         AccessPath(1).step((entry.access.descr, entry.source))
+    }
+
+    /// A result of the preamble, which all attempts after it share.
+    pub fn result(value: Val) -> AccessPath {
+        AccessPath(2).step(value)
+    }
+
+    /// The same place, in whichever object the loop's parameters name.
+    pub fn handed_on(self) -> AccessPath {
+        self.step(u64::MAX - 1)
     }
 
     pub fn payload(self) -> AccessPath {
@@ -103,9 +113,10 @@ impl Hints {
 
     /// Assumes of each argument that the loop assigns little more than its tag.
     pub fn guess(&mut self, facts: &mut Facts, args: &[Val], found: &Loop) {
-        for &(position, history) in &found.assigned {
+        for &Assigned { position, hash: history, constant } in &found.assigned {
             let (entry, path) = (args[position], AccessPath::argument(position));
-            if facts.virtual_in(entry).is_some() {
+            let keeps_constant = constant.is_some() && tags::constant_of(facts, entry) == constant;
+            if keeps_constant || facts.virtual_in(entry).is_some() {
                 continue;
             }
             let (value, path, is_payload) = match tags::split(facts, entry) {

@@ -5,14 +5,14 @@
 use moonwake_ir::{Const, Exit, Graph, Kind, Op, OpClass, Opcode, Operand, Var};
 use rustc_hash::FxHashSet;
 
-use crate::analysis::{Flow, Uses};
+use crate::analysis::{Flow, Uses, may_touch};
 use crate::control::bindings::Bindings;
 use crate::facts::{Access, Facts};
 
 /// How many raw operations ahead an overwriting store may be.
 const STORE_REACH: usize = 64;
 
-/// Whether a store like this one follows, with no call and no join before it.
+/// Whether a store like this one follows, before any join or any call that may touch its place.
 pub fn may_be_overwritten(
     raw: &Graph,
     flow: &Flow,
@@ -34,7 +34,9 @@ pub fn may_be_overwritten(
     std::iter::successors(Some(rest), continuation)
         .flatten()
         .take(STORE_REACH)
-        .take_while(|op| op.opcode.class() != OpClass::Call)
+        .take_while(|op| {
+            op.opcode.class() != OpClass::Call || !may_touch(&raw.descrs, op.descr, access.descr)
+        })
         .any(|op| op.descr == access.descr && op.opcode.class() == OpClass::Store && same_index(op))
 }
 

@@ -14,7 +14,7 @@ use crate::control::bindings::Bindings;
 use crate::control::lookahead;
 use crate::emitter::Emitter;
 use crate::facts::{Facts, Val};
-use crate::rules::force::force_if_virtual;
+use crate::rules::force::{flush_all_stores, force_if_virtual};
 use crate::{Escape, Pass};
 
 /// A snapshot with no more values than this never forces its virtuals.
@@ -78,6 +78,8 @@ impl<'a> ResultReads<'a> {
         if window.is_empty() {
             return;
         }
+        // A store that waits past the call could force a string too.
+        flush_all_stores(facts, out);
         let defined: FxHashSet<Var> =
             window.iter().chain([call]).filter_map(|op| op.result).collect();
         let values = |vars: &[Var]| {

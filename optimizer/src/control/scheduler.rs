@@ -180,7 +180,8 @@ impl<'a> Scheduler<'a> {
         self.run_blocks(start + 1, found.end)?;
         self.out.set_peeling(false);
 
-        let preamble = Preamble::new(&self.out, first_value, attempt.output.first_new_block());
+        let preamble =
+            Preamble::new(&self.facts, &self.out, first_value, attempt.output.first_new_block());
         let is_kept = self.run_repeated(start, found, Some(preamble))?;
         if !is_kept {
             self.roll_back(&attempt);

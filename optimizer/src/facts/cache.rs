@@ -45,6 +45,8 @@ pub struct Cached {
 pub struct DelayedStore {
     pub access: Access,
     pub value: Val,
+    /// What the place really holds meanwhile, if that is known.
+    pub old_content: Option<Val>,
     pub source: OpId,
 }
 

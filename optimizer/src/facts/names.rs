@@ -2,11 +2,12 @@
 //!
 //! Invariant: with `cse` on, equal expressions and equal calls have one name.
 
-use moonwake_ir::{Descr, Kind, Opcode};
+use moonwake_ir::{Descr, Kind, Opcode, TypeId};
 use smallvec::SmallVec;
 
 use crate::Pass;
 use crate::analysis::{is_computable, is_number};
+use crate::facts::fact::{Contents, VirtualType};
 use crate::facts::formula::Formula;
 use crate::facts::state::Facts;
 use crate::facts::values::{Def, Expr, Val};
@@ -31,6 +32,23 @@ pub fn name_call(facts: &mut Facts, function: Descr, args: &[Val], kind: Kind) -
     // The second argument keeps apart calls that take the result as different kinds.
     let form = facts.int(kind as i64);
     name_expr(facts, Expr { opcode: Opcode::Call, descr: function, args: [list, form] }, kind)
+}
+
+/// A value that stands for the content of a string of type `ty`. Virtual strings that are made in the
+/// same way from the same parts have the same one.
+pub fn name_string(facts: &mut Facts, string: Val, ty: TypeId) -> Val {
+    let Some(Contents { ty: made_by, slots }) =
+        facts.virtual_string(facts.resolve(string), ty).cloned()
+    else {
+        return string;
+    };
+    let parts: SmallVec<[Val; 6]> =
+        slots.iter().map(|slot| name_string(facts, slot.1, ty)).collect();
+    let descr = match made_by {
+        VirtualType::String(_, function) => Descr::Function(function),
+        _ => Descr::Type(ty),
+    };
+    name_call(facts, descr, &parts, Kind::Ref)
 }
 
 /// The arguments in a list that `name_call` has made.

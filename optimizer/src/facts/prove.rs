@@ -6,7 +6,7 @@
 use moonwake_ir::{Const, Kind, Opcode};
 
 use crate::Pass;
-use crate::facts::fact::{Bound, Fact, RefFact};
+use crate::facts::fact::{Bound, Contents, Fact, RefFact};
 use crate::facts::range::Range;
 use crate::facts::state::Facts;
 use crate::facts::values::{Def, Expr, Val};
@@ -53,7 +53,9 @@ pub fn ordered(facts: &Facts, expr: Expr) -> Expr {
         IntAdd | IntMul | IntAnd | IntOr | IntXor | IntMin | IntMax | UintMulHigh => true,
         IntEq | IntNe | PtrEq | PtrNe | FloatEq | FloatNe | GuardValue => true,
         // Of two NaNs, the first gives the result its sign.
-        FloatAdd | FloatMul => is_never_nan(facts, a) || is_never_nan(facts, b),
+        FloatAdd | FloatMul => {
+            facts.descrs().ignores_nan_signs || is_never_nan(facts, a) || is_never_nan(facts, b)
+        }
         _ => false,
     };
     let rank = |value| (facts.as_const(value).is_some(), value);
@@ -203,9 +205,15 @@ pub fn same_object(facts: &Facts, a: Val, b: Val) -> Option<bool> {
         return Some(true);
     }
     let (left, right) = (facts.ref_fact(a), facts.ref_fact(b));
+    // A slice or a concatenation may turn out to be the very array that it is made of.
+    let is_string_of = |value, array: &Contents| {
+        facts
+            .contents_of(value)
+            .is_some_and(|other| other.is_string() && other.ty.type_id() == array.ty.type_id())
+    };
     let is_apart = |a: Val, b: Val, fact: RefFact| {
         facts.as_const(b) == Some(Const::Ref(0)) && fact.nonnull
-            || facts.contents_of(a).is_some_and(|contents| !contents.is_string())
+            || facts.contents_of(a).is_some_and(|new| !new.is_string() && !is_string_of(b, new))
             || fact
                 .allocated_before
                 .is_some_and(|allocated_before| existed_before(facts, b, allocated_before))

@@ -4,7 +4,7 @@
 //! It is a constant, a virtual object, a variable of the output that dominates this point, or a
 //! box or payload of such a value. Facts only grow along a path, except for virtuals' contents.
 
-use moonwake_ir::{Const, Descr, Descrs, FieldId, Kind, Opcode, Place, Tag, Var};
+use moonwake_ir::{Const, Descr, Descrs, FieldId, Kind, Opcode, Place, Tag, TypeId, Var};
 
 use crate::analysis::OpId;
 use crate::facts::cache::{Access, DelayedStore, HeapCache};
@@ -339,6 +339,14 @@ impl<'a> Facts<'a> {
     #[inline]
     pub fn virtual_in(&self, value: Val) -> Option<Val> {
         self.made_object(value).filter(|&object| self.contents_of(object).is_some())
+    }
+
+    /// The contents of a virtual string of this type. That may be an array whose bytes have all been
+    /// written, since they are written only once.
+    pub fn virtual_string(&self, value: Val, ty: TypeId) -> Option<&Contents> {
+        let contents = self.contents_of(value).filter(|contents| contents.ty.type_id() == ty)?;
+        let is_complete = || contents.slots.iter().all(|slot| self.as_int(slot.1) != Some(0));
+        (contents.is_string() || is_complete()).then_some(contents)
     }
 
     /// The contents of a virtual on a path that is not the current one.

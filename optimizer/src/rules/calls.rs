@@ -1,18 +1,19 @@
 //! Emits calls: what they let escape, and what they make the path forget.
 //!
-//! Invariant: an emitted call sees the heap as the raw graph would have left it.
+//! Invariant: an emitted call sees the areas that it touches as the raw graph would have left it.
 
 use moonwake_ir::{Areas, Descr, Effects, Exit, Kind, Opcode, Operand, Var};
 use smallvec::SmallVec;
 
 use crate::Escape;
+use crate::analysis::may_touch;
 use crate::emitter::Emitter;
 use crate::facts::formula::Formula;
 use crate::facts::names::name_call;
 use crate::facts::{Fact, Facts, Val, memory};
 use crate::rules::compute;
 use crate::rules::cse::reuse;
-use crate::rules::force::{add_param, flush_all_stores, operand, operands};
+use crate::rules::force::{add_param, flush_stores, operand, operands};
 use crate::rules::operations::Call;
 
 /// Emits a call that matters only for its result, so that an equal one can share that.
@@ -55,7 +56,7 @@ fn emit_call(
         Descr::Function(function) => facts.descrs()[function].effects,
         _ => Effects::ANY,
     };
-    flush_all_stores(facts, out);
+    flush_stores(facts, out, |facts, delayed| may_touch(facts.descrs(), descr, delayed.descr));
     out.set_escape(Escape::Passed);
     let args: SmallVec<[Operand; 8]> = args.iter().map(|&arg| operand(facts, out, arg)).collect();
     let var = result.map(|kind| out.new_var(kind));

@@ -9,7 +9,7 @@ use crate::Pass;
 use crate::emitter::Emitter;
 use crate::facts::learn::refine;
 use crate::facts::names::name_expr;
-use crate::facts::{Expr, Fact, Facts, Val, memory};
+use crate::facts::{Access, Expr, Fact, Facts, Val, memory};
 use crate::rules::force::emit_value;
 use crate::rules::operations::Call;
 
@@ -59,4 +59,10 @@ pub fn repeated_call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Optio
     }?;
     out.note_rule(Pass::Cse, "called before");
     Some(result)
+}
+
+/// What the path already has for a load of an immutable place.
+pub fn repeated_load(facts: &mut Facts, out: &mut Emitter, access: Access) -> Option<Val> {
+    let name = facts.values().find(access.as_load())?;
+    reuse(facts, out, name)
 }

@@ -84,8 +84,7 @@ pub fn keep_store(
 ) {
     let &Store { access, value, content } = store;
     force_if_virtual(facts, out, access.object);
-    if facts.place(access.descr).immutable
-        || !stores::delay(facts, out, access, value, may_be_overwritten)
+    if facts.place(access.descr).immutable || !stores::delay(facts, out, store, may_be_overwritten)
     {
         emit_store(facts, out, access, value);
     }

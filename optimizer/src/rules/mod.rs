@@ -57,8 +57,8 @@ const COPIES: &[Rule<ArrayCopy, ()>] = &[(Pass::Virtuals, virtuals::copy_items)]
 /// For calls that matter only for their result.
 const CALLS: &[Rule<Call>] = &[
     (Pass::Fold, fold::constant_call),
-    (Pass::Strings, strings::call),
     (Pass::Cse, cse::repeated_call),
+    (Pass::Strings, strings::call),
     (Pass::Memo, memo::tabulate),
 ];
 /// For guards that may fail, and resume the guest if they do.
@@ -129,8 +129,14 @@ pub fn array_length(facts: &mut Facts, out: &mut Emitter, descr: Descr, array: V
     apply(LENGTHS, facts, out, &access).unwrap_or_else(|| heap::keep_length(facts, out, access))
 }
 
-pub fn load(facts: &mut Facts, out: &mut Emitter, access: Access) -> Val {
-    let access = memory::resolve(facts, access);
+pub fn load(facts: &mut Facts, out: &mut Emitter, written: Access) -> Val {
+    let access = memory::resolve(facts, written);
+    // An earlier load may have been made before its object or index was known to equal another.
+    if access != written
+        && let Some(value) = cse::repeated_load(facts, out, written)
+    {
+        return value;
+    }
     apply(LOADS, facts, out, &access).unwrap_or_else(|| heap::keep_load(facts, out, access))
 }
 

@@ -1,9 +1,9 @@
 //! The operations that rules are given, in terms of values.
 
-use moonwake_ir::{Descr, FunctionId, Kind, Opcode, Operand, TypeId};
+use moonwake_ir::{Descr, FunctionId, Kind, Opcode, Operand, Role, TypeId};
 use smallvec::SmallVec;
 
-use crate::facts::names::name_call;
+use crate::facts::names::{name_call, name_string};
 use crate::facts::{Access, Facts, Val};
 
 pub struct Allocation {
@@ -40,7 +40,15 @@ impl Call {
         args: SmallVec<[Val; 8]>,
         kind: Kind,
     ) -> Call {
-        Call { function, name: name_call(facts, Descr::Function(function), &args, kind), args }
+        let descr = Descr::Function(function);
+        let name = match (facts.descrs()[function].role, &args[..]) {
+            (Some(Role::Equal(ty)), &[a, b]) => {
+                let contents = [a, b].map(|string| name_string(facts, string, ty));
+                name_call(facts, descr, &contents, kind)
+            }
+            _ => name_call(facts, descr, &args, kind),
+        };
+        Call { function, args, name }
     }
 
     /// The key of its result in the heap cache.

@@ -1,25 +1,28 @@
 //! `strings`: keeps a concatenation or a slice as its arguments, and reads through to those.
 //!
-//! Invariant: a virtual string is a slice of a real string, a concatenation of such slices and
-//! real strings, or a slice of that. A forced one may be interned, so it is not a fresh object.
+//! Invariant: a virtual string is a slice of a plain string, a concatenation of such slices and plain
+//! strings, or a slice of that. A plain one is real, or a virtual array that has all its bytes. A
+//! forced string may be interned, so it is not a fresh object.
 
-use moonwake_ir::{Descr, Kind, Opcode, Role, TypeId};
+use moonwake_ir::{Descr, Kind, Opcode, Operand, Role, TypeId};
 use smallvec::SmallVec;
 
 use crate::Pass;
 use crate::emitter::Emitter;
 use crate::facts::{Access, Contents, Def, Expr, Fact, Facts, Range, Val, VirtualType, prove};
-use crate::rules::force::{add_param, force, force_if_virtual, operands};
+use crate::rules::force::{add_param, force, force_if_virtual, operand, operands};
 use crate::rules::operations::Call;
 use crate::rules::{array_length, compute, load};
 
 /// The most parts of a virtual concatenation.
 const MAX_PARTS: usize = 12;
+/// The longest virtual string that is compared byte by byte.
+const MAX_COMPARED: i64 = 8;
 
 type Parts = SmallVec<[Val; 4]>;
 
 enum Structure {
-    Real,
+    Plain,
     Slice { string: Val, start: Val, length: Val },
     Concat(TypeId, Parts),
 }
@@ -27,7 +30,7 @@ enum Structure {
 fn structure(facts: &Facts, value: Val) -> Structure {
     let Some(Contents { ty: VirtualType::String(id, function), slots }) = facts.contents_of(value)
     else {
-        return Structure::Real;
+        return Structure::Plain;
     };
     match (facts.descrs()[*function].role, &slots[..]) {
         (Some(Role::Slice(_)), &[(_, string), (_, start), (_, length)]) => {
@@ -46,13 +49,13 @@ pub fn call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Option<Val> {
     let id = role.string_type();
     // An array that is still being filled, or a string of another type, is just a reference.
     for &arg in &args {
-        if facts.contents_of(arg).is_some_and(|c| !c.is_string() || c.ty.type_id() != id) {
+        if facts.contents_of(arg).is_some() && facts.virtual_string(arg, id).is_none() {
             force(facts, out, arg);
         }
     }
     let parts = match (role, &kinds[..], kind) {
         (Role::Equal(_), [Kind::Ref, Kind::Ref], Kind::Int) => {
-            return strings_equal(facts, out, id, args[0], args[1]);
+            return strings_equal(facts, out, id, [args[0], args[1]], call.name);
         }
         (Role::Slice(_), [Kind::Ref, Kind::Int, Kind::Int], Kind::Ref) => slice(facts, out, args),
         (Role::Concat(_), _, Kind::Ref) if kinds.iter().all(|&kind| kind == Kind::Ref) => {
@@ -83,21 +86,71 @@ fn concatenation(facts: &mut Facts, out: &mut Emitter, args: Parts) -> Option<Pa
             }
             Structure::Concat(..) => force_if_virtual(facts, out, arg),
             Structure::Slice { string, .. } => force_if_virtual(facts, out, string),
-            Structure::Real => {}
+            Structure::Plain => {}
         }
         parts.push(arg);
     }
     Some(parts)
 }
 
-fn strings_equal(facts: &mut Facts, out: &mut Emitter, id: TypeId, a: Val, b: Val) -> Option<Val> {
-    let equal = a == b || {
-        facts.contents_of(a).or(facts.contents_of(b))?;
-        let [a, b] = [a, b].map(|string| array_length(facts, out, Descr::Type(id), string));
-        prove::ints_equal(facts, facts.resolve(a), facts.resolve(b)).filter(|&equal| !equal)?
-    };
-    out.note_rule(Pass::Strings, "known comparison");
-    Some(facts.int(equal.into()))
+/// Compares without building. `name` stands for the call.
+fn strings_equal(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    id: TypeId,
+    strings @ [a, b]: [Val; 2],
+    name: Val,
+) -> Option<Val> {
+    if a == b {
+        out.note_rule(Pass::Strings, "known comparison");
+        return Some(facts.int(1));
+    }
+    facts.contents_of(a).or(facts.contents_of(b))?;
+    let lengths = strings.map(|string| array_length(facts, out, Descr::Type(id), string));
+    let [left, right] = lengths.map(|length| facts.resolve(length));
+    let are_as_long = prove::ints_equal(facts, left, right);
+    if are_as_long == Some(false) {
+        out.note_rule(Pass::Strings, "known comparison");
+        return Some(facts.int(0));
+    }
+    let length =
+        facts.as_int(left).or(facts.as_int(right)).filter(|n| (0..=MAX_COMPARED).contains(n))?;
+    out.note_rule(Pass::Strings, "compared byte by byte");
+    if are_as_long == Some(true) {
+        return Some(bytes_equal(facts, out, id, strings, length));
+    }
+    // The bytes may be read only if the lengths are equal, and what that arm learns stays in it.
+    let test = compute(facts, out, Opcode::IntEq, left, right);
+    let test = operands(facts, out, &[test]);
+    let (mut before, unequal) = (facts.fork(), out.emit_branch(Opcode::GuardTrue, &test));
+    let equal = bytes_equal(facts, out, id, strings, length);
+    let (equal, join) = (operand(facts, out, equal), out.new_block());
+    out.emit_jump(join, vec![equal]);
+    out.switch_to_block(unequal);
+    out.emit_jump(join, vec![Operand::int(0)]);
+    out.switch_to_block(join);
+    facts.swap_state(&mut before);
+    add_param(facts, out, name, Fact::Int(Range::BOOL, None));
+    Some(name)
+}
+
+/// Whether two strings of this length are equal.
+fn bytes_equal(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    id: TypeId,
+    strings: [Val; 2],
+    length: i64,
+) -> Val {
+    let mut all = facts.int(1);
+    for index in 0..length {
+        let index = facts.int(index);
+        let [a, b] = strings
+            .map(|object| load(facts, out, Access { descr: Descr::Type(id), object, index }));
+        let same = compute(facts, out, Opcode::IntEq, a, b);
+        all = compute(facts, out, Opcode::IntAnd, all, same);
+    }
+    all
 }
 
 pub fn length(facts: &mut Facts, out: &mut Emitter, access: &Access) -> Option<Val> {
@@ -112,7 +165,7 @@ pub fn length(facts: &mut Facts, out: &mut Emitter, access: &Access) -> Option<V
                 compute(facts, out, Opcode::IntAdd, total, length)
             }))
         }
-        Structure::Real => None,
+        Structure::Plain => None,
     }
 }
 
@@ -128,7 +181,7 @@ pub fn read(facts: &mut Facts, out: &mut Emitter, access: &Access) -> Option<Val
             return Some(load(facts, out, Access { descr, object: string, index }));
         }
         Structure::Concat(_, parts) => parts,
-        Structure::Real => return None,
+        Structure::Plain => return None,
     };
     // Each part that may hold the byte, with the index there and the test that it does.
     let mut candidates = SmallVec::<[(Val, Val, Val); 4]>::new();

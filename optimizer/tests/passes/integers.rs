@@ -292,7 +292,8 @@ fn quotients_are_exact_at_the_edges() {
 #[test]
 fn floats_commute_only_if_one_cannot_be_nan() {
     check(
-        "[f0, f1, i2]
+        "signed_nans
+         [f0, f1, i2]
          f3 = float_add(f1, f0)
          f4 = float_add(f0, f1)
          f5 = float_mul(NaN, f0)
@@ -319,7 +320,8 @@ fn floats_commute_only_if_one_cannot_be_nan() {
 #[test]
 fn folding_keeps_the_sign_of_the_first_nan() {
     check(
-        "[]
+        "signed_nans
+         []
          f0 = float_neg(NaN)
          f1 = float_add(f0, NaN)
          f2 = float_add(NaN, f0)
@@ -329,6 +331,21 @@ fn folding_keeps_the_sign_of_the_first_nan() {
         expect![[r#"
             []
             finish(NaN(0xfff8000000000000), NaN, NaN(0xfff8000000000000), NaN)
+        "#]],
+    );
+}
+
+#[test]
+fn floats_commute_for_a_guest_that_ignores_the_sign_of_nan() {
+    check(
+        "[f0, f1]
+         f2 = float_mul(f0, f1)
+         f3 = float_mul(f1, f0)
+         finish(f2, f3)",
+        expect![[r#"
+            [f0, f1]
+            f2 = float_mul(f0, f1)
+            finish(f2, f2)
         "#]],
     );
 }

@@ -6,6 +6,7 @@ mod documentation;
 mod graphs;
 mod integers;
 mod layers;
+mod loops;
 mod memory;
 mod recursion;
 

@@ -1,8 +1,9 @@
 //! `heap`, `stores`, `virtuals`, `strings`, and calls.
 
 use expect_test::expect;
+use moonwake_optimizer::Options;
 
-use crate::check;
+use crate::{check, graph, optimized};
 
 #[test]
 fn items_are_apart_by_their_indexes() {
@@ -345,6 +346,173 @@ fn strings_are_built_before_a_call_whose_results_are_read_after_a_join() {
             L1: [p6]
             i7 = call_result_i(i4, 0)
             finish(p6, i7)
+        "#]],
+    );
+}
+
+#[test]
+fn a_store_waits_past_a_call_that_cannot_touch_it() {
+    check(
+        "[p0, i1]
+         setfield_gc(p0, i1, descr=Node.value)
+         setfield_gc(p0, p0, descr=Node.next)
+         i2 = call_i(p0, descr=peek)
+         guard_true(i2) [p0]
+         setfield_gc(p0, i2, descr=Node.value)
+         setfield_gc(p0, NULL, descr=Node.next)
+         finish()",
+        expect![[r#"
+            [p0, i1]
+            setfield_gc(p0, i1, descr=Node.value)
+            i2 = call_i(p0, descr=peek)
+            guard_true(i2) [p0; setfield_gc(p0, p0, descr=Node.next)]
+            setfield_gc(p0, i2, descr=Node.value)
+            setfield_gc(p0, NULL, descr=Node.next)
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn no_store_waits_past_a_call_whose_effects_may_be_inexact() {
+    let mut raw = graph(
+        "[p0]
+         setfield_gc(p0, 1, descr=Node.value)
+         i1 = call_i(p0, descr=hash)
+         setfield_gc(p0, i1, descr=Node.value)
+         finish()",
+    );
+    assert_eq!(optimized(&raw, &Options::default()).ops().count(), 3);
+    raw.descrs.functions.iter_mut().for_each(|function| function.has_exact_effects = false);
+    assert_eq!(optimized(&raw, &Options::default()).ops().count(), 4);
+}
+
+#[test]
+fn a_store_that_is_undone_is_dropped_with_its_undoing() {
+    check(
+        "[p0, i1]
+         i2 = getfield_gc_i(p0, descr=Node.value)
+         setfield_gc(p0, i1, descr=Node.value)
+         guard_true(i1) [p0]
+         setfield_gc(p0, i2, descr=Node.value)
+         finish()",
+        expect![[r#"
+            [p0, i1]
+            guard_true(i1) [p0; setfield_gc(p0, i1, descr=Node.value)]
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn a_store_that_may_have_been_seen_is_undone_in_memory() {
+    check(
+        "[p0, i1, p2]
+         i3 = getfield_gc_i(p0, descr=Node.value)
+         setfield_gc(p0, i1, descr=Node.value)
+         i4 = getfield_gc_i(p2, descr=Node.value)
+         setfield_gc(p0, i3, descr=Node.value)
+         finish(i4)",
+        expect![[r#"
+            [p0, i1, p2]
+            i3 = getfield_gc_i(p0, descr=Node.value)
+            setfield_gc(p0, i1, descr=Node.value)
+            i4 = getfield_gc_i(p2, descr=Node.value)
+            setfield_gc(p0, i3, descr=Node.value)
+            finish(i4)
+        "#]],
+    );
+}
+
+#[test]
+fn a_short_slice_is_compared_without_being_built() {
+    check(
+        "[p0, p1]
+         p2 = call_r(p0, 1, 2, descr=part)
+         i3 = call_i(p2, p1, descr=same)
+         finish(i3)",
+        expect![[r#"
+            L0: [p0, p1]
+            i2 = arraylen_gc(p1, descr=Text)
+            i3 = int_eq(i2, 2)
+            guard_true(i3) -> L1(0)
+            i4 = getarrayitem_gc_i(p0, 1, descr=Text)
+            i5 = getarrayitem_gc_i(p1, 0, descr=Text)
+            i6 = int_eq(i4, i5)
+            i7 = getarrayitem_gc_i(p0, 2, descr=Text)
+            i8 = getarrayitem_gc_i(p1, 1, descr=Text)
+            i9 = int_eq(i7, i8)
+            i10 = int_and(i6, i9)
+            jump(i10) -> L1
+
+            L1: [i11]
+            finish(i11)
+        "#]],
+    );
+}
+
+#[test]
+fn a_slice_of_unknown_length_is_built_and_compared_once() {
+    check(
+        "[p0, p1]
+         i2 = arraylen_gc(p0, descr=Text)
+         i3 = int_rshift(i2, 1)
+         p4 = call_r(p0, 0, i3, descr=part)
+         i5 = call_i(p4, p1, descr=same)
+         p6 = call_r(p0, 0, i3, descr=part)
+         i7 = call_i(p6, p1, descr=same)
+         p8 = call_r(p0, i3, i3, descr=part)
+         i9 = call_i(p8, p1, descr=same)
+         finish(i5, i7, i9)",
+        expect![[r#"
+            [p0, p1]
+            i2 = arraylen_gc(p0, descr=Text)
+            i3 = int_rshift(i2, 1)
+            p4 = call_r(p0, 0, i3, descr=part)
+            i5 = call_i(p4, p1, descr=same)
+            p6 = call_r(p0, i3, i3, descr=part)
+            i7 = call_i(p6, p1, descr=same)
+            finish(i5, i5, i7)
+        "#]],
+    );
+}
+
+#[test]
+fn a_filled_array_of_bytes_stays_virtual_in_a_slice() {
+    check(
+        "[i0, i1]
+         p2 = new_array(2, descr=Text)
+         setarrayitem_gc(p2, 0, i0, descr=Text)
+         setarrayitem_gc(p2, 1, i1, descr=Text)
+         p3 = call_r(p2, 1, 1, descr=part)
+         guard_true(i0) [p3]
+         i4 = getarrayitem_gc_i(p3, 0, descr=Text)
+         finish(i4)",
+        expect![[r#"
+            [i0, i1]
+            i2 = int_and(i0, 255)
+            i3 = int_and(i1, 255)
+            guard_true(i0) [v0; v0 = part(v1, 1, 1); v1 = Text[i2, i3]]
+            finish(i3)
+        "#]],
+    );
+}
+
+#[test]
+fn an_array_that_lacks_a_byte_is_allocated_for_a_slice() {
+    check(
+        "[i0, i1]
+         p2 = new_array(2, descr=Text)
+         setarrayitem_gc(p2, 0, i0, descr=Text)
+         p3 = call_r(p2, 0, 1, descr=part)
+         finish(p3)",
+        expect![[r#"
+            [i0, i1]
+            i2 = int_and(i0, 255)
+            p3 = new_array(2, descr=Text)
+            setarrayitem_gc(p3, 0, i2, descr=Text)
+            p4 = call_r(p3, 0, 1, descr=part)
+            finish(p4)
         "#]],
     );
 }
