@@ -123,7 +123,7 @@ unsafe fn drop_owner(object: Gc<Header>) {
     // SAFETY: the caller's promise.
     unsafe {
         match object.classify() {
-            Object::Userdata(userdata) => userdata.0.drop_in_place(),
+            Object::Userdata(userdata) => userdata.release(),
             Object::Thread(thread) => thread.0.drop_in_place(),
             Object::Proto(proto) => proto.0.drop_in_place(),
             Object::Shape(shape) => shape.0.drop_in_place(),

@@ -25,6 +25,6 @@ pub use shape::{Event, Location, Meta, Shape};
 pub use stack::{Frame, Stack, Want};
 pub use string::Str;
 pub use table::{Table, TableSite, Unstored};
-pub use thread::{Hook, Resumer, Status, Thread};
+pub use thread::{Extension, Hook, Resumer, Status, Thread};
 pub use userdata::Userdata;
 pub use watch::{Change, Watcher};

@@ -1,4 +1,6 @@
 //! Strings: immutable bytes. Short ones are interned, and long ones hash on demand.
+//!
+//! Invariant: a zero byte follows the last one, so C can read a string where it lies.
 
 use std::cell::Cell;
 
@@ -74,6 +76,12 @@ impl Gc<Str> {
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: it was allocated with this many bytes.
         unsafe { self.trailing(Str::BYTES_OFFSET, self.len()) }
+    }
+
+    /// The address of its bytes and the zero after them.
+    #[inline(always)]
+    pub fn as_c_str(self) -> *const std::ffi::c_char {
+        (self.address() + Str::BYTES_OFFSET) as *const _
     }
 
     /// Whether it is the name of an [`Event`](super::Event).
@@ -158,7 +166,7 @@ impl Heap {
         assert!(len <= Str::MAX_LEN);
         let fixed = Str { header: Header::new(Class::Str, len as u32), hash: Cell::new(hash) };
         // SAFETY: it has just been allocated.
-        unsafe { fill_string(self.allocate(fixed, len), fill) }
+        unsafe { fill_string(self.allocate(fixed, len + 1), fill) }
     }
 
     #[inline]
@@ -172,7 +180,7 @@ impl Heap {
         }
         let fixed = Str { header: Header::new(Class::Str, len as u32), hash: Cell::new(0) };
         // SAFETY: it has just been allocated, with no byte left unzeroed.
-        Ok(unsafe { fill_string(self.try_allocate(fixed, len, 0)?, fill) })
+        Ok(unsafe { fill_string(self.try_allocate(fixed, len + 1, 0)?, fill) })
     }
 
     /// The string of `len` bytes that `fill` writes.

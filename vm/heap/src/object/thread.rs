@@ -1,6 +1,7 @@
 //! Coroutines.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, OnceCell};
 
 use super::{Parked, Stack};
 use crate::collector::Marker;
@@ -52,6 +53,13 @@ impl Hook {
     }
 }
 
+/// What one layer above keeps with a coroutine. A store of a reference into it needs the
+/// coroutine's write barrier.
+pub trait Extension: Any {
+    /// Marks the objects that it holds.
+    fn trace(&self, marker: &mut Marker);
+}
+
 #[repr(C)]
 pub struct Thread {
     header: Header,
@@ -68,6 +76,8 @@ pub struct Thread {
     /// Empty while it runs: the VM holds the running stack.
     pub stack: Parked,
     pub hook: Cell<Hook>,
+    #[expect(clippy::disallowed_types, reason = "whoever extends it counts that")]
+    pub extension: OnceCell<Box<dyn Extension>>,
 }
 
 impl Thread {
@@ -80,6 +90,7 @@ impl Thread {
         marker.optional(self.resumer.get().filter(|_| self.status.get() == Status::Active));
         marker.value(self.error.get());
         marker.value(self.hook.get().function);
+        self.extension.get().inspect(|extension| extension.trace(marker));
         let mut stack = self.stack.borrow();
         let top = stack.frame_end().max(usize::from(self.status.get() == Status::Fresh));
         stack.trace(marker, top);
@@ -102,6 +113,7 @@ impl Heap {
             error: Cell::new(Value::NIL),
             stack: Parked::new(stack),
             hook: Cell::default(),
+            extension: OnceCell::new(),
         };
         self.allocate_owner(thread)
     }
