@@ -19,6 +19,9 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     let report = arguments.stats.map(statistics::Report::prepare).transpose()?;
     let explanation = Explanation::prepare(arguments)?;
     let lua = Lua::with_options(arguments.options.clone());
+    // SAFETY: whoever runs a program outside the sandbox lets it run any code. Where this fails,
+    // `require` says that C modules are not enabled.
+    unsafe { moonwake_capi::enable(&lua) }.ok();
     explanation.watch(&lua, arguments)?;
     signals::interrupt_with(lua.interrupter());
     if let Some(timeout) = arguments.timeout {

@@ -18,16 +18,23 @@
 #![warn(missing_docs)]
 
 mod api;
+#[allow(missing_docs)]
 mod builtin;
+#[allow(missing_docs)]
 mod error;
+#[allow(missing_docs)]
 mod exec;
 mod interpreter;
 mod jit;
+#[allow(missing_docs)]
 mod library;
+#[allow(missing_docs)]
 mod native;
 mod pattern;
 mod spare_stack;
+#[allow(missing_docs)]
 mod text;
+#[allow(missing_docs)]
 mod vm;
 
 pub use api::*;

@@ -1,7 +1,8 @@
 //! The interface between the VM and the functions that are written in Rust.
 //!
 //! Invariant: a native never runs Lua code. One that would have to has a *body* in Lua, which runs
-//! in its place, so that traces, errors and yields go through it like any other function.
+//! in its place, so that traces, errors and yields go through it like any other function. Or it
+//! starts a call, and leaves the rest of its work to its *continuation*.
 
 use std::ptr::NonNull;
 
@@ -56,6 +57,11 @@ pub struct NativeDef {
     /// [`Access::WritesTables`], and waits for its frame before it does more. Its result is like
     /// that of [`Vm::run_for_compiled_code`].
     pub in_place: Option<fn(&mut Vm, Args) -> i64>,
+    /// Runs in the native's frame once a call by [`Vm::call_and_continue`] has returned, with the
+    /// results in transit.
+    pub continuation: Option<NativeFn>,
+    /// Its first upvalue is the address of C code. The others are the program's to see and set.
+    pub is_foreign: bool,
 }
 
 impl NativeDef {
@@ -69,6 +75,8 @@ impl NativeDef {
             is_helper: false,
             is_repeatable: false,
             in_place: None,
+            continuation: None,
+            is_foreign: false,
         }
     }
 

@@ -1,12 +1,5 @@
 -- Where Moonwake promises something that the reference does not.
 
--- C modules are refused with a message that a program can catch.
-local path = os.tmpname()
-package.cpath = path
-print((select(2, pcall(require, "native")):gsub("'/.-'", "FILE")))
-print(package.loadlib(path, "luaopen_native"))
-os.remove(path)
-
 -- Sorting takes O(n log n) comparisons even against an order that adapts itself to quicksort.
 local size, rank, fixed, candidate, comparisons = 20000, {}, 0, nil, 0
 local list = {}

@@ -109,12 +109,16 @@ fn describe(vm: &mut Vm, error: Raw) -> Error {
 impl Vm {
     /// Ends every call since `thread` had this many `frames`, without running any Lua. Gives the
     /// values that wait to be closed in that coroutine's.
-    fn abandon_calls(&mut self, thread: Gc<moonwake_heap::Thread>, frames: usize) -> Vec<Raw> {
+    pub(super) fn abandon_calls(
+        &mut self,
+        thread: Gc<moonwake_heap::Thread>,
+        frames: usize,
+    ) -> Vec<Raw> {
         while self.thread != thread {
             self.abandon_coroutine();
         }
         let pending = pending_closables(&self.stack, frames);
-        self.stack.frames.truncate(frames);
+        self.unwind(frames);
         pending
     }
 }

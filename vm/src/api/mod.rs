@@ -8,6 +8,8 @@ pub mod command;
 mod convert;
 mod direct;
 mod error;
+#[doc(hidden)]
+pub mod foreign;
 mod function;
 mod interrupt;
 mod side_stack;

@@ -264,6 +264,24 @@ impl Vm {
         self.run_in_native_frame(|vm, _| rest(vm))
     }
 
+    /// Lets the running native, which has a frame, wait for the Lua function that is the first of
+    /// `call`. A native would return at once, and a series of those would recurse in Rust.
+    #[inline]
+    pub fn call_and_continue(&mut self, call: &[Value]) -> Result<Ret> {
+        let (at, closure) = (self.stack.frame_end(), call[0].as_closure());
+        self.place(at, call)?;
+        let proto = closure.expect("the callee is in Lua").proto;
+        self.push_frame(proto, Call::in_place(at, call.len() - 1, Want::CONTINUATION))?;
+        Ok(Ret::Switched)
+    }
+
+    #[inline(never)]
+    fn run_continuation(&mut self) -> Result<()> {
+        self.run_in_native_frame(|vm, args| {
+            args.callee().def().continuation.expect("it asked to go on")(vm, args)
+        })
+    }
+
     #[inline(always)]
     fn run_in_native_frame(
         &mut self,
@@ -376,11 +394,12 @@ impl Vm {
             Want::HOOK => self.finish_hook(to),
             Want::NATIVE_CALL => return self.run_native_frame(),
             Want::NATIVE_RETURN => return self.return_values(to, self.stack.frame_end() - to),
-            Want::HOST | Want::RESUMER => {
+            Want::HOST | Want::RESUMER | Want::CONTINUATION => {
                 self.returns.clear();
                 self.returns.extend_from_slice(&values[first..first + count]);
                 return match want {
                     Want::HOST => Err(Halt::Returned.into()),
+                    Want::CONTINUATION => self.run_continuation(),
                     _ => self.finish_coroutine(),
                 };
             }

@@ -4,6 +4,7 @@ use moonwake_heap::{Frame, Gc, Hook, Stack, Thread, Want};
 use moonwake_syntax::{Count, Instr};
 
 use super::call::Call;
+use super::inspect::is_hidden;
 use crate::error::Result;
 use crate::native::{Defined, Ret};
 use crate::vm::Vm;
@@ -11,6 +12,11 @@ use crate::vm::Vm;
 /// Whether an instruction does nothing that the program asked for.
 fn is_marker(instr: &Instr) -> bool {
     matches!(instr, Instr::Enter | Instr::Loop { .. })
+}
+
+/// Whether C code has set the hook.
+pub fn is_external(hook: Hook) -> bool {
+    hook.function.as_native().is_some_and(|native| native.def().is_helper)
 }
 
 /// The values that pass into or out of the frame at `index`, if a hook is being told of that:
@@ -42,6 +48,18 @@ impl Vm {
         self.heap.barrier(thread);
     }
 
+    /// A new coroutine gets the hook of its maker if that is C's, which programs cannot see.
+    #[inline]
+    pub fn inherit_hook(&mut self, maker: Gc<Thread>, thread: Gc<Thread>) {
+        if maker.has_hook() && is_external(maker.hook.get()) {
+            let hook = maker.hook.get();
+            self.set_hook(
+                thread,
+                Hook { countdown: hook.count, last: (0, 0), events_done: 0, ..hook },
+            );
+        }
+    }
+
     /// Whether a hook may see the native whose frame is innermost. It does not see those that the
     /// library calls for its own ends.
     fn native_is_hooked(&self) -> bool {
@@ -53,7 +71,8 @@ impl Vm {
             }
             instr => matches!(instr, Instr::IterCall { .. }),
         });
-        self.frame().flags & Frame::UNHOOKED == 0 && !is_internal
+        let is_helper = is_hidden(&self.stack, self.frame());
+        self.frame().flags & Frame::UNHOOKED == 0 && !is_internal && !is_helper
     }
 
     /// Tells the hook of the innermost frame's start, if it wants that, and says whether it does.

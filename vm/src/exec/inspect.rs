@@ -8,6 +8,7 @@ use moonwake_syntax::{CompareOp, Instr, Pc, Src, UnaryOp};
 
 use super::arith_event;
 use crate::error::{Error, clip};
+use crate::native::Defined;
 use crate::vm::Vm;
 
 /// A kind of name, such as `local`, and the name.
@@ -58,6 +59,14 @@ fn callee_name(proto: &Proto, pc: Pc) -> Option<Name> {
     Some(("metamethod", Event::NAMES[event as usize][2..].into()))
 }
 
+/// Whether a frame is one of the library's helpers, in Lua or in Rust.
+pub(super) fn is_hidden(stack: &Stack, frame: &Frame) -> bool {
+    match stack.closure(frame) {
+        Some(closure) => closure.proto.is_hidden(),
+        None => stack.function(frame).as_native().is_some_and(|native| native.def().is_helper),
+    }
+}
+
 /// What programs see of a stack.
 pub trait Levels {
     /// The indexes of the frames that programs see, from level 0 on.
@@ -78,8 +87,7 @@ pub trait Levels {
 
 impl Levels for Stack {
     fn levels(&self) -> impl Iterator<Item = usize> {
-        let is_hidden = |frame| self.closure(frame).is_some_and(|c| c.proto.is_hidden());
-        (0..self.frames.len()).rev().filter(move |&index| !is_hidden(&self.frames[index]))
+        (0..self.frames.len()).rev().filter(move |&index| !is_hidden(self, &self.frames[index]))
     }
 
     fn visible_function(&self, index: usize) -> Value {

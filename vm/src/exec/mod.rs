@@ -16,6 +16,7 @@ mod switch;
 
 pub use call::{Call, DEEPEST_NESTING};
 pub use code::{Code, OPEN, Op, assign_role, code_of};
+pub use hook::is_external;
 pub use inspect::{Levels, position_prefix};
 pub use operators::{
     LONGEST_CHAIN, arith_event, compare_primitives, is_textual, lookup_name, store,

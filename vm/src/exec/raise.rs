@@ -14,7 +14,12 @@ use crate::vm::Vm;
 pub fn pending_closables(stack: &Stack, first: usize) -> Vec<Value> {
     let mut pending = Vec::new();
     for frame in &stack.frames[first..] {
-        let Some((proto, pc)) = stack.position(frame) else { continue };
+        let Some((proto, pc)) = stack.position(frame) else {
+            // A native's are in place of its arguments, after a mark.
+            let own = &stack.values[frame.base as usize..][..frame.varargs as usize];
+            pending.extend(own.strip_prefix(&[Value::ABSENT]).unwrap_or_default());
+            continue;
+        };
         let waiting = proto.function.closables.iter().filter(|c| c.scope.contains(&pc));
         let values = waiting.map(|c| stack.values[frame.base as usize + usize::from(c.reg)]);
         pending.extend(values.filter(|value| value.is_truthy()));
@@ -46,17 +51,33 @@ impl Vm {
         let survivors = catcher.map_or(0, |(index, _)| index + 1);
         let pending = if is_kept { Vec::new() } else { pending_closables(&self.stack, survivors) };
         if !pending.is_empty() {
-            self.stack.frames.truncate(survivors);
+            self.unwind(survivors);
             let at = self.stack.frame_end();
             return self.close_all(at, &pending, handler, Some(error), Want::NONE);
         }
         if catcher.is_none() {
             return self.fail_coroutine(error);
         }
-        self.stack.frames.truncate(survivors);
+        self.unwind(survivors);
         let first = self.frame().start();
         self.place(first, &[Value::FALSE, error])?;
         self.return_values(first, 2)
+    }
+
+    /// Ends all but this many frames, without a return.
+    #[inline]
+    pub fn unwind(&mut self, survivors: usize) {
+        self.stack.frames.truncate(survivors);
+        self.thread.note_unwinding(survivors);
+    }
+
+    /// Says which values to close if an error ends the running native. It loses its arguments.
+    pub fn set_native_closables(&mut self, pending: &[Value]) -> Result<()> {
+        let base = self.frame().base as usize;
+        self.place(base + 1, pending)?;
+        self.stack.values[base] = if pending.is_empty() { Value::NIL } else { Value::ABSENT };
+        self.frame_mut().varargs = 1 + pending.len() as u32;
+        Ok(())
     }
 
     fn call_handler(&mut self, handler: Value, error: Value) -> Result<()> {
@@ -102,7 +123,7 @@ impl Vm {
         Ok(self.heap.concat([position, message].into_iter())?.into())
     }
 
-    fn error_value(&mut self, fault: Fault) -> Result<Value> {
+    pub fn error_value(&mut self, fault: Fault) -> Result<Value> {
         let (level, message) = match fault {
             Fault::Value(value) | Fault::Handled(value) => return Ok(value),
             Fault::Halt(_) | Fault::OutOfMemory => return Err(fault.into()),

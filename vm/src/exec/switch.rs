@@ -20,6 +20,29 @@ impl Vm {
         next.status.set(Status::Active);
         self.heap.barrier(left);
         self.update_stepping();
+        match (left.extension.get(), status_left) {
+            (None, _) | (_, Status::Active | Status::Fresh) => {}
+            (Some(extension), Status::Finished) => extension.unwind(0),
+            (Some(extension), Status::Suspended | Status::Failed) => extension.suspend(),
+        }
+    }
+
+    /// Runs `action` on top of the frames of `thread`, whatever its status, and puts all back as it
+    /// was. The action must not yield, and the caller must keep the running coroutine alive.
+    pub fn visit<T>(&mut self, thread: Gc<Thread>, action: impl FnOnce(&mut Vm) -> T) -> T {
+        let (visitor, status) = (self.thread, thread.status.get());
+        if thread == visitor {
+            return action(self);
+        }
+        if status != Status::Active {
+            thread.resumer.set(None);
+            thread.depth.set(visitor.depth.get());
+        }
+        self.switch_to(thread, Status::Active);
+        let result = action(self);
+        self.switch_to(visitor, Status::Active);
+        thread.status.set(status);
+        result
     }
 
     fn enter_coroutine(&mut self, thread: Gc<Thread>, by: Resumer) {
@@ -177,6 +200,7 @@ impl Vm {
         let failed = thread.status.replace(Status::Finished) == Status::Failed;
         let error = thread.error.replace(Value::NIL);
         let pending = pending_closables(&thread.stack.take(), 0);
+        thread.note_unwinding(0);
         if pending.is_empty() {
             return self.return_all([(!failed).into()].into_iter().chain(failed.then_some(error)));
         }

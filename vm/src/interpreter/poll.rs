@@ -65,6 +65,8 @@ impl Engine {
     /// The running frame's values from `top` up are dead.
     fn serve_requests(&mut self, top: usize) -> Result<bool> {
         self.check_interruption()?;
+        // C code may have set a hook from a signal handler.
+        self.update_stepping();
         self.observe_poll();
         self.attend_to_units();
         self.serve_collection(top)?;

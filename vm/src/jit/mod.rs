@@ -93,6 +93,10 @@ impl Jit {
         self.tracer.stats()
     }
 
+    pub fn options(&self) -> &JitOptions {
+        self.tracer.options()
+    }
+
     pub fn is_recording(&self) -> bool {
         self.tracer.is_recording()
     }

@@ -7,7 +7,7 @@ use moonwake_heap::{Event, Gc, Table, Tag, Value};
 use super::Part;
 use super::arguments::before_zero;
 use super::buffer::Buffer;
-use super::io::{Stream, interruptibly};
+use super::io::{Stream, delegating, interruptibly};
 use crate::error::{Error, Fault, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::text::{Digits, is_space};
@@ -26,7 +26,7 @@ pub(super) const PART: Part = Part {
             .with_body(|vm, args| args.len() > 0 && has_custom_text(vm, args.get(1))),
         &NativeDef::new("print", Access::ReadsTables, |vm, args| interruptibly(vm, args, print))
             .with_body(|vm, args| args.from(1).any(|value| has_custom_text(vm, value))),
-        &NativeDef::new("warn", Access::NoTables, |vm, args| interruptibly(vm, args, warn)),
+        &delegating!("warn", warn),
         &NativeDef::new("rawequal", Access::NoTables, |_, args| {
             Ret::one(args.any(1)?.raw_equals(args.any(2)?))
         }),
@@ -72,7 +72,9 @@ pub(super) fn has_custom_text(vm: &Vm, value: Value) -> bool {
 
 /// What `%p` shows for a value that has an identity.
 pub(super) fn address_of(value: Value) -> Option<u64> {
-    (value.is_collectable() || value.tag() == Tag::Light).then(|| value.bits())
+    let block = value.as_userdata().and_then(|userdata| userdata.block());
+    let own = (value.is_collectable() || value.tag() == Tag::Light).then(|| value.bits());
+    block.map(|block| block.addr().get() as u64).or(own)
 }
 
 /// Gives `use_text` what `tostring` makes of a value without `__tostring`.
@@ -139,6 +141,9 @@ fn warn(vm: &mut Vm, args: Args) -> Result<Ret> {
         message.add(before_zero(args.string(vm, n)?.bytes()))?;
     }
     match message.bytes() {
+        _ if !vm.library.roots.warner.is_nil() => {
+            return vm.call_instead(vm.library.roots.warner, args.from(1));
+        }
         b"@on" if args.len() == 1 => vm.library.shows_warnings = true,
         b"@off" if args.len() == 1 => vm.library.shows_warnings = false,
         [b'@', ..] if args.len() == 1 => {}

@@ -23,7 +23,7 @@ pub(super) const PART: Part = Part {
             Ret::one(vm.close_method(args.get(1))?)
         }),
         &NativeDef::helper("next_finalizer", Access::ReadsTables, next_finalizer),
-        &NativeDef::helper("warn_of_finalizer", Access::NoTables, warn_of_finalizer),
+        &NativeDef::helper("warn_of_finalizer", Access::Frames, warn_of_finalizer),
     ],
     code: include_str!("control.lua"),
     finish,
@@ -63,6 +63,11 @@ fn next_finalizer(vm: &mut Vm, _: Args) -> Result<Ret> {
 fn warn_of_finalizer(vm: &mut Vm, args: Args) -> Result<Ret> {
     let text = args.get(1).as_str();
     let message = text.as_ref().map_or(&b"error object is not a string"[..], Gc::bytes);
-    super::warn(vm, &compose(&[b"error in __gc (", message, b")"]));
+    let message = compose(&[b"error in __gc (", message, b")"]);
+    if !vm.library.roots.warner.is_nil() {
+        let message = vm.string(message)?;
+        return vm.call_instead(vm.library.roots.warner, [message]);
+    }
+    super::warn(vm, &message);
     Ok(Ret::None)
 }

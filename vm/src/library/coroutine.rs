@@ -18,10 +18,10 @@ pub(super) const PART: Part = Part {
     module: "coroutine",
     natives: &[
         &NativeDef::new("coroutine.create", Access::NoTables, |vm, args| {
-            Ret::one(vm.heap.new_thread(args.function(1)?))
+            Ret::one(create(vm, args)?)
         }),
         &NativeDef::new("coroutine.wrap", Access::NoTables, |vm, args| {
-            let thread = vm.heap.new_thread(args.function(1)?);
+            let thread = create(vm, args)?;
             Ret::one(vm.new_native(&WRAPPED, &[thread.into()]))
         }),
         &NativeDef::new("coroutine.resume", Access::Frames, resume),
@@ -44,6 +44,13 @@ pub(super) const PART: Part = Part {
 
 pub(super) fn thread(args: Args) -> Result<Gc<Thread>> {
     args.get(1).as_thread().ok_or_else(|| args.type_error(1, "thread"))
+}
+
+#[inline]
+fn create(vm: &mut Vm, args: Args) -> Result<Gc<Thread>> {
+    let thread = vm.heap.new_thread(args.function(1)?);
+    vm.inherit_hook(vm.thread, thread);
+    Ok(thread)
 }
 
 fn resume(vm: &mut Vm, args: Args) -> Result<Ret> {

@@ -27,7 +27,7 @@ mod table;
 mod utf8;
 
 pub use coroutine::WRAPPED;
-pub use io::Stream;
+pub use io::{CStream, Stream, share_with_c};
 pub use iterate::{IPAIRS_STEP, NEXT};
 pub use load::Loaded;
 
@@ -121,7 +121,14 @@ static BYTECODE: [OnceLock<Function>; PARTS.len()] = [const { OnceLock::new() };
 fn compile_part(vm: &mut Vm, index: usize) -> Result<()> {
     let part = &PARTS[index];
     let compile = || moonwake_syntax::compile(part.code.as_bytes()).expect("the library compiles");
-    let function = BYTECODE[index].get_or_init(compile).clone();
+    define_routines(vm, BYTECODE[index].get_or_init(compile).clone())?;
+    part.natives.iter().for_each(|def| attach_body(vm, def));
+    vm.library.compiled_parts |= 1 << index;
+    Ok(())
+}
+
+/// Adds the global functions that a chunk defines to the library's private globals.
+pub fn define_routines(vm: &mut Vm, function: Function) -> Result<()> {
     let chunk = vm.heap.new_library_chunk();
     let main = vm.instantiate(function, chunk, 0, vm.private.into())?;
     let (names, functions) = (&main.proto.constants, &main.proto.children);
@@ -130,8 +137,6 @@ fn compile_part(vm: &mut Vm, index: usize) -> Result<()> {
         let closure = vm.heap.new_closure(proto, |_, _| main.cell(0));
         vm.private.set_short(&mut vm.heap, name, closure.into(), true)?;
     }
-    part.natives.iter().for_each(|def| attach_body(vm, def));
-    vm.library.compiled_parts |= 1 << index;
     Ok(())
 }
 

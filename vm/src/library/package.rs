@@ -4,41 +4,44 @@ use std::os::unix::ffi::OsStringExt;
 
 use moonwake_heap::{Gc, Table, Value};
 
+use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{Stream, interruptibly, waiting};
 use super::{Part, private};
-use crate::error::{Error, Result, compose};
+use crate::error::{Error, Result, clip, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::vm::Vm;
+use crate::vm::{Linked, Vm};
 
 /// Where Lua's own installation puts libraries, and where Debian does.
 const DEFAULT_PATH: &str = "/usr/local/share/lua/5.4/?.lua;/usr/local/share/lua/5.4/?/init.lua;\
     /usr/local/lib/lua/5.4/?.lua;/usr/local/lib/lua/5.4/?/init.lua;\
     /usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua;./?.lua;./?/init.lua";
-const DEFAULT_C_PATH: &str = "/usr/local/lib/lua/5.4/?.so;/usr/lib/lua/5.4/?.so;\
-    /usr/local/lib/lua/5.4/loadall.so;./?.so";
-const NO_C_MODULES: &str = "C modules are not supported by Moonwake";
+const NO_C_MODULES: &str = "the host has not enabled C modules";
+
+fn default_c_path() -> String {
+    let processor = std::env::consts::ARCH;
+    format!(
+        "/usr/local/lib/lua/5.4/?.so;/usr/lib/{processor}-linux-gnu/lua/5.4/?.so;\
+         /usr/lib/lua/5.4/?.so;/usr/local/lib/lua/5.4/loadall.so;./?.so"
+    )
+}
 
 pub(super) const PART: Part = Part {
     module: "package",
     natives: &[
         &NativeDef::new("require", Access::NoTables, check_name).with_body(|_, _| true),
         &waiting!("package.searchpath", searchpath),
-        &NativeDef::new("package.loadlib", Access::NoTables, |vm, args| {
-            args.string(vm, 1).and(args.string(vm, 2))?;
-            let results = [Value::NIL, vm.string(NO_C_MODULES)?, vm.word("absent")];
-            vm.return_all(results)
-        }),
+        &NativeDef::new("package.loadlib", Access::WritesTables, loadlib),
         &NativeDef::new("search.preload", Access::NoTables, check_name).with_body(|_, _| true),
         &NativeDef::new("search.lua", Access::ReadsTables, |vm, args| {
             interruptibly(vm, args, search_lua)
         }),
-        &NativeDef::new("search.c", Access::ReadsTables, |vm, args| {
+        &NativeDef::new("search.c", Access::WritesTables, |vm, args| {
             let name = args.string(vm, 1)?;
             let name = name.bytes();
             search_c(vm, name, name)
         }),
-        &NativeDef::new("search.c_root", Access::ReadsTables, |vm, args| {
+        &NativeDef::new("search.c_root", Access::WritesTables, |vm, args| {
             let name = args.string(vm, 1)?;
             let name = name.bytes();
             memchr::memchr(b'.', name).map_or(Ok(Ret::None), |dot| search_c(vm, name, &name[..dot]))
@@ -89,7 +92,7 @@ fn finish(vm: &mut Vm, package: Gc<Table>) -> Result<()> {
         ("loaded", vm.field(vm.registry, "_LOADED")),
         ("config", vm.word("/\n;\n?\n!\n-\n")),
         ("path", initial_path(vm, "LUA_PATH", DEFAULT_PATH)?),
-        ("cpath", initial_path(vm, "LUA_CPATH", DEFAULT_C_PATH)?),
+        ("cpath", initial_path(vm, "LUA_CPATH", &default_c_path())?),
     ];
     fields
         .into_iter()
@@ -188,8 +191,45 @@ fn search_lua(vm: &mut Vm, args: Args) -> Result<Ret> {
     })
 }
 
+fn link(vm: &mut Vm, file: &[u8], symbol: &[u8]) -> Result<Linked> {
+    match vm.library.linker {
+        Some(linker) => (linker.load)(vm, before_zero(clip(file)), before_zero(clip(symbol))),
+        None => Ok(Err(("absent", NO_C_MODULES.into()))),
+    }
+}
+
+fn loadlib(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let (file, symbol) = (args.string(vm, 1)?, args.string(vm, 2)?);
+    link(vm, file.bytes(), symbol.bytes())?.map(Ret::one).unwrap_or_else(|(step, reason)| {
+        let results = [Value::NIL, vm.string(reason)?, vm.word(step)];
+        vm.return_all(results)
+    })
+}
+
+/// The function that opens the module `name`. What follows a hyphen is no part of its name, though
+/// in older modules it is what comes before.
+fn link_opener(vm: &mut Vm, file: &[u8], name: &[u8]) -> Result<Linked> {
+    let mut attempt = |name: &[u8]| {
+        let letters = clip(name).iter().map(|&byte| if byte == b'.' { b'_' } else { byte });
+        link(vm, file, &b"luaopen_".iter().copied().chain(letters).collect::<Vec<_>>())
+    };
+    let Some(hyphen) = memchr::memchr(b'-', name) else { return attempt(name) };
+    match attempt(&name[..hyphen])? {
+        Err(("init", _)) => attempt(&name[hyphen + 1..]),
+        linked => Ok(linked),
+    }
+}
+
+/// Looks for the module `name` in the file of `library`, which is that module or its root.
 fn search_c(vm: &mut Vm, name: &[u8], library: &[u8]) -> Result<Ret> {
-    search_field(vm, library, "cpath", |_, file| {
-        Err(unloadable(name, file, NO_C_MODULES.as_bytes()))
+    search_field(vm, library, "cpath", |vm, file| match link_opener(vm, file, name)? {
+        Ok(opener) => {
+            let file = vm.string(file)?;
+            vm.return_all([opener, file])
+        }
+        Err(("init", _)) if library != name => {
+            Ret::one(vm.string(compose(&[b"no module '", name, b"' in file '", file, b"'"]))?)
+        }
+        Err((_, reason)) => Err(unloadable(name, file, &reason)),
     })
 }

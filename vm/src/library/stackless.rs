@@ -84,6 +84,9 @@ fn coroutine_of(vm: &mut Vm, mut stack: Stack, status: Status) -> Result<Ret> {
 fn clone(vm: &mut Vm, args: Args) -> Result<Ret> {
     let original = suspended(args)?;
     let stack = original.stack.borrow();
+    if stack.frames.iter().any(|frame| frame.want == Want::CONTINUATION) {
+        return Err(Error::argument(1, "coroutine waits in a function of the host or of C"));
+    }
     let mut copy = Stack::new(vm.heap.meter());
     vm.heap.reserve(&mut copy.values, stack.values.len())?;
     vm.heap.reserve(&mut copy.frames, stack.frames.len())?;

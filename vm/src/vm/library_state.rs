@@ -2,7 +2,8 @@
 
 use moonwake_heap::{List, Marker, Meter, Value};
 
-use super::Random;
+use super::{Random, Vm};
+use crate::error::Result;
 use crate::pattern::PatternCache;
 
 /// What a VM's library is to be like.
@@ -12,6 +13,19 @@ pub struct LibraryOptions {
     pub ignores_environment: bool,
     pub is_sandboxed: bool,
 }
+
+/// The library's way to C code, which a host may give it.
+#[derive(Clone, Copy)]
+pub struct Linker {
+    /// Links the library at a path, and gives its function of this name. For `*` it gives `true`,
+    /// and lets later libraries use this one's symbols.
+    pub load: fn(&mut Vm, &[u8], &[u8]) -> Result<Linked>,
+    /// The `lua_CFunction` at an address, as a value.
+    pub function_at: unsafe fn(&mut Vm, usize) -> Result<Value>,
+}
+
+/// A function, or the step that failed, as `package.loadlib` names it, and why.
+pub type Linked = std::result::Result<Value, (&'static str, Vec<u8>)>;
 
 /// What the library keeps outside the heap.
 pub struct LibraryState {
@@ -26,6 +40,7 @@ pub struct LibraryState {
     pub patterns: PatternCache,
     pub random: Random,
     pub collector: CollectorSettings,
+    pub linker: Option<Linker>,
 }
 
 /// The values that natives need too often to look them up by name.
@@ -38,6 +53,8 @@ pub struct Roots {
     pub float: Value,
     pub file_metatable: Value,
     pub default_files: [Value; 2],
+    /// Unless it is nil, this function gets the pieces of each warning.
+    pub warner: Value,
 }
 
 /// What the program has asked of the collector, which paces itself regardless.
@@ -65,13 +82,14 @@ impl LibraryState {
             patterns: PatternCache::new(meter),
             random: Random::default(),
             collector: CollectorSettings::default(),
+            linker: None,
         }
     }
 
     pub fn trace(&self, marker: &mut Marker) {
-        let Roots { next, ipairs_step, n, integer, float, file_metatable, default_files } =
+        let Roots { next, ipairs_step, n, integer, float, file_metatable, default_files, warner } =
             self.roots;
-        marker.values([next, ipairs_step, n, integer, float, file_metatable].into_iter());
+        marker.values([next, ipairs_step, n, integer, float, file_metatable, warner].into_iter());
         marker.values(default_files.into_iter());
     }
 }

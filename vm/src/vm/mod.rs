@@ -20,7 +20,7 @@ use moonwake_heap::{
 
 pub use self::assumptions::{Assumptions, Broken};
 pub use self::fuel::Fuel;
-pub use self::library_state::{LibraryOptions, LibraryState};
+pub use self::library_state::{LibraryOptions, LibraryState, Linked, Linker};
 pub use self::outcome::{Ret, Unfinished};
 pub use self::pins::Pins;
 pub use self::random::{Random, unpredictable_seed};

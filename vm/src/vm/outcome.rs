@@ -15,7 +15,7 @@ pub enum Ret {
     Many,
     /// By a call of the first value in [`Vm::returns`] with the others, in the native's place.
     Instead,
-    /// It does not: another coroutine is running now.
+    /// It does not: another coroutine is running now, or a function that the native has called.
     Switched,
 }
 

@@ -67,6 +67,12 @@ impl Gc<Native> {
         self.upvalues()[index].get()
     }
 
+    #[inline]
+    pub fn set_upvalue(self, heap: &mut Heap, index: usize, value: Value) {
+        self.upvalues()[index].set(value);
+        heap.barrier_for(self, value);
+    }
+
     pub(crate) fn trace(self, marker: &mut Marker) {
         marker.optional(self.body.get());
         marker.values(self.upvalues().iter().map(Cell::get));

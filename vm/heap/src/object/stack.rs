@@ -40,6 +40,8 @@ impl Want {
     pub const NATIVE_CALL: Want = Want(-9);
     /// None, and the native whose return the hook was told of returns the values from there on.
     pub const NATIVE_RETURN: Want = Want(-10);
+    /// All of them, for the continuation of the native that made the call.
+    pub const CONTINUATION: Want = Want(-11);
 
     pub fn is_for_hook(self) -> bool {
         matches!(self, Want::HOOK | Want::NATIVE_CALL | Want::NATIVE_RETURN)

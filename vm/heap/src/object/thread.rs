@@ -58,6 +58,12 @@ impl Hook {
 pub trait Extension: Any {
     /// Marks the objects that it holds.
     fn trace(&self, marker: &mut Marker);
+
+    /// The coroutine has yielded or failed.
+    fn suspend(&self);
+
+    /// All but this many of the coroutine's frames have ended without returning.
+    fn unwind(&self, survivors: usize);
 }
 
 #[repr(C)]
@@ -84,6 +90,12 @@ impl Thread {
     #[inline]
     pub fn has_hook(&self) -> bool {
         self.has_hook.get()
+    }
+
+    /// Tells the extension that all but this many frames have ended without returning.
+    #[inline]
+    pub fn note_unwinding(&self, survivors: usize) {
+        self.extension.get().inspect(|extension| extension.unwind(survivors));
     }
 
     pub(crate) fn trace(&self, marker: &mut Marker) {

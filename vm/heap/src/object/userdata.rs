@@ -40,6 +40,17 @@ enum Content {
 }
 
 impl Userdata {
+    /// A flag: its block starts with C's `luaL_Stream`.
+    const STREAM: u8 = 2;
+
+    pub fn is_stream(&self) -> bool {
+        self.header.has_flag(Userdata::STREAM)
+    }
+
+    pub fn set_stream(&self, is_stream: bool) {
+        self.header.set_flag(Userdata::STREAM, is_stream);
+    }
+
     /// The Rust value, if it is a `T` and nobody else is using it.
     pub fn borrow_mut<T: Any>(&self) -> Option<RefMut<'_, T>> {
         let Content::Rust { data, .. } = &*self.content else { return None };

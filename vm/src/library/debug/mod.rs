@@ -11,7 +11,7 @@ use super::base::new_metatable;
 use super::io::{interruptibly, waiting};
 use super::{Part, Stream};
 use crate::error::{Result, compose};
-use crate::exec::DEEPEST_NESTING;
+use crate::exec::{DEEPEST_NESTING, is_external};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::vm::Vm;
 
@@ -36,15 +36,8 @@ pub(super) const PART: Part = Part {
             vm.set_metatable(args.get(1), new_metatable(args)?);
             Ret::one(args.get(1))
         }),
-        // As in the reference, the library's userdata have no user values.
-        &NativeDef::new("debug.getuservalue", Access::NoTables, |_, args| {
-            args.int_or(2, 1).and(Ret::one(Value::NIL))
-        }),
-        &NativeDef::new("debug.setuservalue", Access::NoTables, |_, args| {
-            args.int_or(3, 1)?;
-            args.get(1).as_userdata().ok_or_else(|| args.type_error(1, "userdata"))?;
-            args.any(2).and(Ret::one(Value::NIL))
-        }),
+        &NativeDef::new("debug.getuservalue", Access::NoTables, variables::getuservalue),
+        &NativeDef::new("debug.setuservalue", Access::NoTables, variables::setuservalue),
         &NativeDef::new("debug.setcstacklimit", Access::NoTables, |_, args| {
             args.int(1).and(Ret::one(i64::from(DEEPEST_NESTING)))
         }),
@@ -96,7 +89,8 @@ fn gethook(vm: &mut Vm, args: Args) -> Result<Ret> {
     let events = [('c', hook.on_call), ('r', hook.on_return), ('l', hook.on_line)];
     let mask: String = events.into_iter().filter_map(|(letter, on)| on.then_some(letter)).collect();
     let mask = vm.string(mask)?;
-    vm.return_all([hook.function, mask, i64::from(hook.count).into()])
+    let function = if is_external(hook) { vm.word("external hook") } else { hook.function };
+    vm.return_all([function, mask, i64::from(hook.count).into()])
 }
 
 /// Shows a message and the debugger's prompt, and reads a command unless the session is over.

@@ -1,15 +1,15 @@
-//! Locals and upvalues.
+//! Locals, upvalues and user values.
 //!
 //! Invariant: programs never see a cell or the library's own variables, and cannot change the
 //! hidden state of a loop or a native, whose types the VM relies on.
 
-use moonwake_heap::{Closure, Gc, Stack, Tag, Thread, Value};
+use moonwake_heap::{Closure, Gc, Native, Stack, Tag, Thread, Value};
 
 use super::{thread_argument, with_stack};
 use crate::error::{Error, Result};
 use crate::exec::Levels;
 use crate::library::arguments::ensure;
-use crate::native::{Args, Ret};
+use crate::native::{Args, Defined, Ret};
 use crate::vm::Vm;
 
 /// A place on a stack.
@@ -102,8 +102,14 @@ pub fn setlocal(vm: &mut Vm, args: Args) -> Result<Ret> {
     Ret::one(vm.string(local.name)?)
 }
 
+/// How many of a native's first upvalues programs do not see.
+fn hidden_upvalues(native: Gc<Native>) -> usize {
+    native.def().is_foreign.into()
+}
+
 pub fn upvalue_count(function: Value) -> usize {
-    let of_native = || function.as_native().map_or(0, |native| native.upvalues().len());
+    let visible = |native: Gc<Native>| native.upvalues().len() - hidden_upvalues(native);
+    let of_native = || function.as_native().map_or(0, visible);
     function.as_closure().map_or_else(of_native, |closure| closure.cells().len())
 }
 
@@ -124,18 +130,22 @@ fn upvalue_name(vm: &mut Vm, closure: Gc<Closure>, index: usize) -> Result<Value
 
 pub fn getupvalue(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(index) = upvalue_argument(args, 1)? else { return Ok(Ret::None) };
+    let of_native = |native: Gc<Native>| native.upvalue(hidden_upvalues(native) + index);
     let results = match args.get(1).as_closure() {
         Some(closure) => [upvalue_name(vm, closure, index)?, closure.cell(index).value.get()],
-        None => [vm.word(""), args.get(1).as_native().map(|native| native.upvalue(index)).into()],
+        None => [vm.word(""), args.get(1).as_native().map(of_native).into()],
     };
     vm.return_all(results)
 }
 
 pub fn setupvalue(vm: &mut Vm, args: Args) -> Result<Ret> {
     let value = args.any(3)?;
-    let Some((index, closure)) = upvalue_argument(args, 1)?.zip(args.get(1).as_closure()) else {
-        return Ok(Ret::None);
-    };
+    let Some(index) = upvalue_argument(args, 1)? else { return Ok(Ret::None) };
+    if let Some(native) = args.get(1).as_native().filter(|native| native.def().is_foreign) {
+        native.set_upvalue(&mut vm.heap, hidden_upvalues(native) + index, value);
+        return Ret::one(vm.word(""));
+    }
+    let Some(closure) = args.get(1).as_closure() else { return Ok(Ret::None) };
     closure.cell(index).set(&mut vm.heap, value);
     vm.distrust_constant_cells();
     Ret::one(upvalue_name(vm, closure, index)?)
@@ -163,4 +173,18 @@ pub fn upvaluejoin(vm: &mut Vm, args: Args) -> Result<Ret> {
     vm.heap.barrier(changed);
     vm.distrust_constant_cells();
     Ok(Ret::None)
+}
+
+pub fn getuservalue(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let index = args.int_or(2, 1)?.wrapping_sub(1) as usize;
+    match args.get(1).as_userdata().and_then(|userdata| userdata.user_value(index)) {
+        Some(value) => vm.return_all([value, Value::TRUE]),
+        None => Ret::one(Value::NIL),
+    }
+}
+
+pub fn setuservalue(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let index = args.int_or(3, 1)?.wrapping_sub(1) as usize;
+    let userdata = args.get(1).as_userdata().ok_or_else(|| args.type_error(1, "userdata"))?;
+    Ret::one(userdata.set_user_value(&mut vm.heap, index, args.any(2)?).then_some(userdata))
 }

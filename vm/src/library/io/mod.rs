@@ -1,14 +1,15 @@
 //! The `io` module. A file is a userdata that holds a stream until it is closed or collected.
 
 mod descriptors;
+mod file;
 mod read;
 mod stream;
-
-use std::cell::RefMut;
 
 use moonwake_heap::{Gc, Table, Value};
 
 use self::descriptors::{Descriptors, acquire, collect_and_repeat};
+use self::file::{Borrowed, File, is_file, stream, take_foreign_closer, take_stream};
+pub use self::file::{CStream, share_with_c};
 use self::read::read;
 use self::stream::Origin;
 pub use self::stream::Stream;
@@ -46,28 +47,30 @@ macro_rules! waiting {
 }
 pub(super) use waiting;
 
-/// Defines one that opens a file. It only needs a frame after it has ended, if it asks to collect.
-macro_rules! opener {
+/// Defines one that may also end by a call, such as an opener that asks to collect. Only that call
+/// needs frames.
+macro_rules! delegating {
     ($name:literal, $native:expr) => {
         NativeDef {
             access: Access::Frames,
             in_place: Some(|vm, args| {
                 vm.run_for_compiled_code(|vm| interruptibly(vm, args, $native))
             }),
-            ..waiting!($name, $native)
+            ..$crate::library::io::waiting!($name, $native)
         }
     };
 }
+pub(super) use delegating;
 
 pub(super) const PART: Part = Part {
     module: "io",
     natives: &[
-        &opener!("io.open", open),
-        &opener!("io.popen", popen),
-        &opener!("io.tmpfile", |vm, args| open_or_report(vm, args, None, Stream::temporary)),
-        &opener!("io.input", |vm, args| choose_default(vm, args, Direction::Input)),
-        &opener!("io.output", |vm, args| choose_default(vm, args, Direction::Output)),
-        &waiting!("io.close", |vm, args| match args.len() {
+        &delegating!("io.open", open),
+        &delegating!("io.popen", popen),
+        &delegating!("io.tmpfile", |vm, args| open_or_report(vm, args, None, Stream::temporary)),
+        &delegating!("io.input", |vm, args| choose_default(vm, args, Direction::Input)),
+        &delegating!("io.output", |vm, args| choose_default(vm, args, Direction::Output)),
+        &delegating!("io.close", |vm, args| match args.len() {
             0 => close(vm, Direction::Output.file(vm)),
             _ => close(vm, open_file(args)?),
         }),
@@ -76,9 +79,10 @@ pub(super) const PART: Part = Part {
         }),
         &waiting!("io.write", |vm, args| write(vm, Direction::Output.open_file(vm)?, args, 1)),
         &waiting!("io.flush", |vm, _| flush(vm, Direction::Output.open_file(vm)?)),
-        &opener!("io.lines", lines_of_path),
+        &delegating!("io.lines", lines_of_path),
         &NativeDef::new("io.type", Access::NoTables, |vm, args| {
-            let is_open = file(&args.any(1)?).map(|file| file.0.is_some());
+            let value = args.any(1)?;
+            let is_open = is_file(&value).then(|| stream(&value).is_some());
             Ret::one(is_open.map(|is_open| vm.word(if is_open { "file" } else { "closed file" })))
         }),
         &waiting!("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
@@ -87,17 +91,20 @@ pub(super) const PART: Part = Part {
             Ret::one(lines(vm, open_file(args)?, false, args)?)
         }),
         &waiting!("file.flush", |vm, args| flush(vm, open_file(args)?)),
-        &waiting!("file.close", |vm, args| close(vm, open_file(args)?)),
+        &delegating!("file.close", |vm, args| close(vm, open_file(args)?)),
         &waiting!("file.seek", seek),
         &waiting!("file.setvbuf", setvbuf),
         // A finalizer's errors are dropped, so this leaves a request to stop standing.
-        &NativeDef::new("files.__gc", Access::NoTables, release),
-        &NativeDef::new("files.__close", Access::NoTables, |vm, args| {
-            let outcome = release(vm, args);
-            check_interruption(vm).and(outcome)
-        }),
+        &NativeDef {
+            in_place: Some(|vm, args| vm.run_for_compiled_code(|vm| release(vm, args))),
+            ..NativeDef::new("files.__gc", Access::Frames, release)
+        },
+        &NativeDef {
+            in_place: Some(|vm, args| vm.run_for_compiled_code(|vm| leave_scope(vm, args))),
+            ..NativeDef::new("files.__close", Access::Frames, leave_scope)
+        },
         &NativeDef::new("files.__tostring", Access::NoTables, |vm, args| {
-            let address = stream(&any_file(args)?).ok().map(|stream| stream.address());
+            let address = stream(&any_file(args)?).map(|stream| stream.address());
             Ret::one(
                 vm.string(address.map_or("file (closed)".into(), |at| format!("file ({at:#x})")))?,
             )
@@ -135,11 +142,9 @@ impl Vm {
     }
 }
 
-struct File(Option<Stream>);
-
 fn new_file(vm: &mut Vm, stream: Stream) -> Value {
     let (origin, metatable) = (stream.origin(), vm.library.roots.file_metatable.as_table());
-    let file = vm.heap.new_userdata(File(Some(stream)), metatable);
+    let file = vm.heap.new_userdata(File::new(stream), metatable);
     if origin != Origin::Standard {
         file.set_external_size(&mut vm.heap, size_of::<File>() + Stream::C_SIZE);
     }
@@ -152,28 +157,20 @@ fn new_file(vm: &mut Vm, stream: Stream) -> Value {
 }
 
 #[inline]
-fn file(value: &Value) -> Option<RefMut<'_, File>> {
-    value.userdata()?.borrow_mut()
-}
-
-#[inline]
-fn stream(value: &Value) -> Result<RefMut<'_, Stream>> {
-    let stream = file(value).and_then(|file| RefMut::filter_map(file, |file| file.0.as_mut()).ok());
-    stream.ok_or_else(|| Error::library("attempt to use a closed file"))
+fn open_stream(value: &Value) -> Result<Borrowed<'_>> {
+    stream(value).ok_or_else(|| Error::library("attempt to use a closed file"))
 }
 
 /// Argument 1, if it is a file.
 #[inline]
 fn any_file(args: Args) -> Result<Value> {
-    Some(args.get(1))
-        .filter(|value| file(value).is_some())
-        .ok_or_else(|| args.type_error(1, "FILE*"))
+    Some(args.get(1)).filter(is_file).ok_or_else(|| args.type_error(1, "FILE*"))
 }
 
 /// Argument 1, if it is a file that is open.
 #[inline]
 fn open_file(args: Args) -> Result<Value> {
-    stream(&any_file(args)?).map(|_| args.get(1))
+    open_stream(&any_file(args)?).map(|_| args.get(1))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -189,7 +186,7 @@ impl Direction {
 
     #[inline]
     fn open_file(self, vm: &Vm) -> Result<Value> {
-        stream(&self.file(vm)).map(|_| self.file(vm)).map_err(|_| match self {
+        stream(&self.file(vm)).map(|_| self.file(vm)).ok_or_else(|| match self {
             Direction::Input => Error::library("default input file is closed"),
             Direction::Output => Error::library("default output file is closed"),
         })
@@ -275,27 +272,42 @@ fn choose_default(vm: &mut Vm, args: Args, which: Direction) -> Result<Ret> {
 }
 
 fn close(vm: &mut Vm, value: Value) -> Result<Ret> {
-    let origin = stream(&value)?.origin();
+    let origin = open_stream(&value)?.origin();
+    if let Some(closer) = take_foreign_closer(vm, value)? {
+        return vm.call_instead(closer, [value]);
+    }
     if origin == Origin::Standard {
         let refusal = vm.word("cannot close standard file");
         return vm.return_all([Value::NIL, refusal]);
     }
-    let status = file(&value).and_then(|mut file| file.0.take()).map_or(Ok(0), Stream::close);
+    let status = take_stream(&value).map_or(Ok(0), Stream::close);
     match origin {
         Origin::Pipe => report_status(vm, status),
         _ => report(vm, status.and(Ok(true)), None),
     }
 }
 
-fn release(_: &mut Vm, args: Args) -> Result<Ret> {
-    if let Some(mut file) = file(&any_file(args)?) {
-        file.0.take_if(|stream| stream.origin() != Origin::Standard);
+fn release(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let file = any_file(args)?;
+    if let Some(closer) = take_foreign_closer(vm, file)? {
+        return vm.call_instead(closer, [file]);
+    }
+    if stream(&file).is_some_and(|stream| stream.origin() != Origin::Standard) {
+        take_stream(&file);
     }
     Ok(Ret::None)
 }
 
+fn leave_scope(vm: &mut Vm, args: Args) -> Result<Ret> {
+    match release(vm, args) {
+        // The call of a closer must not be lost.
+        Ok(Ret::Instead) => Ok(Ret::Instead),
+        outcome => check_interruption(vm).and(outcome),
+    }
+}
+
 fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
-    let mut stream = stream(&file)?;
+    let mut stream = open_stream(&file)?;
     let mut outcome = Ok(());
     for n in first..=args.len() {
         let value = args.get(n);
@@ -313,13 +325,13 @@ fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
 }
 
 fn flush(vm: &mut Vm, file: Value) -> Result<Ret> {
-    let outcome = stream(&file)?.flush();
+    let outcome = open_stream(&file)?.flush();
     report(vm, outcome.and(Ok(true)), None)
 }
 
 fn seek(vm: &mut Vm, args: Args) -> Result<Ret> {
     let file = open_file(args)?;
-    let mut stream = stream(&file)?;
+    let mut stream = open_stream(&file)?;
     let places = [("set", libc::SEEK_SET), ("cur", libc::SEEK_CUR), ("end", libc::SEEK_END)];
     let whence = args.choice(vm, 2, Some("cur"), &places)?;
     report(vm, stream.seek(args.int_or(3, 0)?, whence), None)
@@ -327,14 +339,14 @@ fn seek(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 fn setvbuf(vm: &mut Vm, args: Args) -> Result<Ret> {
     let file = open_file(args)?;
-    let mut stream = stream(&file)?;
+    let mut stream = open_stream(&file)?;
     let modes = [("no", libc::_IONBF), ("full", libc::_IOFBF), ("line", libc::_IOLBF)];
     let (mode, size) = (args.choice(vm, 2, None, &modes)?, args.int_or(3, 1024)?);
     report(vm, stream.set_buffering(mode, size as usize).and(Ok(true)), None)
 }
 
 fn read_arguments(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
-    match read(vm, &mut *stream(&file)?, args.from(first), first)? {
+    match read(vm, &mut *open_stream(&file)?, args.from(first), first)? {
         Ok(()) => Ok(Ret::Many),
         failure => report(vm, failure.and(Ok(true)), None),
     }
@@ -354,7 +366,7 @@ fn lines(vm: &mut Vm, file: Value, closes: bool, args: Args) -> Result<Value> {
 fn lines_of_path(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(path) = args.optional_string(vm, 1)? else {
         let file = Direction::Input.file(vm);
-        stream(&file)?;
+        open_stream(&file)?;
         return Ret::one(lines(vm, file, false, args)?);
     };
     let Some(file) = open_or_raise(vm, path.bytes(), b"r")? else {
@@ -368,7 +380,7 @@ fn next_line(vm: &mut Vm, args: Args) -> Result<Ret> {
     let iterator = args.callee();
     let formats = iterator.upvalues()[2..].iter().map(std::cell::Cell::get);
     let file = iterator.upvalue(0);
-    let mut stream = stream(&file).map_err(|_| Error::library("file is already closed"))?;
+    let mut stream = stream(&file).ok_or_else(|| Error::library("file is already closed"))?;
     read(vm, &mut stream, formats, 2)?.map_err(|error| Error::library(describe_error(&error)))?;
     drop(stream);
     if !vm.returns[0].is_nil() {

@@ -32,6 +32,8 @@ pub enum Origin {
     Standard,
     File,
     Pipe,
+    /// C code has opened it, and closes it.
+    Foreign,
 }
 
 impl Origin {
@@ -165,6 +167,28 @@ impl Stream {
         Stream::adopt(file, Origin::Pipe, mode.as_bytes())
     }
 
+    /// # Safety
+    /// `file` must stay open while the result is in use.
+    pub(super) unsafe fn foreign(file: NonNull<FILE>) -> Stream {
+        Stream::new(file, Origin::Foreign)
+    }
+
+    /// Its `FILE`, for C code. Since that may close it, it is no longer flushed with the others.
+    pub(super) fn share(&mut self) -> *mut FILE {
+        if let Some((list, number)) = &self.listing {
+            list.files.borrow_mut().insert(*number, None);
+        }
+        self.file.as_ptr()
+    }
+
+    /// C code has closed it.
+    pub(super) fn forget(mut self) {
+        if let Some((list, number)) = self.listing.take() {
+            list.remove(number, self.origin);
+        }
+        self.origin = Origin::Foreign;
+    }
+
     pub fn origin(&self) -> Origin {
         self.origin
     }
@@ -188,7 +212,7 @@ impl Stream {
         // SAFETY: the module's invariant, and the caller's promise.
         unsafe {
             match self.origin {
-                Origin::Standard => 0,
+                Origin::Standard | Origin::Foreign => 0,
                 Origin::File => libc::fclose(self.file.as_ptr()),
                 Origin::Pipe => libc::pclose(self.file.as_ptr()),
             }

@@ -1,0 +1,93 @@
+//! Rearranging the stack.
+
+use std::ffi::c_int;
+
+use moonwake_heap::{Event, Value};
+use moonwake_vm::foreign::Error;
+
+use crate::abi::{LARGEST_STACK, REGISTRY};
+use crate::state::State;
+
+#[unsafe(no_mangle)]
+pub extern "C" fn lua_absindex(l: &State, index: c_int) -> c_int {
+    if index > 0 || index <= REGISTRY { index } else { lua_gettop(l) + 1 + index }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn lua_gettop(l: &State) -> c_int {
+    l.stack.len() as c_int
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn lua_settop(l: &State, index: c_int) {
+    if index < 0 && l.last_closable.get() == 0 {
+        l.stack.drop(!index as usize);
+    } else {
+        resize(l, index);
+    }
+}
+
+#[inline(never)]
+fn resize(l: &State, index: c_int) {
+    let len = l.stack.len();
+    let wanted = usize::try_from(index).unwrap_or_else(|_| len.saturating_sub(!index as usize));
+    if l.last_closable.get() != 0 {
+        l.close_slots(l.stack.base() + wanted, None);
+    }
+    l.stack.drop(len.saturating_sub(wanted));
+    (len..wanted).for_each(|_| l.push(Value::NIL));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lua_pushvalue(l: &State, index: c_int) {
+    l.push(l.get(index));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn lua_rotate(l: &State, index: c_int, steps: c_int) {
+    let Some(first) = l.stack.offset(index) else { return };
+    l.stack.last(l.stack.top() - first, |values| match steps {
+        // These are `lua_insert` and `lua_remove`, which mostly move very few values.
+        1 => (1..values.len()).rev().for_each(|n| swap(values, n - 1, n)),
+        -1 => (1..values.len()).for_each(|n| swap(values, n - 1, n)),
+        _ => values.rotate_right(steps.rem_euclid(values.len() as c_int) as usize),
+    });
+}
+
+#[inline(always)]
+fn swap(values: &mut [Value], a: usize, b: usize) {
+    (values[a], values[b]) = (Value::copy_of(&values[b]), Value::copy_of(&values[a]));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lua_copy(l: &State, from: c_int, to: c_int) {
+    l.set(to, l.get(from));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn lua_checkstack(l: &State, more: c_int) -> c_int {
+    let more = more.max(0) as usize;
+    let is_allowed = l.stack.top() + more <= LARGEST_STACK;
+    (is_allowed && (l.stack.has_room(more) || l.stack.reserve(&l.vm().heap, more).is_ok())).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lua_xmove(from: &State, to: &State, count: c_int) {
+    from.move_to(to, count.max(0) as usize);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lua_toclose(l: &State, index: c_int) {
+    let value = l.get(index);
+    let Some(offset) = l.stack.offset(index).filter(|_| value.is_truthy()) else { return };
+    if l.vm().metamethod(value, Event::Close).is_nil() {
+        l.raise(Error::runtime("variable '(C temporary)' got a non-closable value"));
+    }
+    l.add_closable(offset);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn lua_closeslot(l: &State, index: c_int) {
+    l.stack.offset(index).inspect(|&offset| l.close_slots(offset, None));
+    l.set(index, Value::NIL);
+}
