@@ -8,10 +8,11 @@
 //! unit is also compiled as a *twin*, to which `assemble` adds countdowns for every exit, and the
 //! interpreter enters the two by turns.
 
-use moonwake_ir::{self as ir, Graph, OpClass, Operand};
+use moonwake_ir::{self as ir, Graph, OpClass, Operand, Origin};
 
+use crate::observer::Origins;
 use crate::word::{Countdown, add_unmanaged_word};
-use crate::{ExitKind, Guest, Unit, Word};
+use crate::{ExitId, ExitKind, Guest, Unit, Word};
 
 /// Each entry gets one exit further than the one before, up to this many.
 const LONGEST: u64 = 211;
@@ -48,20 +49,28 @@ impl Stress {
         self.forced[kind as usize]
     }
 
-    /// What goes with the job for `unit`.
-    pub fn plan<G: Guest>(&self, unit: &Unit<G>, twin: Graph) -> Plan {
-        let exits = unit.exits.iter();
-        let is_harmless = exits.map(|exit| {
-            matches!(exit.kind, ExitKind::Retry | ExitKind::Poll) && !exit.follows_effect
-        });
-        Plan { word: self.word(), is_harmless: is_harmless.collect(), twin }
+    /// What goes with the job for `unit`. Unless each step has an origin of its own, only the twin
+    /// is made to leave.
+    pub fn plan<G: Guest>(&self, unit: &Unit<G>, steps: Option<&Origins>, twin: Graph) -> Plan {
+        let mut harmless = vec![None; unit.exits.len()];
+        for (trace, origins) in unit.traces.iter().zip(steps.iter().flat_map(|s| &s.of_steps)) {
+            for (step, &origin) in origins.iter().enumerate() {
+                for id in trace.ops[trace.ops_of(step)].iter().filter_map(ExitId::of) {
+                    let exit = unit.exit(id);
+                    let retries = matches!(exit.kind, ExitKind::Retry | ExitKind::Poll);
+                    harmless[id.0 as usize] = (retries && !exit.follows_effect).then_some(origin);
+                }
+            }
+        }
+        Plan { word: self.word(), harmless, twin }
     }
 }
 
 pub struct Plan {
     word: Operand,
-    /// By exit: whether it may be taken although its guard holds.
-    is_harmless: Vec<bool>,
+    /// By exit: the step whose guards may take it although they hold. A branch may have come to
+    /// have the exit of a later step, if its other way does nothing but leave there.
+    harmless: Vec<Option<Origin>>,
     pub twin: Graph,
 }
 
@@ -74,7 +83,8 @@ impl Plan {
             let mut ops = Vec::new();
             for op in std::mem::take(&mut graph.blocks[block].ops) {
                 let is_harmless = |id: ir::SnapshotId| {
-                    graph[id].exit.is_some_and(|n| self.is_harmless[n as usize])
+                    op.origin.is_some()
+                        && graph[id].exit.is_some_and(|n| self.harmless[n as usize] == op.origin)
                 };
                 let exit = match op.exit {
                     ir::Exit::Resume(id) if op.opcode.class() == OpClass::Guard => {

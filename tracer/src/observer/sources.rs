@@ -8,6 +8,7 @@ use moonwake_report::{File, Place};
 use rustc_hash::FxHashMap;
 
 use crate::unit::Trace;
+use crate::unit::Trace;
 use crate::{Guest, Location, PositionId, Unit};
 
 /// The source files that a profile refers to.
@@ -42,6 +43,15 @@ impl Origins {
             origins.of_steps.push(of_steps.collect());
         }
         origins
+    }
+
+    /// One origin for each step, without a comment.
+    pub fn by_step<G: Guest>(unit: &Unit<G>) -> Origins {
+        let mut numbers = (0..).map(Origin);
+        let of_trace = |trace: &Trace<_>| numbers.by_ref().take(trace.steps.len()).collect();
+        let of_steps: Vec<Vec<_>> = unit.traces.iter().map(of_trace).collect();
+        let comments = vec![String::new(); of_steps.iter().map(Vec::len).sum()];
+        Origins { of_steps, comments }
     }
 }
 

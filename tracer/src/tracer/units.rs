@@ -45,6 +45,8 @@ impl<G: Guest> Tracer<G> {
         let (origins, probe) =
             Self::with_observer(guest, |observer, guest| observer.probe(guest, unit)).unzip();
         let origins = origins.or_else(|| is_dumped.then(|| Origins::by_line(guest, unit)));
+        let is_by_step = origins.is_none() && guest.tracer().stress.is_some();
+        let origins = origins.or_else(|| is_by_step.then(|| Origins::by_step(unit)));
         let extras = Extras {
             word: G::word_field(&mut unit.notes, &mut unit.descrs),
             polls: guest.poll_countdown().map(Word::operand),
@@ -56,7 +58,8 @@ impl<G: Guest> Tracer<G> {
         let this = guest.tracer();
         let stress = this.stress.as_ref().and_then(|stress| {
             let extras = Extras { forced_exits: Some(stress.word()), origins: None, ..extras };
-            Some(stress.plan(unit, assemble(unit, extras)?.graph))
+            let steps = origins.as_ref().filter(|_| is_by_step);
+            Some(stress.plan(unit, steps, assemble(unit, extras)?.graph))
         });
         let tally = this.tally.as_ref().map(|words| words.map(Word::operand));
         this.stats.bridges += region.bridges.saturating_sub(unit.bridges_compiled);
