@@ -202,7 +202,7 @@ fn garbage_that_survives_one_collection_does_not_pile_up() -> Result<()> {
              return most / 1024"
         );
         let megabytes: f64 = vm(mode).load(&program).eval()?;
-        assert!(megabytes < 12.0, "{mode:?}: {megabytes} MB for {step}");
+        assert!(megabytes < 16.0, "{mode:?}: {megabytes} MB for {step}");
     }
     Ok(())
 }

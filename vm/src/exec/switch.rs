@@ -182,7 +182,7 @@ impl Vm {
         } else {
             self.stack.release();
             if self.leave_coroutine(Status::Finished) == Resumer::Wrap {
-                if let Some(message) = error.as_str() {
+                if let Some(message) = error.as_str().filter(|&text| text != self.memory_message) {
                     error = self.with_position(1, message)?;
                 }
                 return Err(Error::value(error));

@@ -47,3 +47,8 @@ impl Args {
 pub(super) fn ensure(holds: bool, n: usize, complaint: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::argument(n, complaint)) }
 }
+
+/// What a system call or a message is given of a program's name, path or command.
+pub(super) fn name_in(bytes: &[u8]) -> &[u8] {
+    before_zero(crate::error::clip(bytes))
+}

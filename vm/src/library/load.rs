@@ -3,7 +3,7 @@
 use moonwake_heap::{Catch, Closure, Gc, OutOfMemory, Str, Value};
 use moonwake_syntax::{Function, SyntaxError};
 
-use super::arguments::before_zero;
+use super::arguments::{before_zero, name_in};
 use super::buffer::Buffer;
 use super::io::{Stream, describe_error, interruptibly, waiting};
 use super::{Part, dump};
@@ -119,7 +119,7 @@ impl Vm {
 
     /// Loads a file, or without a path the standard input.
     pub fn load_file(&mut self, path: Option<&[u8]>, mode: &[u8], environment: Value) -> Loaded {
-        let shown = before_zero(path.unwrap_or(b"stdin"));
+        let shown = name_in(path.unwrap_or(b"stdin"));
         let failure = |action: &str, error| {
             let reason = describe_error(&error);
             Ok(Err(compose(&[

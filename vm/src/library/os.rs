@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use moonwake_heap::{Gc, Table, Tag, Value};
 
 use super::Part;
-use super::arguments::before_zero;
+use super::arguments::{before_zero, name_in};
 use super::buffer::Buffer;
 use super::io::{c_string, checked, interruptibly, report, report_status, waiting};
 use crate::error::{Error, Halt, Result};
@@ -53,7 +53,7 @@ pub(super) const PART: Part = Part {
 };
 
 fn os_string(vm: &mut Vm, args: Args, n: usize) -> Result<OsString> {
-    Ok(OsStr::from_bytes(before_zero(args.string(vm, n)?.bytes())).into())
+    Ok(OsStr::from_bytes(name_in(args.string(vm, n)?.bytes())).into())
 }
 
 fn processor_seconds() -> f64 {
@@ -156,7 +156,7 @@ fn date(vm: &mut Vm, args: Args) -> Result<Ret> {
         let Some(len) = conversion_len(&rest[1..]) else {
             return Err(Error::argument(
                 1,
-                [b"invalid conversion specifier '", before_zero(rest), b"'"].concat(),
+                [b"invalid conversion specifier '", name_in(rest), b"'"].concat(),
             ));
         };
         let (conversion, mut piece) = (c_string(&rest[..=len]), [0_u8; 250]);

@@ -139,7 +139,7 @@ fn search(vm: &mut Vm, name: &[u8], path: &[u8]) -> Result<std::result::Result<V
     let files = replace(vm, path, b"?", name)?;
     let mut candidates = files.bytes().split(|&byte| byte == b';');
     if let Some(found) = candidates.find(|file| Stream::open(file, b"r").is_ok()) {
-        return Ok(Ok(found.to_vec()));
+        return Ok(Ok(crate::error::clip(found).to_vec()));
     }
     let (list, mut tried) =
         (replace(vm, files.bytes(), b";", b"'\n\tno file '")?, Buffer::take(vm));

@@ -14,7 +14,7 @@ use self::read::read;
 use self::stream::Origin;
 pub use self::stream::Stream;
 pub(super) use self::stream::{c_string, checked, describe_error};
-use super::arguments::{before_zero, ensure};
+use super::arguments::{before_zero, ensure, name_in};
 use super::{Part, table_of};
 use crate::error::{Error, Fault, Result};
 use crate::native::{Access, Args, NativeDef, NativeFn, Ret};
@@ -200,7 +200,7 @@ pub(super) fn report(
     path: Option<&[u8]>,
 ) -> Result<Ret> {
     outcome.map(Ret::one).unwrap_or_else(|error| {
-        let subject = path.map_or(Vec::new(), |path| [before_zero(path), b": "].concat());
+        let subject = path.map_or(Vec::new(), |path| [name_in(path), b": "].concat());
         let message = vm.string([subject, describe_error(&error).into()].concat())?;
         vm.return_all([Value::NIL, message, error.raw_os_error().map(i64::from).into()])
     })
@@ -252,7 +252,7 @@ fn popen(vm: &mut Vm, args: Args) -> Result<Ret> {
 /// Gives `None` as [`acquire`] does.
 fn open_or_raise(vm: &mut Vm, path: &[u8], mode: &[u8]) -> Result<Option<Value>> {
     let stream = acquire(vm, || Stream::open(path, mode)).transpose().map_err(|error| {
-        let (path, reason) = (before_zero(path), describe_error(&error));
+        let (path, reason) = (name_in(path), describe_error(&error));
         Error::library([b"cannot open file '", path, b"' (", reason.as_bytes(), b")"].concat())
     })?;
     Ok(stream.map(|stream| new_file(vm, stream)))

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use libc::FILE;
 use moonwake_heap::OutOfMemory;
 
-use crate::library::arguments::before_zero;
+use crate::library::arguments::name_in;
 use crate::library::buffer::Buffer;
 use crate::text::in_c_locale;
 
@@ -97,7 +97,7 @@ impl OpenStreams {
 
 /// The name that C sees in a Lua string.
 pub fn c_string(bytes: &[u8]) -> CString {
-    CString::new(before_zero(bytes)).unwrap_or_default()
+    CString::new(name_in(bytes)).unwrap_or_default()
 }
 
 /// The system's words for an error, without its number.
