@@ -3,8 +3,8 @@
 //! Invariant: only verified graphs are lowered, and a [`Code`] keeps alive everything whose address
 //! its machine code holds, other than what the guest gave.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use moonwake_ir::{Graph, OpClass};
 use moonwake_resume::{ResumeData, Slots};
@@ -14,7 +14,7 @@ use crate::generator::Generator;
 use crate::lower::{Linkage, lower};
 use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
-use crate::{Error, Runtime, Target};
+use crate::{Error, Finisher, Runtime, Target};
 
 /// How to compile one graph. The default is the fastest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,14 +48,14 @@ impl Compiler {
         moonwake_ir::verify(graph).map_err(Error::Malformed)?;
         let (resume, plan) = ResumeData::new(graph, settings.slots).map_err(Error::Resume)?;
         let token = AtomicU64::new(TOKENS.fetch_add(1, Ordering::Relaxed));
-        let unit = Arc::new(Unit { resume, runtime: self.runtime, token });
+        let unit =
+            Arc::new(Unit { resume, runtime: self.runtime, token, finisher: OnceLock::new() });
 
         let has_slow_path = |class| matches!(class, OpClass::Allocate | OpClass::Store);
         if self.trampolines.is_none() && graph.ops().any(|op| has_slow_path(op.opcode.class())) {
             self.trampolines = Some(Arc::new(Trampolines::new(&mut self.generator, self.runtime)?));
         }
         let linkage = Linkage {
-            resume: &unit.resume,
             unit: Arc::as_ptr(&unit).expose_provenance(),
             allocate: self.trampolines.as_ref().map_or(0, |all| all.allocate()),
             remember: self.trampolines.as_ref().map_or(0, |all| all.remember()),
@@ -110,6 +110,11 @@ impl Code {
     /// Replaces the token, for example by an index into the guest's own table.
     pub fn set_token(&mut self, token: u64) {
         self.unit.token.store(token, Ordering::Relaxed);
+    }
+
+    /// Has `finisher` called at each exit. Only the first that is set counts.
+    pub fn set_finisher(&mut self, finisher: Finisher) {
+        self.unit.finisher.get_or_init(|| finisher);
     }
 
     /// Cranelift's input, if [`Settings::clif`] asked for it.

@@ -1,12 +1,13 @@
 //! What compiled code and its guest share at run time, and the way into and out of that code.
 //!
-//! Invariant: the guest's interpreter and collector never run while compiled frames are on the
-//! native stack. A failing guard appends a record here and returns -1, each compiled caller does
-//! the same in turn, and only then does the guest rebuild its frames. So there are no stack maps.
+//! Invariant: the guest's collector never runs while compiled frames are on the native stack, so
+//! there are no stack maps. A failing guard appends a record here. Then either the guest finishes
+//! that activation in place, or it returns -1, and its compiled caller leaves in turn.
 //!
 //! The guest's helpers cast the context's pointer back to their own state, and other threads write
 //! its interrupt flag. So this module passes that pointer on, and never borrows the whole context.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use moonwake_ir::{MAX_RESULTS, Slot};
@@ -48,8 +49,15 @@ pub struct Context {
     /// Set when `call_unit` finds no room to call: the number of its inputs, which it has copied
     /// to `results` so that the guest can make the call. [`run`] starts by clearing it.
     pub refused: Option<usize>,
+    /// The inputs of the latest [`run`] that is in progress, or null.
+    entered: *const Slot,
     exits: Exits,
 }
+
+// SAFETY: `entered` is only compared, never read through.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
 
 impl Default for Context {
     fn default() -> Self {
@@ -61,6 +69,7 @@ impl Default for Context {
             results: [Slot::default(); MAX_RESULTS],
             bump: [Bump::default(); MAX_INLINE_SIZE / 8 + 1],
             refused: None,
+            entered: std::ptr::null(),
             exits: Exits::default(),
         }
     }
@@ -76,6 +85,18 @@ impl Context {
     pub fn pending_exits(&self) -> usize {
         self.exits.records.len()
     }
+
+    /// Whether a [`run`] is in progress.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        !self.entered.is_null()
+    }
+
+    /// How much of that run's budget of native stack is left below the caller.
+    #[inline(always)]
+    pub fn stack_room(&self) -> usize {
+        stack_pointer().saturating_sub(self.stack_limit)
+    }
 }
 
 /// The two functions that the guest's collector provides. Neither may collect, or unwind.
@@ -89,12 +110,19 @@ pub struct Runtime {
     pub remember: unsafe extern "C" fn(context: *mut Context, object: *mut u8),
 }
 
+/// Is called when an activation has left through a snapshot, and is told whether compiled code had
+/// called it. If so, it may [`take_exit`] of all that are pending, run their frames to the end,
+/// and give the number of results, which are in the context. The caller then goes on as if the
+/// code had finished. Otherwise it gives -1. It may not collect, or unwind.
+pub type Finisher = unsafe extern "C" fn(context: *mut Context, has_caller: bool) -> i64;
+
 /// What the exits of one piece of code need. The code holds its address.
 #[derive(Debug)]
 pub(crate) struct Unit {
     pub resume: ResumeData,
     pub runtime: Runtime,
     pub token: AtomicU64,
+    pub finisher: OnceLock<Finisher>,
 }
 
 /// The activations that have left, innermost first.
@@ -119,7 +147,6 @@ struct Record {
 pub(crate) struct SaveArea {
     pub context: *mut Context,
     pub exit_index: usize,
-    /// Only written if the resume data reads inputs.
     pub inputs: *const Slot,
 }
 
@@ -148,8 +175,15 @@ pub(crate) unsafe extern "C" fn leave(area: *const SaveArea, unit: *const Unit) 
             first_value,
             first_input,
         });
+        let has_caller = (*area).inputs != (*context).entered;
+        (*unit).finisher.get().map_or(-1, |finish| finish(context, has_caller))
     }
-    -1
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let marker = 0_u8;
+    std::ptr::from_ref(&marker).addr()
 }
 
 /// Stands in for a `call_unit` that has no room on the stack, and gives its result.
@@ -179,8 +213,9 @@ pub(crate) unsafe extern "C" fn refuse(
 ///
 /// 1. `entry` is that of a live [`Code`](crate::Code), and so is every one that `call_unit` gets.
 /// 2. `inputs` has a slot of the right kind for each input, and nothing changes them meanwhile.
-/// 3. `context` is valid, is what the [`Runtime`] and the functions expect, and is not in use by
-///    another run. No reference to it is alive, other than to its interrupt flag.
+/// 3. `context` is valid, and is what the [`Runtime`] and the functions expect. No reference to it
+///    is alive, other than to its interrupt flag. Any other run that uses it waits in a
+///    `call_unit` or a [`Finisher`], has no pending exit, and has other `inputs`.
 /// 4. The graph's descriptors are true, and it does nothing that the evaluator calls undefined.
 /// 5. The stack has room for the budget, one more frame, and the functions that are called.
 #[inline]
@@ -190,18 +225,20 @@ pub unsafe fn run(
     inputs: *const Slot,
     native_stack_budget: usize,
 ) -> i64 {
-    let marker = 0_u8;
-    let stack_top = std::ptr::from_ref(&marker).addr();
     crate::memory::see_new_code();
     // SAFETY: the caller vouches for the context, and that the code is there and may run.
     unsafe {
-        (*context).stack_limit = stack_top.saturating_sub(native_stack_budget);
+        let outer = ((*context).stack_limit, (*context).entered);
+        (*context).stack_limit = stack_pointer().saturating_sub(native_stack_budget);
+        (*context).entered = inputs;
         (*context).refused = None;
         (*context).exits.records.clear();
         (*context).exits.values.clear();
         let code: unsafe extern "C" fn(*mut Context, *const Slot) -> i64 =
             std::mem::transmute(std::ptr::with_exposed_provenance::<u8>(entry));
-        code(context, inputs)
+        let count = code(context, inputs);
+        ((*context).stack_limit, (*context).entered) = outer;
+        count
     }
 }
 

@@ -21,7 +21,7 @@ mod trampolines;
 use std::{fmt, io};
 
 pub use compiler::{Code, Compiler, Settings};
-pub use context::{Bump, Context, MAX_INLINE_SIZE, Runtime, run, take_exit};
+pub use context::{Bump, Context, Finisher, MAX_INLINE_SIZE, Runtime, run, take_exit};
 pub use listing::{Listing, listing};
 use moonwake_ir::{Slot, VerifyError};
 pub use moonwake_resume::{Resumed, ResumedFrame, Slots};

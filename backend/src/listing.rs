@@ -24,9 +24,9 @@ pub struct Listing {
 /// Verifies a graph, and lists the code that a [`Compiler`](crate::Compiler) on `target` makes of it.
 pub fn listing(graph: &Graph, slots: Slots, target: Target) -> Result<Listing, Error> {
     moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-    let (resume, plan) = ResumeData::new(graph, slots).map_err(Error::Resume)?;
+    let (_, plan) = ResumeData::new(graph, slots).map_err(Error::Resume)?;
     let mut generator = Generator::new(target)?;
-    let linkage = Linkage { resume: &resume, unit: 1, allocate: 2, remember: 3, is_listing: true };
+    let linkage = Linkage { unit: 1, allocate: 2, remember: 3, is_listing: true };
     lower(graph, &plan, linkage, &mut generator);
     let clif = generator.clif();
     let (bytes, asm) = generator.generate(true)?;

@@ -1,7 +1,7 @@
 //! What the JIT keeps for an anchor, whether or not that has a unit.
 //!
-//! Invariant: a cell's word holds the entry of installed code or 0, and never moves, so compiled
-//! callers may hold its address.
+//! Invariant: a cell's word holds the entry of installed code or the guest's stand-in for that, and
+//! never moves, so compiled callers may hold its address.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -38,7 +38,7 @@ impl UnitKind {
 pub struct JitCell<G: Guest> {
     /// The code for the interpreter to enter, or 0.
     code: Cell<usize>,
-    /// The code for compiled calls to enter, or 0.
+    /// The code for compiled calls to enter.
     entry: Word,
     anchor: G::Position,
     kind: UnitKind,
@@ -53,9 +53,11 @@ pub struct JitCell<G: Guest> {
 
 impl<G: Guest> JitCell<G> {
     pub(crate) fn new(anchor: G::Position, kind: UnitKind, ledger: &Ledger) -> Rc<Self> {
+        let entry = Word::default();
+        entry.value.set(G::entry_without_code(&anchor) as i64);
         Rc::new(JitCell {
             code: Cell::new(0),
-            entry: Word::default(),
+            entry,
             anchor,
             kind,
             unit: Cell::new(None),
@@ -76,7 +78,8 @@ impl<G: Guest> JitCell<G> {
         self.unit.get()
     }
 
-    pub(crate) fn anchor(&self) -> &G::Position {
+    /// Where its code is entered.
+    pub fn anchor(&self) -> &G::Position {
         &self.anchor
     }
 
@@ -110,11 +113,12 @@ impl<G: Guest> JitCell<G> {
         guest.snooze(&self.anchor, passes);
     }
 
-    /// Sends compiled calls to `entry`, and the interpreter too if that pays. 0 sends nobody.
-    pub(crate) fn publish(&self, guest: &mut G, entry: usize, pays_to_enter: bool) {
+    /// Sends compiled calls to `code`, and the interpreter too if that pays.
+    pub(crate) fn publish(&self, guest: &mut G, code: Option<usize>, pays_to_enter: bool) {
+        let entry = code.unwrap_or_else(|| G::entry_without_code(&self.anchor));
         self.entry.value.set(entry as i64);
-        self.code.set(if pays_to_enter { entry } else { 0 });
-        guest.publish(&self.anchor, entry);
+        self.code.set(code.filter(|_| pays_to_enter).unwrap_or(0));
+        guest.publish(self, entry);
         self.snooze(guest, 0);
     }
 }

@@ -6,7 +6,7 @@
 use std::fmt::{Display, Write};
 use std::time::Instant;
 
-use moonwake_backend::{self as backend, Code, Compiler, Runtime, Settings, Slots};
+use moonwake_backend::{self as backend, Code, Compiler, Finisher, Runtime, Settings, Slots};
 use moonwake_ir::{BlockId, Graph, Opcode, Operand};
 use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
 use moonwake_report::{Compilation, Obstacle};
@@ -68,6 +68,11 @@ pub struct Compiled {
 impl Compiled {
     pub fn entry(&self) -> usize {
         self.code.entry()
+    }
+
+    pub fn set_finisher(&mut self, finisher: Finisher) {
+        self.code.set_finisher(finisher);
+        self.twin.iter_mut().for_each(|twin| twin.set_finisher(finisher));
     }
 
     pub fn twin(&self) -> Option<&Compiled> {

@@ -3,12 +3,14 @@
 use std::hash::Hash;
 use std::io::Write;
 
-use moonwake_backend::{Context, Runtime};
+use moonwake_backend::{Context, Finisher, Runtime};
 use moonwake_ir::{Descr, Descrs, FieldId, Op, Operand, Slot};
 use moonwake_report::{Aspect, Cause};
 
 use crate::word::add_unmanaged_word;
-use crate::{Builder, PositionId, Sequel, Sources, State, Tracer, Unit, Untraceable, Word};
+use crate::{
+    Builder, JitCell, PositionId, Sequel, Sources, State, Tracer, Unit, Untraceable, Word,
+};
 
 /// An interpreter that the tracer can compile for.
 ///
@@ -27,6 +29,7 @@ use crate::{Builder, PositionId, Sequel, Sources, State, Tracer, Unit, Untraceab
 /// 2. The descriptors are true.
 /// 3. The operations of an instruction are right for any values that pass their guards, for as long
 ///    as the unit's assumptions hold, and its constants stay alive as long as the unit.
+/// 4. [`rebuild`](Self::rebuild) makes no call of the tracer.
 pub unsafe trait Guest: Sized {
     /// Names a function, or whatever else holds instructions.
     type Function: Copy + Eq + Hash;
@@ -127,13 +130,27 @@ pub unsafe trait Guest: Sized {
         CallProgress::Returned(0)
     }
 
+    // Interpreting under compiled frames. Without these, a caller leaves whenever its callee does.
+
+    /// Where compiled calls go while `anchor` has no code: a function with the signature of
+    /// compiled code, or 0 if traces guard against that.
+    fn entry_without_code(_anchor: &Self::Position) -> usize {
+        0
+    }
+
+    /// What is called at the exits of `unit`'s code. Not so at those of a recursive body, which has
+    /// results of its own, and leaves until it has come to the activation that first called it.
+    fn finisher(_unit: &Unit<Self>) -> Option<Finisher> {
+        None
+    }
+
     // Counters and entries that the guest keeps in its own code.
 
     /// Lets the interpreter pass `anchor` so many times before it calls [`Tracer::warm`] again.
     fn snooze(&mut self, _anchor: &Self::Position, _passes: i64) {}
 
-    /// Compiled calls of the unit at `anchor` now go to `entry`, or nowhere if that is 0.
-    fn publish(&mut self, _anchor: &Self::Position, _entry: usize) {}
+    /// Compiled calls of `cell`'s unit now go to `entry`.
+    fn publish(&mut self, _cell: &JitCell<Self>, _entry: usize) {}
 
     // Memory.
 

@@ -9,7 +9,10 @@ const GENEROUS: usize = 2 << 20;
 /// Left for the helpers that the deepest compiled frame calls.
 const RESERVE: usize = 256 << 10;
 
-/// Asking the system is slow, so that waits until a program has shown that it recurses deeply.
+/// Left for an interpreter that runs under compiled frames, and for the compiler that it may call.
+const INTERPRETER: usize = 512 << 10;
+
+/// Asking the system is slow, so that waits until a program needs the answer.
 #[derive(Default)]
 pub struct NativeStack {
     /// The addresses of the program's thread's stack, or none of them if the system does not say.
@@ -24,6 +27,14 @@ impl NativeStack {
         let extent = self.extent.as_ref().filter(|extent| extent.contains(&here));
         let spare = extent.map_or(0, |extent| (here - extent.start).saturating_sub(RESERVE));
         spare.clamp(MODEST, GENEROUS)
+    }
+
+    /// Where the stack's end is unknown, the budget is modest, and that must do.
+    #[inline(always)]
+    pub fn has_room_to_interpret(&mut self) -> bool {
+        let here = std::ptr::from_ref(&self).addr();
+        let extent = self.extent.get_or_insert_with(|| extent().unwrap_or_default());
+        !extent.contains(&here) || here - extent.start > INTERPRETER
     }
 
     /// The budget has run out.

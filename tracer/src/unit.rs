@@ -231,6 +231,11 @@ impl<G: Guest> Unit<G> {
         &self.positions[id.0 as usize].layout
     }
 
+    /// Every position that its frames may have.
+    pub fn positions(&self) -> impl Iterator<Item = &G::Position> {
+        self.positions.iter().map(|entry| &entry.position)
+    }
+
     /// A position and its callers, outermost first.
     pub fn chain(&self, id: PositionId) -> impl Iterator<Item = PositionId> + use<G> {
         let inward = std::iter::successors(Some(id), |&id| self.caller(id));

@@ -27,12 +27,14 @@ pub enum Fault {
     OutOfMemory,
     /// The interpreter stops, and nothing catches that.
     Halt(Halt),
+    /// The interpreter of a segment stops, to go on once the stack is whole.
+    Unwind,
 }
 
 /// Why the interpreter stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
-    /// The host's call is over, and its results are in `Vm::returns`.
+    /// The call of the host or of compiled code is over, and its results are in `Vm::returns`.
     Returned,
     /// The program asked to exit with this status, perhaps after closing the VM.
     Exit {

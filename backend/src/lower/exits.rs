@@ -1,7 +1,7 @@
 //! Lowers the ways out through snapshots.
 //!
 //! Each saved variable has a slot in the frame. An exit's block fills the slots, notes its number,
-//! and jumps to one shared block, which has the slots copied to the context and returns -1. That
+//! and jumps to one shared block, which has the slots copied to the context and returns. That
 //! block takes everything from the frame, so the register allocator has nothing to carry there.
 //!
 //! The plan has some variables stored earlier, and exits leave their slots as they are.
@@ -16,7 +16,7 @@ use cranelift_codegen::ir::{
 };
 use cranelift_frontend::FunctionBuilder;
 use moonwake_ir::{Operand, Point, SnapshotId, Storage, Var};
-use moonwake_resume::{Filled, Plan, ResumeData, Save};
+use moonwake_resume::{Filled, Plan, Save};
 use rustc_hash::FxHashMap;
 
 use super::calls::Callee;
@@ -34,20 +34,13 @@ pub(super) struct Exits {
 }
 
 impl Exits {
-    pub fn new(
-        builder: &mut FunctionBuilder,
-        plan: &Plan,
-        resume: &ResumeData,
-        [context, inputs]: [Value; 2],
-    ) -> Exits {
+    pub fn new(builder: &mut FunctionBuilder, plan: &Plan, [context, inputs]: [Value; 2]) -> Exits {
         let size = size_of::<SaveArea>() + plan.slot_count() * SLOT_SIZE as usize;
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
         let area = builder.create_sized_stack_slot(data);
         let area_address = builder.ins().stack_addr(I64, area, 0);
         builder.ins().store(TRUSTED, context, area_address, offset_of!(SaveArea, context) as i32);
-        if resume.input_count() > 0 {
-            builder.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
-        }
+        builder.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
     }
 }

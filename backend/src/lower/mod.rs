@@ -23,7 +23,7 @@ use cranelift_frontend::FunctionBuilder;
 use moonwake_ir::{
     BlockId, Descr, Dominance, Graph, Op, OpClass, Opcode, Operand, Point, Tag, Var,
 };
-use moonwake_resume::{Plan, ResumeData};
+use moonwake_resume::Plan;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::Callees;
@@ -38,9 +38,8 @@ const TRUSTED: MemFlagsData = MemFlagsData::new().with_notrap();
 
 /// What the code refers to outside itself.
 #[derive(Clone, Copy)]
-pub(crate) struct Linkage<'a> {
-    pub resume: &'a ResumeData,
-    /// The address of the [`Unit`](crate::context::Unit) that owns that.
+pub(crate) struct Linkage {
+    /// The address of the [`Unit`](crate::context::Unit) that owns its resume data.
     pub unit: usize,
     /// The addresses of the trampolines.
     pub allocate: usize,
@@ -87,7 +86,7 @@ fn fill<'f>(
         linkage,
         convention: builder.func.signature.call_conv,
         stand_ins: Vec::new(),
-        exits: Exits::new(&mut builder, plan, linkage.resume, [context, inputs]),
+        exits: Exits::new(&mut builder, plan, [context, inputs]),
         builder,
         context,
         inputs,
@@ -121,7 +120,7 @@ fn fill<'f>(
 struct Lowering<'a, 'f> {
     graph: &'a Graph,
     plan: &'a Plan,
-    linkage: Linkage<'a>,
+    linkage: Linkage,
     /// That of `extern "C"`.
     convention: CallConv,
     /// The addresses that a listing has met, in order.

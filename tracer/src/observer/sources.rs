@@ -8,7 +8,6 @@ use moonwake_report::{File, Place};
 use rustc_hash::FxHashMap;
 
 use crate::unit::Trace;
-use crate::unit::Trace;
 use crate::{Guest, Location, PositionId, Unit};
 
 /// The source files that a profile refers to.

@@ -4,8 +4,8 @@
 //! tracer through [`Guest::tracer`]. `record` has the actions on recordings, `units` those that
 //! compile and discard, and `run` the way into and out of compiled code.
 //!
-//! Invariant: units are only discarded inside a call that takes the guest. The guest never makes
-//! such a call while compiled code runs.
+//! Invariant: code and units that are dropped while compiled code runs are only *retired*. They are
+//! freed once no activation is left.
 
 mod record;
 mod run;
@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 use self::record::Awaited;
 pub use self::run::{Departure, Entry};
 use crate::census::Census;
-use crate::compile::Pipeline;
+use crate::compile::{Compiled, Pipeline};
 use crate::interrupt::{Connection, InterruptHandle};
 use crate::memory::{Charge, Ledger};
 use crate::native_stack::NativeStack;
@@ -44,6 +44,8 @@ pub struct Tracer<G: Guest> {
     cells: FxHashMap<G::Position, Rc<JitCell<G>>>,
     units: FxHashMap<UnitId, Box<Unit<G>>>,
     units_made: u64,
+    retired_units: FxHashMap<UnitId, Box<Unit<G>>>,
+    retired_code: Vec<(Compiled, Charge)>,
     /// Units whose assumptions are broken, and that are still to be discarded.
     invalidated: Vec<(UnitId, Setback)>,
     recording: Option<Box<Recording>>,
@@ -71,6 +73,13 @@ fn flag<G: Guest>(guest: &mut G) -> &AtomicU8 {
     unsafe { &(*guest.context()).interrupt }
 }
 
+/// Whether there are compiled frames.
+#[inline(always)]
+fn is_running<G: Guest>(guest: &mut G) -> bool {
+    // SAFETY: the guest vouches for its context.
+    unsafe { (*guest.context()).is_running() }
+}
+
 /// What needs only the tracer.
 impl<G: Guest> Tracer<G> {
     /// A tracer without units. It starts no thread until it needs one.
@@ -81,6 +90,8 @@ impl<G: Guest> Tracer<G> {
             cells: FxHashMap::default(),
             units: FxHashMap::default(),
             units_made: 0,
+            retired_units: FxHashMap::default(),
+            retired_code: Vec::new(),
             invalidated: Vec::new(),
             recording: None,
             awaited: Vec::new(),
@@ -228,7 +239,7 @@ impl<G: Guest> Tracer<G> {
     }
 
     /// A trace calls the unit of `cell`, which is therefore wanted soon. Gives the [`Word`] that
-    /// holds its entry, or 0 while there is none.
+    /// holds its entry, or [`Guest::entry_without_code`].
     pub fn demand(guest: &mut G, cell: &JitCell<G>) -> Operand {
         if cell.unit().is_none() && cell.history.borrow_mut().demand() {
             cell.snooze(guest, 0);
@@ -281,7 +292,12 @@ impl<G: Guest> Tracer<G> {
     /// this. The guest calls it after it has dropped cells or charges.
     #[inline]
     pub fn report_memory(guest: &mut G) {
+        let is_running = is_running(guest);
         let this = guest.tracer();
+        if !is_running {
+            this.retired_units.clear();
+            this.retired_code.clear();
+        }
         let bytes = this.ledger.total();
         if std::mem::replace(&mut this.reported_bytes, bytes) != bytes {
             guest.memory_changed(bytes);

@@ -1,7 +1,7 @@
 //! The way into compiled code, and out of it again.
 //!
-//! Invariant: when compiled code has left, no compiled frame exists. A guard that fails deep in a
-//! chain of compiled calls unwinds all of them, so the guest only ever works on its own frames.
+//! Invariant: the guest only ever works on its own frames. An activation that leaves takes its
+//! compiled callers with it, unless the guest's [`finisher`](Guest::finisher) runs it to its end.
 
 use std::num::NonZeroUsize;
 
@@ -11,7 +11,7 @@ use moonwake_ir::Slot;
 use super::Tracer;
 use crate::policy::AtExit;
 use crate::recording::Start;
-use crate::{ExitId, ExitKind, Guest, JitCell, Phase, PositionId, UnitId};
+use crate::{ExitId, ExitKind, Guest, JitCell, Phase, PositionId, Unit, UnitId};
 
 /// Code that is ready to [`run`](Tracer::run), until the next call that takes the guest.
 #[derive(Debug)]
@@ -56,6 +56,8 @@ impl<G: Guest> Tracer<G> {
     /// 2. `slots` points to the frame's slots, up to the last live one. They stay in place.
     /// 3. The functions that compiled code calls make no call of the tracer that takes the guest,
     ///    other than to [`invalidate`](Self::invalidate).
+    /// 4. A guest that interprets under compiled frames does not collect meanwhile, and does not let
+    ///    them go on once an assumption is broken.
     #[inline(always)]
     pub unsafe fn run(
         guest: &mut G,
@@ -72,39 +74,63 @@ impl<G: Guest> Tracer<G> {
         usize::try_from(count).ok()
     }
 
+    /// Whether the native stack has room for the interpreter, below the compiled code that has
+    /// called the guest. That may record and compile, so it needs more than a compiled frame.
+    #[inline(always)]
+    pub fn has_room_to_interpret(&mut self) -> bool {
+        self.native_stack.has_room_to_interpret()
+    }
+
     /// Has the guest [`rebuild`](Guest::rebuild) the frames of every activation that has left. They
     /// replace the frame that was entered.
     ///
     /// # Safety
     ///
-    /// [`run`](Self::run) has just given `None`. Since then the guest has not collected, and has
-    /// made no call of the tracer.
+    /// [`run`](Self::run) has just given `None`, or a finisher has just been called. Since then the
+    /// guest has not collected, and has made no other call of the tracer.
     #[inline(always)]
     pub unsafe fn resume(guest: &mut G, rebuilding: &mut G::Rebuilding) -> Departure {
+        // SAFETY: the caller's promise.
+        unsafe { Self::resume_outer(guest, rebuilding, 0) }
+    }
+
+    /// The same for all but the `inner` activations that left first.
+    ///
+    /// # Safety
+    ///
+    /// As for [`resume`](Self::resume), and more than `inner` are pending.
+    #[inline(always)]
+    pub unsafe fn resume_outer(
+        guest: &mut G,
+        rebuilding: &mut G::Rebuilding,
+        inner: usize,
+    ) -> Departure {
         // SAFETY: the guest vouches for its context.
         let is_out_of_stack = unsafe { (*guest.context()).refused.is_some() };
         let this = guest.tracer();
         if is_out_of_stack {
             this.native_stack.find_more();
         }
-        let (units, period) = (std::mem::take(&mut this.units), this.policy.hot_unwinding());
+        let period = this.policy.hot_unwinding();
         let mut resumed = this.resumed.take().unwrap_or_default();
         let (mut last, mut unwound) = (None, 0);
-        // SAFETY: nothing has collected or dropped code since the run.
-        while let Some(token) = unsafe { take_exit(guest.context(), &mut resumed) } {
-            let unit = &units[&UnitId(token)];
+        // SAFETY: the guest vouches for its context, and nothing has collected or dropped code.
+        while unsafe { (*guest.context()).pending_exits() } > inner
+            && let Some(token) = unsafe { take_exit(guest.context(), &mut resumed) }
+        {
+            let (this, id) = (guest.tracer(), UnitId(token));
+            let unit = this.units.get(&id).unwrap_or_else(|| &this.retired_units[&id]);
+            // SAFETY: the unit is boxed, and rebuilding makes no call of the tracer.
+            let unit = unsafe { &*std::ptr::from_ref::<Unit<G>>(unit) };
             for frame in resumed.frames() {
                 let mut frame = unit.frame(PositionId(frame.position), frame.values);
                 frame.is_often_unwound = unit.count_unwinding(frame.id, period);
                 guest.rebuild(rebuilding, frame);
             }
             unwound += 1;
-            last = Some((unit.id(), resumed.exit().expect("every exit has a name")));
+            last = Some((id, resumed.exit().expect("every exit has a name")));
         }
-        let this = guest.tracer();
-        // What took their place is empty, and owns nothing.
-        std::mem::forget(std::mem::replace(&mut this.units, units));
-        this.resumed = Some(resumed);
+        guest.tracer().resumed = Some(resumed);
         let (unit, exit) = last.expect("compiled code left through a snapshot");
         Departure { unit, exit: ExitId(exit), unwound }
     }

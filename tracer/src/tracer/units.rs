@@ -121,7 +121,7 @@ impl<G: Guest> Tracer<G> {
         }
     }
 
-    fn adopt(guest: &mut G, unit: &mut Unit<G>, code: Compiled) {
+    fn adopt(guest: &mut G, unit: &mut Unit<G>, mut code: Compiled) {
         let stats = &mut guest.tracer().stats;
         *match (&unit.code, unit.kind()) {
             (Some(_), _) => &mut stats.recompilations,
@@ -138,8 +138,13 @@ impl<G: Guest> Tracer<G> {
                 let _ = map.write_all(line.as_bytes());
             }
         }
-        unit.cell().publish(guest, code.entry(), unit.progress.pays_to_enter());
-        unit.code = Some(code);
+        G::finisher(unit).inspect(|&finisher| code.set_finisher(finisher));
+        unit.cell().publish(guest, Some(code.entry()), unit.progress.pays_to_enter());
+        if let Some(old) = unit.code.replace(code) {
+            let this = guest.tracer();
+            let charge = this.ledger.charge(old.footprint());
+            this.retired_code.push((old, charge));
+        }
         unit.recount();
     }
 
@@ -229,7 +234,8 @@ impl<G: Guest> Tracer<G> {
         let was_recorded = this.recording.take_if(|recording| recording.unit() == id).is_some();
         cell.set_unit(None);
         cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
-        cell.publish(guest, 0, false);
+        cell.publish(guest, None, false);
+        guest.tracer().retired_units.insert(id, unit);
         if was_recorded {
             guest.recording_changed();
         }

@@ -5,10 +5,13 @@ use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
 use crate::native::{Access, Args, Defined, Ret};
-use crate::vm::Vm;
+use crate::vm::{Pending, Vm};
 
 /// How many frames that look native, or how many coroutines, may wait for each other.
 pub const DEEPEST_NESTING: u8 = 200;
+/// Inlined builtins and coroutines are not counted, so only the interpreter runs near that limit,
+/// and on the whole stack.
+pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// How far past the limits a message handler may go.
 const SPARE_FRAMES: usize = 5000;
 const SPARE_NESTING: u8 = 20;
@@ -162,12 +165,22 @@ impl Vm {
         };
         if is_within(self.frame_limit) {
             return Ok(());
+        } else if self.segments.is_in_use() {
+            // A segment's limit is short of the true one.
+            self.unwind_soon();
+            return Ok(());
         }
         self.overflow("stack overflow", is_within(self.frame_limit + SPARE_FRAMES))
     }
 
     /// Checks the running frame against the limit on nesting.
     pub fn check_nesting(&mut self) -> Result<()> {
+        if self.segments.is_in_use()
+            && self.frame().nesting.saturating_add(self.segments.outer_nesting)
+                >= DEEPEST_COMPILED_NESTING
+        {
+            self.unwind_soon();
+        }
         match self.frame().nesting.checked_sub(DEEPEST_NESTING) {
             None => Ok(()),
             Some(excess) => self.overflow("C stack overflow", excess < SPARE_NESTING),
@@ -186,7 +199,7 @@ impl Vm {
     }
 
     #[inline(always)]
-    fn new_frame(&self, call: Call) -> Frame {
+    pub fn new_frame(&self, call: Call) -> Frame {
         let caller = self.stack.frames.last();
         Frame {
             pc: std::ptr::null(),
@@ -249,7 +262,10 @@ impl Vm {
     }
 
     /// Runs the native whose frame is innermost.
-    fn run_native_frame(&mut self) -> Result<()> {
+    pub fn run_native_frame(&mut self) -> Result<()> {
+        if self.segments.is_in_use() {
+            return Err(self.unwind_segment(Pending::Native));
+        }
         self.run_in_native_frame(|vm, args| (args.callee().def().call)(vm, args))
     }
 
@@ -333,6 +349,10 @@ impl Vm {
             return Err(error);
         };
         if error.is_out_of_memory() && def.is_repeatable {
+            if self.segments.is_in_use() {
+                self.push(self.new_frame(call))?;
+                return self.run_native_frame();
+            }
             let end = call.function + 1 + call.args;
             self.collect(true, self.stack.frame_end().max(end));
             // SAFETY: the slice is the native and its arguments, and nothing here moves the stack.
@@ -394,11 +414,11 @@ impl Vm {
             Want::HOOK => self.finish_hook(to),
             Want::NATIVE_CALL => return self.run_native_frame(),
             Want::NATIVE_RETURN => return self.return_values(to, self.stack.frame_end() - to),
-            Want::HOST | Want::RESUMER | Want::CONTINUATION => {
+            Want::HOST | Want::COMPILED | Want::RESUMER | Want::CONTINUATION => {
                 self.returns.clear();
                 self.returns.extend_from_slice(&values[first..first + count]);
                 return match want {
-                    Want::HOST => Err(Halt::Returned.into()),
+                    Want::HOST | Want::COMPILED => Err(Halt::Returned.into()),
                     Want::CONTINUATION => self.run_continuation(),
                     _ => self.finish_coroutine(),
                 };

@@ -24,6 +24,8 @@ pub enum Op {
     Slow,
     /// A loop header or a function's entry. `b` is 1 for a loop that does not use `...`.
     Poll,
+    /// The same, with compiled code. `cache` is the negated address of its cell.
+    Enter,
     /// Stands in for another operation, where compiled code may take over after a call.
     Diverted,
     Move, MoveK, LoadNil,
@@ -92,7 +94,7 @@ impl Code {
 
     #[inline(always)]
     pub fn is_loop_without_varargs(&self) -> bool {
-        self.op.get() == Op::Poll && self.b == 1
+        matches!(self.op.get(), Op::Poll | Op::Enter) && self.b == 1
     }
 
     fn caches_shape(&self) -> bool {
@@ -341,6 +343,11 @@ impl Vm {
             let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
         }
         let proto = self.heap.new_proto(function, chunk, ordinal, lower)?;
+        let mut protos = vec![proto];
+        while let Some(proto) = protos.pop() {
+            proto.entry.set(self.services.entry_without_code);
+            protos.extend_from_slice(&proto.children);
+        }
         let cell = |heap: &mut Heap, n| heap.new_cell((n == 0).then_some(environment).into());
         Ok(self.heap.new_closure(proto, cell))
     }

@@ -14,7 +14,7 @@ mod raise;
 mod step;
 mod switch;
 
-pub use call::{Call, DEEPEST_NESTING};
+pub use call::{Call, DEEPEST_COMPILED_NESTING, DEEPEST_NESTING};
 pub use code::{Code, OPEN, Op, assign_role, code_of};
 pub use hook::is_external;
 pub use inspect::{Levels, position_prefix};

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::text::Digits;
-use crate::vm::Vm;
+use crate::vm::{Pending, Vm};
 
 /// How many `__index` or `__newindex` values may lead to one another.
 pub const LONGEST_CHAIN: usize = 2000;
@@ -80,6 +80,10 @@ impl Vm {
         mut action: impl FnMut(&mut Vm) -> Result<T>,
     ) -> Result<T> {
         match action(self) {
+            Err(error) if error.is_out_of_memory() && self.segments.is_in_use() => {
+                self.repeat_instruction();
+                Err(self.unwind_segment(Pending::Step))
+            }
             Err(error) if error.is_out_of_memory() => {
                 self.collect(true, self.stack.frame_end().max(top));
                 action(self)

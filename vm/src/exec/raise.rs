@@ -126,7 +126,7 @@ impl Vm {
     pub fn error_value(&mut self, fault: Fault) -> Result<Value> {
         let (level, message) = match fault {
             Fault::Value(value) | Fault::Handled(value) => return Ok(value),
-            Fault::Halt(_) | Fault::OutOfMemory => return Err(fault.into()),
+            Fault::Halt(_) | Fault::OutOfMemory | Fault::Unwind => return Err(fault.into()),
             Fault::Message(message) => return self.with_position(1, message),
             Fault::Runtime(message) => (0, message),
             Fault::Library(message) => (1, message),

@@ -6,6 +6,7 @@
 //! stack or change frames is preceded by saving `pc` and followed by reloading both.
 
 use moonwake_heap::{Closure, Frame, Gc, TableSite, Tag, Value, Want};
+use moonwake_ir::MAX_RESULTS;
 use moonwake_syntax::{ArithOp, CompareOp, Count, Number};
 
 use super::common::{
@@ -20,7 +21,7 @@ use crate::jit::Engine;
 use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
 
-/// Runs until an error, or until instructions must be stepped.
+/// Runs until an error, until instructions must be stepped, or until a segment has returned.
 #[inline(never)]
 pub fn run(vm: &mut Engine) -> Result<()> {
     let (mut pc, mut base): (*const Code, *mut Value);
@@ -159,14 +160,20 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                         }
                     };
                 }
-                /// Returns one value, or none, to a Lua caller that wants at most one or all.
+                /// Returns one value, or none, to a caller that is compiled, or wants at most one or all.
                 macro_rules! return_short {
-                    ($value:expr, $count:expr) => {{
+                    ($value:expr, $count:expr, $otherwise:expr) => {{
                         let frame = *frame!();
                         if !matches!(frame.want, Want::ALL | Want::NONE | Want::ONE)
                             || frame.flags & Frame::AWAITED != 0
                         {
-                            break 'fast;
+                            if frame.want != Want::COMPILED {
+                                $otherwise;
+                            }
+                            vm.heap.context.results[0] = $value.to_slot();
+                            vm.stack.top = $count;
+                            vm.stack.frames.clear();
+                            return Ok(());
                         }
                         if frame.want != Want::NONE {
                             *stack!().add(frame.results as usize) = $value;
@@ -199,6 +206,20 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                             break 'fast;
                         }
                         code.cache.set(code.cache.get() - 1);
+                    }
+                    Op::Enter => {
+                        given!((vm.heap.requests() == 0).then_some(()));
+                        let entry = given!(vm.entry_at(code));
+                        frame!().pc = pc.cast();
+                        let varargs = std::mem::take(&mut frame!().varargs);
+                        match vm.enter_compiled(entry) {
+                            Some(count @ ..=1) => return_short!(
+                                Value::read_fresh(vm.heap.context.results.as_ptr().cast()),
+                                count,
+                                delegate!(vm.finish_compiled(Some(count), varargs))
+                            ),
+                            count => delegate!(vm.finish_compiled(count, varargs)),
+                        }
                     }
                     Op::Diverted => {
                         pc = pc.sub(1);
@@ -427,10 +448,20 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                         let function = index_of!(function);
                         delegate!(vm.tail_call(function, args));
                     }
-                    Op::Return0 => return_short!(Value::NIL, 0),
-                    Op::Return1 => return_short!(a!(), 1),
+                    Op::Return0 => return_short!(Value::NIL, 0, break 'fast),
+                    Op::Return1 => return_short!(a!(), 1, break 'fast),
                     Op::Return => {
                         let (first, count) = (index_of!(at!(code.a)), count!(at!(code.a), code.b));
+                        let frame = *frame!();
+                        if frame.want == Want::COMPILED && (1..=MAX_RESULTS).contains(&count) {
+                            for n in 0..count {
+                                let value = Value::read_fresh(stack!().add(first + n));
+                                vm.heap.context.results[n] = value.to_slot();
+                            }
+                            vm.stack.top = count;
+                            vm.stack.frames.clear();
+                            return Ok(());
+                        }
                         delegate!(vm.return_values(first, count));
                     }
                     Op::Vararg => {

@@ -12,9 +12,9 @@ use moonwake_heap::{Value, Want};
 use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
-use crate::jit::{Engine, Jit, JitOptions};
+use crate::jit::{Engine, Jit, JitOptions, entry_without_code};
 use crate::library;
-use crate::vm::{LibraryOptions, Services, Vm};
+use crate::vm::{LibraryOptions, Pending, Services, Vm};
 
 impl Engine {
     /// A VM with the standard library.
@@ -22,6 +22,8 @@ impl Engine {
         let services = Services {
             collect: |vm, force_major, top| Engine::of(vm).collect_garbage(force_major, top),
             compile_body: library::compile_body,
+            interpret: |vm| Engine::of(vm).run_segment(),
+            entry_without_code: entry_without_code(0),
         };
         // SAFETY: it goes into an engine at once.
         let mut vm = unsafe { Vm::new(library, services) };
@@ -54,15 +56,37 @@ impl Engine {
     /// Interprets until an error or a halt.
     fn run(&mut self) -> Result<()> {
         loop {
-            self.resume_recording();
-            if !self.stepping {
-                fast::run(self)?;
-            } else if !self.call_hook()? {
-                library::compile_all(self)?;
-                self.record_step();
-                self.step_and_poll()?;
-            }
+            self.run_a_while()?;
         }
+    }
+
+    /// Interprets until the segment's first frame has returned. Without an error, the results are
+    /// in the context, and the segment's top is their number.
+    fn run_segment(&mut self) -> Result<()> {
+        while !self.stack.frames.is_empty() {
+            if self.segments.is_unwinding {
+                return Err(self.unwind_segment(Pending::Step));
+            }
+            self.run_a_while()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn run_a_while(&mut self) -> Result<()> {
+        if !self.stepping { fast::run(self) } else { self.step_observed() }
+    }
+
+    /// Runs one instruction that the recorder or a hook must see.
+    #[inline(never)]
+    fn step_observed(&mut self) -> Result<()> {
+        self.resume_recording();
+        if self.stepping && !self.call_hook()? {
+            library::compile_all(self)?;
+            self.record_step();
+            self.step_and_poll()?;
+        }
+        Ok(())
     }
 
     /// Runs one instruction.

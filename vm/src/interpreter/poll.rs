@@ -5,6 +5,7 @@ use moonwake_syntax::Pc;
 
 use crate::error::Result;
 use crate::jit::Engine;
+use crate::vm::Pending;
 
 impl Engine {
     /// Serves requests, counts towards hotness, and may run compiled code. The running frame's
@@ -12,7 +13,11 @@ impl Engine {
     #[inline]
     pub(super) fn poll(&mut self, proto: Gc<Proto>, pc: Pc, top: usize) -> Result<()> {
         if self.jit.collects_at_every_poll() {
-            self.collect_garbage(false, top);
+            if !self.segments.is_in_use() {
+                self.collect_garbage(false, top);
+            } else if self.jit.is_time_to_unwind() {
+                self.unwind_soon();
+            }
         }
         if self.heap.requests() != 0 {
             return self.busy_poll(&proto, top, |this| this.reach_anchor(proto, pc));
@@ -64,6 +69,13 @@ impl Engine {
     /// Serves the requests that wait for a safe moment, and tells whether that made a call.
     /// The running frame's values from `top` up are dead.
     fn serve_requests(&mut self, top: usize) -> Result<bool> {
+        if self.segments.is_in_use() {
+            if self.needs_whole_stack() {
+                return Err(self.unwind_segment(Pending::Step));
+            }
+            self.attend_to_units();
+            return Ok(false);
+        }
         self.check_interruption()?;
         // C code may have set a hook from a signal handler.
         self.update_stepping();

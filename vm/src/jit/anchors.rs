@@ -11,17 +11,15 @@ use std::rc::Rc;
 
 use moonwake_heap::{Gc, Proto, allocation_cost};
 use moonwake_syntax::{Instr, Pc, RegSet};
-use moonwake_tracer::{Charge, JitCell, Tracer, UnitKind};
+use moonwake_tracer::{Charge, Entry, JitCell, Tracer, UnitKind};
 
 use super::Engine;
 use super::position::{Activity, Link, Position};
 use super::{Jit, JitMode};
 use crate::error::Result;
-use crate::exec::{DEEPEST_NESTING, Op, code_of};
+use crate::exec::{Code, DEEPEST_COMPILED_NESTING, Op, code_of};
+use crate::vm::Pending;
 
-/// Inlined builtins and coroutines are not counted, so only the interpreter runs near the limit on
-/// their nesting.
-pub const DEEPEST_COMPILED_NESTING: u8 = DEEPEST_NESTING - 30;
 /// The most varargs that a unit is specialized for.
 pub const MOST_VARARGS: u32 = 24;
 
@@ -171,7 +169,23 @@ impl Anchor {
         let has_siblings =
             self.proto.function.is_vararg && profile().is_some_and(|p| p.cells.len() > 1);
         let passes = if has_siblings { passes.min(101) } else { passes };
-        code_of(&self.proto)[self.pc as usize].cache.set(passes);
+        let code = &code_of(&self.proto)[self.pc as usize];
+        if code.op.get() != Op::Enter {
+            code.cache.set(passes);
+        }
+    }
+
+    /// Lets the fast loop go straight to the code of `cell`, while that has some and serves every
+    /// frame that comes here.
+    pub(super) fn link(self, cell: &JitCell<Engine>) {
+        let code = &code_of(&self.proto)[self.pc as usize];
+        let is_alone = !self.proto.function.is_vararg || code.is_loop_without_varargs();
+        if is_alone && !self.is_continuation() && matches!(code.op.get(), Op::Poll | Op::Enter) {
+            let address = std::ptr::from_ref(cell).expose_provenance() as i64;
+            let (op, cache) = if cell.has_code() { (Op::Enter, -address) } else { (Op::Poll, 0) };
+            code.op.set(op);
+            code.cache.set(cache);
+        }
     }
 }
 
@@ -190,21 +204,40 @@ impl Engine {
     /// Runs the code for the running frame's anchor at `pc`, or sees to it that there will be some.
     #[inline]
     pub fn look_at_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        let nesting = self.frame().nesting.max(self.thread.depth.get());
-        if self.stepping || nesting >= DEEPEST_COMPILED_NESTING || self.fuel.is_low() {
+        if self.stepping || self.fuel.is_low() || !self.allows_nesting() {
             return Ok(());
         }
         let anchor = Anchor::new(proto, pc, self.frame().varargs);
+        if self.segments.is_in_use() && self.needs_whole_stack() {
+            return Err(self.unwind_segment(Pending::Step));
+        }
         self.attend_to_units();
         let Some(entry) = anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten() else {
             self.warm(anchor);
             return Ok(());
         };
-        self.jit.nesting_left.value.set((DEEPEST_COMPILED_NESTING - nesting).into());
         if !anchor.is_continuation() {
             self.fuel.refund(&proto);
         }
         self.run_compiled(entry, anchor.varargs)
+    }
+
+    /// The code that an [`Op::Enter`] leads to, while no request waits.
+    #[inline(always)]
+    pub fn entry_at(&mut self, code: &Code) -> Option<Entry> {
+        let address = code.cache.get().wrapping_neg() as usize;
+        // SAFETY: `link` stored the address, and a cell that has code lives.
+        let cell = unsafe { &*std::ptr::with_exposed_provenance(address) };
+        self.allows_nesting().then(|| self.jit.tracer.entry(cell))?
+    }
+
+    /// Tells compiled code how many more builtins it may nest, and whether that is any.
+    #[inline(always)]
+    fn allows_nesting(&self) -> bool {
+        let own = self.frame().nesting.saturating_add(self.segments.outer_nesting);
+        let left = DEEPEST_COMPILED_NESTING.saturating_sub(own.max(self.thread.depth.get()));
+        self.jit.nesting_left.value.set(left.into());
+        left > 0
     }
 
     #[inline(never)]

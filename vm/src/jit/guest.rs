@@ -1,11 +1,11 @@
 //! Lua as a guest of the tracer. Each answer is short, or comes from the module that knows.
 
-use moonwake_backend::{Context, Runtime};
+use moonwake_backend::{Context, Finisher, Runtime};
 use moonwake_heap::{Gc, Header, Proto, Want, interrupt};
 use moonwake_ir::{Descrs, FieldId, Operand, Slot};
 use moonwake_tracer::{
-    Builder, CallProgress, CallResults, Cause, Failure, File, Frame, Guest, Location, Sequel,
-    Sources, State, Tracer, Unit, Untraceable, Upcoming, Word,
+    Builder, CallProgress, CallResults, Cause, Failure, File, Frame, Guest, JitCell, Location,
+    Sequel, Sources, State, Tracer, Unit, Untraceable, Upcoming, Word,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,7 @@ use super::execute::Rebuilding;
 use super::frames::Template;
 use super::position::{Activity, Position};
 use super::record::{CallSite, Shadow};
-use super::{explain, helpers, names};
+use super::{explain, helpers, names, nested};
 
 /// What the recorder remembers about a unit.
 #[derive(Default)]
@@ -132,11 +132,23 @@ unsafe impl Guest for Engine {
         Anchor::at(anchor).snooze(if self.jit.collects_at_every_poll() { 0 } else { passes });
     }
 
-    fn publish(&mut self, anchor: &Position, entry: usize) {
-        let Anchor { proto, pc, .. } = Anchor::at(anchor);
-        if pc == 0 && !proto.function.is_vararg {
-            proto.entry.set(entry);
+    fn publish(&mut self, cell: &JitCell<Engine>, entry: usize) {
+        let anchor = Anchor::at(cell.anchor());
+        if anchor.pc == 0 && !anchor.proto.function.is_vararg {
+            anchor.proto.entry.set(entry);
         }
+        if !self.jit.collects_at_every_poll() {
+            anchor.link(cell);
+        }
+    }
+
+    fn entry_without_code(anchor: &Position) -> usize {
+        nested::entry_without_code(anchor.varargs)
+    }
+
+    fn finisher(unit: &Unit<Engine>) -> Option<Finisher> {
+        let resumes = |position: &Position| matches!(position.activity, Activity::Resuming(_));
+        Some(if unit.positions().any(resumes) { nested::unwind_all } else { nested::finish })
     }
 
     fn owner(anchor: &Position) -> Option<Gc<Header>> {

@@ -1,7 +1,8 @@
 //! The JIT, as far as it knows Lua. All the rest is `moonwake_tracer`.
 //!
 //! `guest` answers the tracer's questions. `anchors` brings it the interpreter's hot spots, `record`
-//! says what each instruction does, and `execute` runs the code and rebuilds the frames.
+//! says what each instruction does, `execute` runs the code and rebuilds the frames, and `nested`
+//! interprets for compiled callers.
 //!
 //! Invariant: whatever breaks an assumption of compiled code asks for a poll, and no compiled code
 //! goes on or starts before that has discarded it.
@@ -15,16 +16,20 @@ mod frames;
 mod guest;
 mod helpers;
 mod names;
+mod nested;
 mod position;
 mod record;
 
 use std::ops::{Deref, DerefMut};
 
-use moonwake_heap::{Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Watcher, interrupt};
+use moonwake_heap::{
+    Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Thread, Watcher, interrupt,
+};
 use moonwake_tracer::Word;
 use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId};
 pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats};
 
+pub use self::nested::entry_without_code;
 use self::record::Shadow;
 use crate::vm::{Broken, Vm};
 
@@ -72,6 +77,9 @@ pub struct Jit {
     garbage_clock: Box<Word>,
     /// How many more builtins that call back compiled calls may be made under.
     nesting_left: Box<Word>,
+    /// The coroutine that ran when the latest compiled code to end was entered. It is no root.
+    entered_from: Option<Gc<Thread>>,
+    stressed_polls: u64,
     pub perf_map: Option<std::fs::File>,
 }
 
@@ -85,6 +93,8 @@ impl Jit {
             charge: meter.charge(0),
             garbage_clock,
             nesting_left: Box::default(),
+            entered_from: None,
+            stressed_polls: 0,
             perf_map: None,
         }
     }
@@ -99,6 +109,13 @@ impl Jit {
 
     pub fn is_recording(&self) -> bool {
         self.tracer.is_recording()
+    }
+
+    /// For testing: tells whether a segment unwinds at this poll. The periods vary, so that some
+    /// grow deep and others return.
+    pub fn is_time_to_unwind(&mut self) -> bool {
+        self.stressed_polls += 1;
+        self.stressed_polls.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60 == 0
     }
 
     #[inline]
@@ -137,7 +154,8 @@ impl Engine {
     /// Discards units whose assumptions are broken, and installs the code that has arrived.
     #[inline]
     pub fn attend_to_units(&mut self) {
-        if self.heap.take_request(interrupt::INVALIDATED) {
+        // In a segment the request stands, and keeps compiled frames from going on.
+        if !self.segments.is_in_use() && self.heap.take_request(interrupt::INVALIDATED) {
             self.discard_invalid_units();
         }
         Tracer::attend(self);

@@ -9,6 +9,7 @@ mod library_state;
 mod outcome;
 mod pins;
 mod random;
+mod segments;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -24,6 +25,7 @@ pub use self::library_state::{LibraryOptions, LibraryState, Linked, Linker};
 pub use self::outcome::{Ret, Unfinished};
 pub use self::pins::Pins;
 pub use self::random::{Random, unpredictable_seed};
+pub use self::segments::{Cut, Pending, Segments};
 use crate::error::Result;
 use crate::text::Digits;
 
@@ -34,6 +36,10 @@ pub struct Services {
     pub collect: fn(&mut Vm, bool, usize),
     /// Gives a native its body in Lua.
     pub compile_body: fn(&mut Vm, Gc<Native>) -> Result<()>,
+    /// Runs the frames of a segment, until the first has returned.
+    pub interpret: fn(&mut Vm) -> Result<()>,
+    /// Where compiled calls of a function without code go, unless it has varargs.
+    pub entry_without_code: usize,
 }
 
 /// Why the interpreter steps.
@@ -49,8 +55,9 @@ pub struct Recorded {
 pub struct Vm {
     /// First, so that compiled code's context pointer is also the VM's address.
     pub heap: Heap,
-    /// The stack of the running coroutine.
+    /// The stack of the running coroutine, or the innermost segment of that.
     pub stack: Stack,
+    pub segments: Segments,
     pub thread: Gc<Thread>,
     pub main_thread: Gc<Thread>,
     /// How many frames a coroutine may have.
@@ -110,6 +117,7 @@ impl Vm {
         thread.status.set(Status::Active);
         Vm {
             stack: thread.stack.take(),
+            segments: Segments::default(),
             thread,
             main_thread: thread,
             frame_limit: Vm::DEFAULT_FRAME_LIMIT,
@@ -156,6 +164,8 @@ impl Vm {
     }
 
     pub fn trace_roots(&mut self, marker: &mut Marker, top: usize) {
+        assert!(!self.segments.is_in_use(), "compiled frames hold objects that nothing marks");
+        self.segments.clear();
         self.stack.trace(marker, top);
         self.library.trace(marker);
         self.pins.borrow().trace(marker);

@@ -85,7 +85,7 @@ pub struct Lowered(pub UnsafeCell<[u64; 3]>);
 #[repr(C)]
 pub struct Proto {
     header: Header,
-    /// The address of the compiled code for calls, or 0.
+    /// Where compiled calls of it go.
     pub entry: Cell<usize>,
     /// The number of parameters, or `u32::MAX` if it takes `...`.
     pub arity: u32,

@@ -42,6 +42,8 @@ impl Want {
     pub const NATIVE_RETURN: Want = Want(-10);
     /// All of them, for the continuation of the native that made the call.
     pub const CONTINUATION: Want = Want(-11);
+    /// All of them, for the compiled code that made the call.
+    pub const COMPILED: Want = Want(-12);
 
     pub fn is_for_hook(self) -> bool {
         matches!(self, Want::HOOK | Want::NATIVE_CALL | Want::NATIVE_RETURN)

@@ -235,7 +235,7 @@ impl Recorder<'_, '_> {
 
     /// Keeps a chain of compiled calls within the limits on nested builtins and coroutines, and
     /// gives the count to put back after the call. Near a limit, the interpreter counts exactly.
-    fn count_nesting(&mut self, exit: ExitId) -> Option<Operand> {
+    fn count_nesting(&mut self) -> Option<Operand> {
         let nests = |frame: &&Inlined| frame.native.is_some() || frame.proto.role.get().nests;
         let nested = self.shadow.frames.iter().filter(nests).count() as i64;
         (nested > 0).then(|| {
@@ -243,6 +243,7 @@ impl Recorder<'_, '_> {
             let before = self.load(word, Field::Word);
             let left = self.compute(Opcode::IntSub, &[before, Operand::int(nested)]);
             let has_room = self.compute(Opcode::IntGt, &[left, Operand::int(0)]);
+            let exit = self.exit_before(ExitKind::Poll);
             self.trace.guard(Check::Truth(has_room, true), exit);
             self.store(word, Field::Word, left);
             before
@@ -257,10 +258,7 @@ impl Recorder<'_, '_> {
         varargs: u32,
         write: Write,
     ) -> Sequel {
-        // Without code the interpreter makes the call, and soon there is code.
-        let exit = self.exit_before(ExitKind::Poll);
-        self.trace.guard(Check::Truth(entry, true), exit);
-        let nesting = self.count_nesting(exit);
+        let nesting = self.count_nesting();
         let link = self.start_call(link, write);
         let count = self.trace.call_unit(entry, inputs.iter().map(|input| input.symbol.boxed));
         if let Some(before) = nesting.filter(|_| !self.shadow.frames.is_empty()) {

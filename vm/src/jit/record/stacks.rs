@@ -9,7 +9,7 @@ use moonwake_heap::{Frame, Gc, Proto, Want};
 use moonwake_ir::{Const, Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol};
-use crate::jit::anchors::DEEPEST_COMPILED_NESTING;
+use crate::exec::DEEPEST_COMPILED_NESTING;
 use crate::jit::catalog::{Field, Type};
 use crate::jit::frames::Template;
 use crate::jit::helpers;
