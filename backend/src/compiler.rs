@@ -16,7 +16,7 @@ use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
 use crate::{Error, Finisher, Runtime, Target};
 
-/// How to compile one graph. The default is the fastest.
+/// How to compile one graph. The default gives the fastest code.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
@@ -26,6 +26,9 @@ pub struct Settings {
     pub asm: bool,
     /// Whether saved variables share the slots of the frame.
     pub slots: Slots,
+    /// Prefers a quick compilation to quick code, where the host and the graph allow. It has no
+    /// effect together with `asm`.
+    pub quick: bool,
 }
 
 /// Compiles graphs for one guest. It reuses its working memory, and may move to another thread.
@@ -63,10 +66,15 @@ impl Compiler {
         };
         let tables = lower(graph, &plan, linkage, &mut self.generator);
         let clif = settings.clif.then(|| self.generator.clif());
-        let (bytes, asm) = self.generator.generate(settings.asm)?;
+        let quick = (settings.quick && !settings.asm).then(|| self.generator.generate_quickly());
+        let quick = quick.flatten();
+        let (bytes, asm) = match &quick {
+            Some(bytes) => (&bytes[..], None),
+            None => self.generator.generate(settings.asm)?,
+        };
         let (size, memory) = (bytes.len(), CodeMemory::new(bytes).map_err(Error::Memory)?);
         let _trampolines = self.trampolines.clone();
-        Ok(Code { memory, size, unit, tables, _trampolines, clif, asm })
+        Ok(Code { memory, size, unit, tables, _trampolines, clif, asm, is_quick: quick.is_some() })
     }
 }
 
@@ -81,6 +89,7 @@ pub struct Code {
     _trampolines: Option<Arc<Trampolines>>,
     clif: Option<String>,
     asm: Option<String>,
+    is_quick: bool,
 }
 
 impl Code {
@@ -88,6 +97,11 @@ impl Code {
     #[inline]
     pub fn entry(&self) -> usize {
         self.memory.entry()
+    }
+
+    /// Whether [`Settings::quick`] had an effect, so that compiling again would give better code.
+    pub fn is_quick(&self) -> bool {
+        self.is_quick
     }
 
     /// The length of the machine code in bytes.

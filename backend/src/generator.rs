@@ -50,6 +50,11 @@ impl Generator {
         self.context.func.display().to_string()
     }
 
+    /// Its machine code from the quick generator, if that can make it.
+    pub fn generate_quickly(&self) -> Option<Vec<u8>> {
+        crate::quick::generate(&self.context.func)
+    }
+
     /// Compiles the function that has been built. Gives its machine code, and if `lists` that as text.
     pub fn generate(&mut self, lists: bool) -> Result<(&[u8], Option<String>), Error> {
         self.context.set_disasm(lists);

@@ -15,6 +15,7 @@ mod heap;
 mod listing;
 mod lower;
 mod memory;
+mod quick;
 mod target;
 mod trampolines;
 

@@ -19,7 +19,8 @@ const FIXED_WORDS: usize = 300;
 
 pub struct Native<'a> {
     graph: &'a Graph,
-    code: Code,
+    /// From Cranelift, and from the quick generator.
+    codes: [Code; 2],
     sites: Vec<Site>,
     fixed: BTreeMap<u64, Vec<u64>>,
 }
@@ -49,12 +50,29 @@ impl<'a> Native<'a> {
             other => other,
         });
         let sites = link_calls(graph, &mut linked);
-        let code = COMPILER.with_borrow_mut(|compiler| compiler.compile(&linked, settings));
-        Ok(Native { graph, code: code.map_err(|error| error.to_string())?, sites, fixed })
+        let [best, quick] = [false, true].map(|quick| {
+            let mut settings = settings;
+            settings.quick = quick;
+            let code = COMPILER.with_borrow_mut(|compiler| compiler.compile(&linked, settings));
+            code.map_err(|error| error.to_string())
+        });
+        Ok(Native { graph, codes: [best?, quick?], sites, fixed })
+    }
+
+    pub fn has_quick_code(&self) -> bool {
+        self.codes[1].is_quick()
     }
 
     /// Gives nothing if the graph is undefined in `world`, or does not end there.
     pub fn check(&mut self, world: &World) -> Result<Option<Work>, String> {
+        let [best, quick] = self.codes.each_ref().map(Code::entry);
+        let work = self.check_entry(best, world)?;
+        let quick_work =
+            self.check_entry(quick, world).map_err(|fault| format!("quick: {fault}"))?;
+        (quick_work == work).then_some(work).ok_or("the two generators differ in their work".into())
+    }
+
+    fn check_entry(&mut self, entry: usize, world: &World) -> Result<Option<Work>, String> {
         let descrs = &self.graph.descrs;
         let expected = evaluate(self.graph, world).ok().filter(|run| run.end != End::OutOfSteps);
         let Some(expected) = expected else { return Ok(None) };
@@ -65,10 +83,7 @@ impl<'a> Native<'a> {
         let context = (&raw mut guest).cast();
         // SAFETY: the guest starts with its context and mirrors the world, where the graph is defined.
         let (count, token) = unsafe {
-            (
-                run(context, self.code.entry(), inputs.as_ptr(), 1 << 16),
-                take_exit(context, &mut resumed),
-            )
+            (run(context, entry, inputs.as_ptr(), 1 << 16), take_exit(context, &mut resumed))
         };
 
         // Slots do not know their kinds, so those come from the evaluator.
@@ -150,6 +165,8 @@ fn link_calls(graph: &Graph, linked: &mut Graph) -> Vec<Site> {
 pub fn check(text: &str) -> Vec<Work> {
     let graph = moonwake_ir::parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     let mut native = Native::new(&graph).unwrap();
+    let is_scalar = !text.contains("vec_");
+    assert!(native.has_quick_code() || !is_scalar || !cfg!(target_arch = "x86_64"), "{text}");
     let runs = (0..60).map(|seed| native.check(&World::random(&graph, seed)));
     let runs: Vec<_> =
         runs.filter_map(|run| run.unwrap_or_else(|e| panic!("{e}\n{text}"))).collect();
