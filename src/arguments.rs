@@ -38,7 +38,8 @@ Options of the JIT:
   --report=FILE     write that, the traces and the machine code as one HTML page
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
   --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll),
-                    unwinding (at every call between compiled functions)
+                    unwinding (at every call between compiled functions), tiers (go through them
+                    in eager mode)
   --optimize FILE   optimize the text trace or the dump in FILE, or - for the standard input
   --each-pass       with --optimize, print the trace after each pass
   --target=NAME     with --optimize and --dump=clif,asm, show the code for x86_64 or aarch64
@@ -239,6 +240,7 @@ impl<'a> Arguments<'a> {
                         ("guards", &mut jit.stress_guards),
                         ("collector", &mut jit.stress_collector),
                         ("unwinding", &mut jit.stress_unwinding),
+                        ("tiers", &mut jit.stress_tiers),
                     ];
                     *choose(option, check, checks)? = true;
                 }

@@ -18,7 +18,9 @@ use crate::{complain, repl, statistics};
 pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32, String> {
     let report = arguments.stats.map(statistics::Report::prepare).transpose()?;
     let explanation = Explanation::prepare(arguments)?;
-    let lua = Lua::with_options(arguments.options.clone());
+    let mut options = arguments.options.clone();
+    options.jit.accounts_for_time = report.is_some();
+    let lua = Lua::with_options(options);
     // SAFETY: whoever runs a program outside the sandbox lets it run any code. Where this fails,
     // `require` says that C modules are not enabled.
     unsafe { moonwake_capi::enable(&lua) }.ok();

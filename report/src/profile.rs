@@ -50,6 +50,8 @@ pub struct Time {
     pub collector: f64,
     /// In the compiler, while the program waited.
     pub compiler: f64,
+    /// The interpreter's time once more, by why it had no code to run, largest first.
+    pub reasons: Vec<(&'static str, f64)>,
 }
 
 /// Why nothing is compiled.
@@ -239,7 +241,7 @@ impl Profile {
     }
 
     pub(crate) fn seconds(&self) -> f64 {
-        let Time { interpreter, collector, compiler } = &self.time;
+        let Time { interpreter, collector, compiler, .. } = &self.time;
         self.compiled_seconds() + total(interpreter) + collector + compiler
     }
 

@@ -16,6 +16,7 @@ impl Profile {
     /// Where the time went, what the hot code kept, and what the user could change.
     pub fn explain(&self) -> String {
         let mut lines = vec![self.account_of_time()];
+        lines.extend(self.account_of_interpreter());
         let hot_spots = self.hot_spots();
         if !hot_spots.is_empty() {
             lines.extend(["".into(), "Hot code".into()]);
@@ -77,6 +78,14 @@ impl Profile {
             text += &format!(" (plus {:.2} s on its own thread)", self.background_seconds());
         }
         text
+    }
+
+    fn account_of_interpreter(&self) -> Option<String> {
+        let reasons = self.time.reasons.iter().filter(|reason| self.percent(reason.1) >= 0.5);
+        let reasons: Vec<_> =
+            reasons.map(|&(name, time)| format!("{:.0}% {name}", self.percent(time))).collect();
+        let is_told = !reasons.is_empty() && !self.is_too_short_to_rank() && self.obstacle.is_none();
+        is_told.then(|| format!("Interpreted: {}", reasons.join(", ")))
     }
 
     fn hot_spots(&self) -> Vec<String> {

@@ -126,6 +126,11 @@ impl<'a, G: Guest> Builder<'a, G> {
         is_known
     }
 
+    /// The unit is of [`Tier::Warm`](crate::Tier), and makes a call that the next tier would inline.
+    pub fn note_would_inline(&mut self) {
+        self.unit.progress.note_would_inline();
+    }
+
     /// Has the unit discarded when [`Tracer::invalidate`](crate::Tracer::invalidate) gets this key.
     pub fn assume(&mut self, assumption: Assumption) {
         self.unit.assumptions.insert(assumption);

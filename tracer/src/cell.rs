@@ -43,6 +43,8 @@ pub struct JitCell<G: Guest> {
     anchor: G::Position,
     kind: UnitKind,
     unit: Cell<Option<UnitId>>,
+    /// The unit of the tier before, whose code serves until that of `unit` is there.
+    pub(crate) predecessor: Cell<Option<UnitId>>,
     /// How many more times the interpreter may pass without a look.
     passes: Cell<i64>,
     pub(crate) history: RefCell<History>,
@@ -61,6 +63,7 @@ impl<G: Guest> JitCell<G> {
             anchor,
             kind,
             unit: Cell::new(None),
+            predecessor: Cell::new(None),
             passes: Cell::new(0),
             history: RefCell::default(),
             megamorphic: RefCell::default(),

@@ -13,7 +13,7 @@ use moonwake_report::{Compilation, Obstacle};
 
 use crate::census::Census;
 use crate::observer::Probe;
-use crate::{JitOptions, UnitId, memory, stress};
+use crate::{JitOptions, UnitId, memory, stress, word};
 
 pub struct Job {
     pub unit: UnitId,
@@ -22,6 +22,9 @@ pub struct Job {
     pub graph: Graph,
     /// The word from which compiled calls read this unit's entry.
     pub entry_word: Operand,
+    /// If the code is to be quick: the word that its polls count down.
+    pub heat: Option<Operand>,
+    pub is_refinement: bool,
     pub probe: Option<Probe>,
     /// The words in which the code is to count what it runs.
     pub tally: Option<Census<Operand>>,
@@ -38,6 +41,7 @@ impl Job {
         self.tally.inspect(|tally| tally.instrument(graph));
         self.probe.as_ref().inspect(|probe| probe.add_marks(graph));
         self.stress.as_ref().inspect(|plan| plan.instrument(graph));
+        self.heat.inspect(|&word| word::count_polls(graph, word));
     }
 
     /// The calls in `graph` by which the unit runs itself.
@@ -139,6 +143,7 @@ impl Account {
 
 pub struct Outcome {
     pub unit: UnitId,
+    pub is_refinement: bool,
     pub code: Result<Compiled, Refusal>,
     pub account: Account,
 }
@@ -168,7 +173,7 @@ impl Pipeline {
         {
             account.show(&job, &format!("not compiled: {}", refusal.message), &"");
         }
-        Outcome { unit: job.unit, code, account }
+        Outcome { unit: job.unit, is_refinement: job.is_refinement, code, account }
     }
 
     fn optimize(
@@ -178,7 +183,16 @@ impl Pipeline {
         observed: Option<(&Probe, &mut Option<Compilation>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let (calls, passes) = (job.self_calls(graph), &self.options.passes);
+        let mut passes = self.options.passes.clone();
+        if job.heat.is_some() {
+            let k: i64 = crate::knob!("OFF", 0);
+            for (i, p) in Pass::ALL.iter().enumerate() {
+                if k >> i & 1 == 1 {
+                    passes = passes.without(*p);
+                }
+            }
+        }
+        let (calls, passes) = (job.self_calls(graph), &passes);
         let optimized = match observed {
             None => optimize_recursive(graph, &calls, passes),
             Some((probe, record)) => probe.optimize(graph, &calls, passes, record),
@@ -192,6 +206,7 @@ impl Pipeline {
         let JitOptions { dumps, passes, .. } = &self.options;
         let mut settings = Settings::default();
         settings.clif = dumps.clif;
+        settings.quick = job.heat.is_some();
         settings.asm = dumps.asm || job.probe.as_ref().is_some_and(Probe::wants_machine_code);
         settings.slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
         settings

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 use std::io::Write;
+use std::rc::Rc;
 
 use moonwake_backend::{Context, Finisher, Runtime};
 use moonwake_ir::{Descr, Descrs, FieldId, Op, Operand, Slot};
@@ -218,6 +219,11 @@ pub unsafe trait Guest: Sized {
     /// The innermost instruction with a source that the interpreter is running.
     fn interpreting(&self) -> Option<Location<Self::Function>> {
         None
+    }
+
+    /// The cells of the loops and the function around that instruction.
+    fn cells_around(&self) -> Vec<Rc<JitCell<Self>>> {
+        Vec::new()
     }
 
     /// Says why an instruction was left to the interpreter, which stands before it.

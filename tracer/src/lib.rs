@@ -48,7 +48,17 @@ pub use memory::Charge;
 pub use moonwake_report::{Aspect, Cause, File, Obstacle, Profile, Setback};
 pub use observer::{Phase, Sources};
 pub use options::{Dumps, JitMode, JitOptions};
+pub use policy::Tier;
 pub use stats::Stats;
-pub use tracer::{Departure, Entry, Tracer};
+pub use tracer::{Departure, Entry, Errand, Tracer};
 pub use unit::{ExitId, ExitKind, PositionId, State, Unit, UnitId};
 pub use word::Word;
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! knob {
+    ($name:literal, $default:expr) => {{
+        static K: std::sync::OnceLock<i64> = std::sync::OnceLock::new();
+        *K.get_or_init(|| std::env::var($name).map_or($default, |v| v.parse().unwrap())) as _
+    }};
+}

@@ -43,6 +43,9 @@ pub struct JitOptions {
     pub dumps: Dumps,
     /// Compiled code counts the operations that it runs, for the statistics. That slows it down.
     pub counts_operations: bool,
+    /// The statistics say where the time went, and why any was spent in the interpreter. That
+    /// takes a thread. It has no effect in eager mode, which would not be reproducible with it.
+    pub accounts_for_time: bool,
     /// For testing: compiled code takes each of its exits in turn, although it need not.
     #[doc(hidden)]
     pub stress_guards: bool,
@@ -52,6 +55,9 @@ pub struct JitOptions {
     /// For testing: every call between compiled functions unwinds into heap frames.
     #[doc(hidden)]
     pub stress_unwinding: bool,
+    /// For testing: eager mode starts units in the first tier too, and soon promotes them.
+    #[doc(hidden)]
+    pub stress_tiers: bool,
 }
 
 impl Dumps {

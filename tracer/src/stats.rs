@@ -29,12 +29,20 @@ stats! {
     bridges: u64,
     /// Times that a loop or function was compiled again, to take in new bridges.
     recompilations: u64,
+    /// Loops and functions that became so hot that they were recorded again, with more inlining.
+    promotions: u64,
+    /// Times that Cranelift's code took the place of the quick generator's.
+    refinements: u64,
     /// Recordings or compilations given up.
     aborts: u64,
     /// Compiled loops and functions discarded because an assumption broke.
     invalidations: u64,
     /// Exits from compiled code.
     guard_failures: u64,
+    /// Units discarded to keep the JIT's memory within its bound.
+    evictions: u64,
+    /// Instructions that the recorder has looked at.
+    steps_recorded: u64,
     /// Operations given to the optimizer.
     ops_recorded: u64,
     /// Operations that it left.
@@ -61,6 +69,29 @@ stats! {
     optimize_seconds: f64,
     /// Time spent in the optimizer and the backend together.
     compile_seconds: f64,
+    /// The program's time in compiled code, and in the functions that it calls. This and the rest
+    /// are sampled, if [`JitOptions`](crate::JitOptions) asks for an account of time.
+    compiled_seconds: f64,
+    /// Its time in the collector.
+    collector_seconds: f64,
+    /// Its time in the recorder.
+    recording_seconds: f64,
+    /// Its time in the interpreter, and in the functions that it calls. The rest are parts of this.
+    interpreted_seconds: f64,
+    /// In code that had not run often enough.
+    cold_seconds: f64,
+    /// The same, where compiled code had called it.
+    callee_seconds: f64,
+    /// In code that could not be recorded, or whose compiled code did not last.
+    given_up_seconds: f64,
+    /// In hot code for which the JIT had no time or no memory.
+    rationed_seconds: f64,
+    /// In code that was being explored or compiled.
+    waiting_seconds: f64,
+    /// After an exit from compiled code.
+    exit_seconds: f64,
+    /// The same, where the unit was too large to get the bridge.
+    too_large_seconds: f64,
 }
 
 impl Stats {

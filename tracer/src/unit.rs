@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use crate::compile::Compiled;
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
-use crate::{Assumption, Frame, Guest, JitCell, Location, UnitKind};
+use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, Word};
 
 /// The most results of a call that a trace can go on after, if the caller takes them all.
 pub const MOST_OPEN_RESULTS: u32 = 16;
@@ -158,13 +158,20 @@ pub struct Unit<G: Guest> {
     /// How many bridges the latest compilation had.
     pub(crate) bridges_compiled: u64,
     pub(crate) code: Option<Compiled>,
+    /// The polls that its quick code may still pass.
+    pub(crate) heat: Word,
     /// What the entries of its tables own.
     owned_bytes: usize,
     charge: Charge,
 }
 
 impl<G: Guest> Unit<G> {
-    pub(crate) fn new(id: UnitId, cell: Rc<JitCell<G>>, ledger: &Ledger) -> Self {
+    pub(crate) fn new(
+        id: UnitId,
+        cell: Rc<JitCell<G>>,
+        progress: Progress,
+        ledger: &Ledger,
+    ) -> Self {
         let megamorphic = cell.megamorphic.borrow().clone();
         Unit {
             id,
@@ -179,9 +186,10 @@ impl<G: Guest> Unit<G> {
             megamorphic,
             constants: FxHashSet::default(),
             assumptions: FxHashSet::default(),
-            progress: Progress::default(),
+            progress,
             bridges_compiled: 0,
             code: None,
+            heat: Word::new(i64::MAX),
             owned_bytes: 0,
             charge: ledger.charge(0),
         }
@@ -200,6 +208,11 @@ impl<G: Guest> Unit<G> {
     /// What it is.
     pub fn kind(&self) -> UnitKind {
         self.cell.kind()
+    }
+
+    /// How much it should inline.
+    pub fn tier(&self) -> Tier {
+        self.progress.tier()
     }
 
     /// How many operations and instructions it has recorded. It stops growing at [`Self::MOST_OPS`].
@@ -371,6 +384,7 @@ impl<G: Guest> Unit<G> {
             progress: _,
             bridges_compiled: _,
             code,
+            heat: _,
             owned_bytes,
             charge,
         } = self;

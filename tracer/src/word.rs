@@ -22,6 +22,10 @@ impl Word {
     /// Where the integer lies in it.
     pub const OFFSET: usize = std::mem::offset_of!(Word, value);
 
+    pub(crate) fn new(value: i64) -> Word {
+        Word { header: 0, value: value.into() }
+    }
+
     /// Its address, as a constant.
     pub fn operand(&self) -> Operand {
         Const::Ref(std::ptr::from_ref(self) as u64).into()
@@ -58,5 +62,21 @@ impl Countdown {
             compute(is_left, Opcode::IntGt, &[after.into(), Operand::int(0)]),
             Op { exit, ..Op::new(Opcode::GuardTrue, &[is_left.into()]) },
         ]
+    }
+}
+
+/// Has each poll of an optimized graph count `word` down, and fail once it is used up.
+pub(crate) fn count_polls(graph: &mut Graph, word: Operand) {
+    let field = add_unmanaged_word(&mut graph.descrs, "Heat", Word::OFFSET);
+    for block in 0..graph.blocks.len() {
+        let is_poll = |op: &Op| op.opcode == Opcode::GuardNoInterrupt;
+        for index in (0..graph.blocks[block].ops.len()).rev() {
+            let op = &graph.blocks[block].ops[index];
+            if is_poll(op) {
+                let exit = op.exit.clone();
+                let ops = Countdown { word, field }.ops(graph, exit);
+                graph.blocks[block].ops.splice(index + 1..index + 1, ops);
+            }
+        }
     }
 }

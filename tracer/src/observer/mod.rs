@@ -4,12 +4,14 @@
 //! Invariant: it changes nothing about what is recorded or optimized, and keeps none of the guest's
 //! objects alive. Until somebody asks, there is no observer, and each hook is one test.
 
+mod account;
 mod sampler;
 mod sources;
 
 use moonwake_report::{self as report, Cause, Compilation, Obstacle, Place, Profile, Setback};
 use rustc_hash::FxHashMap;
 
+pub use self::account::{Account, Reason};
 pub use self::sampler::Probe;
 use self::sampler::{Mark, Sampler};
 pub use self::sources::{Origins, Sources};
@@ -18,12 +20,16 @@ use crate::interrupt::InterruptHandle;
 use crate::memory::{self, Charge, Ledger, of_table, of_vec};
 use crate::{ExitId, ExitKind, Failure, Guest, Unit, UnitId};
 
-/// What the program's thread does, when it runs no compiled code.
+/// What the program's thread does.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Phase {
     /// It interprets, or runs the guest's library.
     Interpreter,
+    /// It runs compiled code, or what that calls.
+    Compiled,
+    /// It records, or hands a unit to the compiler.
+    Recorder,
     /// It collects garbage.
     Collector,
     /// It waits for the compiler.
@@ -73,7 +79,12 @@ impl Observer {
 
     #[inline]
     pub fn set_phase(&self, phase: Phase) {
-        self.sampler.set(phase.into());
+        // Compiled code leaves finer marks, and recording counts for the line that it records.
+        match phase {
+            Phase::Compiled => {}
+            Phase::Recorder => self.sampler.set(Phase::Interpreter.into()),
+            _ => self.sampler.set(phase.into()),
+        }
     }
 
     fn recount(&mut self) {
@@ -192,6 +203,7 @@ impl Observer {
         self,
         passes: moonwake_optimizer::Options,
         obstacle: Option<Obstacle>,
+        reasons: Vec<(&'static str, f64)>,
     ) -> Profile {
         let Observer { sampler, sources, mut records, marks, mut interpreted, .. } = self;
         *interpreted.entry(None).or_default() += sampler.take_interpreted();
@@ -205,6 +217,7 @@ impl Observer {
             interpreter: interpreted.into_iter().collect(),
             collector: sampler.seconds(Phase::Collector.into()),
             compiler: sampler.seconds(Phase::Compiler.into()),
+            reasons,
         };
         Profile { files: sources.into_files(), units, time, passes, obstacle }
     }

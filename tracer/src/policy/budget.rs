@@ -62,6 +62,10 @@ impl Budget {
         self.steps += 1;
     }
 
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
     pub fn begin_job(&mut self) {
         self.backlog += 1;
     }
@@ -72,14 +76,24 @@ impl Budget {
     }
 
     pub fn allows_recording(&self, clock: &impl Clock) -> bool {
-        self.steps < FREE_STEPS || self.steps < FREE_STEPS + (STEPS_PER_SECOND * clock.now()) as u64
+        self.steps < FREE_STEPS
+            || self.steps
+                < FREE_STEPS
+                    + ({
+                        let k: f64 = crate::knob!("STEPS", 600000);
+                        k
+                    } * clock.now()) as u64
+    }
+
+    pub fn is_idle(&self, clock: &impl Clock) -> bool {
+        self.backlog == 0 && self.allows_compiling(clock)
     }
 
     pub fn allows_compiling(&self, clock: &impl Clock) -> bool {
         if self.backlog == 0 && self.compile_seconds < ALLOWANCE {
             true
         } else if clock.has_spare_core() {
-            self.backlog < LONGEST_BACKLOG
+            self.backlog < crate::knob!("BACKLOG", 8)
         } else {
             // The two threads share the core, so a job's time counts about twice.
             self.backlog == 0 && self.compile_seconds < ALLOWANCE + 2.0 * SHARE * clock.now()

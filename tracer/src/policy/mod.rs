@@ -15,12 +15,17 @@ mod tests;
 
 use self::budget::Budget;
 pub use self::budget::{Clock, SystemClock};
+use crate::observer::Reason;
 use crate::{JitMode, UnitKind};
 
 /// A unit stops growing at this many recorded operations.
 pub const MOST_OPS: usize = 16_000;
-/// The JIT stops growing at this many bytes, whatever the guest allows.
-pub const MOST_MEMORY: usize = 256 << 20;
+/// The JIT stops growing at this many bytes, whatever the guest allows, and evicts what is idle.
+pub const MOST_MEMORY: usize = 32 << 20;
+/// The seconds between two looks for idle units.
+const EVICTION_PERIOD: f64 = 0.1;
+/// Cranelift's code does not show whether it runs, so it counts as idle after this many looks.
+const UNSEEN_LOOKS: u32 = 20;
 /// An anchor with this many discards against it stays in the interpreter until one is forgotten.
 const MOST_DISCARDS: u32 = 10;
 /// A discard is forgotten after this many times the seconds that its unit took to compile, so
@@ -40,6 +45,17 @@ const MOST_RESTARTS: usize = 12;
 /// A unit is compiled after this many recordings, even if they still add traces.
 const MOST_EXPLORATIONS: u32 = 400;
 
+/// How much work a unit is worth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tier {
+    /// It should inline only what is about as small as a call, so that a function is compiled once.
+    #[default]
+    Warm,
+    /// It should inline whatever pays.
+    Hot,
+}
+
 struct Thresholds {
     /// Iterations before a loop is explored.
     hot_loop: i64,
@@ -51,6 +67,9 @@ struct Thresholds {
     hot_unwinding: u32,
     /// Instructions that add no trace after which exploring ends, besides those of the unit's size.
     quiet_steps: usize,
+    /// Polls of quick code before it is looked at again, besides those for each of its operations.
+    heat: i64,
+    heat_per_op: i64,
 }
 
 const USUAL: Thresholds = Thresholds {
@@ -59,15 +78,27 @@ const USUAL: Thresholds = Thresholds {
     hot_exit: 16,
     hot_unwinding: 10_000,
     quiet_steps: 300,
+    heat: 10_000,
+    heat_per_op: 100,
 };
-const EAGER: Thresholds =
-    Thresholds { hot_loop: 3, hot_function: 4, hot_exit: 2, hot_unwinding: 3, quiet_steps: 0 };
+const EAGER: Thresholds = Thresholds {
+    hot_loop: 3,
+    hot_function: 4,
+    hot_exit: 2,
+    hot_unwinding: 3,
+    quiet_steps: 0,
+    heat: 5,
+    heat_per_op: 0,
+};
 
 /// What has happened at an anchor.
 #[derive(Default)]
 pub struct History {
     /// It has been counted down, or compiled code wants to call it.
     is_warm: bool,
+    /// It was warm when it was last looked at, and got no unit for lack of time or memory.
+    is_rationed: bool,
+    tier: Tier,
     discards: u32,
     postponements: u32,
     /// When the next discard is forgotten, and the seconds between that and each further one.
@@ -80,6 +111,15 @@ impl History {
     pub fn demand(&mut self) -> bool {
         self.is_warm |= self.discards == 0;
         self.discards == 0
+    }
+
+    /// Why an anchor with this history has no unit.
+    pub fn reason(&self) -> Reason {
+        match self {
+            History { is_rationed: true, .. } => Reason::Rationed,
+            History { discards: 1.., .. } => Reason::GivenUp,
+            _ => Reason::Cold,
+        }
     }
 
     fn forget(&mut self, now: f64) {
@@ -110,11 +150,31 @@ pub struct Progress {
     /// The activations that failures of its exits have unwound since then.
     failures: usize,
     pays_to_enter: bool,
+    tier: Tier,
+    /// What was left of its heat at the latest look for idle units, and at how many looks in a row.
+    looks: (i64, u32),
+    /// It calls a function that the hot tier would inline.
+    would_inline: bool,
 }
 
 impl Progress {
     pub fn ops(&self) -> usize {
         self.ops
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.tier
+    }
+
+    /// One look for idle units, at which it has so much heat left. Tells whether it is idle.
+    pub fn look(&mut self, heat: i64) -> bool {
+        self.looks = (heat, if heat == self.looks.0 { self.looks.1 + 1 } else { 0 });
+        let is_counted = heat != i64::MAX || self.compilations == 0;
+        !self.is_compiling && self.looks.1 >= if is_counted { 1 } else { UNSEEN_LOOKS }
+    }
+
+    pub fn note_would_inline(&mut self) {
+        self.would_inline = true;
     }
 
     pub fn compilations(&self) -> u32 {
@@ -187,6 +247,15 @@ pub enum AtExit {
     Compile,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum WhenHeated {
+    Wait,
+    /// Record it again, in the hot tier.
+    Promote,
+    /// Compile it again, with Cranelift.
+    Refine,
+}
+
 /// Why a unit goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discard {
@@ -198,17 +267,22 @@ pub enum Discard {
     Brief,
     /// Its traces have specialized a megamorphic instruction wherever they inlined it, in vain.
     Restart,
+    /// A unit of the hot tier has taken its place.
+    Superseded,
 }
 
 pub struct Policy<C> {
     thresholds: Thresholds,
     is_eager: bool,
+    /// Units start warm, and their code is quick at first.
+    has_tiers: bool,
     /// The JIT is off, or the host cannot run its code.
     is_stopped: bool,
     clock: C,
     budget: Budget,
     /// The units that exist, and those that went with their function.
     units: usize,
+    evicts_at: f64,
 }
 
 impl<C: Clock> Policy<C> {
@@ -217,10 +291,51 @@ impl<C: Clock> Policy<C> {
         Policy {
             thresholds: if is_eager { EAGER } else { USUAL },
             is_eager,
+            has_tiers: !is_eager,
             is_stopped: mode == JitMode::Off,
             clock,
             budget: Budget::default(),
             units: 0,
+            evicts_at: 0.0,
+        }
+    }
+
+    pub fn with_tiers(self, has_tiers: bool) -> Self {
+        Policy { has_tiers, ..self }
+    }
+
+    /// The progress of a new unit.
+    pub fn begin(&self, history: &History) -> Progress {
+        let hot: i64 = crate::knob!("HOT", 0);
+        let tier = if self.has_tiers && hot == 0 { history.tier } else { Tier::Hot };
+        Progress { tier, ..Progress::default() }
+    }
+
+    /// How many polls quick code may pass before it is [`heated`](Self::heated). Without tiers no
+    /// code is quick.
+    pub fn heat(&self, progress: &Progress) -> Option<i64> {
+        let Thresholds { heat, heat_per_op, .. } = self.thresholds;
+        let k: i64 = crate::knob!("HEAT", 100);
+        self.has_tiers.then_some((heat + heat_per_op * progress.ops as i64) * k / 100)
+    }
+
+    /// A unit's quick code has passed that many polls. Better code can wait until the compiler has
+    /// nothing else to do.
+    pub fn heated(&self, history: &mut History, progress: &Progress) -> WhenHeated {
+        let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
+        let (promote, refine): (i64, i64) = (crate::knob!("PROMOTE", 1), crate::knob!("REFINE", 1));
+        if progress.is_compiling || self.is_stopped || !is_idle {
+            WhenHeated::Wait
+        } else if progress.tier == Tier::Warm && progress.would_inline && promote == 1 {
+            if !self.allows_recording() {
+                return WhenHeated::Wait;
+            }
+            (history.tier, history.is_warm) = (Tier::Hot, true);
+            WhenHeated::Promote
+        } else if refine == 1 {
+            WhenHeated::Refine
+        } else {
+            WhenHeated::Wait
         }
     }
 
@@ -254,7 +369,10 @@ impl<C: Clock> Policy<C> {
     fn threshold(&self, kind: UnitKind) -> i64 {
         let Thresholds { hot_loop, hot_function, .. } = self.thresholds;
         // In a large program much is lukewarm, and only the hottest parts repay their compilation.
-        let crowding = if self.is_eager { 0 } else { (self.units / 8).min(32) };
+        let hot_function = if self.is_eager { hot_function } else { crate::knob!("FN", 500) };
+        let hot_loop = if self.is_eager { hot_loop } else { crate::knob!("LOOP", 120) };
+        let crowding =
+            if self.is_eager { 0 } else { (self.units / 8).min(crate::knob!("CROWD", 2)) };
         (if kind == UnitKind::Function { hot_function } else { hot_loop }) * (1 + crowding as i64)
     }
 
@@ -277,6 +395,7 @@ impl<C: Clock> Policy<C> {
         let may_record = || has_memory && self.allows_recording();
         // Without a clock nothing is forgotten, so there is no reason to look again soon.
         let longest = if self.is_eager { 2 * MOST_DISCARDS } else { LONGEST_WAIT };
+        history.is_rationed = false;
         let doublings = match unit {
             // Its code is on the way, or is only worth calling from other compiled code.
             Some(progress) if progress.compilations > 0 => LONGEST_WAIT,
@@ -287,7 +406,10 @@ impl<C: Clock> Policy<C> {
                 self.units += 1;
                 return AtAnchor::Explore;
             }
-            None => (2 * history.discards.max(history.postponements)).min(longest),
+            None => {
+                history.is_rationed = was_warm;
+                (2 * history.discards.max(history.postponements)).min(longest)
+            }
         };
         AtAnchor::Snooze(threshold << doublings)
     }
@@ -298,9 +420,23 @@ impl<C: Clock> Policy<C> {
         progress.seen += 1;
     }
 
+    pub fn steps(&self) -> u64 {
+        self.budget.steps()
+    }
+
+    /// The JIT's memory is used up. Tells whether to look for units that have been idle since the
+    /// last look. They are far enough apart that a unit which still runs has shown that.
+    pub fn is_time_to_evict(&mut self) -> bool {
+        let is_due = !self.is_eager && self.clock.now() >= self.evicts_at;
+        if is_due {
+            self.evicts_at = self.clock.now() + EVICTION_PERIOD;
+        }
+        is_due
+    }
+
     /// Whether exploring a unit has stopped adding traces.
     pub fn is_explored(&self, progress: &Progress) -> bool {
-        let quiet_steps = self.thresholds.quiet_steps;
+        let quiet_steps = if self.is_eager { 0 } else { crate::knob!("QUIET", 300) };
         let patience =
             if progress.compilations == 0 { quiet_steps + progress.steps } else { quiet_steps / 2 };
         progress.quiet_steps > patience.min(quiet_steps * 6)
@@ -316,7 +452,12 @@ impl<C: Clock> Policy<C> {
     ) -> AfterRecording {
         let is_brief = !self.is_eager
             && kind == UnitKind::Loop
-            && progress.seen < progress.entries * SHORTEST_RUN;
+            && history.tier == Tier::Warm
+            && progress.seen
+                < progress.entries * {
+                    let k: usize = crate::knob!("BRIEF", 30);
+                    k
+                };
         if progress.compilations > 0 || self.is_stopped {
             AfterRecording::Wait
         } else if found > known && known < MOST_RESTARTS {
@@ -347,7 +488,14 @@ impl<C: Clock> Policy<C> {
         let is_hot = exit.failures.is_multiple_of(hot_exit)
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
-        let price = if self.is_eager { 1 + progress.ops / 64 } else { 50 + progress.ops / 2 };
+        let price = if self.is_eager {
+            1 + progress.ops / 64
+        } else {
+            50 + progress.ops * {
+                let k: usize = crate::knob!("PRICE", 50);
+                k
+            } / 100
+        };
         let is_due = progress.steps > progress.steps_compiled
             && !progress.is_compiling
             && progress.failures >= price << (progress.compilations / 2).min(20);
@@ -365,12 +513,13 @@ impl<C: Clock> Policy<C> {
     }
 
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
-    pub fn submitted(&mut self, progress: &mut Progress, repeats: bool) {
+    pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
         (progress.is_compiling, progress.failures) = (true, 0);
         progress.steps_compiled = progress.steps;
-        progress.compilations += 1;
-        progress.pays_to_enter = self.is_eager || repeats || progress.steps > SHORTEST_RUN + 10;
+        progress.compilations += u32::from(!is_refinement);
+        progress.pays_to_enter =
+            self.is_eager || repeats || progress.steps > crate::knob!("PAYS", 8);
     }
 
     /// A job is over. A unit that is not `installed` stays marked as compiling, so it is not tried
@@ -386,6 +535,9 @@ impl<C: Clock> Policy<C> {
     /// A unit is gone. Its anchor may get a new one, after a wait that grows with recent discards.
     pub fn discarded(&mut self, history: &mut History, progress: &Progress, why: Discard) {
         self.units -= 1;
+        if why == Discard::Superseded {
+            return;
+        }
         history.is_warm = why == Discard::Restart;
         history.postponements += u32::from(why == Discard::Brief);
         if why != Discard::Empty && progress.compilations == 0 {

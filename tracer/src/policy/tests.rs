@@ -70,7 +70,7 @@ impl Spot {
     }
 
     fn submit(&mut self, policy: &mut Policy<FakeClock>) {
-        policy.submitted(self.unit.as_mut().unwrap(), true);
+        policy.submitted(self.unit.as_mut().unwrap(), true, false);
     }
 
     /// Takes an anchor without a unit all the way to installed code.

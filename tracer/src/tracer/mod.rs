@@ -26,7 +26,7 @@ use crate::compile::{Compiled, Pipeline};
 use crate::interrupt::{Connection, InterruptHandle};
 use crate::memory::{Charge, Ledger};
 use crate::native_stack::NativeStack;
-use crate::observer::Observer;
+use crate::observer::{Account, Observer, Reason};
 use crate::policy::{AtAnchor, Discard, MOST_MEMORY, Policy, SystemClock};
 use crate::recording::{Recording, Start};
 use crate::stress::Stress;
@@ -63,7 +63,20 @@ pub struct Tracer<G: Guest> {
     tally: Option<Box<Census<Word>>>,
     stress: Option<Box<Stress>>,
     observer: Option<Box<Observer>>,
+    account: Option<Box<Account>>,
+    /// What the interpreter is doing for a compiled caller, if it has one.
+    errand: Option<Errand>,
     obstacle: Option<Obstacle>,
+}
+
+/// What an interpreter under compiled frames is doing for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Errand {
+    /// It runs a callee that has no code.
+    Call,
+    /// It finishes a callee that has left its code.
+    Finish,
 }
 
 /// The guest's interrupt flag.
@@ -85,7 +98,8 @@ impl<G: Guest> Tracer<G> {
     /// A tracer without units. It starts no thread until it needs one.
     pub fn new(options: JitOptions) -> Self {
         Tracer {
-            policy: Policy::new(options.mode, SystemClock::start()),
+            policy: Policy::new(options.mode, SystemClock::start())
+                .with_tiers(options.mode != JitMode::Eager || options.stress_tiers),
             stats: Stats::default(),
             cells: FxHashMap::default(),
             units: FxHashMap::default(),
@@ -105,6 +119,8 @@ impl<G: Guest> Tracer<G> {
             tally: options.counts_operations.then(Box::default),
             stress: options.stress_guards.then(Box::default),
             observer: None,
+            account: None,
+            errand: None,
             obstacle: (options.mode == JitMode::Off).then_some(Obstacle::Off),
             options,
         }
@@ -120,13 +136,15 @@ impl<G: Guest> Tracer<G> {
     pub fn stats(&self) -> Stats {
         let tally = self.tally.as_ref().map(|words| words.map(|word| word.value.get() as u64));
         let Census { ops, guards, allocations } = tally.unwrap_or_default();
-        Stats {
+        let stats = Stats {
+            steps_recorded: self.policy.steps(),
             ops_run: ops,
             guards_run: guards,
             allocations_run: allocations,
             held_bytes: self.ledger.total() as u64,
             ..self.stats
-        }
+        };
+        self.account.as_ref().map_or(stats, |account| account.add_to(stats))
     }
 
     /// Whether the guest must call [`record`](Self::record) before each instruction.
@@ -159,8 +177,25 @@ impl<G: Guest> Tracer<G> {
     /// The program's thread turns to `phase`. Only a profile cares.
     #[inline]
     pub fn set_phase(&self, phase: Phase) {
-        if let Some(observer) = &self.observer {
-            observer.set_phase(phase);
+        if let Some(account) = &self.account {
+            account.set_phase(phase);
+            self.observer.as_ref().inspect(|observer| observer.set_phase(phase));
+        }
+    }
+
+    /// The interpreter starts or ends an errand for compiled code. Gives the one before, to be put
+    /// back. Only an account of time cares.
+    #[inline(always)]
+    pub fn set_errand(&mut self, errand: Option<Errand>) -> Option<Errand> {
+        std::mem::replace(&mut self.errand, errand)
+    }
+
+    fn reason_at(&self, cell: &JitCell<G>) -> Reason {
+        match cell.unit().or(cell.predecessor.get()).and_then(|id| self.unit(id)) {
+            Some(unit) if unit.code.is_none() || cell.unit().is_none() => Reason::Waiting,
+            Some(unit) if unit.progress.is_full() => Reason::TooLarge,
+            Some(_) if cell.has_code() => Reason::Exit,
+            _ => cell.history.borrow().reason(),
         }
     }
 
@@ -204,6 +239,9 @@ impl<G: Guest> Tracer<G> {
     /// The interpreter stands at an anchor that has no code for it, and has stopped snoozing there.
     /// This has it snooze again, or starts a recording with the anchor's instruction.
     pub fn warm(guest: &mut G, cell: &Rc<JitCell<G>>) {
+        if !Self::has_memory(guest) {
+            Self::evict(guest);
+        }
         let has_memory = Self::has_memory(guest);
         let this = guest.tracer();
         let progress = cell.unit().map(|id| &this.units[&id].progress);
@@ -223,7 +261,8 @@ impl<G: Guest> Tracer<G> {
         let this = guest.tracer();
         this.units_made += 1;
         let id = UnitId(this.units_made);
-        let mut unit = Box::new(Unit::new(id, Rc::clone(cell), &this.ledger));
+        let progress = this.policy.begin(&cell.history.borrow());
+        let mut unit = Box::new(Unit::new(id, Rc::clone(cell), progress, &this.ledger));
         let owner = G::owner(cell.anchor());
         unit.constants.extend(owner);
         this.units.insert(id, unit);
@@ -272,6 +311,7 @@ impl<G: Guest> Tracer<G> {
     fn serve(guest: &mut G) {
         flag(guest).fetch_and(!G::INTERRUPT, Ordering::Acquire);
         Self::with_observer(guest, |observer, guest| observer.note_interpreted(guest));
+        Self::charge_interpreted_time(guest);
         for (id, why) in std::mem::take(&mut guest.tracer().invalidated) {
             Self::discard_unit(guest, id, Discard::Invalid, Some(why));
         }
@@ -280,6 +320,27 @@ impl<G: Guest> Tracer<G> {
             Self::install(guest, outcome);
         }
         Self::report_memory(guest);
+    }
+
+    /// Starts the account of time, if the options ask for one. The guest calls this once it is in
+    /// its place.
+    pub fn open_account(guest: &mut G) {
+        let JitOptions { accounts_for_time, mode, .. } = guest.tracer().options;
+        if accounts_for_time && mode != JitMode::Eager {
+            guest.tracer().account = Account::start(Self::interrupt_handle(guest)).ok().map(Box::new);
+        }
+    }
+
+    fn charge_interpreted_time(guest: &mut G) {
+        let cells = guest.tracer().account.is_some().then(|| guest.cells_around());
+        let this = guest.tracer();
+        let least = match this.errand {
+            None => Reason::Cold,
+            Some(Errand::Call) => Reason::Callee,
+            Some(Errand::Finish) => Reason::Exit,
+        };
+        let reason = cells.iter().flatten().map(|cell| this.reason_at(cell)).fold(least, Ord::max);
+        this.account.iter_mut().for_each(|account| account.charge(reason));
     }
 
     /// Whether the JIT may grow.
@@ -328,6 +389,9 @@ impl<G: Guest> Tracer<G> {
     pub fn observe(guest: &mut G, keeps_machine_code: bool) -> std::io::Result<()> {
         let handle = Self::interrupt_handle(guest);
         let this = guest.tracer();
+        if this.account.is_none() {
+            this.account = Some(Box::new(Account::start(handle.clone())?));
+        }
         if this.observer.is_none() {
             this.observer =
                 Some(Box::new(Observer::start(handle, keeps_machine_code, &this.ledger)?));
@@ -345,7 +409,9 @@ impl<G: Guest> Tracer<G> {
             Self::discard_unit(guest, id, Discard::Invalid, None);
         }
         let this = guest.tracer();
-        let profile = observer.into_profile(this.options.passes.clone(), this.obstacle);
+        let reasons = this.account.as_ref().map(|account| account.ranked()).unwrap_or_default();
+        this.account.take_if(|_| !this.options.accounts_for_time);
+        let profile = observer.into_profile(this.options.passes.clone(), this.obstacle, reasons);
         Self::report_memory(guest);
         Some(profile)
     }

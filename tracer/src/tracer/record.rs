@@ -5,7 +5,7 @@
 use super::Tracer;
 use crate::policy::AfterRecording;
 use crate::recording::{Follower, Recording, Start, Stop};
-use crate::{CallKey, Guest, PositionId, UnitId};
+use crate::{CallKey, Guest, Phase, PositionId, UnitId};
 
 /// The most recordings that wait for calls.
 const MOST_AWAITED: usize = 64;
@@ -47,10 +47,12 @@ impl<G: Guest> Tracer<G> {
             return;
         }
         Self::attend(guest);
+        guest.tracer().set_phase(Phase::Recorder);
         let outcome = Self::follow(guest, |follower| {
             follower.guest.tracer().policy.stepped(&mut follower.unit.progress);
             follower.advance(|guest| &guest.tracer().policy)
         });
+        guest.tracer().set_phase(Phase::Interpreter);
         let Some((unit, Err(stop))) = outcome else { return };
         match stop {
             Stop::Done => {}
@@ -80,7 +82,7 @@ impl<G: Guest> Tracer<G> {
             this.policy.recorded(cell.kind(), &cell.history.borrow(), &unit.progress, megamorphic);
         match action {
             AfterRecording::Wait => {}
-            AfterRecording::Compile => Self::submit(guest, id),
+            AfterRecording::Compile => Self::submit(guest, id, false),
             AfterRecording::Discard(why) => Self::discard_unit(guest, id, why, None),
         }
         Self::report_memory(guest);

@@ -66,6 +66,7 @@ impl<G: Guest> Tracer<G> {
         most_stack: usize,
     ) -> Option<usize> {
         let this = guest.tracer();
+        this.set_phase(Phase::Compiled);
         let budget = if this.options.stress_unwinding { 0 } else { this.native_stack.budget() };
         // SAFETY: the code is installed and was recorded for this frame, nothing discards it or its
         // callees meanwhile, and the guest vouches for its context and its traces.
@@ -150,19 +151,21 @@ impl<G: Guest> Tracer<G> {
         let Some(unit) = this.units.get_mut(&id) else { return };
         let exit = &mut unit.exits[exit_id.0 as usize];
         let is_forced = this.stress.as_mut().is_some_and(|stress| stress.count_exit(exit.kind));
-        if is_forced || exit.kind == ExitKind::Poll {
+        if exit.kind == ExitKind::Poll && unit.heat.value.get() <= 0 {
+            return Self::heated(guest, id);
+        } else if is_forced || exit.kind == ExitKind::Poll {
             return;
         }
         exit.counts.count_failure();
         let position = exit.position();
-        if unit.is_past_loop(position) {
+        if unit.is_past_loop(position) || unit.cell().unit() != Some(id) {
             return;
         }
         let counts = &mut unit.exits[exit_id.0 as usize].counts;
         match this.policy.left(&mut unit.progress, counts, unwound, may_record, has_memory) {
             AtExit::Wait => {}
             AtExit::Explore => Self::start_recording(guest, id, Start::Exit(exit_id)),
-            AtExit::Compile => Self::submit(guest, id),
+            AtExit::Compile => Self::submit(guest, id, false),
         }
     }
 

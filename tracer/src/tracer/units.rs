@@ -1,8 +1,10 @@
 //! Compiles units, installs their code, and discards them.
 //!
-//! Invariant: a cell names a unit, and publishes its code, exactly while the unit is in the table.
+//! Invariant: a unit is in the table exactly while its cell names it, as its unit or as the
+//! predecessor of that. A cell only publishes the code of one of those two.
 
 use std::io::Write;
+use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use moonwake_report::{Obstacle, Setback};
@@ -11,15 +13,16 @@ use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline};
 use crate::observer::Origins;
-use crate::policy::Discard;
+use crate::policy::{Discard, WhenHeated};
 use crate::thread::CompilerThread;
 use crate::{Assumption, Guest, JitMode, Phase, Unit, UnitId, UnitKind, Word};
 
 /// Compiling.
 impl<G: Guest> Tracer<G> {
     #[inline(never)]
-    pub(super) fn submit(guest: &mut G, id: UnitId) {
-        match Self::with_unit(guest, id, Self::prepare) {
+    pub(super) fn submit(guest: &mut G, id: UnitId, is_refinement: bool) {
+        guest.tracer().set_phase(Phase::Recorder);
+        match Self::with_unit(guest, id, |guest, unit| Self::prepare(guest, unit, is_refinement)) {
             None => {}
             Some(Some(job)) => Self::compile(guest, job),
             Some(None) => {
@@ -37,10 +40,11 @@ impl<G: Guest> Tracer<G> {
             }
         }
         Self::report_memory(guest);
+        guest.tracer().set_phase(Phase::Interpreter);
     }
 
     /// The job for all that `unit` has recorded, unless that is nothing.
-    fn prepare(guest: &mut G, unit: &mut Unit<G>) -> Option<Job> {
+    fn prepare(guest: &mut G, unit: &mut Unit<G>, is_refinement: bool) -> Option<Job> {
         let is_dumped = guest.tracer().options.dumps.shows_traces();
         let (origins, probe) =
             Self::with_observer(guest, |observer, guest| observer.probe(guest, unit)).unzip();
@@ -64,7 +68,15 @@ impl<G: Guest> Tracer<G> {
         let tally = this.tally.as_ref().map(|words| words.map(Word::operand));
         this.stats.bridges += region.bridges.saturating_sub(unit.bridges_compiled);
         unit.bridges_compiled = region.bridges;
-        this.policy.submitted(&mut unit.progress, region.repeats());
+        this.policy.submitted(&mut unit.progress, region.repeats(), is_refinement);
+        let heat = this.policy.heat(&unit.progress).filter(|_| !is_refinement);
+        unit.heat.value.set(heat.unwrap_or(i64::MAX));
+        // The interpreter has shown all that it had to.
+        if let Some(earlier) = unit.cell().predecessor.get().map(|id| &this.units[&id]) {
+            let (code, pays) = (earlier.code.as_ref(), earlier.progress.pays_to_enter());
+            let entry = code.map(Compiled::entry);
+            unit.cell().publish(guest, entry, pays);
+        }
 
         let mut title = String::new();
         if let Some(origins) = origins {
@@ -76,7 +88,32 @@ impl<G: Guest> Tracer<G> {
             title = format!("{kind} {}.{compilation} at {place}", unit.id().0);
         }
         let entry_word = unit.cell().entry_word();
-        Some(Job { unit: unit.id(), title, graph: region.graph, entry_word, probe, tally, stress })
+        let (heat, graph) = (heat.map(|_| unit.heat.operand()), region.graph);
+        let unit = unit.id();
+        Some(Job { unit, title, graph, entry_word, heat, is_refinement, probe, tally, stress })
+    }
+
+    /// A unit's quick code has used up its polls.
+    #[cold]
+    pub(super) fn heated(guest: &mut G, id: UnitId) {
+        let this = guest.tracer();
+        let unit = &this.units[&id];
+        let cell = Rc::clone(unit.cell());
+        unit.heat.value.set(i64::MAX);
+        if cell.unit() != Some(id) {
+            return;
+        }
+        let action = this.policy.heated(&mut cell.history.borrow_mut(), &unit.progress);
+        match action {
+            WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
+            WhenHeated::Refine => Self::submit(guest, id, true),
+            WhenHeated::Promote => {
+                cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
+                cell.set_unit(None);
+                cell.predecessor.set(Some(id));
+                cell.publish(guest, None, false);
+            }
+        }
     }
 
     fn compile(guest: &mut G, job: Job) {
@@ -92,7 +129,7 @@ impl<G: Guest> Tracer<G> {
         this.set_phase(Phase::Compiler);
         let new = || Box::new(Pipeline::new(this.options.clone(), G::RUNTIME));
         let outcome = this.pipeline.get_or_insert_with(new).run(job);
-        this.set_phase(Phase::Interpreter);
+        this.set_phase(Phase::Recorder);
         Self::install(guest, outcome);
     }
 
@@ -111,7 +148,9 @@ impl<G: Guest> Tracer<G> {
         this.policy.finished(outcome.account.seconds, installed);
         match outcome.code {
             Ok(code) => {
-                _ = Self::with_unit(guest, outcome.unit, |g, unit| Self::adopt(g, unit, code))
+                let adopt =
+                    |g: &mut G, unit: &mut _| Self::adopt(g, unit, code, outcome.is_refinement);
+                Self::with_unit(guest, outcome.unit, adopt);
             }
             // Older code stays.
             Err(refusal) => {
@@ -121,9 +160,11 @@ impl<G: Guest> Tracer<G> {
         }
     }
 
-    fn adopt(guest: &mut G, unit: &mut Unit<G>, mut code: Compiled) {
+    fn adopt(guest: &mut G, unit: &mut Unit<G>, mut code: Compiled, is_refinement: bool) {
         let stats = &mut guest.tracer().stats;
         *match (&unit.code, unit.kind()) {
+            _ if is_refinement => &mut stats.refinements,
+            _ if unit.cell().predecessor.get().is_some() => &mut stats.promotions,
             (Some(_), _) => &mut stats.recompilations,
             (None, UnitKind::Loop) => &mut stats.loops,
             (None, UnitKind::Function) => &mut stats.functions,
@@ -146,6 +187,9 @@ impl<G: Guest> Tracer<G> {
             this.retired_code.push((old, charge));
         }
         unit.recount();
+        if let Some(earlier) = unit.cell().predecessor.take() {
+            Self::discard_unit(guest, earlier, Discard::Superseded, None);
+        }
     }
 
     /// The host will run no more new code, so whatever has none is of no use.
@@ -209,6 +253,22 @@ impl<G: Guest> Tracer<G> {
         }
     }
 
+    /// The JIT has no memory to grow. Makes room now and then, by discarding the idle units.
+    #[cold]
+    pub fn evict(guest: &mut G) {
+        let this = guest.tracer();
+        if !this.policy.is_time_to_evict() {
+            return;
+        }
+        let is_idle = |unit: &mut Unit<G>| unit.progress.look(unit.heat.value.get()).then(|| unit.id());
+        let idle: Vec<_> = this.units.values_mut().filter_map(|unit| is_idle(unit)).collect();
+        this.stats.evictions += idle.len() as u64;
+        for id in idle {
+            Self::discard_unit(guest, id, Discard::Invalid, Some(Setback::Memory));
+        }
+        Self::report_memory(guest);
+    }
+
     /// The program needs the JIT's memory. This discards every unit and job, and the graphs of a
     /// profile. Hot code is compiled again when [`Guest::memory_allowance`] permits.
     pub fn release_memory(guest: &mut G) {
@@ -225,17 +285,27 @@ impl<G: Guest> Tracer<G> {
 
     pub(super) fn discard_unit(guest: &mut G, id: UnitId, why: Discard, setback: Option<Setback>) {
         let Some(unit) = guest.tracer().units.remove(&id) else { return };
-        if setback.is_some() && (unit.code.is_some() || why == Discard::Empty) {
+        let is_superseded = why == Discard::Superseded;
+        if setback.is_some() && (unit.code.is_some() || why == Discard::Empty) || is_superseded {
             Self::with_observer(guest, |observer, guest| observer.note_end(guest, &unit, setback));
         }
-        let (this, cell) = (guest.tracer(), unit.cell());
-        this.stats.invalidations += u64::from(unit.code.is_some());
+        let (this, cell) = (guest.tracer(), Rc::clone(unit.cell()));
+        this.stats.invalidations += u64::from(unit.code.is_some() && !is_superseded);
         this.policy.discarded(&mut cell.history.borrow_mut(), &unit.progress, why);
         let was_recorded = this.recording.take_if(|recording| recording.unit() == id).is_some();
-        cell.set_unit(None);
-        cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
-        cell.publish(guest, None, false);
-        guest.tracer().retired_units.insert(id, unit);
+        if cell.unit() == Some(id) {
+            cell.set_unit(None);
+            cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
+        } else if cell.predecessor.get() == Some(id) {
+            cell.predecessor.set(None);
+        }
+        this.retired_units.insert(id, unit);
+        if !is_superseded {
+            cell.publish(guest, None, false);
+        }
+        if let Some(earlier) = cell.predecessor.get().filter(|_| why != Discard::Restart) {
+            Self::discard_unit(guest, earlier, Discard::Superseded, None);
+        }
         if was_recorded {
             guest.recording_changed();
         }

@@ -30,6 +30,7 @@ impl Engine {
         vm.shows_bytecode = jit.dumps.bytecode;
         let mut engine = Box::new(Engine { jit: Jit::new(jit, vm.heap.meter()), vm });
         assert!(library::install(&mut engine).is_ok(), "no memory for the standard library");
+        moonwake_tracer::Tracer::open_account(&mut *engine);
         engine
     }
 

@@ -78,6 +78,18 @@ pub(super) fn release_profile(proto: &Proto) {
     }
 }
 
+/// The cells of a function's entry, and of its loops around `pc`. A loop that is only being
+/// entered has taken no time yet, so its header does not count.
+pub(super) fn cells_around(proto: Gc<Proto>, pc: Pc) -> Vec<Rc<JitCell<Engine>>> {
+    let Some(profile) = existing_profile(&proto).map(RefCell::borrow) else { return Vec::new() };
+    let is_around = |start: Pc, cell: &JitCell<Engine>| match proto.instr(start) {
+        Instr::Loop { end, .. } => start < pc && pc < end || start == pc && !cell.has_code(),
+        _ => start == 0,
+    };
+    let cells = profile.cells.iter().filter(|(start, _, cell)| is_around(*start, cell));
+    cells.map(|(.., cell)| Rc::clone(cell)).collect()
+}
+
 fn flow_of(proto: &Proto) -> Rc<Flow> {
     let analyze =
         || Rc::new(Flow { live: proto.function.liveness(), joins: proto.function.joins() });
@@ -243,6 +255,9 @@ impl Engine {
     #[inline(never)]
     fn warm(&mut self, anchor: Anchor) {
         let is_off = self.jit.tracer.options().mode == JitMode::Off;
+        if !is_off && !Tracer::has_memory(self) {
+            Tracer::evict(self);
+        }
         let is_new = || anchor.with_cell(|_| ()).is_none();
         if is_off || anchor.varargs > MOST_VARARGS || is_new() && !Tracer::has_memory(self) {
             return Tracer::ignore(self, &anchor.position());

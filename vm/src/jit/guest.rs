@@ -1,5 +1,7 @@
 //! Lua as a guest of the tracer. Each answer is short, or comes from the module that knows.
 
+use std::rc::Rc;
+
 use moonwake_backend::{Context, Finisher, Runtime};
 use moonwake_heap::{Gc, Header, Proto, Want, interrupt};
 use moonwake_ir::{Descrs, FieldId, Operand, Slot};
@@ -10,7 +12,7 @@ use moonwake_tracer::{
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use super::anchors::Anchor;
+use super::anchors::{self, Anchor};
 use super::catalog::{self, Catalog, Field, Known};
 use super::execute::Rebuilding;
 use super::frames::Template;
@@ -219,6 +221,12 @@ unsafe impl Guest for Engine {
         // A function that is only being entered has taken no time yet.
         let found = positions.find(|&(proto, pc)| pc > 0 && proto.line(pc).is_some());
         found.map(|(function, pc)| Location { function, pc })
+    }
+
+    fn cells_around(&self) -> Vec<Rc<JitCell<Engine>>> {
+        let mut positions = self.stack.frames.iter().rev().filter_map(|f| self.stack.position(f));
+        let found = positions.find(|&(_, pc)| pc > 0);
+        found.map(|(proto, pc)| anchors::cells_around(proto, pc)).unwrap_or_default()
     }
 
     fn explain(&self, failure: Failure<Engine>) -> Cause {

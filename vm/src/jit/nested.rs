@@ -7,7 +7,7 @@
 use moonwake_backend::Context;
 use moonwake_heap::{Frame, Value, Want, interrupt};
 use moonwake_ir::{MAX_RESULTS, Slot};
-use moonwake_tracer::Phase;
+use moonwake_tracer::{Errand, Phase, Tracer};
 
 use super::Engine;
 use super::anchors::MOST_VARARGS;
@@ -59,7 +59,7 @@ pub(super) unsafe extern "C" fn finish(context: *mut Context, has_caller: bool) 
     if !has_caller || vm.segments.is_unwinding {
         return -1;
     }
-    vm.interpret_in_segment(Engine::rebuild_in_segment)
+    vm.interpret_in_segment(Errand::Finish, Engine::rebuild_in_segment)
 }
 
 /// The finisher of a unit that resumes coroutines. Its frames may belong on several stacks.
@@ -98,7 +98,7 @@ impl Engine {
                 (Some((call, Unfinished::Deferred)), true);
             return -1;
         }
-        self.interpret_in_segment(|this| {
+        self.interpret_in_segment(Errand::Call, |this| {
             let (base, varargs) = (varargs as u32 + 1, varargs as u32);
             this.reserve_stack((base + proto.frame_size) as usize)?;
             this.place(0, inputs)?;
@@ -110,7 +110,7 @@ impl Engine {
 
     /// Runs the frames that `start` puts on a new segment, and gives what compiled code would.
     #[inline(always)]
-    fn interpret_in_segment(&mut self, start: impl FnOnce(&mut Engine) -> Result<()>) -> i64 {
+    fn interpret_in_segment(&mut self, errand: Errand, start: impl FnOnce(&mut Engine) -> Result<()>) -> i64 {
         let nesting_left = self.jit.nesting_left.value.get();
         let outer = (self.frame_limit, self.segments.outer_nesting);
         // The budget of native stack was chosen to keep compiled frames within the true limit.
@@ -118,11 +118,16 @@ impl Engine {
         self.segments.outer_nesting = DEEPEST_COMPILED_NESTING - nesting_left as u8;
         self.vm.segments.enter(&mut self.vm.stack, self.vm.heap.meter());
         self.jit.observe_phase(Phase::Interpreter);
+        let outer_errand = self.jit.tracer.set_errand(Some(errand));
         if self.fuel.is_metered() {
             self.meter_polls();
         }
 
         let outcome = start(self).and_then(|()| (self.services.interpret)(self));
+        if outcome.is_ok() {
+            // Otherwise the caller would leave at its next poll, only to do this.
+            Tracer::attend(self);
+        }
         let count = match outcome {
             Ok(()) if !self.is_invalidated() => {
                 let count = self.stack.top as i64;
@@ -132,12 +137,12 @@ impl Engine {
             outcome => self.leave_segment(outcome),
         };
 
-        if self.stepping && count >= 0 {
+        if count >= 0 && (self.stepping || self.heap.requests() != 0) {
             self.stop_recording();
-        }
-        if self.fuel.is_metered() && count >= 0 {
             self.heap.take_request(interrupt::METERED);
         }
+        self.jit.tracer.set_errand(outer_errand);
+        self.jit.observe_phase(Phase::Compiled);
         (self.frame_limit, self.segments.outer_nesting) = outer;
         self.jit.nesting_left.value.set(nesting_left);
         count

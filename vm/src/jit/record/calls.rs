@@ -4,7 +4,7 @@ use moonwake_heap::{Event, Gc, Native, Proto, Resumer, Value, Want};
 use moonwake_ir::{Kind, Opcode, Operand, Var};
 use moonwake_syntax::{Count, Instr, Reg};
 
-use moonwake_tracer::{Check, ExitId, ExitKind, State, Tracer, Unit};
+use moonwake_tracer::{Check, ExitId, ExitKind, State, Tier, Tracer, Unit};
 
 use super::emit::{Recorder, Symbol, Traced};
 use crate::native::Defined;
@@ -124,7 +124,7 @@ impl Recorder<'_, '_> {
         }
         self.guard_function(&mut call[0], proto);
         let varargs = arrange(proto, &mut call)?;
-        if self.inlines(proto, link) {
+        if self.inlines(proto, link, must_inline || yielding_root.is_some()) {
             let link = self.start_call(link, write);
             return Ok(self.push_inlined(proto, &call, link, varargs));
         } else if must_inline {
@@ -156,8 +156,8 @@ impl Recorder<'_, '_> {
         }
     }
 
-    /// Whether this site inlines `proto`.
-    fn inlines(&mut self, proto: Gc<Proto>, link: Link) -> bool {
+    /// Whether this site inlines `proto`. If that `is_needed`, a call could not stay compiled.
+    fn inlines(&mut self, proto: Gc<Proto>, link: Link, is_needed: bool) -> bool {
         let site = (self.call_site(link.start), proto);
         if let Some(&decision) = self.trace.unit().notes().inlining.get(&site) {
             return decision;
@@ -191,6 +191,19 @@ impl Recorder<'_, '_> {
             }
             _ => false,
         };
+        let has_loop = proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. }));
+        let is_cheap = is_loop
+            || proto.chunk.is_library && size <= TINY
+            || size <= moonwake_tracer::knob!("TINY", 16)
+                && !has_loop
+                && recursion == 0
+                && self.trace.unit().size() < moonwake_tracer::knob!("ROOM", 1500);
+        let is_postponed =
+            decision && !is_needed && !is_cheap && self.trace.unit().tier() == Tier::Warm;
+        if is_postponed {
+            self.trace.note_would_inline();
+        }
+        let decision = decision && !is_postponed;
         self.keep(proto);
         self.trace.notes_and_descrs().0.inlining.insert(site, decision);
         decision
