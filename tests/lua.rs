@@ -61,6 +61,14 @@ fn leaving_compiled_code_changes_nothing() {
 }
 
 #[test]
+fn any_mix_of_compiled_and_interpreted_frames_changes_nothing() {
+    for folder in ["semantics", "library"] {
+        check(folder, &["--jit=eager", "--stress=tiers"]);
+    }
+    check("semantics", &["--jit=eager", "--stress=tiers,guards"]);
+}
+
+#[test]
 fn no_builtin_aborts_a_trace() {
     let stats = Path::new(env!("CARGO_TARGET_TMPDIR")).join("builtins.json");
     let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lua/library/hot.lua");

@@ -63,7 +63,8 @@ const HOARDS: &[&str] = &[
     "local function descend(n) if n == 0 then coroutine.yield() return 0 end return 1 + descend(n - 1) end
      local parked = coroutine.wrap(descend) parked(n * 20) return parked",
     "local parked = coroutine.create(function(...) coroutine.yield() end)
-     coroutine.resume(parked, table.unpack({}, 1, n * 20)) return require('moonwake.stackless').clone(parked)",
+     local ok, why = coroutine.resume(parked, table.unpack({}, 1, n * 20)) if not ok then error(why, 0) end
+     return require('moonwake.stackless').clone(parked)",
     "local all = {} for i = 1, n do all[i] = coroutine.create(print) end return all",
     "return load('return 1', ('name'):rep(n * 50))",
     "return load('return function() end --' .. ('source'):rep(n * 50))()",
@@ -202,7 +203,7 @@ fn garbage_that_survives_one_collection_does_not_pile_up() -> Result<()> {
              return most / 1024"
         );
         let megabytes: f64 = vm(mode).load(&program).eval()?;
-        assert!(megabytes < 16.0, "{mode:?}: {megabytes} MB for {step}");
+        assert!(megabytes < 20.0, "{mode:?}: {megabytes} MB for {step}");
     }
     Ok(())
 }

@@ -73,6 +73,7 @@ impl Compiler {
             None => self.generator.generate(settings.asm)?,
         };
         let (size, memory) = (bytes.len(), CodeMemory::new(bytes).map_err(Error::Memory)?);
+        self.generator.trim();
         let _trampolines = self.trampolines.clone();
         Ok(Code { memory, size, unit, tables, _trampolines, clif, asm, is_quick: quick.is_some() })
     }

@@ -9,6 +9,9 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use crate::{Error, Target};
 
+/// Nobody counts the working memory, so only that of a quick function of this size is kept.
+const LARGEST_KEPT: usize = 400;
+
 /// Cranelift, set up for one processor. It reuses its working memory.
 pub(crate) struct Generator {
     isa: OwnedTargetIsa,
@@ -43,6 +46,15 @@ impl Generator {
         builder.seal_all_blocks();
         builder.finalize(self.isa.frontend_config());
         result
+    }
+
+    /// Frees the working memory that the latest function needed, unless that was small.
+    pub fn trim(&mut self) {
+        let context = &self.context;
+        if context.compiled_code().is_some() || context.func.dfg.num_insts() > LARGEST_KEPT {
+            self.context = cranelift_codegen::Context::new();
+            self.builder_context = FunctionBuilderContext::new();
+        }
     }
 
     /// The function that has been built, as text.

@@ -84,7 +84,8 @@ impl Profile {
         let reasons = self.time.reasons.iter().filter(|reason| self.percent(reason.1) >= 0.5);
         let reasons: Vec<_> =
             reasons.map(|&(name, time)| format!("{:.0}% {name}", self.percent(time))).collect();
-        let is_told = !reasons.is_empty() && !self.is_too_short_to_rank() && self.obstacle.is_none();
+        let is_told =
+            !reasons.is_empty() && !self.is_too_short_to_rank() && self.obstacle.is_none();
         is_told.then(|| format!("Interpreted: {}", reasons.join(", ")))
     }
 

@@ -21,12 +21,16 @@ const USUAL_COUNT: u64 = 36;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Besides plain `--jit=eager`, each program runs in one of these ways.
-const VARIANTS: [&[&str]; 7] = [
+const VARIANTS: [&[&str]; 11] = [
     &["--jit=eager", "--stress=guards"],
     &["--jit=eager", "--stress=collector"],
     &["--jit=on"],
     &["--jit=eager", "--stress=guards,collector"],
     &["--jit=eager", "--opt=none"],
+    &["--jit=eager", "--stress=tiers"],
+    &["--jit=eager", "--stress=tiers,guards"],
+    &["--jit=eager", "--stress=tiers,collector"],
+    &["--jit=eager", "--stress=tiers,guards,collector"],
     &["--jit=eager", "--stress=unwinding"],
     &["--jit=on"],
 ];
@@ -171,6 +175,7 @@ fn generated_programs_burn_the_same_fuel_when_compiled() {
         let [interpreted, compiled] = [JitMode::Off, JitMode::Eager].map(|mode| {
             let mut options = Options::default();
             options.jit.mode = mode;
+            (options.jit.stress_tiers, options.jit.stress_guards) = (seed % 2 == 1, seed % 4 == 3);
             let lua = Lua::with_options(options);
             lua.set_fuel(Some(1 << 40)).unwrap();
             lua.load(&program).name("program").exec().unwrap();

@@ -183,16 +183,7 @@ impl Pipeline {
         observed: Option<(&Probe, &mut Option<Compilation>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let mut passes = self.options.passes.clone();
-        if job.heat.is_some() {
-            let k: i64 = crate::knob!("OFF", 0);
-            for (i, p) in Pass::ALL.iter().enumerate() {
-                if k >> i & 1 == 1 {
-                    passes = passes.without(*p);
-                }
-            }
-        }
-        let (calls, passes) = (job.self_calls(graph), &passes);
+        let (calls, passes) = (job.self_calls(graph), &self.options.passes);
         let optimized = match observed {
             None => optimize_recursive(graph, &calls, passes),
             Some((probe, record)) => probe.optimize(graph, &calls, passes, record),

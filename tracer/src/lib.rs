@@ -53,12 +53,3 @@ pub use stats::Stats;
 pub use tracer::{Departure, Entry, Errand, Tracer};
 pub use unit::{ExitId, ExitKind, PositionId, State, Unit, UnitId};
 pub use word::Word;
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! knob {
-    ($name:literal, $default:expr) => {{
-        static K: std::sync::OnceLock<i64> = std::sync::OnceLock::new();
-        *K.get_or_init(|| std::env::var($name).map_or($default, |v| v.parse().unwrap())) as _
-    }};
-}

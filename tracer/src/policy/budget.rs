@@ -7,14 +7,15 @@ use std::cell::OnceCell;
 use std::time::Instant;
 
 /// No new unit is begun while this many wait for the compiler.
-const LONGEST_BACKLOG: usize = 2;
+const LONGEST_BACKLOG: usize = 8;
 /// On one core the compiler takes its time from the program. It gets these seconds, and this share
 /// of the time that has passed.
-const ALLOWANCE: f64 = 0.02;
-const SHARE: f64 = 0.12;
-/// A recorded instruction takes some fifty times as long as an interpreted one.
-const FREE_STEPS: u64 = 50_000;
-const STEPS_PER_SECOND: f64 = 60_000.0;
+const ALLOWANCE: f64 = 0.005;
+const SHARE: f64 = 0.15;
+/// A recorded instruction takes some hundred times as long as an interpreted one.
+const FREE_STEPS: u64 = 10_000;
+/// With one core, and with more.
+const STEPS_PER_SECOND: [f64; 2] = [80_000.0, 400_000.0];
 
 /// All that the policy knows of the machine.
 pub trait Clock {
@@ -76,13 +77,8 @@ impl Budget {
     }
 
     pub fn allows_recording(&self, clock: &impl Clock) -> bool {
-        self.steps < FREE_STEPS
-            || self.steps
-                < FREE_STEPS
-                    + ({
-                        let k: f64 = crate::knob!("STEPS", 600000);
-                        k
-                    } * clock.now()) as u64
+        let rate = || STEPS_PER_SECOND[usize::from(clock.has_spare_core())];
+        self.steps < FREE_STEPS || self.steps < FREE_STEPS + (rate() * clock.now()) as u64
     }
 
     pub fn is_idle(&self, clock: &impl Clock) -> bool {
@@ -93,7 +89,7 @@ impl Budget {
         if self.backlog == 0 && self.compile_seconds < ALLOWANCE {
             true
         } else if clock.has_spare_core() {
-            self.backlog < crate::knob!("BACKLOG", 8)
+            self.backlog < LONGEST_BACKLOG
         } else {
             // The two threads share the core, so a job's time counts about twice.
             self.backlog == 0 && self.compile_seconds < ALLOWANCE + 2.0 * SHARE * clock.now()

@@ -1,10 +1,14 @@
 //! What is recorded and compiled, and when: a function from events to actions.
 //!
 //! A hot anchor gets a unit, which is *explored*: the recorder follows the program through the
-//! traces that it has, and adds one wherever the program goes another way. Recording an operation
-//! costs a hundredth of compiling it, so most bridges are in the first compilation. Later, hot
-//! exits are explored likewise, and the unit is compiled again once they have failed often enough
-//! to pay for that. The price doubles, so the total stays near linear in the unit's size.
+//! traces that it has, and adds one wherever the program goes another way. So most bridges are in
+//! the first compilation. Later, hot exits are explored likewise, and the unit is compiled again
+//! once they have failed often enough to pay for that. The price doubles, so the total stays near
+//! linear in the unit's size.
+//!
+//! A unit starts *warm*: it inlines little, and gets quick code that counts its polls. So each
+//! function is compiled about once. When the count runs out and the compiler is idle, the unit is
+//! *promoted* to one that inlines freely, or if that would change nothing, *refined* by Cranelift.
 //!
 //! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
 //! reads the clock.
@@ -36,8 +40,10 @@ const SHORTEST_FORGETTING: f64 = 0.002;
 const RETRY_EMPTY: f64 = 1.0;
 /// An anchor is looked at again after at most its threshold times two to this power.
 const LONGEST_WAIT: u32 = 10;
-/// Entering and leaving compiled code costs about as much as interpreting this many instructions.
+/// Entering a loop and leaving it costs about as much as interpreting this many instructions.
 const SHORTEST_RUN: usize = 30;
+/// The same for a function, which returns without an exit.
+const SHORTEST_FUNCTION: usize = 8;
 /// A loop that ends sooner is left to the unit around it, unless it has become hot this often.
 const MOST_POSTPONEMENTS: u32 = 5;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
@@ -66,7 +72,8 @@ struct Thresholds {
     /// Unwindings at a call before the interpreter stops after it. The second time, it explores.
     hot_unwinding: u32,
     /// Instructions that add no trace after which exploring ends, besides those of the unit's size.
-    quiet_steps: usize,
+    /// By tier.
+    quiet_steps: [usize; 2],
     /// Polls of quick code before it is looked at again, besides those for each of its operations.
     heat: i64,
     heat_per_op: i64,
@@ -74,10 +81,10 @@ struct Thresholds {
 
 const USUAL: Thresholds = Thresholds {
     hot_loop: 120,
-    hot_function: 1500,
+    hot_function: 500,
     hot_exit: 16,
     hot_unwinding: 10_000,
-    quiet_steps: 300,
+    quiet_steps: [60, 200],
     heat: 10_000,
     heat_per_op: 100,
 };
@@ -86,7 +93,7 @@ const EAGER: Thresholds = Thresholds {
     hot_function: 4,
     hot_exit: 2,
     hot_unwinding: 3,
-    quiet_steps: 0,
+    quiet_steps: [0; 2],
     heat: 5,
     heat_per_op: 0,
 };
@@ -306,8 +313,7 @@ impl<C: Clock> Policy<C> {
 
     /// The progress of a new unit.
     pub fn begin(&self, history: &History) -> Progress {
-        let hot: i64 = crate::knob!("HOT", 0);
-        let tier = if self.has_tiers && hot == 0 { history.tier } else { Tier::Hot };
+        let tier = if self.has_tiers { history.tier } else { Tier::Hot };
         Progress { tier, ..Progress::default() }
     }
 
@@ -315,25 +321,21 @@ impl<C: Clock> Policy<C> {
     /// code is quick.
     pub fn heat(&self, progress: &Progress) -> Option<i64> {
         let Thresholds { heat, heat_per_op, .. } = self.thresholds;
-        let k: i64 = crate::knob!("HEAT", 100);
-        self.has_tiers.then_some((heat + heat_per_op * progress.ops as i64) * k / 100)
+        self.has_tiers.then_some(heat + heat_per_op * progress.ops as i64)
     }
 
     /// A unit's quick code has passed that many polls. Better code can wait until the compiler has
     /// nothing else to do.
     pub fn heated(&self, history: &mut History, progress: &Progress) -> WhenHeated {
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
-        let (promote, refine): (i64, i64) = (crate::knob!("PROMOTE", 1), crate::knob!("REFINE", 1));
+        let would_inline = progress.tier == Tier::Warm && progress.would_inline;
         if progress.is_compiling || self.is_stopped || !is_idle {
             WhenHeated::Wait
-        } else if progress.tier == Tier::Warm && progress.would_inline && promote == 1 {
-            if !self.allows_recording() {
-                return WhenHeated::Wait;
-            }
+        } else if !would_inline {
+            WhenHeated::Refine
+        } else if self.allows_recording() {
             (history.tier, history.is_warm) = (Tier::Hot, true);
             WhenHeated::Promote
-        } else if refine == 1 {
-            WhenHeated::Refine
         } else {
             WhenHeated::Wait
         }
@@ -368,11 +370,10 @@ impl<C: Clock> Policy<C> {
 
     fn threshold(&self, kind: UnitKind) -> i64 {
         let Thresholds { hot_loop, hot_function, .. } = self.thresholds;
-        // In a large program much is lukewarm, and only the hottest parts repay their compilation.
-        let hot_function = if self.is_eager { hot_function } else { crate::knob!("FN", 500) };
-        let hot_loop = if self.is_eager { hot_loop } else { crate::knob!("LOOP", 120) };
+        // In a large program much is lukewarm, and only the hotter parts repay their compilation.
+        let most = || if self.clock.has_spare_core() { 2 } else { 16 };
         let crowding =
-            if self.is_eager { 0 } else { (self.units / 8).min(crate::knob!("CROWD", 2)) };
+            if self.is_eager || self.units < 8 { 0 } else { (self.units / 8).min(most()) };
         (if kind == UnitKind::Function { hot_function } else { hot_loop }) * (1 + crowding as i64)
     }
 
@@ -436,7 +437,7 @@ impl<C: Clock> Policy<C> {
 
     /// Whether exploring a unit has stopped adding traces.
     pub fn is_explored(&self, progress: &Progress) -> bool {
-        let quiet_steps = if self.is_eager { 0 } else { crate::knob!("QUIET", 300) };
+        let quiet_steps = self.thresholds.quiet_steps[usize::from(progress.tier == Tier::Hot)];
         let patience =
             if progress.compilations == 0 { quiet_steps + progress.steps } else { quiet_steps / 2 };
         progress.quiet_steps > patience.min(quiet_steps * 6)
@@ -453,11 +454,7 @@ impl<C: Clock> Policy<C> {
         let is_brief = !self.is_eager
             && kind == UnitKind::Loop
             && history.tier == Tier::Warm
-            && progress.seen
-                < progress.entries * {
-                    let k: usize = crate::knob!("BRIEF", 30);
-                    k
-                };
+            && progress.seen < progress.entries * SHORTEST_RUN;
         if progress.compilations > 0 || self.is_stopped {
             AfterRecording::Wait
         } else if found > known && known < MOST_RESTARTS {
@@ -488,14 +485,7 @@ impl<C: Clock> Policy<C> {
         let is_hot = exit.failures.is_multiple_of(hot_exit)
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
-        let price = if self.is_eager {
-            1 + progress.ops / 64
-        } else {
-            50 + progress.ops * {
-                let k: usize = crate::knob!("PRICE", 50);
-                k
-            } / 100
-        };
+        let price = if self.is_eager { 1 + progress.ops / 64 } else { 50 + progress.ops / 3 };
         let is_due = progress.steps > progress.steps_compiled
             && !progress.is_compiling
             && progress.failures >= price << (progress.compilations / 2).min(20);
@@ -518,8 +508,7 @@ impl<C: Clock> Policy<C> {
         (progress.is_compiling, progress.failures) = (true, 0);
         progress.steps_compiled = progress.steps;
         progress.compilations += u32::from(!is_refinement);
-        progress.pays_to_enter =
-            self.is_eager || repeats || progress.steps > crate::knob!("PAYS", 8);
+        progress.pays_to_enter = self.is_eager || repeats || progress.steps > SHORTEST_FUNCTION;
     }
 
     /// A job is over. A unit that is not `installed` stays marked as compiling, so it is not tried

@@ -105,7 +105,7 @@ impl Spot {
 #[test]
 fn an_anchor_is_explored_when_it_has_been_counted_down() {
     let mut policy = usual();
-    for (kind, passes) in [(UnitKind::Loop, 120), (UnitKind::Function, 1500)] {
+    for (kind, passes) in [(UnitKind::Loop, 120), (UnitKind::Function, 500)] {
         let mut spot = Spot::new(kind);
         assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(passes));
         assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
@@ -131,8 +131,8 @@ fn a_unit_is_compiled_once_exploring_adds_no_trace() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
     spot.history.demand();
     spot.reach(&mut policy);
-    assert_eq!(spot.record(&mut policy, 100, 400), AfterRecording::Wait);
-    assert_eq!(spot.record(&mut policy, 1, 401), AfterRecording::Wait);
+    assert_eq!(spot.record(&mut policy, 100, 160), AfterRecording::Wait);
+    assert_eq!(spot.record(&mut policy, 1, 161), AfterRecording::Wait);
     assert_eq!(spot.record(&mut policy, 0, 1), AfterRecording::Compile);
 }
 
@@ -190,7 +190,7 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
         spot.submit(&mut policy);
         policy.finished(0.0, spot.unit.as_mut());
     }
-    assert_eq!(prices, [152, 308, 312, 7]);
+    assert_eq!(prices, [118, 238, 240, 5]);
     assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
 }
 
@@ -209,7 +209,7 @@ fn recording_is_rationed_by_time() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.history.demand();
     spot.reach(&mut policy);
-    spot.record(&mut policy, 0, 56_000);
+    spot.record(&mut policy, 0, 50_000);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
     policy.wait(0.09);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
@@ -220,22 +220,22 @@ fn recording_is_rationed_by_time() {
 #[test]
 fn no_unit_is_begun_while_the_compiler_is_behind() {
     let mut policy = usual();
-    let mut spots = [(); 3].map(|()| Spot::new(UnitKind::Loop));
+    let mut spots = [(); 9].map(|()| Spot::new(UnitKind::Loop));
     spots.iter_mut().for_each(|spot| _ = spot.history.demand());
-    for spot in &mut spots[..2] {
+    for spot in &mut spots[..8] {
         assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
         spot.submit(&mut policy);
     }
-    assert_eq!(spots[2].reach(&mut policy), AtAnchor::Snooze(120));
+    assert_eq!(spots[8].reach(&mut policy), AtAnchor::Snooze(240));
     policy.finished(5.0, None);
-    assert_eq!(spots[2].reach(&mut policy), AtAnchor::Explore);
+    assert_eq!(spots[8].reach(&mut policy), AtAnchor::Explore);
 }
 
 #[test]
 fn on_one_core_the_compiler_gets_a_share_of_the_time() {
     let mut policy =
         Policy::new(JitMode::On, FakeClock { has_one_core: true, ..Default::default() });
-    Spot::new(UnitKind::Loop).compile(&mut policy, 0.26);
+    Spot::new(UnitKind::Loop).compile(&mut policy, 0.3);
     let mut next = Spot::new(UnitKind::Loop);
     next.history.demand();
     policy.wait(0.9);
@@ -325,4 +325,39 @@ fn eager_mode_never_reads_the_clock() {
         spot.discard(&mut policy, Discard::Invalid);
     }
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(3 << 20));
+}
+
+#[test]
+fn heated_code_is_promoted_if_it_would_inline_and_then_refined() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
+    spot.compile(&mut policy, 0.0);
+    let warm = spot.unit.as_mut().unwrap();
+    assert_eq!(policy.heat(warm), Some(10_000 + 100 * 200));
+    assert_eq!(policy.heated(&mut spot.history, warm), WhenHeated::Refine);
+    warm.note_would_inline();
+    assert_eq!(policy.heated(&mut spot.history, warm), WhenHeated::Promote);
+    let mut hot = policy.begin(&spot.history);
+    hot.note_would_inline();
+    assert_eq!(hot.tier(), Tier::Hot);
+    assert_eq!(policy.heated(&mut spot.history, &hot), WhenHeated::Refine);
+}
+
+#[test]
+fn better_code_waits_for_an_idle_compiler() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    policy.submitted(&mut Progress::default(), true, false);
+    assert_eq!(policy.heated(&mut spot.history, spot.unit.as_ref().unwrap()), WhenHeated::Wait);
+}
+
+#[test]
+fn a_unit_is_idle_once_its_heat_has_stood_still() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    let unit = spot.unit.as_mut().unwrap();
+    assert_eq!([900, 800, 800].map(|heat| unit.look(heat)), [false, false, true]);
+    assert_eq!((0..100).position(|_| unit.look(i64::MAX)), Some(UNSEEN_LOOKS as usize));
+    assert_eq!([(); 2].map(|()| policy.is_time_to_evict()), [true, false]);
+    policy.wait(EVICTION_PERIOD);
+    assert!(policy.is_time_to_evict());
 }

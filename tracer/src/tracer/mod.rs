@@ -327,7 +327,8 @@ impl<G: Guest> Tracer<G> {
     pub fn open_account(guest: &mut G) {
         let JitOptions { accounts_for_time, mode, .. } = guest.tracer().options;
         if accounts_for_time && mode != JitMode::Eager {
-            guest.tracer().account = Account::start(Self::interrupt_handle(guest)).ok().map(Box::new);
+            guest.tracer().account =
+                Account::start(Self::interrupt_handle(guest)).ok().map(Box::new);
         }
     }
 

@@ -260,7 +260,8 @@ impl<G: Guest> Tracer<G> {
         if !this.policy.is_time_to_evict() {
             return;
         }
-        let is_idle = |unit: &mut Unit<G>| unit.progress.look(unit.heat.value.get()).then(|| unit.id());
+        let is_idle =
+            |unit: &mut Unit<G>| unit.progress.look(unit.heat.value.get()).then(|| unit.id());
         let idle: Vec<_> = this.units.values_mut().filter_map(|unit| is_idle(unit)).collect();
         this.stats.evictions += idle.len() as u64;
         for id in idle {

@@ -110,7 +110,11 @@ impl Engine {
 
     /// Runs the frames that `start` puts on a new segment, and gives what compiled code would.
     #[inline(always)]
-    fn interpret_in_segment(&mut self, errand: Errand, start: impl FnOnce(&mut Engine) -> Result<()>) -> i64 {
+    fn interpret_in_segment(
+        &mut self,
+        errand: Errand,
+        start: impl FnOnce(&mut Engine) -> Result<()>,
+    ) -> i64 {
         let nesting_left = self.jit.nesting_left.value.get();
         let outer = (self.frame_limit, self.segments.outer_nesting);
         // The budget of native stack was chosen to keep compiled frames within the true limit.

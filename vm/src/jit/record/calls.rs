@@ -23,6 +23,9 @@ const MOST_VALUES: usize = 64;
 pub const DEEPEST_INLINING: usize = 16;
 /// A function of at most this many instructions costs about as much to inline as to call.
 const TINY: usize = 16;
+/// A warm unit inlines only functions of at most this many, until it has this size.
+const SMALL: usize = 20;
+const WARM_ROOM: usize = 1500;
 /// A function of at most this many is inlined into itself once, which saves the calls of its leaves.
 const LARGEST_UNROLLED: usize = 32;
 
@@ -169,11 +172,10 @@ impl Recorder<'_, '_> {
         let own_unit = self.vm.jit.cell(Anchor { proto, pc: 0, varargs: 0 }).unit();
         let own_unit = own_unit.and_then(|id| self.vm.jit.tracer.unit(id));
         let is_large = size > 300 || own_unit.is_some_and(|unit| unit.size() > 2500);
+        let has_loop = proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. }));
         let room = match size {
             ..=TINY => Unit::<Engine>::MOST_OPS,
-            _ if proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. })) => {
-                3000
-            }
+            _ if has_loop => 3000,
             _ => 5000,
         };
         let is_loop = link.is_tail && self.frame().proto == proto;
@@ -191,13 +193,9 @@ impl Recorder<'_, '_> {
             }
             _ => false,
         };
-        let has_loop = proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. }));
-        let is_cheap = is_loop
-            || proto.chunk.is_library && size <= TINY
-            || size <= moonwake_tracer::knob!("TINY", 16)
-                && !has_loop
-                && recursion == 0
-                && self.trace.unit().size() < moonwake_tracer::knob!("ROOM", 1500);
+        let is_small = size <= SMALL && !has_loop && self.trace.unit().size() < WARM_ROOM;
+        let is_cheap =
+            is_loop || proto.chunk.is_library && size <= TINY || is_small && recursion == 0;
         let is_postponed =
             decision && !is_needed && !is_cheap && self.trace.unit().tier() == Tier::Warm;
         if is_postponed {
