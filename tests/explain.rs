@@ -61,7 +61,7 @@ fn other_ways_to_escape() {
         "t.lua:3: a table is allocated, because t.lua:1 stores it in an upvalue",
     );
     check(
-        &looping("local seen = {}", "local p = {x = i}\nif seen[p] then break end"),
+        &looping("local seen = {[print] = true}", "local p = {x = i}\nif seen[p] then break end"),
         "t.lua:3: a table is allocated, because t.lua:4 passes it to a hash lookup",
     );
     check(
@@ -115,7 +115,9 @@ fn guards_say_what_they_expected_and_saw() {
 
 #[test]
 fn a_field_of_many_shapes() {
-    let tables: String = (0..30).map(|k| format!("{{k{k} = 1, x = 1}}, ")).collect();
+    let table =
+        |k| (0..k).map(|n| format!("k{n} = 1, ")).fold("{".to_owned(), |a, b| a + &b) + "x = 1}, ";
+    let tables: String = (0..30).map(table).collect();
     let setup = format!("local all, n = {{{tables}}}, 0");
     check(&looping(&setup, "n = n + all[i % 30 + 1].x"), "t.lua:3: a field is looked up by name");
 }

@@ -216,6 +216,20 @@ impl Role {
     }
 }
 
+/// How to search a chain of a hash table: `(object, link, dynamic key) -> link`.
+///
+/// A link counts the object's entries from 1, and 0 ends a chain. An entry starts with its key. The
+/// result is the link of the first entry with the key's tag and payload, or 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChainSearch {
+    /// The distance in bytes from the object's address to its first entry.
+    pub first: u32,
+    /// The size of an entry in bytes, which is a power of two.
+    pub size: u32,
+    /// Where in an entry the link to the next is, as an unsigned 32-bit integer.
+    pub link: u32,
+}
+
 /// A function of the guest's runtime.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -237,6 +251,8 @@ pub struct FunctionDescr {
     /// The optimizer may then make a call of numbers where the graph would not, so the function and
     /// the folder accept any. It gives one value, and leaves an earlier call's results readable.
     pub fold: Option<fn(&[crate::Const]) -> crate::Const>,
+    /// The function is this search, which the backend may therefore emit in place of a call.
+    pub search: Option<ChainSearch>,
 }
 
 impl FunctionDescr {
@@ -249,6 +265,7 @@ impl FunctionDescr {
             has_exact_effects: false,
             role: None,
             fold: None,
+            search: None,
         }
     }
 }

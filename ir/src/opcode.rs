@@ -172,6 +172,8 @@ opcodes! {
         CastIntToFloat "cast_int_to_float" Pure (a: i64) -> f64 = a as f64;
         /// It rounds towards zero and saturates, and NaN gives 0.
         CastFloatToInt "cast_float_to_int" Pure (a: f64) -> i64 = a as i64;
+        /// For a guest whose objects never move.
+        CastPtrToInt "cast_ptr_to_int" Pure (a: Address) -> u64 = a.0;
         PtrEq "ptr_eq" Pure (a: Address, b: Address) -> bool = a.0 == b.0;
         PtrNe "ptr_ne" Pure (a: Address, b: Address) -> bool = a.0 != b.0;
     }

@@ -63,15 +63,20 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
     let (reason, advice) = match (holder.unwrap_or(forcing).reason, callee(raw, by)) {
         (Escape::Stored, _) if is_variable => (format!("{there} stores {it} in an upvalue"), REUSE),
         (Escape::Stored, _)
-        | (Escape::Passed, Some("set" | "set_index" | "set_unnamed" | "set_list")) => {
-            (format!("{there} stores {it} in a table"), REUSE)
-        }
+        | (
+            Escape::Passed,
+            Some("set" | "set_index" | "set_unnamed" | "set_object" | "set_list" | "push"),
+        ) => (format!("{there} stores {it} in a table"), REUSE),
         (Escape::Passed, _) if by.opcode == Opcode::CallUnit => {
             (format!("{there} passes {it} to a function that is not inlined"), PASS_FIELDS)
         }
         (Escape::Passed, _) => (
             format!("{there} passes {it} to {}", purpose(raw, by).unwrap_or("a call")),
             "The runtime needs a real object. Make it once, outside the loop, if you can.",
+        ),
+        (Escape::Accessed, _) if by.opcode == Opcode::CastPtrToInt => (
+            format!("{there} passes {it} to a hash lookup"),
+            "A key must be a real object. Make it once, outside the loop, if you can.",
         ),
         (Escape::Returned, _) => (format!("{there} returns {it}"), PASS_FIELDS),
         (Escape::Accessed, _) => (

@@ -47,11 +47,14 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
         return Some("a function that is not inlined");
     }
     Some(match callee(graph, op)? {
-        "get" | "get_index" | "get_unnamed" => "a hash lookup",
+        "get" | "find_entry" | "get_unnamed" => "a hash lookup",
         "get_name" | "look_up" => "a lookup by name",
-        "set" | "set_index" | "set_unnamed" | "set_list" => "a general table store",
+        "set" | "set_index" | "set_unnamed" | "set_object" | "set_list" | "push" => {
+            "a general table store"
+        }
         "join" | "concat" => "concatenation",
         "slice" | "character" => "string.sub",
+        "length" => "# on a table that is no list",
         "next_entry" => "next",
         "compare_strings" | "strings_equal" => "string comparison",
         "compare_numbers" => "comparison of an integer with a float",

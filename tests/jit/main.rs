@@ -6,6 +6,7 @@ mod observed;
 mod regions;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 
 use observed::{Run, programs_in};
 

@@ -46,6 +46,9 @@ local function drain(body)
   note(select(2, coroutine.close(thread)) or false)
 end
 local function flags(n) local t = {} for i = 1, n do t[i] = i % 3 == 0 end return t end
+local function ranged(from, to, step, v, t) t = t or {} for i = from, to, step do rawset(t, i, v) end return t end
+-- Gives a table so many computed names that it becomes a dictionary.
+local function widened(t) for i = 1, 26 do rawset(t, "name" .. i, i) end return t end
 local function upto(n, i) if i < n then return i + 1, i * 0.5 end end
 local function line() return debug.getinfo(2, "l").currentline end
 local function caller() local info = debug.getinfo(3, "lS") return info and info.what .. info.currentline end

@@ -54,6 +54,7 @@ impl Lowering<'_, '_> {
         }
         match op.opcode {
             Opcode::IntIsTrue => Held::Test(self.truth(first)),
+            Opcode::CastPtrToInt => Held::Scalar(self.part(first)),
             Opcode::IntIsZero => Held::Test(self.truth(first).inverse()),
             Opcode::IntFloorDiv | Opcode::IntFloorMod | Opcode::UintDiv => self.divide(op).into(),
             opcode if self.graph.kind(first) == Kind::Float => {

@@ -11,6 +11,7 @@ mod calls;
 mod control;
 mod exits;
 mod objects;
+mod search;
 mod usage;
 mod values;
 
@@ -214,7 +215,7 @@ impl<'a> Lowering<'a, '_> {
             OpClass::Pure | OpClass::Overflow => self.pure(op),
             OpClass::Load => self.load_op(op),
             OpClass::Allocate => self.allocate_op(op),
-            OpClass::Call => self.call_op(op),
+            OpClass::Call => self.search(op).unwrap_or_else(|| self.call_op(op)),
             OpClass::Store => return self.store_op(op),
             OpClass::Guard => return self.guard(op),
             OpClass::Terminator => return self.terminator(op),

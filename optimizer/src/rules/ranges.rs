@@ -18,7 +18,7 @@ pub fn predict(facts: &mut Facts, out: &mut Emitter, expr: Expr) -> Result<Val, 
             && facts.has(Pass::Ranges) =>
         {
             let range = match (expr.opcode, a == b) {
-                (CastFloatToInt, _) => Range::ALL,
+                (CastFloatToInt | CastPtrToInt, _) => Range::ALL,
                 (IntAdd, true) => Range::apply(IntLshift, facts.range(a), Range::constant(1)),
                 (opcode, _) => Range::apply(opcode, facts.range(a), facts.range(b)),
             };

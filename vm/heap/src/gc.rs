@@ -27,6 +27,16 @@ pub enum Class {
     Proto,
     Shape,
     Chunk,
+    /// An array of integers and floats, laid out like one of any values, that may become uniform.
+    Mixed,
+    Window,
+}
+
+impl Class {
+    /// The class that an array of this one has when it is copied.
+    pub(crate) fn settled(self) -> Class {
+        if self == Class::Mixed { Class::Values } else { self }
+    }
 }
 
 /// The start of every object, as `moonwake_ir` lays it out.

@@ -18,7 +18,7 @@ use moonwake_backend::Context;
 use crate::collector::{Collector, Pace};
 use crate::gc::{Gc, Header};
 use crate::memory::{LARGEST_CELL, List, Meter, OutOfMemory, Space};
-use crate::object::{Array, Change, Shapes, Strings, Watcher};
+use crate::object::{Array, Change, Lookups, Shapes, Strings, Watcher};
 use crate::value::Value;
 
 /// The reasons why running code should come to a poll, as bits of the context's interrupt byte.
@@ -50,6 +50,7 @@ pub struct Heap {
     pub(crate) meter: Meter,
     pub(crate) strings: Strings,
     pub(crate) shapes: Shapes,
+    pub(crate) lookups: Lookups,
     /// Hashes of keys that a script chooses depend on it.
     pub(crate) seed: u64,
     pub(crate) empty_array: Option<Gc<Array>>,
@@ -70,6 +71,7 @@ impl Heap {
             pace: Pace::default(),
             strings: Strings::new(&meter),
             shapes: Shapes::new(&meter),
+            lookups: Lookups::new(&meter),
             seed: std::hash::RandomState::new().hash_one(0) | 1,
             empty_array: None,
             chunks_made: 0,

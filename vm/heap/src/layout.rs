@@ -2,15 +2,29 @@
 
 use std::mem::offset_of;
 
-use crate::object::{Closure, HashPart, Native, Proto, Table, Thread, Userdata, VarCell};
+use crate::gc::Header;
+use crate::object::{
+    Closure, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata, VarCell, Window,
+};
 
+pub const TABLE_FLAGS: usize = offset_of!(Header, flags);
 pub const TABLE_SHAPE: usize = offset_of!(Table, shape);
 pub const TABLE_ARRAY: usize = offset_of!(Table, array);
 pub const TABLE_SPILL: usize = offset_of!(Table, spill);
 pub const TABLE_METATABLE: usize = offset_of!(Table, metatable);
 pub const TABLE_HASH: usize = offset_of!(Table, hash);
 pub const HASH_USED: usize = offset_of!(HashPart, used);
-pub const HASH_INDICES: usize = offset_of!(HashPart, indices);
+pub const HASH_SEED: usize = offset_of!(HashPart, seed);
+pub const HASH_FIRST_LIVE: usize = offset_of!(HashPart, first_live);
+pub const WINDOW_ITEMS: usize = offset_of!(Window, items);
+pub const WINDOW_ORIGIN: usize = offset_of!(Window, origin);
+pub const WINDOW_FIRST: usize = offset_of!(Window, first);
+pub const WINDOW_COUNT: usize = offset_of!(Window, count);
+pub const SHAPE_IS_DICTIONARY: usize = offset_of!(Shape, is_dictionary);
+pub const SHAPE_KEY_COUNT: usize = offset_of!(Shape, key_count);
+pub const SHAPE_RESIDENTS: usize = offset_of!(Shape, residents);
+pub const STRING_FLAGS: usize = offset_of!(Header, flags);
+pub const STRING_HASH: usize = offset_of!(Str, hash);
 pub const USERDATA_METATABLE: usize = offset_of!(Userdata, metatable);
 pub const CLOSURE_PROTO: usize = offset_of!(Closure, proto);
 pub const CELL_VALUE: usize = offset_of!(VarCell, value);

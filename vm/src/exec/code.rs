@@ -40,6 +40,8 @@ pub enum Op {
     Jump, JumpBack, Eq, EqK, EqSame, Lt, LtK, KLt, Le, LeK, KLe, Test,
     ForPrep, ForLoop, IterCall, IterNext, SkipFalse,
     Call, TailCall, Return0, Return1, Return, Vararg,
+    /// `...` as all but the first argument of a call, which may be one of `select`.
+    VarargAfterOne,
 }
 
 /// Stands for [`Count::Open`] in a count.
@@ -311,7 +313,14 @@ impl Selector<'_> {
             Instr::Return { count: Count::Fixed(0), .. } => registers(Op::Return0, 0, 0),
             Instr::Return { first, count: Count::Fixed(1) } => registers(Op::Return1, first, 0),
             Instr::Return { first, count } => counted(Op::Return, first, number(count)),
-            Instr::Vararg { dst, count } => counted(Op::Vararg, dst, number(count)),
+            Instr::Vararg { dst, count } => {
+                let follows_one = matches!(
+                    self.0.function.code.get(pc as usize + 1),
+                    Some(&Instr::Call { func, args: Count::Open, .. }) if dst.checked_sub(2) == Some(func)
+                );
+                let is_fused = follows_one && count == Count::Open;
+                counted(if is_fused { Op::VarargAfterOne } else { Op::Vararg }, dst, number(count))
+            }
             Instr::CheckClosable { reg } | Instr::Close { reg, .. } => {
                 registers(Op::SkipFalse, reg, 0)
             }

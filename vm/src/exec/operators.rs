@@ -37,23 +37,6 @@ pub fn is_textual(value: Value) -> bool {
     matches!(value.tag(), Tag::Str | Tag::Int | Tag::Float)
 }
 
-/// The value of a name in a table or in the tables that it inherits from, unless a function must
-/// be called for it.
-#[inline(always)]
-pub fn lookup_name(mut table: Gc<Table>, key: Gc<Str>) -> Option<Value> {
-    for _ in 0..16 {
-        let value = table.get_short(key);
-        let Some(metatable) = table.metatable().filter(|_| value.is_nil()) else {
-            return Some(value);
-        };
-        let Some(index) = metatable.index_slot() else {
-            return (!metatable.shape().may_have(Event::Index)).then_some(value);
-        };
-        table = index.as_table()?;
-    }
-    None
-}
-
 /// Stores without a look at the metatable. A key that is a literal of the program always gets a field.
 #[inline(always)]
 pub fn store(

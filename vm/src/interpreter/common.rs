@@ -2,10 +2,12 @@
 //!
 //! Invariant: one that gives `None` has changed nothing but caches, so `step` can start over.
 
-use moonwake_heap::{Event, Gc, Heap, Str, Table, Value};
+use moonwake_heap::{Event, Gc, Heap, Str, Table, Value, Want};
 use moonwake_syntax::{ArithOp, CompareOp, Number, arith};
 
-use crate::exec::{Code, compare_primitives, is_textual, lookup_name};
+use crate::builtin::{Base, Builtin};
+use crate::exec::{Code, compare_primitives, is_textual};
+use crate::native::Defined;
 use crate::vm::Vm;
 
 #[inline(always)]
@@ -15,7 +17,7 @@ pub fn name_of(code: &Code) -> Gc<Str> {
 }
 
 #[inline(always)]
-pub fn get_field(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
+pub fn get_field(vm: &mut Vm, code: &Code, object: Value) -> Option<Value> {
     if let Some(table) = object.as_table()
         && let Some(location) = code.cached(table.shape())
     {
@@ -29,14 +31,24 @@ pub fn get_field(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
 }
 
 #[inline(never)]
-pub fn get_field_uncached(vm: &Vm, code: &Code, object: Value) -> Option<Value> {
+pub fn get_field_uncached(vm: &mut Vm, code: &Code, object: Value) -> Option<Value> {
+    let name = name_of(code);
     let Some(table) = object.as_table() else {
-        return lookup_name(vm.metamethod(object, Event::Index).as_table()?, name_of(code));
+        let class = vm.metatable(object)?.index_handler().as_table()?;
+        return vm.heap.look_up(class, name, true);
     };
-    if let Some(location) = table.shape().find(name_of(code)) {
+    if let Some(location) = table.shape().find(name) {
         code.remember(table.shape(), location);
+        // SAFETY: it comes from the table's shape.
+        let value = unsafe { table.load(location) };
+        if !value.is_nil() {
+            return Some(value);
+        }
     }
-    lookup_name(table, name_of(code))
+    match table.metatable().is_some() || table.shape().has_hashed_names() {
+        true => vm.heap.look_up(table, name, true),
+        false => Some(Value::NIL),
+    }
 }
 
 #[inline(always)]
@@ -90,7 +102,9 @@ fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
 pub fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
     let table = object.as_table().filter(|table| table.lacks(Event::NewIndex))?;
     let index = key.as_int().filter(|_| !value.is_nil()).map(|key| key.wrapping_sub(1) as usize);
-    if index.is_some_and(|index| table.try_set_item(heap, index, value)) {
+    if let Some(index) = index
+        && table.try_set_item(heap, index, value)
+    {
         return Some(());
     }
     set_any(heap, table, key, value)
@@ -166,4 +180,17 @@ pub fn concat(vm: &mut Vm, parts: &[Value]) -> Option<Value> {
         .all(is_textual)
         .then(|| vm.join(parts.iter().copied()).ok())?
         .map(Value::from)
+}
+
+/// What `function(selector, ...)` gives if that is `select` and the result is one value, without a
+/// copy of the others.
+#[inline(never)]
+pub fn select(function: Value, selector: Value, varargs: &[Value], want: Want) -> Option<Value> {
+    (function.as_native()?.def().builtin == Some(Builtin::Base(Base::Select))).then_some(())?;
+    let Some(n) = selector.as_int() else {
+        let counts = selector.as_str()?.bytes() == b"#" && matches!(want, Want::ONE | Want::ALL);
+        return counts.then(|| (varargs.len() as i64).into());
+    };
+    let index = usize::try_from(if n < 0 { varargs.len() as i64 + n } else { n - 1 }).ok()?;
+    (want == Want::ONE).then(|| varargs.get(index).copied().into())
 }

@@ -10,13 +10,11 @@ use moonwake_ir::MAX_RESULTS;
 use moonwake_syntax::{ArithOp, CompareOp, Count, Number};
 
 use super::common::{
-    arithmetic, compare, concat, get_field, get_field_uncached, get_index, length, name_of,
+    arithmetic, compare, concat, get_field, get_field_uncached, get_index, length, name_of, select,
     set_field, set_index,
 };
 use crate::error::Result;
-use crate::exec::{
-    Call, Code, OPEN, Op, iterate_directly, last_iteration, lookup_name, make_closure,
-};
+use crate::exec::{Call, Code, OPEN, Op, iterate_directly, last_iteration, make_closure};
 use crate::jit::Engine;
 use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
@@ -258,7 +256,7 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                     Op::Method => {
                         let object = b!();
                         a!() = match object.as_table() {
-                            Some(table) => given!(lookup_name(table, name_of(code))),
+                            Some(table) => given!(vm.heap.look_up(table, name_of(code), true)),
                             None => given!(get_field_uncached(vm, code, object)),
                         };
                         *at!(code.a).add(1) = object;
@@ -464,7 +462,19 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                         }
                         delegate!(vm.return_values(first, count));
                     }
-                    Op::Vararg => {
+                    Op::Vararg | Op::VarargAfterOne => {
+                        if code.op.get() == Op::VarargAfterOne && (*pc).op.get() == Op::Call {
+                            let (function, count) = (at!(code.a).sub(2), frame!().varargs as usize);
+                            let varargs = std::slice::from_raw_parts(base.sub(1 + count), count);
+                            let want = Want((*pc).c.get() as i16);
+                            if let Some(value) = select(*function, *function.add(1), varargs, want)
+                            {
+                                *function = value;
+                                vm.stack.top = index_of!(function) + 1;
+                                pc = pc.add(1);
+                                continue 'dispatch;
+                            }
+                        }
                         let count =
                             if code.b == OPEN { Count::Open } else { Count::Fixed(code.b as u8) };
                         let (to, index) = (index_of!(at!(code.a)), index_of!(base));

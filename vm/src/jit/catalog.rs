@@ -6,8 +6,8 @@
 use std::mem::offset_of;
 
 use moonwake_heap::{
-    Array, Class, Closure, Gc, HashPart, Location, Native, Proto, Str, Table, Tag, Thread,
-    Userdata, Value, VarCell, layout,
+    Array, Class, Closure, Gc, HashPart, Location, Native, Proto, Shape, Str, Table, Tag, Thread,
+    Userdata, Value, VarCell, Window, layout,
 };
 use moonwake_ir::{
     Areas, Descrs, FieldDescr, FieldId, FunctionDescr, FunctionId, Kind, LENGTH_OFFSET, Layout,
@@ -23,19 +23,26 @@ use crate::vm::Vm;
 pub mod area {
     use moonwake_ir::Areas;
 
-    pub const NAMES: [&str; 7] =
-        ["fields", "items", "hash", "metatables", "cells", "runtime", "stacks"];
+    pub const NAMES: [&str; 9] =
+        ["fields", "items", "hash", "metatables", "cells", "runtime", "stacks", "keys", "hints"];
     /// Shapes, slots and spills.
     pub const FIELDS: Areas = Areas(1);
     /// Array parts and their lengths.
     pub const ITEMS: Areas = Areas(2);
+    /// The values in hash parts.
     pub const HASH: Areas = Areas(4);
     pub const METATABLES: Areas = Areas(8);
     pub const CELLS: Areas = Areas(16);
     pub const RUNTIME: Areas = Areas(32);
     /// The frames and values of parked coroutines.
     pub const STACKS: Areas = Areas(64);
-    pub const ITEMS_AND_HASH: Areas = Areas(ITEMS.0 | HASH.0);
+    /// All else of hash parts. A search reads only this, so it outlasts a store of a value.
+    pub const KEYS: Areas = Areas(128);
+    /// What traversals note in tables.
+    pub const HINTS: Areas = Areas(256);
+    pub const KEYS_AND_HASH: Areas = Areas(KEYS.0 | HASH.0);
+    pub const FIELDS_AND_HASH: Areas = Areas(FIELDS.0 | KEYS_AND_HASH.0);
+    pub const ITEMS_AND_HASH: Areas = Areas(ITEMS.0 | KEYS_AND_HASH.0);
     pub const CONTENTS: Areas = Areas(FIELDS.0 | ITEMS_AND_HASH.0);
     pub const TABLES: Areas = Areas(CONTENTS.0 | METATABLES.0);
     pub const TABLES_AND_CELLS: Areas = Areas(TABLES.0 | CELLS.0);
@@ -54,9 +61,17 @@ pub enum Type {
     /// A word outside the heap.
     Word,
     Array(Class),
-    /// A hash part, and the same as an array of keys and values in turn.
+    Window,
+    Shape,
+    /// A string, for its fields.
+    Name,
+    /// A hash part, and the same as arrays. The entry with link `n` has its key and its value at
+    /// `2 * n`, and its own link at `8 * n`. The buckets are links that follow the last entry.
     Hash,
-    Entries,
+    Keys,
+    HashedValues,
+    Links,
+    Buckets,
     Thread,
     Vm,
     /// The vectors of a parked stack. The first word of each frame is an address.
@@ -68,6 +83,7 @@ pub enum Type {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Field {
     Len,
+    Flags,
     Shape,
     Array,
     Spill,
@@ -76,7 +92,21 @@ pub enum Field {
     TypeMetatable(usize),
     Hash,
     EntryCount,
-    HashedIndices,
+    Capacity,
+    FirstLive,
+    Seed,
+    /// Of a window.
+    Items,
+    Origin,
+    First,
+    Count,
+    /// Of a shape.
+    IsDictionary,
+    KeyCount,
+    Resident(usize),
+    /// Of a string.
+    StringHash,
+    EventNumber,
     Slot(Gc<Str>, Location),
     SpillSize,
     Proto,
@@ -190,7 +220,10 @@ impl<'a> Catalog<'a> {
         let vector = |name: &str, storage| {
             (name.into(), Class::Shape, Layout::Array(unmanaged(0, storage, area::STACKS)))
         };
-        let value = size_of::<Value>();
+        let of_hash = |name: &str, offset, storage, area| {
+            (name.into(), Class::Hash, Layout::Array(place(offset, storage, Some(area))))
+        };
+        let (value, entry_0) = (size_of::<Value>(), size_of::<HashPart>() - HashPart::ENTRY_SIZE);
         let (name, class, layout) = match key {
             Type::Table(n) => {
                 sized("Table", Class::Table, Type::Table, n, size_of::<Table>(), value)
@@ -207,10 +240,17 @@ impl<'a> Catalog<'a> {
             Type::Userdata => plain("Userdata", Class::Userdata, size_of::<Userdata>()),
             Type::Word => plain("Word", Class::Shape, size_of::<Word>()),
             Type::Hash => plain("Hash", Class::Hash, size_of::<HashPart>()),
-            Type::Entries => {
-                let items = place(size_of::<HashPart>(), Storage::Dyn, Some(area::HASH));
-                ("Entries".into(), Class::Hash, Layout::Array(items))
+            Type::Keys => of_hash("Keys", entry_0, Storage::Dyn, area::KEYS),
+            Type::HashedValues => {
+                of_hash("HashedValues", entry_0 + HashPart::VALUE_OFFSET, Storage::Dyn, area::HASH)
             }
+            Type::Links => {
+                of_hash("Links", entry_0 + HashPart::LINK_OFFSET, Storage::U32, area::KEYS)
+            }
+            Type::Buckets => of_hash("Buckets", size_of::<HashPart>(), Storage::U32, area::KEYS),
+            Type::Window => plain("Window", Class::Window, size_of::<Window>()),
+            Type::Shape => plain("Shape", Class::Shape, size_of::<Shape>()),
+            Type::Name => plain("Name", Class::Str, size_of::<Str>()),
             Type::Thread => plain("Thread", Class::Thread, size_of::<Thread>()),
             Type::Vm => plain("Vm", Class::Shape, size_of::<Vm>()),
             Type::FramePcs => vector("FramePcs", Storage::Ref),
@@ -255,7 +295,7 @@ impl<'a> Catalog<'a> {
         let words: Vec<_> = helper.name.split('.').map(|w| identifier(w.as_bytes())).collect();
         let mut descr =
             FunctionDescr::new(words.join("."), helper.function as usize, helper.effects);
-        (descr.role, descr.fold) = (role, helper.fold);
+        (descr.role, descr.fold, descr.search) = (role, helper.fold, helper.search);
         let id = self.descrs.add_function(descr);
         self.known.functions.insert(helper.name, id);
         id
@@ -272,8 +312,11 @@ fn describe_field(key: Field) -> (Type, String, Place) {
     let part = |name: &str, offset, area| {
         (Type::Table(0), name.into(), place(offset, Storage::Ref, Some(area)))
     };
-    let of_hash = |name: &str, offset| {
-        (Type::Hash, name.into(), place(offset, Storage::U32, Some(area::HASH)))
+    let of_hash = |name: &str, offset, area| {
+        (Type::Hash, name.into(), place(offset, Storage::U32, Some(area)))
+    };
+    let of_window = |name: &str, offset, storage| {
+        (Type::Window, name.into(), place(offset, storage, Some(area::ITEMS)))
     };
     let length = LENGTH_OFFSET as usize;
     let fixed =
@@ -308,9 +351,36 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             let offset = offset_of!(Vm, type_metatables) + index * size_of::<usize>();
             (Type::Vm, "metatable".into(), unmanaged(offset, Storage::Ref, area::METATABLES))
         }
-        Field::Hash => part("_hash", layout::TABLE_HASH, area::HASH),
-        Field::EntryCount => of_hash("used", layout::HASH_USED),
-        Field::HashedIndices => of_hash("indices", layout::HASH_INDICES),
+        Field::Flags => {
+            let areas = Some(Areas(area::ITEMS.0 | area::HINTS.0));
+            (Type::Table(0), "_flags".into(), place(layout::TABLE_FLAGS, Storage::U8, areas))
+        }
+        Field::Hash => part("_hash", layout::TABLE_HASH, area::KEYS),
+        Field::EntryCount => of_hash("used", layout::HASH_USED, area::KEYS),
+        // Any native may traverse a table that it reads.
+        Field::FirstLive => {
+            let areas = Areas(area::KEYS.0 | area::HINTS.0 | area::RUNTIME.0);
+            of_hash("first_live", layout::HASH_FIRST_LIVE, areas)
+        }
+        Field::Capacity => fixed(Type::Hash, "capacity", length, Storage::U32),
+        Field::Seed => fixed(Type::Hash, "seed", layout::HASH_SEED, Storage::Int),
+        Field::Items => of_window("items", layout::WINDOW_ITEMS, Storage::Ref),
+        Field::Origin => of_window("origin", layout::WINDOW_ORIGIN, Storage::Int),
+        Field::First => of_window("first", layout::WINDOW_FIRST, Storage::Int),
+        Field::Count => of_window("count", layout::WINDOW_COUNT, Storage::U32),
+        Field::IsDictionary => {
+            fixed(Type::Shape, "is_dictionary", layout::SHAPE_IS_DICTIONARY, Storage::U8)
+        }
+        Field::KeyCount => {
+            let count = place(layout::SHAPE_KEY_COUNT, Storage::U32, Some(area::FIELDS));
+            (Type::Shape, "key_count".into(), count)
+        }
+        Field::Resident(number) => {
+            let offset = layout::SHAPE_RESIDENTS + number * size_of::<usize>();
+            fixed(Type::Shape, &format!("key{number}"), offset, Storage::Ref)
+        }
+        Field::StringHash => fixed(Type::Name, "hash", layout::STRING_HASH, Storage::U32),
+        Field::EventNumber => fixed(Type::Name, "event", layout::STRING_FLAGS, Storage::U8),
         Field::Slot(key, location) => {
             let owner = if location.is_spilled() { Type::Spill(0) } else { Type::Table(0) };
             (

@@ -168,6 +168,17 @@ impl Scene<'_> {
             let (expected, saw) = contrast(shape, table.shape());
             return Cause::Guard { aspect: Aspect::Shape, subject, expected, saw };
         }
+        if let Some(Object::Str(key)) = constant.map(Gc::classify)
+            && let Some(table) = value.and_then(Value::as_table).filter(|_| loads == 2)
+        {
+            let expected = format!("a table with the field '{}' in the same place", key.to_text());
+            return Cause::Guard {
+                aspect: Aspect::Shape,
+                subject,
+                expected,
+                saw: of_shape(table.shape()),
+            };
+        }
         let (aspect, expected, saw) =
             match (guard.descr, constant.map(Gc::classify).and_then(of_object)) {
                 (Descr::Tag(ir::Tag(tag)), _) => {

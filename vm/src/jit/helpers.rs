@@ -7,12 +7,12 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
-use moonwake_heap::{Event, Gc, Str, Table, Thread, Value};
-use moonwake_ir::{Areas, Const, Effects, Role, Slot, TypeId};
+use moonwake_heap::{Event, Gc, HashPart, Str, Table, Thread, Value};
+use moonwake_ir::{Areas, ChainSearch, Const, Effects, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
 use super::catalog::area;
-use crate::exec::{lookup_name, store};
+use crate::exec::store;
 use crate::native::{Access, Args, Defined, NativeDef, Unfinished};
 use crate::vm::Vm;
 
@@ -22,6 +22,7 @@ pub struct Helper {
     pub effects: Effects,
     pub role: Option<fn(TypeId) -> Role>,
     pub fold: Option<fn(&[Const]) -> Const>,
+    pub search: Option<ChainSearch>,
 }
 
 /// Strings up to this length are made without any chance of failure.
@@ -102,7 +103,14 @@ macro_rules! helper {
             let ($vm, $args) = (call.0, Arguments(call.1));
             Value::from($body).to_slot()
         }
-        Helper { name: $name, function: call, effects: $effects, role: None, fold: None }
+        Helper {
+            name: $name,
+            function: call,
+            effects: $effects,
+            role: None,
+            fold: None,
+            search: None,
+        }
     }};
 }
 
@@ -193,17 +201,32 @@ pub static CHARACTER: Helper =
 pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
 
 /// `(table, short string)`
-pub static GET_NAME: Helper = helper!("get_name", reads(area::CONTENTS), |_, args| {
+pub static GET_NAME: Helper = helper!("get_name", reads(area::FIELDS_AND_HASH), |_, args| {
     args.table(0).get_short(args.string(1))
 });
 
 /// `(table, string)`
-pub static GET: Helper =
-    helper!("get", reads(area::CONTENTS), |_, args| args.table(0).raw_get(args.string(1).into()));
+pub static GET: Helper = helper!("get", reads(area::FIELDS_AND_HASH), |_, args| args
+    .table(0)
+    .raw_get(args.string(1).into()));
 
-/// `(table, integer)`
-pub static GET_INDEX: Helper =
-    helper!("get_index", reads(area::ITEMS_AND_HASH), |_, args| args.table(0).get_int(args.int(1)));
+/// `(table)`
+pub static LENGTH: Helper =
+    helper!("length", reads(area::ITEMS_AND_HASH), |_, args| args.table(0).len() as i64);
+
+/// `(hash part, link, key)`: the link of the key's entry, or 0. Compiled code has it inline.
+pub static FIND_ENTRY: Helper = Helper {
+    search: Some(ChainSearch {
+        first: size_of::<HashPart>() as u32,
+        size: HashPart::ENTRY_SIZE as u32,
+        link: HashPart::LINK_OFFSET as u32,
+    }),
+    ..helper!("find_entry", reads(area::KEYS), |_, args| {
+        // SAFETY: the argument is a table's hash part.
+        let part = unsafe { Gc::<HashPart>::from_address(args.int(0) as usize) };
+        part.follow(args.int(1) as usize, args.value(2)) as i64
+    })
+};
 
 /// `(table, key that is no string)`
 pub static GET_UNNAMED: Helper = helper!("get_unnamed", reads(area::ITEMS_AND_HASH), |_, args| {
@@ -211,8 +234,8 @@ pub static GET_UNNAMED: Helper = helper!("get_unnamed", reads(area::ITEMS_AND_HA
 });
 
 /// `(table, name)`: the value, perhaps inherited, or absent to decline.
-pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |_, args| {
-    lookup_name(args.table(0), args.string(1)).unwrap_or(Value::ABSENT)
+pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |vm, args| {
+    vm.heap.look_up(args.table(0), args.string(1), false).unwrap_or(Value::ABSENT)
 });
 
 /// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
@@ -228,13 +251,27 @@ fn bypasses_newindex(vm: &Vm, table: Gc<Table>, key: Value) -> bool {
 }
 
 /// `(table, string, value, whether the key is spelled)`
-pub static SET: Helper = helper!("set", writes(area::CONTENTS), |vm, args| {
+pub static SET: Helper = helper!("set", writes(area::FIELDS_AND_HASH), |vm, args| {
     assign(vm, args.table(0), args.string(1).into(), args.value(2), args.int(3) != 0)
 });
 
 /// `(table, integer, value)`
 pub static SET_INDEX: Helper = helper!("set_index", writes(area::ITEMS_AND_HASH), |vm, args| {
     assign(vm, args.table(0), args.int(1).into(), args.value(2), false)
+});
+
+/// `(table, integer, value, last key, whether it is sure)`, in a loop that fills the table.
+pub static PUSH: Helper = helper!("push", writes(area::ITEMS_AND_HASH), |vm, args| {
+    let (table, key) = (args.table(0), args.int(1));
+    if key == table.run().keys().end && table.lacks(Event::NewIndex) {
+        table.expect_keys_up_to(&mut vm.heap, args.int(3), args.int(4) != 0, args.value(2));
+    }
+    assign(vm, table, key.into(), args.value(2), false)
+});
+
+/// `(table, key that is neither a string nor a number, value)`
+pub static SET_OBJECT: Helper = helper!("set_object", writes(area::KEYS_AND_HASH), |vm, args| {
+    assign(vm, args.table(0), args.value(1), args.value(2), false)
 });
 
 /// `(table, key that is no string, value)`
@@ -249,8 +286,10 @@ pub static SET_LIST: Helper = helper!("set_list", writes(area::ITEMS_AND_HASH), 
     i64::from(args.table(0).set_list(&mut vm.heap, args.int(1) as usize, &items).is_ok())
 });
 
+const TRAVERSES: Effects = with_results(Effects { writes: area::HINTS, ..reads(area::CONTENTS) });
+
 /// `(table, cursor)`: three results, which are the key, the value and the next cursor.
-pub static NEXT: Helper = helper!("next_entry", with_results(reads(area::CONTENTS)), |vm, args| {
+pub static NEXT: Helper = helper!("next_entry", TRAVERSES, |vm, args| {
     let entry = args.table(0).next_from(args.int(1) as u64);
     let (key, value, cursor) = entry.unwrap_or((Value::NIL, Value::NIL, 0));
     let results = [key, value, (cursor as i64).into()].map(Value::to_slot);

@@ -104,7 +104,7 @@ fn may_read_through_metamethods(args: Args, n: usize) -> bool {
         return true;
     };
     let is_whole = || args.get(n).is_nil() && args.get(n + 1).is_nil();
-    let has_holes = || table.array().values().iter().take(table.len()).any(|v| v.get().is_nil());
+    let has_holes = || (1..=table.len() as i64).any(|key| table.get_int(key).is_nil());
     !table.lacks(Event::Index) && (!is_whole() || has_holes())
 }
 
@@ -168,9 +168,11 @@ fn copy_items(
     (target, to): (Gc<Table>, i64),
     count: i64,
 ) -> Result<()> {
-    let is_in_array = |first: i64| first >= 1 && first - 1 <= source.len() as i64 - count;
-    if source == target && is_in_array(from) && is_in_array(to) {
-        source.array().copy_within(from as usize - 1, to as usize - 1, count as usize);
+    let place = |first| source.run().place_of_range(first, count as usize);
+    if source == target
+        && let (Some(from), Some(to)) = (place(from), place(to))
+    {
+        source.run().items().copy_within(from, to, count as usize);
         source.trim();
         return Ok(());
     }
@@ -311,10 +313,12 @@ enum Order {
 
 fn natural_order(list: Value) -> Option<Order> {
     let table = list.as_table().filter(|table| table.lacks(Event::Len))?;
-    let mut items = (0..table.len()).filter_map(|index| table.item(index));
+    let (run, len) = (table.run(), table.len());
+    run.place_of_range(1, len)?;
+    let mut items = (1..=len as i64).filter_map(|key| run.get(key));
     // Zeros of either sign are equal yet distinct, so their order is the algorithm's to decide.
     let is_orderly = |x: f64| !x.is_nan() && x.to_bits() != (-0.0_f64).to_bits();
-    if table.array().class() == Class::Ints || items.clone().all(|item| item.as_int().is_some()) {
+    if run.items().class() == Class::Ints || items.clone().all(|item| item.as_int().is_some()) {
         Some(Order::Ints)
     } else if items.clone().all(|item| item.as_float().is_some_and(is_orderly)) {
         Some(Order::Floats)
@@ -330,12 +334,13 @@ fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
     let by_bytes = |a: Value, b: Value| {
         a.as_str().as_ref().map(Gc::bytes).cmp(&b.as_str().as_ref().map(Gc::bytes))
     };
-    let (array, len) = (table.array(), table.len());
+    let (run, len) = (table.run(), table.len());
+    let (array, places) = (run.items(), run.place(1)..run.place(1).wrapping_add(len));
     spend_on_sorting(vm, len as i64)?;
     match natural_order(table.into()) {
-        Some(Order::Ints) => array.sort_by_payload(len, |a, b| as_int(a).cmp(&as_int(b))),
-        Some(Order::Floats) => array.sort_by_payload(len, by_float),
-        Some(Order::Strings) => array.sort_values(len, by_bytes),
+        Some(Order::Ints) => array.sort_by_payload(places, |a, b| as_int(a).cmp(&as_int(b))),
+        Some(Order::Floats) => array.sort_by_payload(places, by_float),
+        Some(Order::Strings) => array.sort_values(places, by_bytes),
         None => return Err(Error::library("a hook changed the table that is being sorted")),
     }
     Ok(Ret::None)

@@ -1,12 +1,13 @@
-//! Compiles patterns to lists of items, and remembers the recent ones.
+//! Compiles patterns to lists of items.
 //!
 //! Invariant: a fault in a pattern becomes an item too, so that as in the reference it is an error
 //! only for a match that gets that far.
 
-use std::rc::Rc;
+mod cache;
 
-use moonwake_heap::{Charge, Gc, Heap, List, Meter, OutOfMemory, Str, allocation_cost};
+use moonwake_heap::{Charge, Heap, List, OutOfMemory, allocation_cost};
 
+pub use self::cache::PatternCache;
 use crate::text::is_space;
 
 pub const MOST_CAPTURES: usize = 32;
@@ -95,6 +96,8 @@ pub enum Flaw {
 #[derive(Clone, Copy)]
 pub enum Item {
     One(ByteSet),
+    /// The first so many of these bytes.
+    Literal([u8; 32], u8),
     Optional(ByteSet),
     /// As many as there are, and then fewer until the rest matches.
     Greedy(ByteSet),
@@ -226,6 +229,23 @@ impl Pattern {
                     set.complement().only().map_or(Item::Possessive(set), Item::Until);
             }
         }
+        self.items.dedup_by(|next, item| {
+            let Item::One(next) = next else { return false };
+            match (&mut *item, next.only()) {
+                (Item::One(set), Some(second)) if let Some(first) = set.only() => {
+                    let mut bytes = [second; 32];
+                    bytes[0] = first;
+                    *item = Item::Literal(bytes, 2);
+                }
+                (Item::Literal(bytes, len @ ..32), Some(byte)) => {
+                    bytes[usize::from(*len)] = byte;
+                    *len += 1;
+                }
+                _ => return false,
+            }
+            true
+        });
+        self.items.shrink_to_fit();
     }
 
     fn open(&mut self, is_position: bool) -> Parsed<Item> {
@@ -296,48 +316,27 @@ impl Pattern {
     }
 }
 
-/// Recent patterns by their hash, in pairs of which the first was compiled last.
-pub struct PatternCache(List<[Option<Rc<Pattern>>; 2]>);
-
-impl PatternCache {
-    const PAIRS: usize = 256;
-    const LONGEST_KEPT: usize = 256;
-
-    pub fn new(meter: &Meter) -> PatternCache {
-        PatternCache(meter.list())
-    }
-
-    /// The compiled form of `text`. To `gmatch`, a leading `^` is no anchor.
-    #[inline]
-    pub fn get(
-        &mut self,
-        heap: &Heap,
-        text: Gc<Str>,
-        honours_anchor: bool,
-    ) -> Result<Rc<Pattern>, OutOfMemory> {
-        let hash = heap.hash_of(text);
-        let index = hash as usize % PatternCache::PAIRS;
-        let mut kept = self.0.get(index).into_iter().flatten().flatten();
-        match kept.find(|kept| text.holds(&kept.text) && kept.honours_anchor == honours_anchor) {
-            Some(pattern) => Ok(Rc::clone(pattern)),
-            None => self.add(heap, index, text.bytes(), honours_anchor),
+/// Whether a pattern starts with `^` and then with plain bytes that `subject` does not start with.
+/// A router or a lexer tries many such patterns, and this spares most of them their compilation.
+#[inline]
+pub fn is_hopeless(pattern: &[u8], subject: &[u8]) -> bool {
+    let [b'^', pattern @ ..] = pattern else { return false };
+    for (at, &byte) in pattern.iter().enumerate() {
+        if is_special(byte) || byte == b')' {
+            return false;
+        } else if subject.get(at) != Some(&byte) {
+            return !matches!(pattern.get(at + 1), Some(b'*' | b'?' | b'-'));
         }
     }
+    false
+}
 
-    #[cold]
-    fn add(
-        &mut self,
-        heap: &Heap,
-        index: usize,
-        text: &[u8],
-        honours_anchor: bool,
-    ) -> Result<Rc<Pattern>, OutOfMemory> {
-        let pattern = Rc::new(Pattern::compile(heap, text, honours_anchor)?);
-        if text.len() <= PatternCache::LONGEST_KEPT {
-            self.0.resize(PatternCache::PAIRS, [None, None]);
-            let [newer, older] = &mut self.0[index];
-            *older = newer.replace(Rc::clone(&pattern));
-        }
-        Ok(pattern)
-    }
+/// Whether a pattern with this byte is more than plain text.
+#[inline(always)]
+pub fn is_special(byte: u8) -> bool {
+    class!(|byte| matches!(
+        byte,
+        b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-'
+    ))
+    .has(byte)
 }

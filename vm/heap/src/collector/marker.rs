@@ -4,10 +4,10 @@
 
 use super::weak::WeakTables;
 use crate::gc::{Class, Gc, Header};
-use crate::memory::{List, Meter, is_marked, mark};
+use crate::memory::{List, Meter, is_marked, mark, may_be_large};
 use crate::object::{
     Array, Chunk, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata,
-    VarCell,
+    VarCell, Window,
 };
 use crate::value::{Tag, Value};
 
@@ -16,6 +16,7 @@ pub enum Object {
     Numbers,
     Str(Gc<Str>),
     Values(Gc<Array>),
+    Window(Gc<Window>),
     Table(Gc<Table>),
     Hash(Gc<HashPart>),
     Closure(Gc<Closure>),
@@ -33,7 +34,8 @@ impl Gc<Header> {
     pub fn classify(self) -> Object {
         let pointer = self.0;
         match self.class {
-            Class::Ints | Class::Floats | Class::Booleans => Object::Numbers,
+            Class::Ints | Class::Floats | Class::Booleans | Class::Mixed => Object::Numbers,
+            Class::Window => Object::Window(Gc(pointer.cast())),
             Class::Str => Object::Str(Gc(pointer.cast())),
             Class::Values => Object::Values(Gc(pointer.cast())),
             Class::Table => Object::Table(Gc(pointer.cast())),
@@ -77,6 +79,8 @@ pub struct Marker {
     /// The key `__mode`, in a major collection.
     mode: Option<Gc<Str>>,
     pub(super) weak: WeakTables,
+    /// The tables whose arrays a major collection has found mostly unused.
+    pub(super) oversized: List<Gc<Table>>,
     /// How many values it has looked at.
     work: usize,
 }
@@ -84,7 +88,8 @@ pub struct Marker {
 impl Marker {
     pub(super) fn new(meter: &Meter, mode: Option<Gc<Str>>) -> Marker {
         let weak = WeakTables::new(meter);
-        Marker { gray: meter.list(), unscanned_items: meter.list(), mode, weak, work: 0 }
+        let (gray, unscanned_items, oversized) = (meter.list(), meter.list(), meter.list());
+        Marker { gray, unscanned_items, mode, weak, oversized, work: 0 }
     }
 
     pub fn is_major(&self) -> bool {
@@ -183,6 +188,7 @@ impl Marker {
         match object.classify() {
             Object::Numbers | Object::Str(_) => {}
             Object::Values(array) => self.items(array, 0),
+            Object::Window(window) => self.object(window.run().items()),
             Object::Table(table) => self.table(table),
             Object::Hash(hash) => {
                 self.work += hash.entries().len();
@@ -234,7 +240,13 @@ impl Marker {
             }
         }
         self.values(table.inline_slots().iter().map(|slot| slot.get()));
-        self.object(table.array());
+        if mark(table.array.get().address()) {
+            self.gray.push(table.array.get().erase());
+            let is_in_doubt = table.window().is_some() || may_be_large(table.array.get().address());
+            if is_in_doubt && self.is_major() && table.is_oversized() {
+                self.oversized.push(table);
+            }
+        }
         self.optional(table.spill());
         self.optional(table.hash());
     }

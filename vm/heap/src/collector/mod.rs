@@ -17,7 +17,7 @@ use self::weak::survives;
 use crate::gc::{Gc, Header};
 use crate::heap::{Heap, interrupt};
 use crate::memory::{List, Meter};
-use crate::object::{Event, Proto};
+use crate::object::{Event, Proto, Shapes};
 use crate::value::Value;
 
 /// What the collector keeps between collections.
@@ -79,11 +79,14 @@ impl Collector {
         self.due.rotate_left(waiting);
     }
 
-    fn release_owners(&mut self, is_major: bool) {
+    fn release_owners(&mut self, shapes: &mut Shapes, is_major: bool) {
         let mut kept = self.old_owners;
         for index in self.old_owners..self.owners.len() {
             let object = self.owners[index];
             if !Marker::is_marked(object) {
+                if let Object::Shape(shape) = object.classify() {
+                    shapes.refund(shape);
+                }
                 // SAFETY: it is unreachable, and leaves the list.
                 unsafe { drop_owner(object) };
                 continue;
@@ -253,14 +256,17 @@ impl Heap {
     pub unsafe fn finish_collection(&mut self, mut marker: Marker) {
         marker.drain();
         let (is_major, work) = (marker.is_major(), marker.work());
+        let oversized = std::mem::replace(&mut marker.oversized, self.meter.list());
         drop(marker);
+        self.lookups.clear();
         self.strings.sweep(is_major);
-        self.collector.release_owners(is_major);
+        self.collector.release_owners(&mut self.shapes, is_major);
         if is_major {
             self.collector.shrink();
         }
         self.space.sweep(&mut self.context.bump);
         self.set_pace(is_major, work);
+        oversized.into_iter().for_each(|table| table.shrink(self));
         self.take_request(interrupt::COLLECT);
     }
 }

@@ -72,7 +72,8 @@ impl Marker {
         if !weak.keys && !weak.values {
             return false;
         }
-        let parts = [Some(table.array().erase()), table.spill().map(Gc::erase)];
+        let (items, window) = (table.run().items().erase(), table.window().map(Gc::erase));
+        let parts = [Some(items), window, table.spill().map(Gc::erase)];
         for part in parts.into_iter().chain([table.hash().map(Gc::erase)]).flatten() {
             mark(part.address());
             part.barrier.set(true);

@@ -51,6 +51,12 @@ pub fn is_marked(address: usize) -> bool {
     word.get() & bit != 0
 }
 
+/// Whether the object at `address` may be larger than any cell, which takes no look at it.
+#[inline(always)]
+pub fn may_be_large(address: usize) -> bool {
+    address % PAGE <= HUGE_OFFSET
+}
+
 /// Cells of one size. A large object is the only cell of its block.
 #[derive(Clone, Copy)]
 struct Block {

@@ -1,6 +1,7 @@
 //! Fixed-size arrays of integers, floats, booleans or any values: the storage behind tables.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
@@ -16,9 +17,9 @@ pub struct Array {
 impl Array {
     pub const ITEMS_OFFSET: usize = size_of::<Array>();
 
-    /// An array of booleans packs them into bytes once it outgrows this capacity. In a smaller one,
-    /// `false` mostly stands in for an object.
-    pub const PACKED_BEYOND: usize = 16;
+    /// A flag: it stands for an array that was uniform in one kind and then in another. The next
+    /// such change makes it one of any values, for good.
+    const CHANGED_KIND: u8 = 1;
 
     /// The class of a new array for values with this tag.
     #[inline(always)]
@@ -30,6 +31,13 @@ impl Array {
         }
     }
 
+    /// The class that holds such values in the least room. Only a long array packs booleans, since
+    /// in a short one `false` mostly stands in for an object.
+    #[inline(always)]
+    pub(super) fn narrowest_class(tag: Tag) -> Class {
+        if tag.is_boolean() { Class::Booleans } else { Array::class_for(tag) }
+    }
+
     /// The capacity that follows a full array's.
     #[inline]
     pub fn grown(capacity: usize) -> usize {
@@ -37,10 +45,18 @@ impl Array {
     }
 }
 
+/// Follows the items of a [`Class::Mixed`] array.
+#[derive(Clone, Copy)]
+struct Probation {
+    ints: usize,
+    /// After this many more stores, the array is taken to be mixed for good.
+    stores_left: usize,
+}
+
 #[inline]
 fn item_size(class: Class) -> usize {
     match class {
-        Class::Values => size_of::<Value>(),
+        Class::Values | Class::Mixed => size_of::<Value>(),
         Class::Booleans => size_of::<u8>(),
         _ => size_of::<u64>(),
     }
@@ -60,9 +76,18 @@ impl Gc<Array> {
     /// The items of an array of any values. One of another class has none.
     #[inline(always)]
     pub fn values(&self) -> &[Cell<Value>] {
-        let count = if self.class() == Class::Values { self.capacity() } else { 0 };
+        let count = if self.class().settled() == Class::Values { self.capacity() } else { 0 };
         // SAFETY: the class says that the items are values. Zeroed memory is nil.
         unsafe { self.trailing(Array::ITEMS_OFFSET, count) }
+    }
+
+    pub(super) fn has_changed_kind(self) -> bool {
+        self.header.has_flag(Array::CHANGED_KIND)
+    }
+
+    #[inline(always)]
+    pub fn can_hold(self, value: Value) -> bool {
+        self.class() == Class::Values || self.class() == Array::narrowest_class(value.tag())
     }
 
     /// # Safety
@@ -79,11 +104,16 @@ impl Gc<Array> {
     pub(super) unsafe fn load(self, index: usize) -> Value {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.class() {
-                Class::Values => self.item::<Value>(index).get(),
-                Class::Ints => self.item::<i64>(index).get().into(),
-                Class::Floats => self.item::<f64>(index).get().into(),
-                _ => (self.item::<u8>(index).get() != 0).into(),
+            let class = self.class();
+            if class == Class::Values {
+                self.item::<Value>(index).get()
+            } else if matches!(class, Class::Ints | Class::Floats) {
+                let tag = if class == Class::Ints { Tag::Int } else { Tag::Float };
+                Value::from_parts(tag, self.item::<u64>(index).get())
+            } else if class == Class::Booleans {
+                (self.item::<u8>(index).get() != 0).into()
+            } else {
+                self.item::<Value>(index).get()
             }
         }
     }
@@ -114,34 +144,83 @@ impl Gc<Array> {
     }
 }
 
+/// Arrays of [`Class::Mixed`].
+impl Gc<Array> {
+    fn probation(&self) -> &Cell<Probation> {
+        assert!(self.class() == Class::Mixed);
+        // SAFETY: `copy_array` has left room for it.
+        unsafe { &self.trailing(Array::ITEMS_OFFSET + self.capacity() * size_of::<Value>(), 1)[0] }
+    }
+
+    pub(super) fn start_probation(self, ints: usize, count: usize) {
+        self.probation().set(Probation { ints, stores_left: 2 * count });
+    }
+
+    /// Stores a number among the `count` that it has. Gives the class that it should have from now
+    /// on, if the probation is over.
+    #[inline]
+    pub(super) fn store_on_probation(
+        self,
+        index: usize,
+        value: Value,
+        count: usize,
+    ) -> Option<Class> {
+        let Probation { ints, stores_left } = self.probation().get();
+        let [old, new] = [self.values()[index].replace(value), value].map(|v| v.tag() == Tag::Int);
+        let ints = (ints + usize::from(new)).saturating_sub(old.into());
+        self.probation().set(Probation { ints, stores_left: stores_left.saturating_sub(1) });
+        if ints == 0 || ints >= count {
+            return Some(Array::class_for(value.tag()));
+        }
+        (stores_left == 0).then_some(Class::Values)
+    }
+}
+
 impl Heap {
     pub(crate) fn new_empty_array(&mut self) -> Gc<Array> {
         self.allocate(Array { header: Header::new(Class::Values, 0) }, 0)
     }
 
-    /// A new array that starts with the first `count` items of `old`. Its class can hold them.
-    pub(super) fn copy_array(
+    #[inline]
+    pub(super) fn new_array(
         &mut self,
-        old: Gc<Array>,
-        count: usize,
         class: Class,
         capacity: usize,
     ) -> Result<Gc<Array>, OutOfMemory> {
-        assert!(count <= old.capacity() && count <= capacity);
-        let copied = if class == old.class() { count } else { 0 };
         let header = Header::new(class, capacity.try_into().or(Err(OutOfMemory))?);
-        let [size, filled] = [capacity, copied].map(|items| items * item_size(class));
-        // SAFETY: that many items are copied just below.
-        let new = unsafe { self.try_allocate(Array { header }, size, filled) }?;
-        let items = |array: Gc<Array>| (array.address() + Array::ITEMS_OFFSET) as *mut u8;
-        // SAFETY: both arrays have `count` items, and the new one is young.
+        // SAFETY: no byte is left unzeroed.
+        unsafe { self.try_allocate(Array { header }, capacity * item_size(class), 0) }
+    }
+
+    /// A new array with the items of `old` at `places`, from the place `to` on. Its class can hold them.
+    pub(super) fn copy_array(
+        &mut self,
+        old: Gc<Array>,
+        places: Range<usize>,
+        to: usize,
+        class: Class,
+        capacity: usize,
+    ) -> Result<Gc<Array>, OutOfMemory> {
+        assert!(places.end <= old.capacity() && to + places.len() <= capacity);
+        let (size, is_alike) = (item_size(class), class.settled() == old.class().settled());
+        let header = Header::new(class, capacity.try_into().or(Err(OutOfMemory))?);
+        let is_uniform = |class: Class| class != Class::Values;
+        let changes = old.capacity() > 0 && class != old.class() && is_uniform(old.class());
+        header.set_flag(Array::CHANGED_KIND, changes || old.has_changed_kind());
+        let extra = if class == Class::Mixed { size_of::<Probation>() } else { 0 };
+        let filled = if is_alike && to == 0 { places.len() * size } else { 0 };
+        // SAFETY: that many bytes are copied just below.
+        let new = unsafe { self.try_allocate(Array { header }, capacity * size + extra, filled) }?;
+        let item =
+            |array: Gc<Array>, at| (array.address() + Array::ITEMS_OFFSET + at * size) as *mut u8;
+        // SAFETY: both arrays have those places, and the new one is young.
         unsafe {
-            if class == old.class() {
-                items(old).copy_to_nonoverlapping(items(new), count * item_size(class));
+            if is_alike {
+                item(old, places.start).copy_to_nonoverlapping(item(new, to), places.len() * size);
+            } else if class.settled() == Class::Values {
+                (to..).zip(places).for_each(|(to, from)| new.item(to).set(old.load(from)));
             } else {
-                for index in 0..count {
-                    new.store(self, index, old.load(index));
-                }
+                (to..).zip(places).for_each(|(to, from)| _ = new.store(self, to, old.load(from)));
             }
         }
         Ok(new)
@@ -150,36 +229,54 @@ impl Heap {
 
 /// Rearranging. No item is new to the array, so none of this needs a barrier.
 impl Gc<Array> {
-    /// Gives `rearrange` the first `count` items, which are `T`s.
-    fn rearrange<T>(self, count: usize, rearrange: impl FnOnce(&mut [T])) {
-        assert!(count <= self.capacity() && size_of::<T>() == item_size(self.class()));
+    /// Gives `rearrange` the items at `places`, which are `T`s.
+    fn rearrange<T>(self, places: Range<usize>, rearrange: impl FnOnce(&mut [T])) {
+        assert!(places.end <= self.capacity() && size_of::<T>() == item_size(self.class()));
         let first = (self.address() + Array::ITEMS_OFFSET) as *mut T;
         // SAFETY: the items are there, and callers choose `T` by the class. Their closures do not
         // otherwise reach the array.
-        rearrange(unsafe { std::slice::from_raw_parts_mut(first, count) });
+        rearrange(&mut unsafe { std::slice::from_raw_parts_mut(first, places.end) }[places]);
     }
 
-    /// Copies `count` items from the zero-based index `from` to `to`.
+    /// Copies `count` items from the place `from` to `to`.
     pub fn copy_within(self, from: usize, to: usize, count: usize) {
-        let (end, source) = (from.max(to) + count, from..from + count);
-        match self.class() {
-            Class::Values => self.rearrange::<Value>(end, |items| items.copy_within(source, to)),
-            Class::Booleans => self.rearrange::<u8>(end, |items| items.copy_within(source, to)),
-            _ => self.rearrange::<u64>(end, |items| items.copy_within(source, to)),
+        let (all, source) = (0..from.max(to) + count, from..from + count);
+        match self.class().settled() {
+            Class::Values => self.rearrange::<Value>(all, |items| items.copy_within(source, to)),
+            Class::Booleans => self.rearrange::<u8>(all, |items| items.copy_within(source, to)),
+            _ => self.rearrange::<u64>(all, |items| items.copy_within(source, to)),
         }
     }
 
-    /// Sorts the first `count` items by their payloads.
-    pub fn sort_by_payload(self, count: usize, order: impl Fn(u64, u64) -> std::cmp::Ordering) {
-        match self.class() {
-            Class::Values => self.sort_values(count, |a, b| order(a.bits(), b.bits())),
+    /// Moves the items at `places` to `to`, and leaves nil behind.
+    pub(super) fn slide(self, places: Range<usize>, to: usize) {
+        self.copy_within(places.start, to, places.len());
+        let left = match to < places.start {
+            true => places.start.max(to + places.len())..places.end,
+            false => places.start..places.end.min(to),
+        };
+        self.values().get(left).into_iter().flatten().for_each(|item| item.set(Value::NIL));
+    }
+
+    /// Sorts the items at `places` by their payloads.
+    pub fn sort_by_payload(
+        self,
+        places: Range<usize>,
+        order: impl Fn(u64, u64) -> std::cmp::Ordering,
+    ) {
+        match self.class().settled() {
+            Class::Values => self.sort_values(places, |a, b| order(a.bits(), b.bits())),
             Class::Booleans => {}
-            _ => self.rearrange(count, |items| items.sort_unstable_by(|&a, &b| order(a, b))),
+            _ => self.rearrange(places, |items| items.sort_unstable_by(|&a, &b| order(a, b))),
         }
     }
 
-    /// Sorts the first `count` items of an array of any values.
-    pub fn sort_values(self, count: usize, order: impl Fn(Value, Value) -> std::cmp::Ordering) {
-        self.rearrange(count, |items| items.sort_unstable_by(|&a, &b| order(a, b)));
+    /// Sorts the items at `places` of an array of any values.
+    pub fn sort_values(
+        self,
+        places: Range<usize>,
+        order: impl Fn(Value, Value) -> std::cmp::Ordering,
+    ) {
+        self.rearrange(places, |items| items.sort_unstable_by(|&a, &b| order(a, b)));
     }
 }

@@ -1,7 +1,8 @@
 //! The hash part of a table: entries in order of insertion, chained from buckets.
 //!
 //! Invariant: an entry stays where it is until the part is rebuilt, even when its value is nil, so
-//! a traversal survives assignments. The order does not depend on addresses or on the seed.
+//! a traversal survives assignments. The order does not depend on addresses or on the seed. No entry
+//! before `first_live` has a value, so finding the first key takes constant amortized time.
 
 use std::cell::Cell;
 
@@ -18,10 +19,24 @@ use crate::value::{Tag, Value};
 pub struct HashPart {
     header: Header,
     pub(crate) used: Cell<u32>,
-    /// At least the number of keys that are positive integers. With none, the array part can grow
-    /// without a look here.
-    pub(crate) indices: Cell<u32>,
-    seed: u64,
+    pub(crate) first_live: Cell<u32>,
+    /// How many entries have a positive integer for a key, and how many another integer.
+    ints: [Cell<u32>; 2],
+    pub(crate) seed: u64,
+}
+
+impl HashPart {
+    /// A key that is no string is mixed with the seed and this, and then multiplied by the seed.
+    pub const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    pub const ENTRY_SIZE: usize = size_of::<Entry>();
+    /// Where in an entry its link and its value are. Its key is a value at its start.
+    pub const LINK_OFFSET: usize = std::mem::offset_of!(Entry, next);
+    pub const VALUE_OFFSET: usize = std::mem::offset_of!(Entry, value);
+
+    /// The room to rebuild a part with, so that doing so takes constant amortized time.
+    pub(super) fn room_for(count: usize) -> usize {
+        count + count / 4
+    }
 }
 
 #[repr(C)]
@@ -40,29 +55,73 @@ impl Entry {
         // SAFETY: the parts come from a value, and the collector buries the key before it dies.
         unsafe { Value::from_parts(self.key_tag.get(), self.key_bits.get()) }
     }
-
-    /// Removes the entry for good, so that not even `next` finds it.
-    fn erase(&self) {
-        self.key_tag.set(Tag::Absent);
-        self.key_bits.set(0);
-        self.value.set(Value::NIL);
-    }
 }
 
 impl Gc<HashPart> {
-    #[inline(always)]
-    pub fn has_indices(self) -> bool {
-        self.indices.get() != 0
+    /// Whether an entry has a positive integer for a key, and whether one has another integer.
+    #[inline]
+    pub(super) fn may_have_ints(self) -> [bool; 2] {
+        self.ints.each_ref().map(|count| count.get() != 0)
     }
 
-    /// Removes the entry of a positive integer for good, and gives its value.
-    #[inline]
-    pub(crate) fn take_index(self, index: i64) -> Option<Value> {
-        let entry = self.has_indices().then(|| self.find(index.into()))??;
-        let value = entry.value.get();
-        entry.erase();
-        self.indices.set(self.indices.get() - 1);
-        Some(value)
+    #[inline(always)]
+    fn count_int(self, key: Value, change: i32) {
+        if let Some(int) = key.as_int() {
+            self.ints[usize::from(int <= 0)].update(|count| count.wrapping_add_signed(change));
+        }
+    }
+
+    /// Removes the entry of `key` for good, so that not even `next` finds it.
+    pub(super) fn remove(self, key: Value) {
+        let Some((index, entry)) = self.locate(key) else { return };
+        let mut link = self.bucket(self.hash_of(key));
+        while link.get() as usize != index + 1 {
+            link = &self.entries()[link.get() as usize - 1].next;
+        }
+        link.set(entry.next.get());
+        entry.key_tag.set(Tag::Absent);
+        entry.key_bits.set(0);
+        entry.value.set(Value::NIL);
+        self.count_int(key, -1);
+    }
+
+    /// Whether an entry may be given a value. Otherwise its key needs a new one.
+    #[inline(always)]
+    pub fn may_revive(self, index: usize) -> bool {
+        index >= self.first_live.get() as usize
+    }
+
+    /// The first entry with a value from `start` on.
+    #[inline(always)]
+    pub fn next_live(&self, start: usize) -> Option<(usize, &Entry)> {
+        let first_live = self.first_live.get() as usize;
+        let from = start.max(first_live);
+        let mut entries = (from..).zip(self.entries().get(from..)?);
+        let found = entries.find(|(_, entry)| !entry.value.get().is_nil());
+        if start <= first_live {
+            self.first_live.set(found.map_or(self.used.get(), |(index, _)| index as u32));
+        }
+        found
+    }
+
+    /// Stores under `key`, which is no integer, unless that needs room that it lacks.
+    #[inline(always)]
+    pub(super) fn try_set(self, heap: &mut Heap, key: Value, value: Value) -> bool {
+        let hash = self.hash_of(key);
+        match self.locate_by(hash, key) {
+            Some((index, entry)) if self.may_revive(index) => {
+                entry.value.set(value);
+                heap.barrier_for(self, value);
+                return true;
+            }
+            _ if value.is_nil() => return true,
+            Some(_) => self.remove(key),
+            None => {}
+        }
+        !self.is_full() && {
+            self.append_by(heap, hash, key, value);
+            true
+        }
     }
 
     #[inline(always)]
@@ -95,7 +154,7 @@ impl Gc<HashPart> {
             Some(string) if string.is_short() => string.short_hash(),
             Some(string) => string.long_hash(self.seed),
             None => {
-                (mix(key.bits() ^ self.seed, 0x9e37_79b9_7f4a_7c15).wrapping_mul(self.seed) >> 32)
+                (mix(key.bits() ^ self.seed, HashPart::MULTIPLIER).wrapping_mul(self.seed) >> 32)
                     as u32
             }
         }
@@ -126,12 +185,25 @@ impl Gc<HashPart> {
     }
 
     #[inline(always)]
-    fn locate(&self, key: Value) -> Option<(usize, &Entry)> {
-        let hash = self.hash_of(key);
+    pub fn locate(&self, key: Value) -> Option<(usize, &Entry)> {
+        self.locate_by(self.hash_of(key), key)
+    }
+
+    #[inline(always)]
+    fn locate_by(&self, hash: u32, key: Value) -> Option<(usize, &Entry)> {
         match key.as_str().filter(|string| !string.is_short()) {
             Some(long) => self.search(hash, |e| e.key().as_str().is_some_and(|s| long.equals(s))),
             None => self.search(hash, |entry| entry.key() == key),
         }
+    }
+
+    /// The first entry of the chain from `link` on that has exactly this key, as a link or 0.
+    pub fn follow(self, mut link: usize, key: Value) -> usize {
+        while let Some(entry) = self.entries().get(link.wrapping_sub(1)).filter(|e| e.key() != key)
+        {
+            link = entry.next.get() as usize;
+        }
+        link
     }
 
     /// Where `key` is or was, for `next`.
@@ -144,16 +216,21 @@ impl Gc<HashPart> {
     }
 
     /// Adds a key that has no entry to a part that is not full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append(self, heap: &mut Heap, key: Value, value: Value) {
+        self.append_by(heap, self.hash_of(key), key, value);
+    }
+
+    #[inline(always)]
+    fn append_by(self, heap: &mut Heap, hash: u32, key: Value, value: Value) {
         assert!(!self.is_full());
         self.used.set(self.used.get() + 1);
-        self.indices.set(self.indices.get() + u32::from(key.as_int().is_some_and(|int| int > 0)));
+        self.count_int(key, 1);
         let entry = self.entries().last().expect("just added");
         entry.key_tag.set(key.tag());
         entry.key_bits.set(key.bits());
         entry.value.set(value);
-        entry.next.set(self.bucket(self.hash_of(key)).replace(self.used.get()));
+        entry.next.set(self.bucket(hash).replace(self.used.get()));
         heap.barrier(self);
     }
 
@@ -181,7 +258,8 @@ impl Heap {
     pub(super) fn new_hash_part(&mut self, room: usize) -> Result<Gc<HashPart>, OutOfMemory> {
         let capacity = room.next_power_of_two().max(2);
         let header = Header::new(Class::Hash, capacity.try_into().or(Err(OutOfMemory))?);
-        let part = HashPart { header, used: Cell::new(0), indices: Cell::new(0), seed: self.seed };
+        let (used, first_live, ints) = Default::default();
+        let part = HashPart { header, used, first_live, ints, seed: self.seed };
         // SAFETY: no byte is left unzeroed.
         unsafe { self.try_allocate(part, capacity * (size_of::<Entry>() + size_of::<u32>()), 0) }
     }

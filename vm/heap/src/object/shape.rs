@@ -5,6 +5,9 @@
 //! A *shared* shape never changes, and tables move from one to the next along weak transitions.
 //! An *own* shape belongs to one table, such as the globals or a class, and changes in place.
 //! Compiled code may assume what such a table holds, so every write to it passes its watches.
+//!
+//! A shape that extends another appends to that one's list of keys if it is the first to do so, and
+//! otherwise *forks*, with a copy. Tables that would need too many shapes become dictionaries.
 
 use std::cell::{Cell, RefCell};
 
@@ -46,6 +49,19 @@ impl Location {
 
     const PACKED_SPILLED: u16 = 1 << 15;
 
+    /// How many locations have a [`number`](Location::number), and how many of those are inline.
+    const NUMBERED: usize = 16;
+    const NUMBERED_INLINE: usize = 10;
+
+    /// Its index among a shape's residents, if it is one of the first inline or in the spill.
+    pub fn number(self) -> Option<usize> {
+        let (start, first, end) = match self.is_spilled() {
+            true => (Array::ITEMS_OFFSET, Location::NUMBERED_INLINE, Location::NUMBERED),
+            false => (size_of::<Table>(), 0, Location::NUMBERED_INLINE),
+        };
+        Some(first + (self.offset() - start) / size_of::<Value>()).filter(|&number| number < end)
+    }
+
     /// The same in 16 bits, for an inline cache, if it fits.
     #[inline(always)]
     pub fn pack(self) -> Option<u16> {
@@ -59,6 +75,18 @@ impl Location {
     pub unsafe fn unpack(packed: u16) -> Location {
         let spilled = if packed & Location::PACKED_SPILLED != 0 { Location::SPILLED } else { 0 };
         Location(u32::from(packed & !Location::PACKED_SPILLED) | spilled)
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u64 {
+        self.0.into()
+    }
+
+    /// # Safety
+    /// `bits` must come from [`Location::bits`].
+    #[inline(always)]
+    pub(super) unsafe fn from_bits(bits: u64) -> Location {
+        Location(bits as u32)
     }
 
     #[inline(always)]
@@ -86,92 +114,153 @@ pub enum Meta {
 enum Transition {
     Key(Gc<Str>),
     Meta(Meta),
-    HashedNames,
+    Dictionary,
+    /// The name of an event becomes a key of a dictionary.
+    HashedEvent(Gc<Str>),
 }
 
 type Addition = (Gc<Str>, Gc<Shape>, Location);
 type Bucket = Cell<(Option<Gc<Str>>, Location)>;
 const NO_KEY: (Option<Gc<Str>>, Location) = (None, Location(0));
 
+/// The keys of a chain of shapes, of which each has the first so many.
+struct Keys {
+    /// Finds keys by linear probing. It is at most half full, and its size is a power of two.
+    index: List<Bucket>,
+    list: List<Gc<Str>>,
+}
+
 #[repr(C)]
 pub struct Shape {
     /// Its length is the number of slots inside the table.
     header: Header,
-    /// Finds keys by linear probing. It is at most half full, and its size is a power of two.
-    index: RefCell<List<Bucket>>,
+    /// The shape that has the keys, which is this one or one that it extends.
+    holder: Cell<Option<Gc<Shape>>>,
+    pub(crate) key_count: Cell<u32>,
+    /// The location that the next key would get. Those of its own keys are lower.
+    end: Cell<Location>,
     /// A bit for each [`Event`] that may be among the table's keys.
     events: Cell<u32>,
     /// Some short strings may be keys of the hash part, so a key that is not here may yet exist.
     hashed_names: Cell<bool>,
     pub is_own: bool,
+    /// It is shared, and its tables have all their names in their hash part.
+    pub is_dictionary: bool,
     /// Its tables come from constructors like the one in `setmetatable(t, { … })`.
     pub is_one_off: bool,
     /// How many of its tables have left it for a shape of their own.
     pub(super) tables_promoted: Cell<u8>,
+    /// How often the way to it leaves the path that another table took first.
+    forks: u8,
+    /// The budget that it counts against.
+    budget: Cell<Option<u8>>,
+    /// The cache of lookups relies on what its table holds.
+    pub(super) is_relied_on: Cell<bool>,
     pub meta: Meta,
-    /// Where `__index` is.
-    pub(super) index_event: Cell<Option<Location>>,
+    /// `__index`, if that is a key, and its slot if it has one.
+    pub(super) index_event: Cell<Option<(Gc<Str>, Option<Location>)>>,
     /// The latest transition that added a key, with that key and its location.
     last_addition: Cell<Option<Addition>>,
-    keys: RefCell<List<Gc<Str>>>,
+    /// The keys at the first locations, unless it is a table's own. Shapes that differ in their
+    /// metatable or in other fields often agree here, and one guard then does for them all.
+    pub(crate) residents: [Cell<Option<Gc<Str>>>; Location::NUMBERED],
+    keys: RefCell<Keys>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,
     transitions: RefCell<Map<Transition, Gc<Shape>>>,
+    /// How many of those were made for computed keys.
+    computed_children: Cell<u8>,
     pub(super) watches: Watches,
 }
 
-/// The empty shapes, by number of inline slots and whether they are one-off.
+/// How many shapes stores may make. The first are for literal keys, by the number of forks: records
+/// with optional fields fork without end, and must not use up what plain objects need. The last is
+/// for computed keys.
+const BUDGETS: [u32; 10] = [8192, 8192, 4096, 2048, 1024, 512, 256, 256, 256, 1024];
+const COMPUTED: u8 = BUDGETS.len() as u8 - 1;
+
 pub(crate) struct Shapes {
+    /// The empty shapes, by number of inline slots and whether they are one-off.
     empty: Map<(usize, bool), Gc<Shape>>,
-    /// How many shapes have been made for computed keys.
-    computed: usize,
+    /// How many shapes count against each budget.
+    spent: [u32; BUDGETS.len()],
 }
 
 impl Shapes {
     pub fn new(meter: &Meter) -> Shapes {
-        Shapes { empty: meter.map(), computed: 0 }
+        Shapes { empty: meter.map(), spent: [0; BUDGETS.len()] }
     }
 
     pub fn trace(&self, marker: &mut Marker) {
         self.empty.values().for_each(|&shape| marker.object(shape));
     }
+
+    /// Gives back what a shape that is about to be freed has cost.
+    pub fn refund(&mut self, shape: Gc<Shape>) {
+        let Some(budget) = shape.budget.get() else { return };
+        self.spent[usize::from(budget)] -= 1;
+        if let Some(parent) = shape.parent.filter(|&p| budget == COMPUTED && Marker::is_marked(p)) {
+            parent.computed_children.update(|count| count - 1);
+        }
+    }
 }
 
 impl Shape {
-    /// Further keys go to the hash part.
-    pub(super) const MOST_SHARED_KEYS: usize = 64;
+    pub(super) const MOST_INLINE_SLOTS: usize = 64;
+    const MOST_SHARED_KEYS: usize = 128;
     const MOST_OWN_KEYS: usize = 4096;
 
     fn empty(meter: &Meter, inline_slots: usize) -> Shape {
-        Shape {
+        let shape = Shape {
             header: Header::new(Class::Shape, inline_slots as u32),
-            index: RefCell::new(meter.list_of([Cell::new(NO_KEY)])),
+            holder: Cell::new(None),
+            key_count: Cell::new(0),
+            end: Cell::new(Location(0)),
             events: Cell::new(0),
             hashed_names: Cell::new(false),
             is_own: false,
+            is_dictionary: false,
             is_one_off: false,
             tables_promoted: Cell::new(0),
+            forks: 0,
+            budget: Cell::new(None),
+            is_relied_on: Cell::new(false),
             meta: Meta::None,
             index_event: Cell::new(None),
             last_addition: Cell::new(None),
-            keys: RefCell::new(meter.list()),
+            keys: RefCell::new(Keys { index: meter.list(), list: meter.list() }),
+            residents: Default::default(),
             parent: None,
             transitions: RefCell::new(meter.map()),
+            computed_children: Cell::new(0),
             watches: Watches::new(meter),
+        };
+        shape.end.set(shape.location(0));
+        shape
+    }
+
+    /// A shape that shares this one's keys, and has no other relation to it.
+    fn copy(&self, meter: &Meter) -> Shape {
+        Shape {
+            holder: self.holder.clone(),
+            key_count: self.key_count.clone(),
+            end: self.end.clone(),
+            events: self.events.clone(),
+            hashed_names: self.hashed_names.clone(),
+            is_dictionary: self.is_dictionary,
+            is_one_off: self.is_one_off,
+            forks: self.forks,
+            residents: self.residents.clone(),
+            index_event: self.index_event.clone(),
+            ..Shape::empty(meter, self.inline_slots())
         }
     }
 
-    /// A shape with the same keys, and no relation to this one.
-    fn copy(&self) -> Shape {
-        Shape {
-            index: self.index.clone(),
-            events: self.events.clone(),
-            hashed_names: self.hashed_names.clone(),
-            is_one_off: self.is_one_off,
-            index_event: self.index_event.clone(),
-            keys: self.keys.clone(),
-            ..Shape::empty(self.keys.borrow().allocator(), self.inline_slots())
-        }
+    #[inline(always)]
+    fn shared_keys(&self) -> &Keys {
+        // SAFETY: `new_shape` gives every shape a holder, which it keeps alive. Only `append_key`
+        // borrows keys mutably, and nobody keeps this reference across that.
+        unsafe { &*self.holder.get().unwrap_unchecked().keys.as_ptr() }
     }
 
     #[inline(always)]
@@ -181,12 +270,12 @@ impl Shape {
 
     #[inline]
     pub fn key_count(&self) -> usize {
-        self.keys.borrow().len()
+        self.key_count.get() as usize
     }
 
     #[inline(always)]
     pub fn key(&self, slot: usize) -> Option<Gc<Str>> {
-        self.keys.borrow().get(slot).copied()
+        (slot < self.key_count()).then(|| self.shared_keys().list[slot])
     }
 
     #[inline(always)]
@@ -216,18 +305,14 @@ impl Shape {
 
     #[inline(always)]
     pub fn find(&self, key: Gc<Str>) -> Option<Location> {
-        // SAFETY: only `push_key` borrows the index mutably, and it calls nothing meanwhile. The
-        // mask keeps probes in range.
-        unsafe {
-            let index = &*self.index.as_ptr();
-            let mut at = key.short_hash() as usize;
-            loop {
-                let (other, location) = index.get_unchecked(at & (index.len() - 1)).get();
-                if other? == key {
-                    return Some(location);
-                }
-                at += 1;
+        let (index, mut at) = (&self.shared_keys().index, key.short_hash() as usize);
+        loop {
+            // SAFETY: the index is never empty, and the mask keeps probes in range.
+            let (other, location) = unsafe { index.get_unchecked(at & (index.len() - 1)) }.get();
+            if other? == key {
+                return (location.0 < self.end.get().0).then_some(location);
             }
+            at += 1;
         }
     }
 
@@ -242,7 +327,8 @@ impl Shape {
     }
 
     pub fn has_room_for_key(&self) -> bool {
-        self.key_count() < if self.is_own { Shape::MOST_OWN_KEYS } else { Shape::MOST_SHARED_KEYS }
+        let most = if self.is_own { Shape::MOST_OWN_KEYS } else { Shape::MOST_SHARED_KEYS };
+        self.key_count() < most && !self.has_hashed_names()
     }
 
     /// The shape that adding `key` led to last time, and where that puts it.
@@ -252,36 +338,40 @@ impl Shape {
         (added == key).then_some((shape, location))
     }
 
-    fn push_key(&self, key: Gc<Str>) {
-        let mut keys = self.keys.borrow_mut();
-        let mut index = self.index.borrow_mut();
-        keys.push(key);
-        let mut first = keys.len() - 1;
-        if keys.len() * 2 > index.len() {
-            let buckets = (keys.len() * 3).next_power_of_two();
-            *index = keys.allocator().list_of(std::iter::repeat_n(Cell::new(NO_KEY), buckets));
+    /// Appends to the keys that this shape holds.
+    fn append_key(&self, key: Gc<Str>) {
+        let Keys { index, list } = &mut *self.keys.borrow_mut();
+        list.push(key);
+        let mut first = list.len() - 1;
+        if list.len() * 2 > index.len() {
+            let buckets = (list.len() * 3).next_power_of_two();
+            *index = list.allocator().list_of(std::iter::repeat_n(Cell::new(NO_KEY), buckets));
             first = 0;
         }
-        for (slot, &key) in keys.iter().enumerate().skip(first) {
+        for (slot, &key) in list.iter().enumerate().skip(first) {
             let probes = (key.short_hash() as usize..).map(|at| &index[at & (index.len() - 1)]);
             let free = probes.into_iter().find(|bucket| bucket.get().0.is_none());
             free.expect("half of it is free").set((Some(key), self.location(slot)));
         }
+    }
+
+    /// Notes that `key` is one of its tables' keys, in case it names an event.
+    fn note_event(&self, key: Gc<Str>, location: Option<Location>) {
         if let Some(event) = key.header.flags.get().checked_sub(1) {
             self.events.set(self.events.get() | 1 << event);
             if event == Event::Index as u8 {
-                self.index_event.set(Some(self.location(keys.len() - 1)));
+                self.index_event.set(Some((key, location)));
             }
         }
     }
 
-    fn allow_hashed_names(&self) {
+    /// Lets an own shape's table have names in its hash part.
+    pub(super) fn allow_hashed_names(&self) {
         self.hashed_names.set(true);
-        self.events.set(u32::MAX);
     }
 
     pub(crate) fn trace(&self, marker: &mut Marker) {
-        marker.values(self.keys.borrow().iter().map(|&key| key.into()));
+        marker.values(self.keys.borrow().list.iter().map(|&key| key.into()));
         marker.optional(self.parent);
         if let Meta::Fixed(metatable) = self.meta {
             marker.object(metatable);
@@ -295,10 +385,30 @@ impl Shape {
     }
 }
 
+impl Gc<Shape> {
+    /// Makes it the holder of its keys.
+    fn unshare_keys(self) {
+        let old = self.holder.get().filter(|_| self.key_count() > 0);
+        self.keys.borrow_mut().index.push(Cell::new(NO_KEY));
+        if let Some(old) = old {
+            let keys = &old.shared_keys().list[..self.key_count()];
+            keys.iter().for_each(|&key| self.append_key(key));
+        }
+        self.holder.set(Some(self));
+    }
+
+    fn plain(self) -> Gc<Shape> {
+        self.parent.filter(|_| self.meta != Meta::None).unwrap_or(self)
+    }
+}
+
 impl Heap {
     fn new_shape(&mut self, shape: Shape) -> Gc<Shape> {
         let shape = self.allocate_owner(shape);
         self.tenure(shape);
+        if shape.parent.is_none() {
+            shape.unshare_keys();
+        }
         shape
     }
 
@@ -312,7 +422,29 @@ impl Heap {
     }
 
     pub(super) fn own_copy(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
-        self.new_shape(Shape { is_own: true, meta: Meta::Varying, ..shape.copy() })
+        let copy = Shape { residents: Default::default(), ..shape.copy(&self.meter) };
+        self.new_shape(Shape { is_own: true, is_dictionary: false, meta: Meta::Varying, ..copy })
+    }
+
+    /// Gives an own shape, or one that no table has yet, a slot for `key`.
+    pub(super) fn add_own_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) {
+        let slot = shape.key_count();
+        let taken = shape.shared_keys().list.get(slot).copied();
+        // An empty shape is never freed, so it would keep the keys of its first table for good.
+        if taken.is_some_and(|taken| taken != key) || slot == 0 && !shape.is_own {
+            shape.unshare_keys();
+        }
+        let holder = shape.holder.get().expect("every shape has one");
+        if holder.shared_keys().list.len() == slot {
+            holder.append_key(key);
+            self.barrier(holder);
+        }
+        shape.note_event(key, Some(shape.location(slot)));
+        if let Some(number) = shape.location(slot).number().filter(|_| !shape.is_own) {
+            shape.residents[number].set(Some(key));
+        }
+        shape.key_count.set(slot as u32 + 1);
+        shape.end.set(shape.location(slot + 1));
     }
 
     /// Keys are added to the shape without a metatable, so that it does not matter whether a
@@ -321,59 +453,74 @@ impl Heap {
         if let Some(&next) = shape.transitions.borrow().get(&transition) {
             return next;
         }
-        let next = match (shape.parent.filter(|_| shape.meta != Meta::None), transition) {
-            (Some(plain), Transition::Meta(meta)) => self.shape_with_meta(plain, meta),
-            (Some(plain), _) => {
-                let extended = self.follow(plain, transition);
+        let child = |heap: &Heap| Shape { parent: Some(shape), ..shape.copy(&heap.meter) };
+        let next = match transition {
+            Transition::Meta(meta) if shape.meta != Meta::None => {
+                self.shape_with_meta(shape.plain(), meta)
+            }
+            _ if shape.meta != Meta::None => {
+                let extended = self.follow(shape.plain(), transition);
                 self.shape_with_meta(extended, shape.meta)
             }
-            (None, _) => {
-                let mut next = Shape { parent: Some(shape), ..shape.copy() };
-                match transition {
-                    Transition::Key(key) => next.push_key(key),
-                    Transition::Meta(meta) => next.meta = meta,
-                    Transition::HashedNames => next.allow_hashed_names(),
-                }
-                self.new_shape(next)
+            Transition::Meta(meta) => self.new_shape(Shape { meta, ..child(self) }),
+            Transition::Key(key) => {
+                let is_fork =
+                    shape.shared_keys().list.get(shape.key_count()).is_some_and(|&k| k != key);
+                let forks = shape.forks.saturating_add(is_fork.into());
+                let next = self.new_shape(Shape { forks, ..child(self) });
+                self.add_own_key(next, key);
+                next
+            }
+            Transition::Dictionary => {
+                let hashed_names = Cell::new(true);
+                self.new_shape(Shape { hashed_names, is_dictionary: true, ..child(self) })
+            }
+            Transition::HashedEvent(key) => {
+                let next = self.new_shape(child(self));
+                next.note_event(key, None);
+                next
             }
         };
         shape.transitions.borrow_mut().insert(transition, next);
         next
     }
 
-    /// Whether a computed key gets a slot. Records that are copied or decoded have the same few
-    /// keys again and again, so a bounded number of shapes is spent on finding those.
-    pub(super) fn admits_computed_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> bool {
-        const MOST_SHAPES: usize = 600;
-        const MOST_KEYS: usize = 12;
-        const MOST_SIBLINGS: usize = 12;
-        let plain = shape.parent.filter(|_| shape.meta != Meta::None).unwrap_or(shape);
-        let transitions = plain.transitions.borrow();
-        if transitions.contains_key(&Transition::Key(key)) {
-            return true;
+    /// The shape that a table of the shared `shape` has once it has a slot for `key`, unless it
+    /// should become a dictionary instead.
+    ///
+    /// Records that are copied or decoded have the same few computed keys again and again, so some
+    /// shapes are spent on finding those.
+    pub fn try_shape_with_key(
+        &mut self,
+        shape: Gc<Shape>,
+        key: Gc<Str>,
+        key_is_literal: bool,
+    ) -> Option<Gc<Shape>> {
+        const MOST_COMPUTED_KEYS: usize = 24;
+        const MOST_COMPUTED_CHILDREN: u8 = 16;
+        let plain = shape.plain();
+        if !plain.transitions.borrow().contains_key(&Transition::Key(key)) {
+            let budget = if key_is_literal { plain.forks.min(COMPUTED - 1) } else { COMPUTED };
+            let is_likely = key_is_literal
+                || shape.key_count() < MOST_COMPUTED_KEYS
+                    && plain.computed_children.get() < MOST_COMPUTED_CHILDREN;
+            let spent = &mut self.shapes.spent[usize::from(budget)];
+            if !is_likely || !shape.has_room_for_key() || *spent >= BUDGETS[usize::from(budget)] {
+                return None;
+            }
+            *spent += 1;
+            plain.computed_children.update(|count| count + u8::from(!key_is_literal));
+            self.follow(plain, Transition::Key(key)).budget.set(Some(budget));
         }
-        let is_admitted = self.shapes.computed < MOST_SHAPES
-            && shape.key_count() < MOST_KEYS
-            && transitions.len() < MOST_SIBLINGS;
-        self.shapes.computed += usize::from(is_admitted);
-        is_admitted
+        Some(self.shape_with_key(shape, key))
     }
 
-    /// Gives an own shape a slot for `key`. Its table must have room for that.
-    pub(super) fn add_own_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) {
-        shape.push_key(key);
-        self.barrier(shape);
-    }
-
-    /// The shape that a table of the shared `shape` has once it has a slot for `key`, and that slot.
-    pub fn shape_with_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> (Gc<Shape>, Location) {
-        assert!(!shape.is_own);
-        let location = shape.location(shape.key_count());
+    /// The same whatever the budgets say, for a shape that has room.
+    pub fn shape_with_key(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> Gc<Shape> {
+        assert!(!shape.is_own && shape.has_room_for_key());
         let next = self.follow(shape, Transition::Key(key));
-        if !shape.has_hashed_names() {
-            shape.last_addition.set(Some((key, next, location)));
-        }
-        (next, location)
+        shape.last_addition.set(Some((key, next, shape.end.get())));
+        next
     }
 
     pub fn shape_with_meta(&mut self, shape: Gc<Shape>, meta: Meta) -> Gc<Shape> {
@@ -383,10 +530,19 @@ impl Heap {
         self.follow(shape, Transition::Meta(meta))
     }
 
-    pub(super) fn shape_with_hashed_names(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
+    /// All dictionaries with one metatable have one shape, whatever they were before.
+    pub(super) fn dictionary_shape(&mut self, meta: Meta) -> Gc<Shape> {
+        let empty = self.empty_shape(0, false);
+        let plain = self.follow(empty, Transition::Dictionary);
+        self.shape_with_meta(plain, meta)
+    }
+
+    /// The shape of a table once the name of an event is a key of its hash part.
+    pub(super) fn shape_with_hashed_event(&mut self, shape: Gc<Shape>, key: Gc<Str>) -> Gc<Shape> {
         if shape.is_own {
-            shape.allow_hashed_names();
+            shape.note_event(key, None);
         }
-        if shape.has_hashed_names() { shape } else { self.follow(shape, Transition::HashedNames) }
+        let is_known = shape.events.get() >> (key.header.flags.get() - 1) & 1 != 0;
+        if is_known { shape } else { self.follow(shape, Transition::HashedEvent(key)) }
     }
 }

@@ -13,7 +13,7 @@ pub struct Str {
     /// Its flags hold the number of the metamethod that it names, plus one.
     pub(super) header: Header,
     /// Zero in a long string that nobody has hashed.
-    hash: Cell<u32>,
+    pub(crate) hash: Cell<u32>,
 }
 
 #[inline(always)]

@@ -1,9 +1,11 @@
 //! Tables: named fields in slots, a run of integer keys in an array, and the rest in a hash part.
 //!
+//! This module has the names, `items` the integer keys, and `traverse` the order of them all.
+//!
 //! Invariants:
-//! 1. Keys `1..=len` belong to the array, whose capacity is at least `len`. Item `len` is not nil,
-//!    items after it are, and the hash part has no entry for `len + 1`. So `len` is a border.
-//! 2. The table has the inline slots and the spill that its shape calls for.
+//! 1. The table has the inline slots and the spill that its shape calls for.
+//! 2. Its names are all in slots, or it is a *dictionary*, which has them all in its hash part. Only
+//!    a table with its own shape can have both, since it never loses a slot.
 //!
 //! A store allocates before it changes anything, so one that fails leaves the contents as they were.
 
@@ -20,9 +22,10 @@ use crate::value::Value;
 /// The inline slots follow it.
 #[repr(C)]
 pub struct Table {
-    /// Its length is that of the array part.
-    header: Header,
+    /// Its length is that of a list, and its flags are those of [`flag`].
+    pub(super) header: Header,
     pub(crate) shape: Cell<Gc<Shape>>,
+    /// The array of a list, or a window.
     pub(crate) array: Cell<Gc<Array>>,
     /// The slots that did not fit inline.
     pub(crate) spill: Cell<Option<Gc<Array>>>,
@@ -44,7 +47,7 @@ impl From<OutOfMemory> for Unstored {
     }
 }
 
-type Stored = Result<(), OutOfMemory>;
+pub(super) type Stored = Result<(), OutOfMemory>;
 
 /// Where tables are made: the shape that they start with, which is shared, has no metatable and
 /// needs no spill.
@@ -65,18 +68,30 @@ impl TableSite {
     }
 }
 
-impl Table {
-    /// A cursor from this on counts slots, and from twice this, entries of the hash part.
-    pub const SLOT_CURSOR: u64 = 1 << 32;
-    pub const HASH_CURSOR: u64 = 2 << 32;
-    /// A flag: the table has been a metatable.
-    const WAS_METATABLE: u8 = 2;
-    /// An array of values up to this size may grow without being checked for sparseness.
-    pub const ALWAYS_DENSE: usize = 64;
+/// The flags of a table. Compiled code reads them, and leaves changing them to the heap.
+pub mod flag {
+    pub(super) const WAS_METATABLE: u8 = 2;
+    /// It is no list.
+    pub const WINDOW: u8 = 4;
+    /// The hash part may have positive integers for keys.
+    pub const HASHED_POSITIVE: u8 = 8;
+    pub(crate) const HASHED_NONPOSITIVE: u8 = 16;
+    /// A traversal has found many holes in the run since a key was last added.
+    pub(crate) const SKIPPED_HOLES: u8 = 32;
+    /// A collection has cut the array short, so a key that was cleared may have no place.
+    pub(crate) const SHRUNK: u8 = 64;
+    /// It has a window whose run starts with key 0, at the array's first place.
+    pub const FROM_ZERO: u8 = 128;
+
+    pub const HASHED_INTS: u8 = HASHED_POSITIVE | HASHED_NONPOSITIVE;
+    /// With any of these, adding the key after a list takes more than room for it.
+    pub const NO_APPEND: u8 = WINDOW | HASHED_POSITIVE | SKIPPED_HOLES;
+    /// The same for a window.
+    pub const NO_EXTENSION: u8 = HASHED_INTS | SKIPPED_HOLES;
 }
 
 #[inline(always)]
-fn normalize(key: Value) -> Value {
+pub(super) fn normalize(key: Value) -> Value {
     key.as_float().and_then(float_to_int).map_or(key, Value::from)
 }
 
@@ -90,11 +105,11 @@ impl Heap {
         is_one_off: bool,
     ) -> TableSite {
         let keys = keys.filter(|key| key.is_short());
-        let slots = (keys.clone().count() + later).min(Shape::MOST_SHARED_KEYS);
+        let slots = (keys.clone().count() + later).min(Shape::MOST_INLINE_SLOTS);
         let mut shape = self.empty_shape(slots, is_one_off);
         for key in keys {
             if shape.find(key).is_none() && shape.has_room_for_key() {
-                shape = self.shape_with_key(shape, key).0;
+                shape = self.shape_with_key(shape, key);
             }
         }
         TableSite(shape)
@@ -127,16 +142,10 @@ impl Heap {
 }
 
 /// Reading.
-#[expect(clippy::len_without_is_empty)]
 impl Gc<Table> {
     #[inline(always)]
     pub fn shape(self) -> Gc<Shape> {
         self.shape.get()
-    }
-
-    #[inline(always)]
-    pub fn array(self) -> Gc<Array> {
-        self.array.get()
     }
 
     #[inline(always)]
@@ -154,15 +163,10 @@ impl Gc<Table> {
         self.hash.get()
     }
 
+    /// Whether it has any of these [`flag`]s.
     #[inline(always)]
-    pub fn has_hashed_indices(self) -> bool {
-        self.hash().is_some_and(Gc::has_indices)
-    }
-
-    /// The length without `__len`.
-    #[inline(always)]
-    pub fn len(self) -> usize {
-        self.header.len.get() as usize
+    pub fn has_flags(self, flags: u8) -> bool {
+        self.header.has_flag(flags)
     }
 
     /// Whether the table is sure to have no metamethod for `event`.
@@ -173,7 +177,7 @@ impl Gc<Table> {
 
     #[inline(always)]
     pub(crate) fn inline_slots(&self) -> &[Cell<Value>] {
-        // SAFETY: invariant 2.
+        // SAFETY: invariant 1.
         unsafe { self.trailing(size_of::<Table>(), self.shape().inline_slots()) }
     }
 
@@ -185,7 +189,7 @@ impl Gc<Table> {
     unsafe fn slot(&self, location: Location) -> (Gc<Header>, &Cell<Value>) {
         let spill = self.spill().map_or(0, Gc::address);
         let holder = if location.is_spilled() { spill } else { self.address() };
-        // SAFETY: the caller's promise, and invariant 2.
+        // SAFETY: the caller's promise, and invariant 1.
         unsafe {
             let holder = Gc::<Header>::from_address(holder);
             (holder, &holder.trailing(location.offset(), 1)[0])
@@ -202,23 +206,15 @@ impl Gc<Table> {
         unsafe { self.slot(location) }.1.get()
     }
 
-    /// The value of `__index`, if that has a slot.
+    /// The value of `__index`.
     #[inline(always)]
-    pub fn index_slot(self) -> Option<Value> {
-        // SAFETY: it comes from the shape.
-        self.shape().index_event.get().map(|location| unsafe { self.load(location) })
-    }
-
-    /// The value at a zero-based index of the array part.
-    #[inline(always)]
-    pub fn item(self, index: usize) -> Option<Value> {
-        // SAFETY: invariant 1.
-        (index < self.len()).then(|| unsafe { self.array().load(index) })
-    }
-
-    #[inline(always)]
-    pub fn get_int(self, key: i64) -> Value {
-        self.item(key.wrapping_sub(1) as usize).unwrap_or_else(|| self.get_hashed(key.into()))
+    pub fn index_handler(self) -> Value {
+        match self.shape().index_event.get() {
+            // SAFETY: it comes from the shape.
+            Some((_, Some(location))) => unsafe { self.load(location) },
+            Some((name, None)) => self.get_hashed(name.into()),
+            None => Value::NIL,
+        }
     }
 
     /// The value of a short string key.
@@ -232,7 +228,7 @@ impl Gc<Table> {
     }
 
     #[inline(always)]
-    fn get_hashed(self, key: Value) -> Value {
+    pub(super) fn get_hashed(self, key: Value) -> Value {
         self.hash().and_then(|hash| Some(hash.find(key)?.value.get())).into()
     }
 
@@ -246,64 +242,10 @@ impl Gc<Table> {
         key.as_int().map_or_else(|| self.get_hashed(key), |int| self.get_int(int))
     }
 
-    /// The first key with a value at or after `cursor`, that value, and the cursor after it.
-    /// A traversal starts at cursor 0.
-    #[inline(always)]
-    pub fn next_from(self, cursor: u64) -> Option<(Value, Value, u64)> {
-        let mut index = cursor;
-        while let Some(value) = self.item(index as usize) {
-            index += 1;
-            if !value.is_nil() {
-                return Some(((index as i64).into(), value, index));
-            }
-        }
-        let shape = self.shape();
-        let mut slot = cursor.saturating_sub(Table::SLOT_CURSOR) as usize;
-        while let Some(key) = shape.key(slot) {
-            // SAFETY: the shape has a key for this slot.
-            let value = unsafe { self.load(shape.location(slot)) };
-            slot += 1;
-            if !value.is_nil() {
-                return Some((key.into(), value, Table::SLOT_CURSOR + slot as u64));
-            }
-        }
-        let (hash, mut index) = (self.hash()?, cursor.saturating_sub(Table::HASH_CURSOR));
-        loop {
-            let entry = hash.entries().get(index as usize)?;
-            index += 1;
-            if !entry.value.get().is_nil() {
-                return Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index));
-            }
-        }
-    }
-
-    /// Its keys and values, in the order of a traversal.
-    pub fn pairs(self) -> impl Iterator<Item = (Value, Value)> {
-        let steps = std::iter::successors(self.next_from(0), move |&(.., at)| self.next_from(at));
-        steps.map(|(key, value, _)| (key, value))
-    }
-
-    /// The cursor after `key`, unless the table cannot have had that key.
-    pub fn cursor_after(self, key: Value) -> Option<u64> {
-        let key = normalize(key);
-        if key.is_nil() {
-            return Some(0);
-        }
-        let shape = self.shape();
-        if let Some(location) = key.as_str().and_then(|name| shape.find(name)) {
-            return Some(Table::SLOT_CURSOR + shape.slot(location) as u64 + 1);
-        }
-        let within = |limit: usize| key.as_int().filter(|int| (1..=limit as i64).contains(int));
-        let hashed = || Some(Table::HASH_CURSOR + self.hash()?.position(key)? as u64 + 1);
-        // Clearing the last item shortens the array, so a visited key may lie past its end.
-        let cleared = || within(self.array().capacity()).map(|int| int as u64);
-        within(self.len()).map(|int| int as u64).or_else(hashed).or_else(cleared)
-    }
-
     /// Visits the slots, and the items that may be objects.
     pub(crate) fn for_each_cell_outside_hash(self, mut visit: impl FnMut(&Cell<Value>)) {
         self.inline_slots().iter().for_each(&mut visit);
-        for array in self.spill().into_iter().chain([self.array()]) {
+        for array in self.spill().into_iter().chain([self.run().items()]) {
             array.values().iter().for_each(&mut visit);
         }
     }
@@ -335,7 +277,13 @@ impl Gc<Table> {
         let room = self.spill().map_or(0, |spill| spill.capacity());
         if location.is_spilled() && location.offset() / size_of::<Value>() >= room {
             let old = self.spill().unwrap_or(heap.empty_array());
-            self.spill.set(Some(heap.copy_array(old, room, Class::Values, Array::grown(room))?));
+            self.spill.set(Some(heap.copy_array(
+                old,
+                0..room,
+                0,
+                Class::Values,
+                Array::grown(room),
+            )?));
             heap.barrier(self);
         }
         Ok(())
@@ -353,22 +301,9 @@ impl Gc<Table> {
         }
     }
 
-    fn add_key(self, heap: &mut Heap, key: Gc<Str>, value: Value) -> Stored {
-        let shape = self.shape();
-        let location = shape.location(shape.key_count());
-        self.reserve_slot(heap, location)?;
-        if shape.is_own {
-            heap.add_own_key(shape, key);
-        } else {
-            self.set_shape(heap.shape_with_key(shape, key).0);
-        }
-        // SAFETY: the shape has this slot now.
-        unsafe { self.store(heap, location, value) };
-        Ok(())
-    }
-
-    /// Stores under a short string key. A new key gets a slot if it is a literal of the program.
-    /// Computed keys are mostly those of dictionaries, whose shapes would never be seen again.
+    /// Stores under a short string key. Whether a new one gets a slot depends on its being a literal
+    /// of the program: computed keys are mostly those of dictionaries.
+    #[inline]
     pub fn set_short(
         self,
         heap: &mut Heap,
@@ -386,24 +321,66 @@ impl Gc<Table> {
         if let Some(location) = shape.find(key) {
             // SAFETY: it comes from the shape.
             unsafe { self.store(heap, location, value) };
-        } else if let Some(hash) = self.hash()
-            && let Some(entry) = hash.find_short(key)
-        {
-            entry.value.set(value);
-            heap.barrier_for(hash, value);
-        } else if value.is_nil() || self.hash().is_none() && self.add_recent_key(heap, key, value) {
-        } else if shape.has_room_for_key()
-            && (key_is_literal
-                || shape.is_own
-                || key.names_event()
-                || self.hash().is_none() && heap.admits_computed_key(shape, key))
-        {
-            self.add_key(heap, key, value)?;
-        } else {
-            let shape = heap.shape_with_hashed_names(shape);
-            self.set_shape(shape);
-            self.insert(heap, key.into(), value)?;
+        } else if shape.has_hashed_names() {
+            self.set_hashed_name(heap, key, value)?;
+        } else if !value.is_nil() && !self.add_recent_key(heap, key, value) {
+            self.add_name(heap, key, value, key_is_literal)?;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn set_hashed_name(self, heap: &mut Heap, key: Gc<Str>, value: Value) -> Stored {
+        self.set_hashed(heap, key.into(), value)?;
+        if key.names_event() && !value.is_nil() {
+            self.set_shape(heap.shape_with_hashed_event(self.shape(), key));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_name(self, heap: &mut Heap, key: Gc<Str>, value: Value, key_is_literal: bool) -> Stored {
+        let shape = self.shape();
+        let location = shape.location(shape.key_count());
+        if shape.is_own && shape.has_room_for_key() {
+            self.reserve_slot(heap, location)?;
+            heap.add_own_key(shape, key);
+        } else if shape.is_own {
+            shape.allow_hashed_names();
+            return self.set_hashed_name(heap, key, value);
+        } else if let Some(next) =
+            heap.try_shape_with_key(shape, key, key_is_literal || key.names_event())
+        {
+            self.reserve_slot(heap, location)?;
+            self.set_shape(next);
+        } else {
+            self.become_dictionary(heap)?;
+            return self.set_hashed_name(heap, key, value);
+        }
+        // SAFETY: the shape has this slot now.
+        unsafe { self.store(heap, location, value) };
+        Ok(())
+    }
+
+    /// Moves the names to the hash part, and leaves room for one more.
+    #[cold]
+    fn become_dictionary(self, heap: &mut Heap) -> Stored {
+        let (old, old_hash) = (self.shape(), self.hash());
+        // SAFETY: the shape has a key for the slot.
+        let field = |slot| Some((old.key(slot)?, unsafe { self.load(old.location(slot)) }));
+        let fields = (0..).map_while(field).filter(|(_, value)| !value.is_nil());
+        let others = old_hash.iter().flat_map(|hash| hash.present());
+        let entries = fields.clone().map(|(key, value)| (key.into(), value)).chain(others);
+        let hash = heap.new_hash_part(entries.clone().count() + 1)?;
+        entries.for_each(|(key, value)| hash.append(heap, key, value));
+        let mut shape = heap.dictionary_shape(old.meta);
+        for (key, _) in fields.filter(|(key, _)| key.names_event()) {
+            shape = heap.shape_with_hashed_event(shape, key);
+        }
+        self.set_shape(shape);
+        self.spill.set(None);
+        self.hash.set(Some(hash));
+        heap.barrier(self);
         Ok(())
     }
 
@@ -416,250 +393,23 @@ impl Gc<Table> {
         }
     }
 
-    /// Stores a value that is not nil at a zero-based index of the array part or just after it,
-    /// if that needs no new storage.
-    #[inline(always)]
-    pub fn try_set_item(self, heap: &mut Heap, index: usize, value: Value) -> bool {
-        let (array, len) = (self.array(), self.len());
-        if index < len {
-            // SAFETY: invariant 1.
-            return unsafe { array.store(heap, index, value) };
-        }
-        let fits = index == len && index < array.capacity() && !self.has_hashed_indices();
-        // SAFETY: the index is below the capacity.
-        let stored = fits && unsafe { array.store(heap, index, value) };
-        self.header.len.set(len as u32 + u32::from(stored));
-        stored
-    }
-
-    #[inline]
-    pub fn set_int(self, heap: &mut Heap, key: i64, value: Value) -> Stored {
-        let index = key.wrapping_sub(1) as usize;
-        if index > self.len() {
-            self.set_hashed(heap, key.into(), value)
-        } else if value.is_nil() || !self.try_set_item(heap, index, value) {
-            self.reshape_array(heap, key, value)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Stores in the array part or just after it, where that changes its length, size or class.
-    fn reshape_array(self, heap: &mut Heap, key: i64, value: Value) -> Stored {
-        let (index, len) = (key as usize - 1, self.len());
-        if value.is_nil() && index + 1 >= len {
-            if index < len {
-                self.array().values().get(index).inspect(|item| item.set(Value::NIL));
-                self.header.len.set(index as u32);
-                self.trim();
-            }
-        } else if index < len {
-            self.reserve(heap, Class::Values, len)?;
-            self.array().values()[index].set(value);
-            heap.barrier_for(self.array(), value);
-        } else if len == self.array().capacity() && self.is_sparse() {
-            self.move_sparse_items_out(heap)?;
-            self.set_hashed(heap, key.into(), value)?;
-        } else if let Some(hash) = self.hash().filter(|hash| hash.has_indices()) {
-            self.push_and_absorb(heap, value, hash)?;
-        } else {
-            self.push(heap, value)?;
-        }
-        Ok(())
-    }
-
-    /// Makes the array able to hold `count` items, the new ones being of `class`.
-    fn reserve(self, heap: &mut Heap, class: Class, count: usize) -> Stored {
-        let (array, len) = (self.array(), self.len());
-        let (old_class, old_capacity) = (array.class(), array.capacity());
-        let class = match old_class {
-            Class::Values if old_capacity > 0 => Class::Values,
-            _ if len == 0 || old_class == class => class,
-            _ => Class::Values,
-        };
-        if class != old_class || count > old_capacity {
-            let capacity = match count > old_capacity {
-                true if old_capacity == 0 => count,
-                true => count.max(Array::grown(old_capacity)),
-                false => old_capacity,
-            };
-            self.array.set(heap.copy_array(array, len, class, capacity)?);
-            heap.barrier(self);
-        }
-        Ok(())
-    }
-
-    fn push(self, heap: &mut Heap, value: Value) -> Stored {
-        let (array, len) = (self.array(), self.len());
-        let is_packed = array.class() == Class::Booleans;
-        let packs = || {
-            len == array.capacity()
-                && len >= Array::PACKED_BEYOND
-                && array.class() == Class::Values
-                && array.values().iter().all(|item| item.get().tag().is_boolean())
-        };
-        if !value.tag().is_boolean() || !is_packed && !packs() {
-            let wanted = if array.capacity() == 0 { Array::grown(0) } else { len + 1 };
-            self.reserve(heap, Array::class_for(value.tag()), wanted)?;
-        } else if len == array.capacity() {
-            self.array.set(heap.copy_array(array, len, Class::Booleans, Array::grown(len))?);
-            heap.barrier(self);
-        }
-        // SAFETY: there is room now.
-        unsafe { self.array().store(heap, len, value) };
-        self.header.len.set(len as u32 + 1);
-        Ok(())
-    }
-
-    /// Appends `value`, and for invariant 1 the keys of the hash part that follow it.
-    fn push_and_absorb(self, heap: &mut Heap, value: Value, hash: Gc<HashPart>) -> Stored {
-        let following = (self.len() as i64 + 2..).map(|key| self.get_hashed(key.into()));
-        let (count, is_uniform) = following
-            .take_while(|item| !item.is_nil())
-            .fold((0, true), |(count, same), item| (count + 1, same && item.tag() == value.tag()));
-        if count > 0 {
-            let class = if is_uniform { Array::class_for(value.tag()) } else { Class::Values };
-            self.reserve(heap, class, (self.len() + 1 + count).max(Array::grown(0)))?;
-        }
-        self.push(heap, value)?;
-        while let Some(value) = hash.take_index(self.len() as i64 + 1).filter(|v| !v.is_nil()) {
-            self.push(heap, value)?;
-        }
-        Ok(())
-    }
-
-    /// Restores invariant 1 after items have become nil.
-    pub fn trim(self) {
-        if let Some(items) = self.array().values().get(..self.len()) {
-            let last = items.iter().rposition(|item| !item.get().is_nil());
-            self.header.len.set(last.map_or(0, |last| last as u32 + 1));
-        }
-    }
-
-    fn items_in_use(self) -> usize {
-        let holes = |array: &Gc<Array>| {
-            array.values().iter().take(self.len()).filter(|item| item.get().is_nil()).count()
-        };
-        self.len() - holes(&self.array())
-    }
-
-    fn is_sparse(self) -> bool {
-        // Counting is slow, and in a sparse array one of a few samples is all but sure to be nil.
-        let is_hole = |eighth| self.item(self.len() * eighth / 8).is_some_and(Value::is_nil);
-        self.len() > Table::ALWAYS_DENSE
-            && (0..8).any(is_hole)
-            && self.items_in_use() < self.len() / 4
-    }
-
-    /// A queue leaves nils behind it, and must not keep an ever larger array.
-    fn move_sparse_items_out(self, heap: &mut Heap) -> Stored {
-        let array = self.array();
-        let kept = array.values().iter().take_while(|item| !item.get().is_nil()).count();
-        let front = match kept {
-            0 => heap.empty_array(),
-            _ => heap.copy_array(array, kept, Class::Values, kept.next_power_of_two())?,
-        };
-        let old = self.hash();
-        let hashed = old.iter().flat_map(|hash| hash.present());
-        let items =
-            (1_i64..).zip(array.values()).skip(kept).map(|(n, item)| (n.into(), item.get()));
-        let entries = hashed.chain(items.filter(|(_, item)| !item.is_nil()));
-        let hash = heap.new_hash_part(entries.clone().count() + 1)?;
-        entries.for_each(|(key, value)| hash.append(heap, key, value));
-        self.array.set(front);
-        self.header.len.set(kept as u32);
-        self.hash.set(Some(hash));
-        heap.barrier(self);
-        Ok(())
-    }
-
-    /// Stores a constructor's `items` after the `stored` ones.
-    pub fn set_list(self, heap: &mut Heap, stored: usize, items: &[Value]) -> Stored {
-        let Some(first) = items.first() else { return Ok(()) };
-        if self.has_hashed_indices() || self.len() > stored {
-            let keys = stored as i64 + 1..;
-            return keys.zip(items).try_for_each(|(key, &item)| self.set_int(heap, key, item));
-        }
-        let is_uniform = self.len() == stored && items.iter().all(|item| item.tag() == first.tag());
-        let class = if is_uniform { Array::class_for(first.tag()) } else { Class::Values };
-        self.reserve(heap, class, stored + items.len())?;
-        for (index, &item) in (stored..).zip(items) {
-            // SAFETY: `reserve` made room.
-            unsafe { self.array().store(heap, index, item) };
-        }
-        self.header.len.set((stored + items.len()) as u32);
-        self.trim();
-        Ok(())
-    }
-
+    /// Stores in the hash part, under a key that is no integer. This leaves the run alone.
     #[inline(always)]
     fn set_hashed(self, heap: &mut Heap, key: Value, value: Value) -> Stored {
-        if let Some(hash) = self.hash()
-            && let Some(entry) = hash.find(key)
-        {
-            entry.value.set(value);
-            heap.barrier_for(hash, value);
-        } else if !value.is_nil() {
-            self.insert(heap, key, value)?;
+        if !self.hash().is_some_and(|hash| hash.try_set(heap, key, value)) && !value.is_nil() {
+            self.rebuild_hash(heap)?.append(heap, key, value);
         }
         Ok(())
     }
 
-    /// Adds a key that has no entry, and that does not belong to the array as it is now.
-    fn insert(self, heap: &mut Heap, key: Value, value: Value) -> Stored {
-        let hash =
-            self.hash().filter(|hash| !hash.is_full()).map_or_else(|| self.rehash(heap), Ok)?;
-        match key.as_int().filter(|&int| (1..=self.len() as i64 + 1).contains(&int)) {
-            Some(int) => return self.set_int(heap, int, value),
-            None => hash.append(heap, key, value),
-        }
-        Ok(())
-    }
-
-    /// The longest that the array can be while more than half of it is in use.
-    fn dense_length(self, keys: impl Iterator<Item = usize> + Clone) -> usize {
-        // By the power of two that bounds them: how many keys there are, and the largest.
-        let mut bins = [(0, 0); 32];
-        for key in keys.filter(|&key| key > self.len() && key <= 1 << 31) {
-            let (count, largest) = &mut bins[key.next_power_of_two().ilog2() as usize];
-            (*count, *largest) = (*count + 1, key.max(*largest));
-        }
-        let longest = |mut in_use: usize| {
-            bins.iter().fold(self.len(), |best, &(count, largest)| {
-                in_use += count;
-                if in_use * 2 > largest { best.max(largest) } else { best }
-            })
-        };
-        // Counting the items is slow, so first see whether it could matter.
-        if longest(self.len()) > self.len() { longest(self.items_in_use()) } else { self.len() }
-    }
-
-    /// Gives the hash part room for another entry, moving dense integer keys to the array.
+    /// Gives the hash part room for another entry.
     #[cold]
-    fn rehash(self, heap: &mut Heap) -> Result<Gc<HashPart>, OutOfMemory> {
+    fn rebuild_hash(self, heap: &mut Heap) -> Result<Gc<HashPart>, OutOfMemory> {
         let old = self.hash();
-        let live = old.iter().flat_map(|hash| hash.present());
-        let index = |key: Value| usize::try_from(key.as_int()?).ok().filter(|&key| key > 0);
-        let mut len = match old.map_or(0, |hash| hash.entries().len()) {
-            0..=4 => self.len(),
-            _ => self.dense_length(live.clone().filter_map(|(key, _)| index(key))),
-        };
-        while len > self.len() && !self.get_hashed((len as i64 + 1).into()).is_nil() {
-            len += 1;
-        }
-        let moved = |key: Value| index(key).filter(|&key| key <= len);
-        let staying = live.clone().filter(|&(key, _)| moved(key).is_none()).count();
-        let hash = heap.new_hash_part(staying + staying / 4 + 1)?;
-        if len > self.len() {
-            self.reserve(heap, Class::Values, len.next_power_of_two())?;
-            self.header.len.set(len as u32);
-            heap.barrier(self.array());
-        }
-        for (key, value) in live {
-            match moved(key) {
-                Some(key) => self.array().values()[key - 1].set(value),
-                None => hash.append(heap, key, value),
-            }
+        let entries = old.iter().flat_map(|hash| hash.present());
+        let hash = heap.new_hash_part(HashPart::room_for(entries.clone().count() + 1))?;
+        for (key, value) in entries {
+            hash.append(heap, key, value);
         }
         self.hash.set(Some(hash));
         heap.barrier(self);
@@ -698,15 +448,15 @@ impl Gc<Table> {
     pub fn deserves_own_shape(self) -> bool {
         const FIRST_USES_TRUSTED: u8 = 8;
         let shape = self.shape();
-        let is_class = self.index_slot() == Some(self.into());
+        let is_class = self.index_handler() == self.into();
         let is_trusted = !shape.is_one_off && shape.tables_promoted.get() < FIRST_USES_TRUSTED;
-        shape.is_own || is_class || is_trusted || self.header.has_flag(Table::WAS_METATABLE)
+        shape.is_own || is_class || is_trusted || self.header.has_flag(flag::WAS_METATABLE)
     }
 
     /// What shapes are to say of this table as their metatable.
     fn as_meta(self, heap: &mut Heap) -> Meta {
         if !self.deserves_own_shape() {
-            self.header.set_flag(Table::WAS_METATABLE, true);
+            self.header.set_flag(flag::WAS_METATABLE, true);
             return Meta::Varying;
         }
         self.make_own(heap);

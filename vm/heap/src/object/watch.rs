@@ -80,9 +80,18 @@ impl Shape {
         }
     }
 
+    /// Has the cache of lookups emptied at the table's next change, if one to `key` would be noticed.
+    pub(super) fn rely_on(&self, key: Gc<Str>) -> bool {
+        self.is_relied_on.set(true);
+        self.is_stable(Some(key))
+    }
+
     /// Reports a change to a key or the metatable of the table that owns this shape.
     /// `weight` says how much that counts towards its being volatile.
     pub fn note_change(&self, heap: &mut Heap, key: Option<Gc<Str>>, weight: u8) {
+        if self.is_relied_on.replace(false) {
+            heap.lookups.clear();
+        }
         let mut watches = self.watches.0.borrow_mut();
         // Keys of the hash part come and go without bound, so only watched ones are counted.
         if weight > 0 && key.is_none_or(|key| self.find(key).is_some()) {

@@ -45,6 +45,9 @@ impl Recorder<'_, '_> {
             }
             Some(Builtin::Text(function)) => self.string_function(function, args),
             Some(Builtin::List(function)) => self.table_function(function, args),
+            Some(Builtin::Next) if args.len() == 1 && is(&args[0], Tag::Table) => {
+                self.first_entry(&mut args[0]).map(Some)
+            }
             Some(Builtin::Status) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
                 one(self.status_name(&mut args[0])?)
             }
@@ -362,10 +365,14 @@ impl Recorder<'_, '_> {
             }
         }
         let reference = self.payload(traced);
-        let len = (self.load(reference, Field::Len), table.len() as i64);
+        if !self.is_list(reference, table) {
+            return Ok(None);
+        }
+        let run = self.run(reference, table);
+        let len = (run.count, table.len() as i64);
         match (function, rest) {
             (List::Insert, [value]) => {
-                if !self.try_append(traced, len.0, value)? {
+                if !self.try_append(traced, run, value)? {
                     let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
                     let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
                     self.store_by_helper(traced, &mut key, *value, false)?;
@@ -376,8 +383,8 @@ impl Recorder<'_, '_> {
                 if self.assume(len.1 > 0, Opcode::IntGt, &[len.0, Operand::int(0)]) =>
             {
                 let last = self.compute(Opcode::IntSub, &[len.0, Operand::int(1)]);
-                let item = self.load_item(reference, table, last, table.len() - 1);
-                Ok(self.try_pop(traced, last)?.then(|| vec![item.symbol]))
+                let item = self.load_item(run, last, len.1);
+                Ok(self.try_pop(run, last).then(|| vec![item.symbol]))
             }
             (List::Unpack, bounds) if bounds.iter().all(is_int) => self.unpack(traced, bounds, len),
             _ => Ok(None),
@@ -414,7 +421,7 @@ impl Recorder<'_, '_> {
             self.vm.heap.new_site(std::iter::empty(), 1, false).shape(),
             self.vm.heap.small_string(b"n"),
         );
-        let (shape, location) = self.vm.heap.shape_with_key(empty, key);
+        let (shape, location) = (self.vm.heap.shape_with_key(empty, key), empty.location(0));
         let (table, count) = (self.new_table(shape), self.constant(items.len() as i64));
         self.fill_array(table, items);
         self.store(table, Field::Slot(key, location), count.symbol.boxed);

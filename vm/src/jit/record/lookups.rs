@@ -4,13 +4,12 @@
 //! One with its own shape is handled by a guard on the table itself, and then what it holds is a
 //! constant until a write says otherwise.
 
-use moonwake_heap::{Class, Event, Gc, Location, Meta, Str, Table, Tag, Value, Want};
-use moonwake_ir::{Kind, Opcode, Operand};
+use moonwake_heap::{Event, Gc, Location, Meta, Str, Table, Tag, Value, Want};
+use moonwake_ir::{Kind, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
-use crate::exec::lookup_name;
-use crate::jit::catalog::{Field, Type};
+use crate::jit::catalog::Field;
 use crate::jit::helpers;
 use crate::vm::metatable_index;
 
@@ -40,6 +39,25 @@ impl Recorder<'_, '_> {
         }
         traced.has_known_shape = true;
         self.table(traced)
+    }
+
+    /// At a site that has seen several shapes, specializes only for where `key` is, which has a
+    /// value there now. Gives the table and that location.
+    pub(super) fn resident(
+        &mut self,
+        traced: &mut Traced,
+        key: Gc<Str>,
+    ) -> Option<(Operand, Location)> {
+        let table = traced.value.as_table().filter(|table| !table.shape().is_own)?;
+        let location = table.shape().find(key).filter(|_| !table.get_short(key).is_nil())?;
+        let number = location.number().filter(|_| !traced.has_known_shape)?;
+        let versions = if self.is_megamorphic() { 0..2 } else { 1..MEGAMORPHIC };
+        versions.contains(&self.version()).then_some(())?;
+        let reference = self.payload(traced);
+        let shape = self.load(reference, Field::Shape);
+        let (actual, expected) = (self.load(shape, Field::Resident(number)), self.reference(key));
+        self.guard_value(actual, expected);
+        Some((reference, location))
     }
 
     pub(super) fn slot_holder(&mut self, table: Operand, location: Location) -> Operand {
@@ -76,7 +94,11 @@ impl Recorder<'_, '_> {
         }
         let loaded = match shape.find(key) {
             Some(location) => self.load_slot(reference, key, location),
-            None if shape.has_hashed_names() || shape.is_own => {
+            None if shape.has_hashed_names() => {
+                let mut key = self.constant(key);
+                return self.get_hashed(traced, &mut key);
+            }
+            None if shape.is_own => {
                 let key = self.reference(key);
                 self.call_helper(Kind::Dyn, &helpers::GET_NAME, &[reference, key])
             }
@@ -85,63 +107,18 @@ impl Recorder<'_, '_> {
         Ok(Traced::new(Symbol::unknown(loaded), value))
     }
 
-    pub(super) fn array_of(&mut self, reference: Operand, table: Gc<Table>) -> (Operand, Class) {
-        let (array, class) = (self.load(reference, Field::Array), table.array().class());
-        let ty = self.catalog().type_id(Type::Array(class));
-        self.guard(moonwake_tracer::Check::Class(array, ty));
-        (array, class)
-    }
-
-    /// The item at a zero-based index that is within the array part, and is `now` at the moment.
-    pub(super) fn load_item(
-        &mut self,
-        reference: Operand,
-        table: Gc<Table>,
-        index: Operand,
-        now: usize,
-    ) -> Traced {
-        let (array, class) = self.array_of(reference, table);
-        let item = self.get_item(array, Type::Array(class), index);
-        let tag = match class {
-            Class::Ints => Some(Tag::Int),
-            Class::Floats => Some(Tag::Float),
-            Class::Booleans => {
-                let is_true = table.item(now).is_some_and(Value::is_truthy);
-                self.assume(is_true, Opcode::IntIsTrue, &[item]);
-                return self.constant(is_true);
-            }
-            _ => None,
-        };
-        let symbol = tag.map_or(Symbol::unknown(item), |tag| self.boxed(tag, item));
-        Traced::new(symbol, table.item(now).into())
-    }
-
-    /// The zero-based index that a key stands for, if it is an integer in all but its tag.
-    pub(super) fn index_of(&mut self, key: &mut Traced) -> Option<(Operand, usize)> {
-        let is_whole =
-            key.value.as_number().and(key.value.coerce_to_int()).is_some_and(|int| int != i64::MAX);
-        let (int, now) = is_whole.then(|| self.int(key).ok())??;
-        Some((self.compute(Opcode::IntSub, &[int, Operand::int(1)]), now.wrapping_sub(1) as usize))
-    }
-
     pub(super) fn raw_get(&mut self, traced: &mut Traced, key: &mut Traced) -> Recorded<Traced> {
         if let Some(name) = name_of(key).filter(|_| self.version() < MEGAMORPHIC) {
             return self.raw_get_name(traced, name);
         }
         let (reference, table) = self.table(traced)?;
-        if let Some((index, now)) = self.index_of(key) {
-            let len = self.load(reference, Field::Len);
-            if self.assume(now < table.len(), Opcode::UintLt, &[index, len]) {
-                return Ok(self.load_item(reference, table, index, now));
-            }
-            let hash = self.load(reference, Field::Hash);
-            if self.assume_null(table.hash().is_none(), hash) {
-                return Ok(Traced::NIL);
-            }
+        if let Some(mut key) = self.as_integer(key) {
+            return self.get_int(traced, &mut key);
+        } else if self.is_hashed(traced, key)? {
+            return self.get_hashed(traced, key);
         }
         let (helper, operand) = match self.tag(key) {
             Tag::Str => (&helpers::GET, self.payload(key)),
-            Tag::Int => (&helpers::GET_INDEX, self.payload(key)),
             _ => (&helpers::GET_UNNAMED, key.symbol.boxed),
         };
         let value = self.call_helper(Kind::Dyn, helper, &[reference, operand]);
@@ -220,7 +197,7 @@ impl Recorder<'_, '_> {
         if let (Some(table), Some(name)) = (object.value.as_table(), name_of(key))
             && (is_inherited || object.is_constant())
             && self.version() < 2
-            && lookup_name(table, name).is_some_and(Value::is_function)
+            && table.look_up(name).is_some_and(Value::is_function)
             && (is_inherited || !table.get_short(name).is_nil())
         {
             table.make_own(&mut self.vm.heap);
@@ -233,7 +210,7 @@ impl Recorder<'_, '_> {
         if let (Some(table), Some(name)) = (object.value.as_table(), key.value.as_str())
             && !key.is_constant()
             && name.is_short()
-            && lookup_name(table, name).is_some_and(Value::is_function)
+            && table.look_up(name).is_some_and(Value::is_function)
             && !self.is_megamorphic()
         {
             self.promote(key);
@@ -250,7 +227,9 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Sequel> {
         let copy = |this: &Self| receiver.and_then(|slot| Some((to + 1, this.shadow.get(slot)?)));
         self.promote_if_dispatching(&object, &mut key);
-        let mut found = self.look_up_anywhere(&mut object, &key);
+        let mut found = self
+            .load_resident(&mut object, &key)
+            .or_else(|| self.look_up_anywhere(&mut object, &key));
         for depth in 0..LONGEST_CHAIN {
             if found.is_none() && object.tag() == Tag::Table {
                 self.adopt_if_class(&object, &key, depth > 0);
@@ -302,11 +281,20 @@ impl Recorder<'_, '_> {
         Ok(!self.loaded_is_nil(value))
     }
 
+    fn load_resident(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
+        let name = name_of(key).filter(|_| !object.is_constant())?;
+        let (table, location) = self.resident(object, name)?;
+        let loaded = Symbol::unknown(self.load_slot(table, name, location));
+        let found = Traced::new(loaded, object.value.as_table()?.get_short(name));
+        self.rule_out(&found, Tag::Nil);
+        Some(loaded)
+    }
+
     /// The lookup of a name at a site that has seen too many shapes.
     fn look_up_anywhere(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
         let (table, name) = (object.value.as_table()?, name_of(key)?);
         let value =
-            lookup_name(table, name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
+            table.look_up(name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
         let args = [self.payload(object), self.reference(name)];
         let found = Traced::new(
             Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::LOOK_UP, &args)),

@@ -1,13 +1,11 @@
 //! Records numeric and generic `for` loops.
 
-use moonwake_heap::{Event, Gc, Table, Tag, Want};
-use moonwake_ir::{Kind, Opcode, Operand};
+use moonwake_heap::{Event, Tag, Want};
+use moonwake_ir::{Opcode, Operand};
 use moonwake_syntax::Pc;
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
-use crate::jit::catalog::{Field, Type};
-use crate::jit::helpers;
 use crate::jit::position::Link;
 use crate::library::{IPAIRS_STEP, NEXT};
 use crate::native::Defined;
@@ -190,53 +188,5 @@ impl Recorder<'_, '_> {
         let link =
             Link { start: at + 5, results: at + 5, want: Want(results.into()), is_tail: false };
         self.call(call.into(), link, None)
-    }
-
-    /// The key and value at or after a cursor, and the cursor after them.
-    fn next_entry(&mut self, table: &mut Traced, mut cursor: Traced) -> Recorded<[Symbol; 3]> {
-        let concrete = table.value.as_table().ok_or(Untraceable)?;
-        let (reference, (index, now)) = (self.payload(table), self.int(&mut cursor)?);
-        let (len, item) = (self.load(reference, Field::Len), concrete.item(now as usize));
-        if !self.assume(item.is_some(), Opcode::UintLt, &[index, len]) {
-            if let Some(entry) = self.hashed_entry(reference, concrete, (index, now)) {
-                return Ok(entry);
-            }
-        } else {
-            let mut item = self.load_item(reference, concrete, index, now as usize);
-            if !self.is_nil(&mut item) {
-                let next = self.compute(Opcode::IntAdd, &[index, Operand::int(1)]);
-                let next = self.boxed(Tag::Int, next);
-                return Ok([next, item.symbol, next]);
-            }
-        }
-        let count = self.call_helper(Kind::Int, &helpers::NEXT, &[reference, index]);
-        let mut result = |kind, n| self.trace.call_result(kind, count, n);
-        let (key, value, next) = (result(Kind::Dyn, 0), result(Kind::Dyn, 1), result(Kind::Int, 2));
-        Ok([Symbol::unknown(key), Symbol::unknown(value), self.boxed(Tag::Int, next)])
-    }
-
-    /// The same if the cursor is at an entry of the hash part that has a value.
-    fn hashed_entry(
-        &mut self,
-        reference: Operand,
-        table: Gc<Table>,
-        (cursor, now): (Operand, i64),
-    ) -> Option<[Symbol; 3]> {
-        let start = Table::HASH_CURSOR as i64;
-        self.assume(now >= start, Opcode::IntGe, &[cursor, Operand::int(start)]).then_some(())?;
-        let hash = self.load(reference, Field::Hash);
-        self.assume_null(table.hash().is_none(), hash);
-        let part = table.hash()?;
-        let entry = part.entries().get((now - start) as usize);
-        let index = self.compute(Opcode::IntSub, &[cursor, Operand::int(start)]);
-        let count = self.load(hash, Field::EntryCount);
-        self.assume(entry.is_some(), Opcode::IntLt, &[index, count]);
-        let (entry, key_at) = (entry?, self.compute(Opcode::IntAdd, &[index, index]));
-        let value_at = self.compute(Opcode::IntAdd, &[key_at, Operand::int(1)]);
-        let [key, value] =
-            [key_at, value_at].map(|at| Symbol::unknown(self.get_item(hash, Type::Entries, at)));
-        let is_nil = self.is_nil(&mut Traced::new(value, entry.value.get()));
-        let next = self.compute(Opcode::IntAdd, &[cursor, Operand::int(1)]);
-        (!is_nil).then(|| [key, value, self.boxed(Tag::Int, next)])
     }
 }

@@ -8,14 +8,17 @@ mod builtins;
 mod calls;
 mod coroutines;
 mod emit;
+mod entries;
 mod errors;
 mod instructions;
+mod items;
 mod lookups;
 mod loops;
 mod operators;
 mod shadow;
 mod stacks;
 mod stores;
+mod traversals;
 
 use moonwake_tracer::{Sequel, Tracer, Untraceable};
 

@@ -7,7 +7,6 @@ use moonwake_syntax::{ArithOp, CompareOp, Count, UnaryOp, arith, float_to_int};
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::exec::{arith_event, compare_primitives};
-use crate::jit::catalog::Field;
 use crate::jit::helpers::{self, SMALL_STRING};
 
 /// Every integer up to this size is a float too.
@@ -224,8 +223,7 @@ impl Recorder<'_, '_> {
     /// The length of a string or a table, without metamethods.
     pub(super) fn raw_length(&mut self, value: &mut Traced) -> Recorded<Symbol> {
         let length = if value.tag() == Tag::Table {
-            let table = self.payload(value);
-            self.load(table, Field::Len)
+            self.table_length(value)?
         } else {
             self.string_length(value)?.0
         };
@@ -263,7 +261,7 @@ impl Recorder<'_, '_> {
             .compute(if a.value.is_collectable() { Opcode::PtrEq } else { Opcode::IntEq }, &[x, y]))
     }
 
-    fn is_interned(&mut self, string: &mut Traced) -> Recorded<bool> {
+    pub(super) fn is_interned(&mut self, string: &mut Traced) -> Recorded<bool> {
         let ((len, now), longest) = (self.string_length(string)?, Str::LONGEST_SHORT as i64);
         Ok(self.assume(now <= longest, Opcode::IntLe, &[len, Operand::int(longest)]))
     }

@@ -9,7 +9,7 @@ use moonwake_heap::{Gc, Str, Value};
 use super::{start_offset, substring};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, Start};
+use crate::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, Start, is_hopeless, is_special};
 use crate::vm::Vm;
 
 const DEEPEST: u32 = 200;
@@ -59,6 +59,8 @@ fn may_start(items: &[Item], byte: Option<&u8>) -> bool {
         [Item::One(set), ..] | [Item::Open(_) | Item::Close(_), Item::One(set), ..] => {
             byte.is_some_and(|&byte| set.has(byte))
         }
+        [Item::Literal(bytes, _), ..]
+        | [Item::Open(_) | Item::Close(_), Item::Literal(bytes, _), ..] => byte == bytes.first(),
         _ => true,
     }
 }
@@ -94,6 +96,13 @@ impl Match {
             match item {
                 Item::One(set) if has(set, at) => at += 1,
                 Item::One(_) => return Ok(None),
+                Item::Literal(bytes, len) => {
+                    let (bytes, ahead) = (&bytes[..usize::from(*len)], &subject[at..]);
+                    if ahead.len() < bytes.len() || bytes.iter().zip(ahead).any(|(a, b)| a != b) {
+                        return Ok(None);
+                    }
+                    at += bytes.len();
+                }
                 Item::Possessive(set) => at = run_end(subject, at, set),
                 Item::Until(byte) => {
                     at = memchr::memchr(*byte, &subject[at..]).map_or(subject.len(), |n| at + n);
@@ -255,10 +264,6 @@ fn search_arguments(vm: &mut Vm, args: Args) -> Result<(Gc<Str>, Gc<Str>, usize)
     Ok((subject, pattern, start_offset(args.int_or(3, 1)?, subject.len())))
 }
 
-fn is_special(byte: &u8) -> bool {
-    matches!(byte, b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-')
-}
-
 fn find_plainly(text: &[u8], wanted: &[u8]) -> Option<usize> {
     /// Below this length, preparing a vectorized search costs more than it saves.
     const SHORT: usize = 256;
@@ -278,11 +283,14 @@ fn positions(range: Range<usize>) -> [Value; 2] {
 
 pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    if args.get(4).is_truthy() || !text.bytes().iter().any(is_special) {
+    if args.get(4).is_truthy() || !text.bytes().iter().any(|&byte| is_special(byte)) {
         return match subject.bytes().get(at..).and_then(|ahead| find_plainly(ahead, text.bytes())) {
             Some(skipped) => vm.return_all(positions(at + skipped..at + skipped + text.len())),
             None => Ret::one(Value::NIL),
         };
+    }
+    if is_hopeless(text.bytes(), subject.bytes().get(at..).unwrap_or_default()) {
+        return Ret::one(Value::NIL);
     }
     let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
     if !found.search(vm, &pattern, subject.bytes(), at, None)? {
@@ -294,6 +302,9 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
+    if is_hopeless(text.bytes(), subject.bytes().get(at..).unwrap_or_default()) {
+        return Ret::one(Value::NIL);
+    }
     let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
     match found.search(vm, &pattern, subject.bytes(), at, None)? {
         true => found.return_captures(vm, &pattern, subject),
