@@ -28,9 +28,13 @@
 #[doc = include_str!("../docs/embedding.md")]
 struct Guide;
 
+#[cfg(feature = "serde")]
+pub mod serde;
+
 pub use moonwake_optimizer::{Options as Passes, Pass};
 pub use moonwake_vm::{
-    AnyUserData, Bytes, Chunk, Dumps, Error, FromLua, FromLuaMulti, Function, Interrupter, IntoLua,
-    IntoLuaMulti, JitMode, JitOptions, Limit, Lua, Methods, Options, Result, Stats, Table, Thread,
-    ThreadStatus, UserData, Value, Values, Variadic,
+    AnyUserData, Borrowed, Bytes, Chunk, Dumps, Error, ExternalError, FromLua, FromLuaMulti,
+    Function, Interrupter, IntoLua, IntoLuaMulti, JitMode, JitOptions, Limit, Lua, LuaString,
+    Methods, Options, Result, Stats, Step, Table, Thread, ThreadStatus, UserData, Value, Values,
+    Variadic,
 };

@@ -4,6 +4,7 @@
 //! in its place, so that traces, errors and yields go through it like any other function. Or it
 //! starts a call, and leaves the rest of its work to its *continuation*.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
@@ -30,6 +31,7 @@ pub enum Access {
 }
 
 pub type NativeFn = fn(&mut Vm, Args) -> Result<Ret>;
+pub type Continuation = fn(&mut Vm, Range<usize>) -> Result<Ret>;
 
 /// When a native's body in Lua runs instead of its Rust function, and how its frames behave.
 #[derive(Clone, Copy)]
@@ -57,9 +59,9 @@ pub struct NativeDef {
     /// [`Access::WritesTables`], and waits for its frame before it does more. Its result is like
     /// that of [`Vm::run_for_compiled_code`].
     pub in_place: Option<fn(&mut Vm, Args) -> i64>,
-    /// Runs in the native's frame once a call by [`Vm::call_and_continue`] has returned, with the
-    /// results in transit.
-    pub continuation: Option<NativeFn>,
+    /// Runs in the native's frame once a call by [`Vm::call_and_continue`] has returned. It is told
+    /// where on the stack the results are.
+    pub continuation: Option<Continuation>,
     /// Its first upvalue is the address of C code. The others are the program's to see and set.
     pub is_foreign: bool,
 }
@@ -150,7 +152,15 @@ impl Args {
         }
     }
 
+    /// The native and then its arguments.
+    #[inline(always)]
+    pub fn all(&self) -> &[Value] {
+        // SAFETY: the promise made to `new`.
+        unsafe { std::slice::from_raw_parts(self.function, 1 + self.count) }
+    }
+
     /// The arguments from `n` on.
+    #[inline]
     pub fn from(self, n: usize) -> impl ExactSizeIterator<Item = Value> + Clone {
         (n..self.count + 1).map(move |n| self.get(n))
     }

@@ -16,6 +16,7 @@ use moonwake_vm::foreign::{
 
 use crate::abi::{ALL_RESULTS, status};
 use crate::fiber::{Job, Suspender};
+use crate::stack::sink_last;
 use crate::state::{Continuation, Request, Sequel, State};
 
 /// How many C functions may wait for each other, and how many more may handle the error for that.
@@ -99,7 +100,7 @@ impl State {
     /// Puts `value` below the last `count` values.
     pub fn insert(&self, count: usize, value: Value) {
         self.push(value);
-        self.stack.last(count + 1, |values| values.rotate_right(1));
+        self.stack.last(count + 1, sink_last);
     }
 
     /// Replaces the last `count` values by `value`.
@@ -297,24 +298,55 @@ impl State {
 /// Calls.
 impl State {
     /// Calls the function below the last `args` values, and leaves its results in their place.
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, args: usize, wanted: c_int, continuation: Option<Continuation>) {
+        let sequel = Sequel { wanted, has_verdict: false, continuation };
+        if self.get(-1 - args as c_int).as_closure().is_some() && self.has_caller() {
+            self.ask(Request::Call { count: args + 1, sequel, keeps_fiber: true });
+        } else {
+            self.call_indirectly(args, sequel);
+        }
+    }
+
+    #[inline(never)]
+    fn call_indirectly(&self, args: usize, sequel: Sequel) {
         if !self.has_caller() {
-            if self.call_apart(args, wanted, Value::NIL) != status::OK {
+            if self.call_apart(args, sequel.wanted, Value::NIL) != status::OK {
                 self.raise(Error::value(self.pop()));
             }
-            return;
-        }
-        let is_relayed = self.get(-1 - args as c_int).as_closure().is_none();
-        if is_relayed {
+        } else if !self.call_plain_native(args, sequel) {
             self.insert(args + 1, self.shared.relay);
+            let sequel = Sequel { has_verdict: true, ..sequel };
+            self.ask(Request::Call { count: args + 2, sequel, keeps_fiber: true });
         }
-        let sequel = Sequel { wanted, has_verdict: is_relayed, continuation };
-        self.ask(Request::Call {
-            count: args + 1 + usize::from(is_relayed),
-            sequel,
-            keeps_fiber: true,
-        });
+    }
+
+    /// Makes the call here and now, if it is of a native that needs no frame. Tells whether it did.
+    fn call_plain_native(&self, count: usize, sequel: Sequel) -> bool {
+        let Some(native) = self.get(-1 - count as c_int).as_native() else { return false };
+        let (def, vm) = (native.def(), self.vm());
+        // SAFETY: they are a native and its arguments, and no native uses this stack.
+        let args = unsafe { Args::new(self.stack.last(count + 1, |call| call.as_ptr()), count) };
+        let needs_frame = def.access == Access::Frames || self.thread.has_hook();
+        if needs_frame || def.body.is_some_and(|body| (body.when)(vm, args)) {
+            return false;
+        }
+        match (def.call)(vm, args) {
+            Ok(Ret::One(result)) if sequel.wanted == 1 || sequel.wanted == ALL_RESULTS => {
+                self.replace(count + 1, result);
+                self.poll();
+                return true;
+            }
+            Ok(Ret::One(result)) => drop(vm.return_all([result])),
+            Ok(Ret::Many) => {}
+            Ok(_) => vm.returns.clear(),
+            Err(error) if error.is_out_of_memory() && def.is_repeatable => return false,
+            Err(error) => self.ask(Request::RaiseFor { count: count + 1, error }),
+        }
+        self.stack.drop(count + 1);
+        self.or_raise(self.receive(|vm| &vm.returns, sequel));
+        self.poll();
+        true
     }
 
     /// Pushes what `function` gives for these arguments.
@@ -360,27 +392,24 @@ impl State {
         self.shared.running.set(running);
         self.stay_fresh();
         self.or_raise(outcome);
-        self.or_raise(self.receive(Sequel { wanted, has_verdict: true, continuation: None }))
+        let sequel = Sequel { wanted, has_verdict: true, continuation: None };
+        self.or_raise(self.receive(|vm| &vm.returns, sequel))
     }
 
-    /// Pushes the results that are in transit, and gives the status of their call.
-    #[inline]
-    pub fn receive(&self, sequel: Sequel) -> Result<c_int> {
-        let returns = |n: usize| Value::from(self.vm().returns.get(n).copied());
+    /// Pushes the results that `find` shows, and gives the status of their call.
+    #[inline(always)]
+    pub fn receive(&self, find: impl Fn(&Vm) -> &[Value], sequel: Sequel) -> Result<c_int> {
+        let has_failed = sequel.has_verdict && !find(self.vm())[0].is_truthy();
         let first = usize::from(sequel.has_verdict);
-        let has_failed = sequel.has_verdict && !returns(0).is_truthy();
-        let count = match usize::try_from(sequel.wanted) {
-            Ok(wanted) if !has_failed => wanted,
-            _ => self.vm().returns.len() - first,
-        };
-        for n in first..first + count {
-            if !self.stack.try_push(returns(n)) {
-                self.make_room(first + count - n)?;
-                self.stack.try_push(returns(n));
-            }
+        let given = find(self.vm()).len() - first;
+        let wanted = usize::try_from(sequel.wanted).ok().filter(|_| !has_failed).unwrap_or(given);
+        if !self.stack.has_room(wanted) {
+            self.make_room(wanted)?;
         }
+        self.stack.try_push_all(&find(self.vm())[first..first + wanted.min(given)]);
+        (given..wanted).for_each(|_| _ = self.stack.try_push(Value::NIL));
         self.vm().heap.barrier(self.thread);
-        Ok(if has_failed { status_of(self.vm(), returns(1)) } else { status::OK })
+        Ok(if has_failed { status_of(self.vm(), self.get(-1)) } else { status::OK })
     }
 
     pub fn is_yieldable(&self) -> bool {

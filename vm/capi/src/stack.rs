@@ -13,6 +13,25 @@ use moonwake_heap::{Heap, List, Marker, Meter, OutOfMemory, Value};
 /// A C function may count on 20 free slots. Pushing makes room anyway.
 const FIRST_SIZE: usize = 24;
 
+/// Where the running function's values were at some time, in bytes from the start.
+#[derive(Clone, Copy)]
+pub struct Window {
+    base: usize,
+    top: usize,
+}
+
+impl Window {
+    /// The offset after its last value.
+    pub fn end(self) -> usize {
+        self.top / size_of::<Value>()
+    }
+
+    /// One that starts where this does, and ends where `other` does.
+    pub fn up_to(self, other: Window) -> Window {
+        Window { top: other.top, ..self }
+    }
+}
+
 pub struct Stack {
     base: Cell<*mut Value>,
     top: Cell<*mut Value>,
@@ -58,12 +77,31 @@ impl Stack {
         (self.top.get().addr() - self.base.get().addr()) / size_of::<Value>()
     }
 
-    /// Drops the values from `top` on, and shows those from `base` on.
     #[inline(always)]
-    pub fn set_window(&self, base: usize, top: usize) {
-        let top = self.start.get().wrapping_add(top.max(1)).min(self.top.get());
+    pub fn window(&self) -> Window {
+        let start = self.start.get().addr();
+        Window { base: self.base.get().addr() - start, top: self.top.get().addr() - start }
+    }
+
+    /// Goes back to an earlier window of this stack, and drops the values above that.
+    #[inline(always)]
+    pub fn restore(&self, window: Window) {
+        let top = self.start.get().wrapping_byte_add(window.top).min(self.top.get());
         self.top.set(top);
-        self.base.set(self.start.get().wrapping_add(base.max(1)).min(top));
+        self.base.set(self.start.get().wrapping_byte_add(window.base).min(top));
+    }
+
+    /// Hides all its values, until the window that this gives is restored.
+    #[inline(always)]
+    pub fn hide(&self) -> Window {
+        let window = self.window();
+        self.base.set(self.top.get());
+        window
+    }
+
+    /// Drops every value, in whichever window.
+    pub fn clear(&self) {
+        self.restore(Window { base: size_of::<Value>(), top: size_of::<Value>() });
     }
 
     /// Where the value at an index of the API's is, if there is one.
@@ -121,18 +159,28 @@ impl Stack {
         has_room
     }
 
-    /// Starts a function's window, with the function and its arguments, if there is room for them.
+    /// Pushes these values, if there is room for them all.
     #[inline(always)]
-    pub fn try_enter(&self, call: impl ExactSizeIterator<Item = Value>) -> bool {
-        let (first, count) = (self.top.get(), call.len());
-        let has_room = count > 0 && self.has_room(count);
+    pub fn try_push_all(&self, values: &[Value]) -> bool {
+        let (first, has_room) = (self.top.get(), self.has_room(values.len()));
         if has_room {
-            // SAFETY: there is room for this many.
-            (0..count).zip(call).for_each(|(n, value)| unsafe { first.add(n).write(value) });
-            self.base.set(first.wrapping_add(1));
-            self.top.set(first.wrapping_add(count));
+            for (n, value) in values.iter().enumerate() {
+                // SAFETY: there is room for this many.
+                unsafe { first.add(n).write(Value::copy_of(value)) };
+            }
+            self.top.set(first.wrapping_add(values.len()));
         }
         has_room
+    }
+
+    /// Starts a function's window, with the function and its arguments, if there is room for them.
+    #[inline(always)]
+    pub fn try_enter(&self, call: &[Value]) -> Option<Window> {
+        let (outer, first) = (self.window(), self.top.get());
+        (!call.is_empty() && self.try_push_all(call)).then(|| {
+            self.base.set(first.wrapping_add(1));
+            outer
+        })
     }
 
     #[inline(always)]
@@ -180,4 +228,18 @@ impl Stack {
     pub fn trace(&self, marker: &mut Marker) {
         marker.values((0..self.top()).map(|offset| self.at_offset(offset)));
     }
+}
+
+/// Moves the last value to the front. There are mostly too few for `rotate_right` to pay.
+#[inline(always)]
+pub fn sink_last(values: &mut [Value]) {
+    let Some(mut carried) = values.last().map(Value::copy_of) else { return };
+    values.iter_mut().for_each(|place| carried = std::mem::replace(place, carried));
+}
+
+/// Moves the first value to the end.
+#[inline(always)]
+pub fn raise_first(values: &mut [Value]) {
+    let Some(mut carried) = values.first().map(Value::copy_of) else { return };
+    values.iter_mut().rev().for_each(|place| carried = std::mem::replace(place, carried));
 }

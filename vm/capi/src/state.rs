@@ -20,7 +20,7 @@ use moonwake_vm::foreign::{
 
 use crate::abi::{REGISTRY, Text, status};
 use crate::fiber::{Fiber, Pool, Suspender};
-use crate::stack::Stack;
+use crate::stack::{Stack, Window};
 
 pub type CFunction = extern "C" fn(&State) -> c_int;
 pub type KFunction = extern "C" fn(&State, c_int, isize) -> c_int;
@@ -48,6 +48,11 @@ pub enum Request {
     #[default]
     Frames,
     Raise(Error),
+    /// The last `count` values are a native, which has failed so without a frame, and its arguments.
+    RaiseFor {
+        count: usize,
+        error: Error,
+    },
     /// The last `count` values are a function in Lua and its arguments.
     Call {
         count: usize,
@@ -56,23 +61,14 @@ pub enum Request {
     },
 }
 
-/// Where a C function's values are.
-#[derive(Clone, Copy)]
-pub struct Window {
-    /// The offset of the function.
-    pub start: usize,
-    /// The base to go back to when it ends.
-    pub outer_base: usize,
-}
-
 /// A C function that waits for a call.
 pub struct Waiting {
     /// The index of its frame, and the flags that this had.
     pub frame: usize,
     pub flags: u8,
-    pub window: Window,
-    pub base: usize,
-    pub top: usize,
+    /// The window to go back to when it ends, and its own.
+    pub outer: Window,
+    pub own: Window,
     pub sequel: Sequel,
     /// Gone once the coroutine has yielded, since an idle coroutine must not keep a native stack.
     pub fiber: Option<Box<Fiber<State>>>,
@@ -235,7 +231,7 @@ impl Extension for Extended {
         let kept = waiting.partition_point(|waiting| waiting.frame < survivors);
         for ended in waiting.drain(kept..).rev() {
             ended.fiber.into_iter().for_each(|fiber| state.shared.fibers.give_up(fiber));
-            state.abandon(ended.window);
+            state.abandon(ended.outer);
         }
         state.lie_dormant();
     }
@@ -383,9 +379,9 @@ impl State {
     }
 
     /// Ends a C function that has failed. The VM closes its slots.
-    pub fn abandon(&self, window: Window) {
-        self.forget_closables(window.start);
-        self.stack.set_window(window.outer_base, window.start);
+    pub fn abandon(&self, outer: Window) {
+        self.forget_closables(outer.end());
+        self.stack.restore(outer);
     }
 
     /// The slots from this offset on are no longer to be closed.

@@ -3,6 +3,7 @@
 //! Invariant: no panic of theirs unwinds into the VM. It is caught here, ends Lua's frames as a
 //! halt, and goes on from the Rust code that called Lua.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
@@ -27,6 +28,21 @@ static GENERAL: NativeDef = NativeDef {
     in_place: Some(dispatch_in_place),
     ..NativeDef::new("host.general", Access::Frames, dispatch)
 };
+
+/// Its closure's first result is false, or the step to run after a yield of the others.
+pub(super) static YIELDING: NativeDef =
+    NativeDef::new("host.yielding", Access::Frames, |vm, args| match dispatch(vm, args)? {
+        Ret::Many if vm.returns[0].is_truthy() => {
+            let routine = vm.field(vm.private, "host_steps");
+            vm.returns.insert(0, routine);
+            Ok(Ret::Instead)
+        }
+        Ret::Many => {
+            vm.returns.remove(0);
+            Ok(Ret::Many)
+        }
+        other => Ok(other),
+    });
 
 #[inline(always)]
 fn callback(args: Args) -> Rc<Erased> {
@@ -84,6 +100,9 @@ fn invoke<A: FromLuaMulti, R: IntoLuaMulti>(
         let Some(result) = result else { return Ok(Ret::None) };
         return result.import(vm, anchors).map(Ret::One).map_err(|error| raise(vm, lua, error));
     }
+    if deliver_views(vm, anchors, &results) {
+        return Ok(Ret::Many);
+    }
     let mut values = Values::default();
     shielded(vm, lua, grant, || results.push_onto(&mut values, lua))?;
     deliver(vm, anchors, &values).map_err(|error| raise(vm, lua, error))
@@ -98,11 +117,21 @@ fn without_position(error: Error) -> Error {
     }
 }
 
+/// Puts results in transit, if all goes well and none needs converting.
+#[inline(always)]
+fn deliver_views(vm: &mut Vm, anchors: &Rc<Anchors>, results: &impl IntoLuaMulti) -> bool {
+    vm.returns.clear();
+    results.view_all(&mut |view| {
+        view.import(vm, anchors).is_ok_and(|result| {
+            vm.returns.push(result);
+            vm.returns.len() < Vm::MOST_VALUES
+        })
+    })
+}
+
 #[inline]
 fn deliver(vm: &mut Vm, anchors: &Rc<Anchors>, results: &Values) -> Result<Ret> {
-    if let [only] = &results.items[..] {
-        return anchors.import(vm, only).map(Ret::One);
-    } else if results.items.len() >= Vm::MOST_VALUES {
+    if results.items.len() >= Vm::MOST_VALUES {
         return Err(Error::runtime("stack overflow (too many results)"));
     }
     vm.returns.clear();
@@ -122,6 +151,13 @@ fn raise(vm: &mut Vm, lua: &Lua, error: Error) -> error::Error {
             vm.string(&*message).map_or_else(error::Error::from, error::Error::value)
         }
         Error::Conversion { position: Some(n), problem } => error::Error::argument(n, problem),
+        Error::External(external) => {
+            let grant = Grant { reach: Reach::Tables, way_out: None };
+            match lua.0.lend(vm, grant, || lua.carrier_of(external)) {
+                Ok(carrier) => error::Error::value(carrier.0.object),
+                Err(error) => raise(vm, lua, error),
+            }
+        }
         other => error::Error::library(other.to_string()),
     }
 }
@@ -136,6 +172,19 @@ impl Lua {
         function: impl Fn(&Lua, A) -> Result<R> + 'static,
     ) -> Result<Function> {
         self.create(&GENERAL, Reach::Everything, function)
+    }
+
+    /// Like [`Lua::create_function`], for a closure that changes what it has captured. A call of it
+    /// while it runs fails with [`Error::Misuse`].
+    pub fn create_function_mut<A: FromLuaMulti, R: IntoLuaMulti>(
+        &self,
+        function: impl FnMut(&Lua, A) -> Result<R> + 'static,
+    ) -> Result<Function> {
+        let function = RefCell::new(function);
+        self.create_function(move |lua, arguments| {
+            let busy = Error::Misuse("a mutable function cannot be called while it runs");
+            function.try_borrow_mut().or(Err(busy))?(lua, arguments)
+        })
     }
 
     /// A Lua function that is a little cheaper to call. Its closure may use tables and userdata,
@@ -157,7 +206,7 @@ impl Lua {
         self.create(&PURE, Reach::Values, move |_, arguments| function(arguments))
     }
 
-    fn create<A: FromLuaMulti, R: IntoLuaMulti>(
+    pub(super) fn create<A: FromLuaMulti, R: IntoLuaMulti>(
         &self,
         def: &'static NativeDef,
         reach: Reach,

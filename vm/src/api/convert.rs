@@ -42,6 +42,12 @@ pub trait IntoLuaMulti {
     fn view_result(&self) -> Option<Option<View<'_>>> {
         None
     }
+
+    /// Shows `each` its values in turn. It fails at one that has no view, or when `each` does.
+    #[doc(hidden)]
+    fn view_all(&self, _each: &mut impl FnMut(View) -> bool) -> bool {
+        false
+    }
 }
 
 /// A type that the arguments or the results of a call can become. As in Lua, missing ones are nil
@@ -360,6 +366,11 @@ impl<T: IntoLua> IntoLuaMulti for T {
     fn view_result(&self) -> Option<Option<View<'_>>> {
         self.view().map(Some)
     }
+
+    #[inline(always)]
+    fn view_all(&self, each: &mut impl FnMut(View) -> bool) -> bool {
+        self.view().is_some_and(each)
+    }
 }
 
 impl<T: FromLua> FromLuaMulti for T {
@@ -385,6 +396,29 @@ impl<T: IntoLua> IntoLuaMulti for Variadic<T> {
     fn push_onto(self, values: &mut Values, lua: &Lua) -> Result<()> {
         self.0.into_iter().try_for_each(|value| value.push_onto(values, lua))
     }
+
+    fn view_all(&self, each: &mut impl FnMut(View) -> bool) -> bool {
+        self.0.iter().all(|value| value.view_all(each))
+    }
+}
+
+/// Those that have not been taken.
+impl IntoLuaMulti for Values {
+    fn push_onto(self, values: &mut Values, _: &Lua) -> Result<()> {
+        values.items.extend(self.items.into_iter().skip(self.taken));
+        Ok(())
+    }
+
+    fn view_all(&self, each: &mut impl FnMut(View) -> bool) -> bool {
+        self.items.iter().skip(self.taken).all(|value| each(View::of(value)))
+    }
+}
+
+/// All that are left.
+impl FromLuaMulti for Values {
+    fn take_from(values: &mut Values, _: &Lua) -> Result<Values> {
+        Ok(std::mem::take(values))
+    }
 }
 
 impl<T: FromLua> FromLuaMulti for Variadic<T> {
@@ -403,6 +437,11 @@ impl IntoLuaMulti for () {
     #[inline]
     fn view_result(&self) -> Option<Option<View<'_>>> {
         Some(None)
+    }
+
+    #[inline(always)]
+    fn view_all(&self, _: &mut impl FnMut(View) -> bool) -> bool {
+        true
     }
 }
 
@@ -428,6 +467,12 @@ macro_rules! tuples {
                 $first_value.push_onto(values, lua)?;
                 $($value.push_onto(values, lua)?;)*
                 Ok(())
+            }
+
+            #[inline(always)]
+            fn view_all(&self, each: &mut impl FnMut(View) -> bool) -> bool {
+                let ($first_value, $($value),*) = self;
+                $first_value.view_all(each) $(&& $value.view_all(each))*
             }
         }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Bytes, Limit};
+use super::{Bytes, ExternalError, Limit};
 use crate::vm::Vm;
 
 /// The outcome of anything that uses a VM.
@@ -36,12 +36,32 @@ pub enum Error {
     },
     /// The API was used in a way that it does not allow, such as a handle with another VM.
     Misuse(&'static str),
+    /// An error of the host's own type, from [`Error::external`].
+    External(ExternalError),
 }
 
 impl Error {
     /// An error for a Rust function to raise in Lua, where it is this text.
     pub fn runtime(message: impl fmt::Display) -> Error {
         Error::Runtime { message: message.to_string().into(), traceback: None }
+    }
+
+    /// An error that keeps its type on its way through Lua, for [`Error::downcast_ref`].
+    ///
+    /// In Lua it is a userdata, which `tostring` and `..` turn into its text.
+    pub fn external(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        Error::External(ExternalError(error.into().into()))
+    }
+
+    /// The error that was given to [`Error::external`], if that is a `T`.
+    pub fn downcast_ref<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        let Error::External(external) = self else { return None };
+        external.0.downcast_ref()
+    }
+
+    /// Whether Lua could have caught it.
+    pub(super) fn is_raised(&self) -> bool {
+        matches!(self, Error::Runtime { .. } | Error::External(_))
     }
 
     /// An error for [`FromLua`](super::FromLua) and [`IntoLua`](super::IntoLua) to give.
@@ -86,8 +106,14 @@ impl fmt::Display for Error {
             }
             Error::Conversion { problem, .. } => f.write_str(problem),
             Error::Misuse(problem) => f.write_str(problem),
+            Error::External(external) => external.0.fmt(f),
         }
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let Error::External(external) = self else { return None };
+        external.0.source()
+    }
+}

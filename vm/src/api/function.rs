@@ -5,15 +5,16 @@
 
 use std::panic::resume_unwind;
 
-use moonwake_heap::{Gc, Status, Value as Raw, interrupt};
-use smallvec::SmallVec;
+use moonwake_heap::{Gc, Status, Value as Raw, Want, interrupt};
 
+use super::direct::Live;
+use super::external::carried_by;
 use super::state::{Handle, Reach};
 use super::{
     Bytes, Error, FromLuaMulti, IntoLuaMulti, Limit, Lua, Result, Value, Values, Variadic,
 };
 use crate::error::{Halt, clip};
-use crate::exec::pending_closables;
+use crate::exec::{Call, pending_closables};
 use crate::jit::Engine;
 use crate::vm::Vm;
 
@@ -29,6 +30,7 @@ impl Function {
     ///
     /// # Panics
     /// If a Rust function that it calls does. The VM stays usable.
+    #[inline]
     pub fn call<R: FromLuaMulti>(&self, arguments: impl IntoLuaMulti) -> Result<R> {
         self.0.anchors.lua()?.call(|_| self.0.object, arguments)
     }
@@ -62,6 +64,9 @@ impl Thread {
             return R::take_from(&mut Values::of(Variadic(values), &lua)?, &lua);
         }
         let error = values.into_iter().next().unwrap_or_default();
+        if let Some(external) = lua.external_error(&error) {
+            return Err(Error::External(external));
+        }
         let traceback = was_suspended.then(|| lua.call_routine("debug_traceback", self));
         Err(Error::Runtime { traceback: traceback.transpose()?, message: lua.to_text(error)? })
     }
@@ -80,8 +85,9 @@ impl Thread {
     }
 }
 
-/// How a call ended, if not by returning.
+/// How a call ended, if not by results that convert the short way.
 enum Ending {
+    Returned(Values),
     Error(Error),
     /// With the values that were waiting to be closed.
     Exit(i32, Value),
@@ -93,6 +99,9 @@ fn describe(vm: &mut Vm, error: Raw) -> Error {
     let failure = vm.field(vm.private, "last_failure").as_table();
     // Clearing a key allocates nothing.
     let _ = vm.private.set_field(&mut vm.heap, "last_failure", Raw::NIL);
+    if let Some(external) = carried_by(error) {
+        return Error::External(external);
+    }
     let failure = failure.filter(|failure| failure.get_int(1) == error);
     let mut text = |value| {
         let text = vm.coerce_to_string(value)?;
@@ -141,48 +150,115 @@ impl Lua {
         self.call(|vm| vm.field(vm.private, name), arguments)
     }
 
+    #[inline(always)]
     fn call<R: FromLuaMulti>(
         &self,
         function: impl FnOnce(&mut Vm) -> Raw,
         arguments: impl IntoLuaMulti,
     ) -> Result<R> {
-        let arguments = Values::of(arguments, self)?;
-        if self.0.depth.get() == DEEPEST_CALLS {
-            return Err(Error::runtime("C stack overflow"));
-        } else if arguments.items.len() >= Vm::MOST_VALUES {
-            return Err(Error::runtime("stack overflow (too many arguments)"));
-        }
-        let outcome = self.with_vm(Reach::Everything, |vm| {
-            let mut call = SmallVec::<[Raw; 12]>::from_slice(&self.0.call_prefix);
-            call.push(function(vm));
-            for argument in &arguments.items {
-                call.push(self.0.anchors.import(vm, argument)?);
-            }
-            Ok(self.run(vm, &call))
-        });
-        match outcome? {
-            Ok(mut results) => R::take_from(&mut results, self),
-            Err(ending) => Err(self.finish(ending)),
+        match arguments.view_all(&mut |_| true) {
+            true => self.call_with_views(function, &arguments),
+            false => self.call_with_views(function, &Values::of(arguments, self)?),
         }
     }
 
-    fn run(&self, vm: &mut Vm, call: &[Raw]) -> Result<Values, Ending> {
-        let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
-        state.depth.update(|depth| depth + 1);
-        let halt = Engine::of(vm).call_from_host(call);
-        state.depth.update(|depth| depth - 1);
-        if halt == Halt::Returned {
-            if !vm.returns[0].is_truthy() {
-                return Err(Ending::Error(describe(vm, vm.returns[1])));
-            }
-            let mut values = Values::default();
-            for &result in &vm.returns[1..] {
-                values.items.push(state.anchors.export(result));
-            }
-            return Ok(values);
+    #[inline(always)]
+    fn call_with_views<R: FromLuaMulti>(
+        &self,
+        function: impl FnOnce(&mut Vm) -> Raw,
+        arguments: &impl IntoLuaMulti,
+    ) -> Result<R> {
+        if self.0.depth.get() == DEEPEST_CALLS {
+            return Err(Error::runtime("C stack overflow"));
         }
+        let (anchors, mut unconverted) = (&self.0.anchors, None);
+        let converted = self.with_vm(Reach::Everything, |vm| {
+            let function = function(vm);
+            let call = self.place_call(vm, function, arguments)?;
+            if let Some(ending) = self.run(vm, call) {
+                unconverted = Some(ending);
+                return Ok(None);
+            }
+            let mut results = vm.returns.iter().map(Raw::copy_of);
+            let mut next = || Live { raw: results.next().unwrap_or(Raw::NIL), anchors };
+            let converted = R::from_live_arguments(&mut next);
+            if converted.is_none() {
+                unconverted = Some(self.export_results(vm));
+            }
+            Ok(converted)
+        })?;
+        match (converted, unconverted) {
+            (Some(results), _) => Ok(results),
+            (_, ending) => {
+                R::take_from(&mut self.finish(*ending.expect("the call has ended"))?, self)
+            }
+        }
+    }
+
+    /// Puts a function and its arguments on the stack, above a slot for the host's frame.
+    #[inline(always)]
+    fn place_call(
+        &self,
+        vm: &mut Vm,
+        function: Raw,
+        arguments: &impl IntoLuaMulti,
+    ) -> Result<Call> {
+        let (mut call, mut failure) =
+            (Call::in_place(vm.stack.frame_end() + 1, 0, Want::HOST), None);
+        let place =
+            |vm: &mut Vm, at, value| vm.place(at, &[value]).map_err(|_| Error::out_of_memory(vm));
+        place(vm, call.function, function)?;
+        arguments.view_all(&mut |view| {
+            call.args += 1;
+            let at = call.function + call.args;
+            let placed = view.import(vm, &self.0.anchors).and_then(|value| place(vm, at, value));
+            placed.map_err(|error| failure = Some(error)).is_ok()
+        });
+        match failure {
+            None if call.args < Vm::MOST_VALUES => Ok(call),
+            None => Err(Error::runtime("stack overflow (too many arguments)")),
+            Some(error) => Err(error),
+        }
+    }
+
+    fn export_results(&self, vm: &Vm) -> Box<Ending> {
+        let mut values = Values::default();
+        values.items.extend(vm.returns.iter().map(|&result| self.0.anchors.export(result)));
+        Box::new(Ending::Returned(values))
+    }
+
+    /// Makes the call, and leaves its results in transit unless it ends otherwise.
+    fn run(&self, vm: &mut Vm, call: Call) -> Option<Box<Ending>> {
+        let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
+        if vm.push_host_frame(call.function - 1).is_err() {
+            return Some(Box::new(Ending::Error(Error::out_of_memory(vm))));
+        }
+        if vm.recorded.is_on {
+            Engine::of(vm).stop_recording();
+        }
+        state.depth.update(|depth| depth + 1);
+        let started = vm.call(call);
+        let halt = Engine::of(vm).run_for_host(started);
+        state.depth.update(|depth| depth - 1);
+        // The host's frame has ended only if it has caught an error.
+        if halt == Halt::Returned && vm.stack.frames.len() > frames {
+            vm.stack.frames.pop();
+            return None;
+        }
+        Some(Box::new(self.clean_up(vm, halt, thread, frames)))
+    }
+
+    #[cold]
+    fn clean_up(
+        &self,
+        vm: &mut Vm,
+        halt: Halt,
+        thread: Gc<moonwake_heap::Thread>,
+        frames: usize,
+    ) -> Ending {
+        let state = &self.0;
         let pending = vm.abandon_calls(thread, frames);
-        Err(match halt {
+        match halt {
             Halt::Exit { status, close } => {
                 state.exit_closes.set(close);
                 match vm.heap.new_list(&pending) {
@@ -202,28 +278,25 @@ impl Lua {
                 Ending::Error(Error::Limit(limit))
             }
             Halt::Panic => Ending::Panic,
-            Halt::Returned => unreachable!("a protected call has results"),
-        })
+            Halt::Returned => Ending::Error(describe(vm, vm.returns[1])),
+        }
     }
 
-    #[cold]
-    fn finish(&self, ending: Ending) -> Error {
+    fn finish(&self, ending: Ending) -> Result<Values> {
         let (status, pending) = match ending {
-            Ending::Error(error) => return error,
+            Ending::Returned(results) => return Ok(results),
+            Ending::Error(error) => return Err(error),
             Ending::Panic => resume_unwind(self.0.panic.take().expect("the function left it")),
             Ending::Exit(status, pending) => (status, pending),
         };
         let mut outcome = Ok(());
         if self.0.exit_closes.get() {
             outcome = self.call_routine("close_all", pending);
-            if self.0.depth.get() == 0 && matches!(outcome, Ok(()) | Err(Error::Runtime { .. })) {
+            if self.0.depth.get() == 0 && outcome.as_ref().err().is_none_or(Error::is_raised) {
                 outcome = self.close();
             }
         }
-        outcome
-            .and(self.with_all(Vm::flush_files))
-            .err()
-            .filter(|error| !matches!(error, Error::Runtime { .. }))
-            .unwrap_or(Error::Exit(status))
+        let failure = outcome.and(self.with_all(Vm::flush_files)).err();
+        Err(failure.filter(|error| !error.is_raised()).unwrap_or(Error::Exit(status)))
     }
 }

@@ -2,21 +2,25 @@
 //!
 //! Invariant: no reference to the heap crosses it except inside a handle, which roots its object.
 
+mod app_data;
 mod callback;
 mod chunk;
 pub mod command;
 mod convert;
 mod direct;
 mod error;
+mod external;
 #[doc(hidden)]
 pub mod foreign;
 mod function;
 mod interrupt;
 mod side_stack;
 mod state;
+mod string;
 mod table;
 mod userdata;
 mod value;
+mod yielding;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,12 +28,15 @@ use std::time::Duration;
 pub use self::chunk::Chunk;
 pub use self::convert::{FromLua, FromLuaMulti, IntoLua, IntoLuaMulti, Values, Variadic};
 pub use self::error::{Error, Result};
+pub use self::external::ExternalError;
 pub use self::function::{Function, Thread, ThreadStatus};
 pub use self::interrupt::Interrupter;
 use self::state::{Reach, State};
+pub use self::string::{Borrowed, LuaString};
 pub use self::table::Table;
 pub use self::userdata::{AnyUserData, Methods, UserData};
 pub use self::value::{Bytes, Value};
+pub use self::yielding::Step;
 pub use crate::error::Limit;
 use crate::jit::Engine;
 pub use crate::jit::{Dumps, JitMode, JitOptions, Stats};

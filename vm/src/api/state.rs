@@ -43,8 +43,6 @@ pub(super) struct State {
     owned: NonNull<Engine>,
     vm: Cell<Option<(NonNull<Vm>, Grant)>>,
     pub globals: Raw,
-    /// What a call from Rust starts with: a protected call, its function and its message handler.
-    pub call_prefix: [Raw; 3],
     pub anchors: Rc<Anchors>,
     pub alarm: Alarm,
     /// How many calls of Lua from Rust are in progress.
@@ -55,23 +53,21 @@ pub(super) struct State {
     /// The panic of a Rust function, on its way past Lua's frames.
     pub panic: Cell<Option<Box<dyn Any + Send>>>,
     pub metatables: RefCell<HashMap<TypeId, Table>>,
+    /// The host's own values, each a `RefCell` of its type.
+    pub app_data: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
+    /// The coroutine that an asynchronous call is resuming.
+    pub driven: Cell<Raw>,
 }
 
 impl State {
     pub fn new(mut engine: Box<Engine>) -> Rc<State> {
         let vm = &mut engine.vm;
         let (globals, pins) = (vm.globals.into(), Rc::clone(&vm.pins));
-        let call_prefix = ["protect", "host_call", "host_explain"].map(|name| {
-            let routine = vm.field(vm.private, name);
-            pins.borrow_mut().add(routine);
-            routine
-        });
         let owned = NonNull::from(Box::leak(engine));
         Rc::new_cyclic(|state| State {
             owned,
             vm: Cell::new(Some((owned.cast(), Grant { reach: Reach::Everything, way_out: None }))),
             globals,
-            call_prefix,
             anchors: Rc::new(Anchors { pins, state: state.clone() }),
             // SAFETY: nobody else has the VM yet, and `drop` disconnects before it frees that.
             alarm: unsafe { Alarm::new(&owned.as_ref().heap.context.interrupt) },
@@ -80,6 +76,8 @@ impl State {
             exit_closes: Cell::new(false),
             panic: Cell::new(None),
             metatables: RefCell::default(),
+            app_data: RefCell::default(),
+            driven: Cell::default(),
         })
     }
 
@@ -106,7 +104,7 @@ impl Drop for State {
 
 impl Lua {
     /// Runs `action` on the VM. Every object that the caller still needs must be in a handle.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_vm<T>(
         &self,
         needed: Reach,

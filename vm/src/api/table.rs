@@ -37,6 +37,12 @@ enum Found<V> {
     Deferred,
 }
 
+/// The value converted the short way, or else exported for the long one.
+#[inline]
+fn convert_live<T: FromLua>(value: Live) -> Result<T, Value> {
+    T::from_live(value).ok_or_else(|| value.anchors.export(value.raw))
+}
+
 impl Table {
     /// It must be followed only while the VM is in hand.
     #[inline]
@@ -139,6 +145,42 @@ impl Table {
         let entries: Vec<_> = self.with(|_, table| Ok(table.pairs().map(export).collect()))?;
         let convert = |(key, value)| Ok((K::from_lua(key, &lua)?, V::from_lua(value, &lua)?));
         entries.into_iter().map(convert).collect()
+    }
+
+    /// Its keys and values one at a time, in the order of `next`. As with `next`, fields may be changed
+    /// or cleared meanwhile. If one is added, others may be missed or come twice.
+    pub fn iter<K: FromLua, V: FromLua>(&self) -> impl Iterator<Item = Result<(K, V)>> + use<K, V> {
+        let (table, mut cursor) = (self.clone(), Some(0));
+        std::iter::from_fn(move || table.entry_from(&mut cursor).transpose())
+    }
+
+    /// The entry at or after `cursor`, which then moves on. It is `None` once nothing can follow.
+    fn entry_from<K: FromLua, V: FromLua>(
+        &self,
+        cursor: &mut Option<u64>,
+    ) -> Result<Option<(K, V)>> {
+        let Some(from) = cursor.take() else { return Ok(None) };
+        let (lua, anchors) = (self.0.anchors.lua()?, &self.0.anchors);
+        let entry = lua.with_vm(Reach::Tables, |_| {
+            Ok(self.object().next_from(from).map(|(key, value, after)| {
+                *cursor = Some(after);
+                let [key, value] = [key, value].map(|raw| Live { raw, anchors });
+                (convert_live::<K>(key), convert_live::<V>(value))
+            }))
+        });
+        let Some((key, value)) = entry? else { return Ok(None) };
+        let key = key.or_else(|key| K::from_lua(key, &lua))?;
+        Ok(Some((key, value.or_else(|value| V::from_lua(value, &lua))?)))
+    }
+
+    /// Its items one at a time, from 1 up to the first nil, without metamethods.
+    pub fn items<V: FromLua>(&self) -> impl Iterator<Item = Result<V>> + use<V> {
+        let (table, mut has_failed) = (self.clone(), false);
+        (1_i64..).map_while(move |index| {
+            let item = (!has_failed).then(|| table.raw_get(index).transpose())??;
+            has_failed = item.is_err();
+            Some(item)
+        })
     }
 
     /// Its metatable, whatever `__metatable` says.

@@ -13,7 +13,9 @@ use moonwake_heap::{Event, Gc, Userdata, allocation_cost};
 use super::convert::mismatch;
 use super::direct::Live;
 use super::state::{Handle, Reach};
-use super::{Error, FromLua, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Table, Value};
+use super::{
+    Error, FromLua, FromLuaMulti, Function, IntoLua, IntoLuaMulti, Lua, Result, Table, Value,
+};
 
 /// A Rust type that Lua programs can hold and call methods on.
 pub trait UserData: Sized + 'static {
@@ -27,11 +29,14 @@ pub trait UserData: Sized + 'static {
 }
 
 /// The methods of a [`UserData`] type. A name that starts with `__` is a metamethod's. A type with
-/// its own `__index` has no other way to its methods.
+/// its own `__index` and no fields has no other way to its methods. With fields, its own `__index` and
+/// `__newindex` get the keys that are left.
 pub struct Methods<'a, T> {
     lua: &'a Lua,
     metatable: Table,
     index: Table,
+    getters: Table,
+    setters: Table,
     receiver: PhantomData<T>,
 }
 
@@ -52,6 +57,28 @@ impl<T: UserData> FromLua for Receiver<T> {
     }
 }
 
+/// An argument whose failure to convert is not that of the call.
+struct Converted<A>(Result<A>);
+
+impl<A: FromLua> FromLua for Converted<A> {
+    fn from_lua(value: Value, lua: &Lua) -> Result<Converted<A>> {
+        match A::from_lua(value, lua) {
+            outcome @ (Ok(_) | Err(Error::Conversion { .. })) => Ok(Converted(outcome)),
+            Err(other) => Err(other),
+        }
+    }
+
+    #[inline]
+    fn from_live(value: Live) -> Option<Converted<A>> {
+        A::from_live(value).map(|value| Converted(Ok(value)))
+    }
+}
+
+/// The value of a userdata, if that is a `T`.
+pub(super) fn shared_value<T: 'static>(userdata: Gc<Userdata>) -> Option<Rc<RefCell<T>>> {
+    Receiver::of(userdata).map(|receiver| receiver.0)
+}
+
 impl<T: 'static> Receiver<T> {
     const BUSY: Error = Error::Misuse("the userdata is already borrowed");
 
@@ -70,9 +97,75 @@ impl<T: 'static> Receiver<T> {
 }
 
 impl<T: UserData> Methods<'_, T> {
+    /// The VM that the type is being declared to.
+    pub fn lua(&self) -> &Lua {
+        self.lua
+    }
+
     /// Adds any function, such as an operator whose first operand may be of another type.
     pub fn add_function(&self, name: &str, function: Function) -> Result<()> {
         if name.starts_with("__") { &self.metatable } else { &self.index }.raw_set(name, function)
+    }
+
+    /// Adds a field that has the same value in all values of the type.
+    pub fn add_field(&self, name: &str, value: impl IntoLua) -> Result<()> {
+        self.index.raw_set(name, value)
+    }
+
+    /// Lets programs read a field, as `value.name`.
+    pub fn add_field_getter<R: IntoLua>(
+        &self,
+        name: &str,
+        getter: impl Fn(&Lua, &T) -> Result<R> + 'static,
+    ) -> Result<()> {
+        let function = move |lua: &Lua, this: Receiver<T>| this.with(|this| getter(lua, this))?;
+        self.getters.raw_set(name, self.lua.create_function(function)?)
+    }
+
+    /// Lets programs assign to a field, as `value.name = x`.
+    pub fn add_field_setter<A: FromLua>(
+        &self,
+        name: &str,
+        setter: impl Fn(&Lua, &mut T, A) -> Result<()> + 'static,
+    ) -> Result<()> {
+        let field = name.to_owned();
+        let function = move |lua: &Lua, (this, value): (Receiver<T>, Converted<A>)| match value.0 {
+            Ok(value) => this.with_mut(|this| setter(lua, this, value))?,
+            Err(error) => {
+                Err(Error::conversion(format!("bad value for field '{field}' ({error})")))
+            }
+        };
+        self.setters.raw_set(name, self.lua.create_function(function)?)
+    }
+
+    /// Puts the metamethods for fields in front of the type's own, if it has fields. They are in Lua,
+    /// so compiled code goes straight to the getter, the setter or the method.
+    fn install_fields(&self) -> Result<()> {
+        let has_any = |table: &Table| table.iter::<Value, Value>().next().is_some();
+        if !has_any(&self.getters) && !has_any(&self.setters) {
+            return Ok(());
+        }
+        let own = |name| self.metatable.raw_get::<Function>(name).ok();
+        let refusal =
+            self.lua.create_leaf_function(|_, (_, key): (Value, Value)| -> Result<()> {
+                let key = if let Value::String(name) = key { name } else { "?".into() };
+                Err(Error::conversion(format!("cannot set field '{key}' of {}", T::name())))
+            })?;
+        let tables =
+            [("getters", &self.getters), ("setters", &self.setters), ("members", &self.index)];
+        let globals = self.lua.create_table_from(tables)?;
+        globals.raw_set("get_other", own("__index"))?;
+        globals.raw_set("set_other", own("__newindex").unwrap_or(refusal))?;
+        for (event, routine) in [("__index", "host_index"), ("__newindex", "host_newindex")] {
+            let closure = self.lua.with_vm(Reach::Tables, |vm| {
+                let proto =
+                    vm.field(vm.private, routine).as_closure().expect("it is a routine").proto;
+                let closure = vm.heap.new_closure(proto, |heap, _| heap.new_cell(globals.0.object));
+                Ok(Function(self.lua.0.anchors.hold(closure.into())))
+            });
+            self.metatable.raw_set(event, closure?)?;
+        }
+        Ok(())
     }
 
     /// Adds a method that reads its value, and that may call back into Lua.
@@ -170,8 +263,11 @@ impl Lua {
         metatable.raw_set("__index", &index)?;
         // All values of the type share it, so one program must not change it for the others.
         metatable.raw_set("__metatable", false)?;
-        let methods = Methods { lua: self, metatable, index, receiver: PhantomData };
+        let (getters, setters) = (self.create_table()?, self.create_table()?);
+        let methods =
+            Methods { lua: self, metatable, index, getters, setters, receiver: PhantomData };
         T::register(&methods)?;
+        methods.install_fields()?;
         self.0.metatables.borrow_mut().insert(TypeId::of::<T>(), methods.metatable.clone());
         Ok(methods.metatable)
     }

@@ -1,10 +1,12 @@
 //! Calls and returns, as changes to the heap frames.
 
+use std::ops::Range;
+
 use moonwake_heap::{Closure, Event, Frame, Gc, Native, Proto, Value, Want};
 use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
-use crate::native::{Access, Args, Defined, Ret};
+use crate::native::{Access, Args, Defined, Ret, Unfinished};
 use crate::vm::{Pending, Vm};
 
 /// How many frames that look native, or how many coroutines, may wait for each other.
@@ -244,12 +246,35 @@ impl Vm {
             self.stack.values[call.function] = closure.into();
             return self.push_frame(closure.proto, call);
         }
-        if native.def().access == Access::Frames || self.stepping && self.thread.has_hook() {
+        let is_hooked = self.stepping && self.thread.has_hook();
+        if native.def().access == Access::Frames || is_hooked {
+            // A frame would unwind the compiled callers, which most calls of these do not need.
+            if let Some(in_place) =
+                native.def().in_place.filter(|_| self.segments.is_in_use() && !is_hooked)
+            {
+                let count = in_place(self, args);
+                return self.finish_in_place(call, count);
+            }
             self.push(self.new_frame(call))?;
             return if self.hook_native_call()? { Ok(()) } else { self.run_native_frame() };
         }
         let outcome = (native.def().call)(self, args);
         self.finish_native(call, outcome)
+    }
+
+    /// Ends a call on a segment, for which a native has given the `count` that compiled code gets.
+    fn finish_in_place(&mut self, call: Call, count: i64) -> Result<()> {
+        let pending = match self.unfinished.take().map(|(_, unfinished)| unfinished) {
+            None => {
+                let outcome = self.outcome_of_count(count);
+                return self.finish_native(call, outcome);
+            }
+            Some(Unfinished::Ended(outcome)) => return self.finish_native(call, outcome),
+            Some(Unfinished::Deferred) => Pending::Native,
+            Some(Unfinished::Waiting(rest)) => Pending::Rest(rest),
+        };
+        self.push(self.new_frame(call))?;
+        Err(self.unwind_segment(pending))
     }
 
     /// The body of a native that has one.
@@ -276,13 +301,18 @@ impl Vm {
         rest: impl FnOnce(&mut Vm) -> Result<Ret>,
     ) -> Result<()> {
         self.push(self.new_frame(call))?;
+        self.run_rest_of_native(rest)
+    }
+
+    /// The same for a native whose frame is innermost.
+    pub fn run_rest_of_native(&mut self, rest: impl FnOnce(&mut Vm) -> Result<Ret>) -> Result<()> {
         self.meter_polls();
         self.run_in_native_frame(|vm, _| rest(vm))
     }
 
     /// Lets the running native, which has a frame, wait for the Lua function that is the first of
     /// `call`. A native would return at once, and a series of those would recurse in Rust.
-    #[inline]
+    #[inline(always)]
     pub fn call_and_continue(&mut self, call: &[Value]) -> Result<Ret> {
         let (at, closure) = (self.stack.frame_end(), call[0].as_closure());
         self.place(at, call)?;
@@ -292,10 +322,23 @@ impl Vm {
     }
 
     #[inline(never)]
-    fn run_continuation(&mut self) -> Result<()> {
-        self.run_in_native_frame(|vm, args| {
-            args.callee().def().continuation.expect("it asked to go on")(vm, args)
-        })
+    fn run_continuation(&mut self, results: Range<usize>) -> Result<()> {
+        let native = self.stack.function(self.frame()).as_native();
+        let go_on = native.and_then(|native| native.def().continuation);
+        match go_on.expect("a native has asked to go on")(self, results) {
+            Ok(Ret::Switched) => Ok(()),
+            outcome => self.run_in_native_frame(|_, _| outcome),
+        }
+    }
+
+    /// Pushes the frame that stands for the host during its call of Lua, at `at`. That catches errors,
+    /// and then returns false and the error.
+    #[inline]
+    pub fn push_host_frame(&mut self, at: usize) -> Result<()> {
+        self.place(at, &[self.library.roots.host])?;
+        let frame =
+            self.new_frame(Call { flags: Frame::NO_YIELD, ..Call::in_place(at, 0, Want::HOST) });
+        self.push(Frame { nesting: frame.nesting.saturating_add(1), ..frame })
     }
 
     #[inline(always)]
@@ -370,6 +413,14 @@ impl Vm {
         Err(error)
     }
 
+    /// Gives a frame to the first of `call`, a native that the running one has called and seen fail.
+    #[cold]
+    pub fn blame_native(&mut self, call: &[Value], error: Error) -> Error {
+        let at = self.stack.frame_end();
+        let frame = self.new_frame(Call::in_place(at, call.len() - 1, Want::NONE));
+        self.place(at, call).and_then(|()| self.push(frame)).err().unwrap_or(error)
+    }
+
     /// Puts the values in transit on the stack, and counts them.
     #[inline]
     pub fn place_returns(&mut self, at: usize) -> Result<usize> {
@@ -414,12 +465,17 @@ impl Vm {
             Want::HOOK => self.finish_hook(to),
             Want::NATIVE_CALL => return self.run_native_frame(),
             Want::NATIVE_RETURN => return self.return_values(to, self.stack.frame_end() - to),
-            Want::HOST | Want::COMPILED | Want::RESUMER | Want::CONTINUATION => {
+            Want::CONTINUATION => return self.run_continuation(first..first + count),
+            Want::HOST | Want::COMPILED | Want::RESUMER => {
                 self.returns.clear();
-                self.returns.extend_from_slice(&values[first..first + count]);
+                values[first..first + count]
+                    .iter()
+                    .for_each(|v| self.returns.push(Value::copy_of(v)));
                 return match want {
-                    Want::HOST | Want::COMPILED => Err(Halt::Returned.into()),
-                    Want::CONTINUATION => self.run_continuation(),
+                    Want::HOST => {
+                        Err(self.returned.take().unwrap_or_else(|| Halt::Returned.into()))
+                    }
+                    Want::COMPILED => Err(Halt::Returned.into()),
                     _ => self.finish_coroutine(),
                 };
             }

@@ -123,10 +123,6 @@ impl Vm {
         if !hook.is_active() || frame.flags & Frame::UNHOOKED != 0 || proto.is_hidden() {
             return Ok(false);
         }
-        // The host itself makes no call that a program could see.
-        if proto.role.get().stands_for.is_some_and(|native| native.def().name == "host.call") {
-            return Ok(false);
-        }
         let (pc, depth) = (proto.pc_of(frame.pc), self.stack.frames.len());
         let instr = proto.instr(pc);
         if let Instr::Loop { .. } = instr {

@@ -28,8 +28,12 @@ pub fn pending_closables(stack: &Stack, first: usize) -> Vec<Value> {
 }
 
 /// The innermost frame that catches errors, and its message handler or nil.
-fn catcher(stack: &Stack) -> Option<(usize, Value)> {
+fn catcher(vm: &Vm) -> Option<(usize, Value)> {
+    let (stack, roots) = (&vm.stack, &vm.library.roots);
     stack.frames.iter().enumerate().rev().find_map(|(index, frame)| {
+        if frame.want == Want::HOST && stack.function(frame) == roots.host {
+            return Some((index, roots.host_handler));
+        }
         match stack.closure(frame)?.proto.role.get().catch {
             Catch::No => None,
             Catch::Plain => Some((index, Value::NIL)),
@@ -42,7 +46,7 @@ impl Vm {
     pub fn raise(&mut self, fault: Fault) -> Result<()> {
         let is_handled = matches!(fault, Fault::Handled(_));
         let error = self.error_value(fault)?;
-        let catcher = catcher(&self.stack);
+        let catcher = catcher(self);
         let handler = catcher.map_or(Value::NIL, |(_, handler)| handler);
         if !is_handled && !handler.is_nil() {
             return self.call_handler(handler, error);

@@ -39,10 +39,20 @@ impl Engine {
     /// After [`Halt::Returned`] its results are in transit.
     pub fn call_from_host(&mut self, call: &[Value]) -> Halt {
         self.stop_recording();
-        let mut outcome = self.vm.call_above(self.vm.stack.frame_end(), call, Want::HOST);
+        let outcome = self.vm.call_above(self.vm.stack.frame_end(), call, Want::HOST);
+        self.run_for_host(outcome)
+    }
+
+    /// The rest of a call from the host, whose start has had this `outcome`.
+    #[inline]
+    pub fn run_for_host(&mut self, mut outcome: Result<()>) -> Halt {
         let halt = loop {
             outcome = match outcome {
                 Err(Error(fault)) => match *fault {
+                    Fault::Halt(Halt::Returned) => {
+                        self.returned = Some(Error(fault));
+                        break Halt::Returned;
+                    }
                     Fault::Halt(halt) => break halt,
                     Fault::OutOfMemory => Err(self.memory_error()),
                     fault => self.raise(fault),
@@ -50,7 +60,9 @@ impl Engine {
                 Ok(()) => self.run(),
             };
         };
-        self.stop_recording();
+        if self.recorded.is_on {
+            self.stop_recording();
+        }
         halt
     }
 

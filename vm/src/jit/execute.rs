@@ -121,6 +121,7 @@ impl Engine {
                 Pending::Step => Ok(()),
                 Pending::Error(error) => Err(error),
                 Pending::Native => self.run_native_frame(),
+                Pending::Rest(rest) => self.run_rest_of_native(rest),
                 Pending::Return => self.deliver(call.function, stack.top, call.results, call.want),
             };
         }

@@ -55,6 +55,9 @@ pub struct Roots {
     pub default_files: [Value; 2],
     /// Unless it is nil, this function gets the pieces of each warning.
     pub warner: Value,
+    /// The native whose frames stand for the host, and their message handler. Both are private globals.
+    pub host: Value,
+    pub host_handler: Value,
 }
 
 /// What the program has asked of the collector, which paces itself regardless.
@@ -87,8 +90,17 @@ impl LibraryState {
     }
 
     pub fn trace(&self, marker: &mut Marker) {
-        let Roots { next, ipairs_step, n, integer, float, file_metatable, default_files, warner } =
-            self.roots;
+        let Roots {
+            next,
+            ipairs_step,
+            n,
+            integer,
+            float,
+            file_metatable,
+            default_files,
+            warner,
+            ..
+        } = self.roots;
         marker.values([next, ipairs_step, n, integer, float, file_metatable, warner].into_iter());
         marker.values(default_files.into_iter());
     }

@@ -26,7 +26,7 @@ pub use self::outcome::{Ret, Unfinished};
 pub use self::pins::Pins;
 pub use self::random::{Random, unpredictable_seed};
 pub use self::segments::{Cut, Pending, Segments};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text::Digits;
 
 /// What the VM's owner does for it.
@@ -66,6 +66,8 @@ pub struct Vm {
     pub stepping: bool,
     /// Values in transit from a native, or between coroutines. They are not roots.
     pub returns: List<Value>,
+    /// The [`Halt::Returned`](crate::error::Halt) of the host's last call, to spare the next its box.
+    pub returned: Option<Error>,
     pub globals: Gc<Table>,
     pub registry: Gc<Table>,
     /// The globals of the library's own Lua code.
@@ -123,6 +125,7 @@ impl Vm {
             frame_limit: Vm::DEFAULT_FRAME_LIMIT,
             stepping: false,
             returns: heap.meter().list(),
+            returned: None,
             globals,
             registry,
             private,

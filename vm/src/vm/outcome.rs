@@ -34,7 +34,7 @@ pub enum Unfinished {
     Waiting(Box<Rest>),
 }
 
-type Rest = dyn FnOnce(&mut Vm) -> Result<Ret>;
+pub type Rest = dyn FnOnce(&mut Vm) -> Result<Ret>;
 
 impl Vm {
     /// Gives the count that tells compiled code to leave its call of a native to the interpreter.

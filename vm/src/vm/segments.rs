@@ -11,6 +11,7 @@
 use moonwake_heap::{Frame, Meter, Stack, Value, interrupt};
 
 use super::Vm;
+use super::outcome::Rest;
 use crate::error::{Error, Fault};
 
 /// How many segments, of how many values, outlast a collection.
@@ -25,6 +26,8 @@ pub enum Pending {
     Error(Error),
     /// Run the native whose frame is innermost.
     Native,
+    /// Run the rest of that native, which has begun.
+    Rest(Box<Rest>),
     /// Return the segment's values up to its top. It has no frames.
     Return,
     /// Rebuild what compiled code has left of the innermost frame, which has so many varargs.

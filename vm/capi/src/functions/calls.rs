@@ -164,7 +164,7 @@ extern "C" fn lua_closethread(l: &State, _: *const State) -> c_int {
         return status::RUNTIME;
     }
     let error = close_all_slots(l, has_failed).then(|| l.pop());
-    l.stack.set_window(1, 1);
+    l.stack.clear();
     error.inspect(|&error| l.push(error));
     l.lie_dormant();
     error.map_or(status::OK, |error| status_of(l.vm(), error))

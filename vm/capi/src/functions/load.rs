@@ -9,6 +9,7 @@ use super::buffer::Buffer;
 use super::tables::globals;
 use crate::abi::{Text, status};
 use crate::activation::{HIDDEN_C_FUNCTION, light_function};
+use crate::stack::Window;
 use crate::state::State;
 
 type Reader = extern "C" fn(&State, *mut c_void, &mut usize) -> Text;
@@ -71,7 +72,7 @@ struct Reading {
     reader: Reader,
     data: *mut c_void,
     /// That of the function that called `lua_load`, whose indices the reader may use.
-    base: usize,
+    window: Window,
 }
 
 /// Joins all the pieces of the reading that its argument points to.
@@ -79,13 +80,13 @@ extern "C" fn read_all(l: &State) -> c_int {
     // SAFETY: only `lua_load` calls this, and it waits meanwhile.
     let reading =
         unsafe { &*std::ptr::with_exposed_provenance::<Reading>(l.get(1).bits() as usize) };
-    let (own_base, mut buffer) = (l.stack.base(), Buffer::unused());
+    let mut buffer = Buffer::unused();
     buffer.begin(l);
     loop {
-        let (top, mut len) = (l.stack.top(), 0);
-        l.stack.set_window(reading.base, top);
+        let (own, mut len) = (l.stack.window(), 0);
+        l.stack.restore(reading.window.up_to(own));
         let piece = (reading.reader)(l, reading.data, &mut len);
-        l.stack.set_window(own_base, top);
+        l.stack.restore(own);
         if piece.given().is_none() || len == 0 {
             buffer.finish();
             return 1;
@@ -102,7 +103,7 @@ extern "C" fn lua_load(
     name: Text,
     mode: Text,
 ) -> c_int {
-    let reading = Reading { reader, data, base: l.stack.base() };
+    let reading = Reading { reader, data, window: l.stack.window() };
     l.push(l.or_raise(light_function(l, &HIDDEN_C_FUNCTION, read_all)));
     l.push(Value::light(std::ptr::from_ref(&reading).expose_provenance()));
     let status = l.call_protected(1, 1, Value::NIL, None);

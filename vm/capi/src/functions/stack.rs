@@ -6,6 +6,7 @@ use moonwake_heap::{Event, Value};
 use moonwake_vm::foreign::Error;
 
 use crate::abi::{LARGEST_STACK, REGISTRY};
+use crate::stack::{raise_first, sink_last};
 use crate::state::State;
 
 #[unsafe(no_mangle)]
@@ -47,16 +48,10 @@ extern "C" fn lua_pushvalue(l: &State, index: c_int) {
 pub extern "C" fn lua_rotate(l: &State, index: c_int, steps: c_int) {
     let Some(first) = l.stack.offset(index) else { return };
     l.stack.last(l.stack.top() - first, |values| match steps {
-        // These are `lua_insert` and `lua_remove`, which mostly move very few values.
-        1 => (1..values.len()).rev().for_each(|n| swap(values, n - 1, n)),
-        -1 => (1..values.len()).for_each(|n| swap(values, n - 1, n)),
+        1 => sink_last(values),
+        -1 => raise_first(values),
         _ => values.rotate_right(steps.rem_euclid(values.len() as c_int) as usize),
     });
-}
-
-#[inline(always)]
-fn swap(values: &mut [Value], a: usize, b: usize) {
-    (values[a], values[b]) = (Value::copy_of(&values[b]), Value::copy_of(&values[a]));
 }
 
 #[unsafe(no_mangle)]
