@@ -199,3 +199,15 @@ fn the_perf_map_names_compiled_code() {
     assert!(fields[..2].iter().all(|hex| u64::from_str_radix(hex, 16).unwrap() > 0), "{map}");
     assert_eq!(fields[2], "loop at (command line):2\n");
 }
+
+#[test]
+fn a_loop_over_numbers_is_vectorized_or_says_why_not() {
+    let setup = "local t, sum = {}, 0.0 for i = 1, 20001 do t[i] = i / 2 end";
+    for (body, line) in [
+        ("t[i] = t[i] * 3", " vectorized (t.lua:3)"),
+        ("sum = sum + t[i]", "because reordering floats would change the result (t.lua:3)"),
+        ("t[i + 1] = t[i] * 0.5", "because an iteration needs a result of the one before"),
+    ] {
+        check(&format!("{setup}\nfor _ = 1, 100 do for i = 1, 20000 do\n{body}\nend end"), line);
+    }
+}

@@ -16,6 +16,7 @@ fn sandboxed(mode: JitMode) -> Lua {
 const ENDLESS: &[&str] = &[
     "while true do end",
     "::top:: goto top",
+    "local n = 0 for i = 1, math.maxinteger do n = n ~ i end",
     "local function f() return f() end f()",
     "local function f(n) if n > 0 then f(n - 1) f(n - 1) end end f(60)",
     "while true do pcall(function() while true do end end) end",
@@ -144,6 +145,29 @@ fn fuel_runs_out_at_the_same_point_in_every_mode() -> Result<()> {
             lua.globals().get::<i64>("steps")
         });
         assert!(steps.iter().all(|count| count.is_ok() && *count == steps[0]), "{fuel}: {steps:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn fuel_runs_out_at_the_same_item_of_a_counted_loop() -> Result<()> {
+    let program = "items = {}
+        for i = 1, 10000 do items[i] = 0 end
+        local items = items
+        while true do
+          for i = 1, #items do items[i] = items[i] + 1 end
+          for i = #items, 1, -2 do items[i] = items[i] // 2 + 1 end
+        end";
+    for fuel in [45_001, 45_002, 45_003, 49_999, 51_234, 300_007] {
+        let sums = MODES.map(|mode| {
+            let lua = sandboxed(mode);
+            lua.set_fuel(Some(fuel))?;
+            assert_eq!(lua.load(program).exec(), Err(Error::Limit(Limit::Fuel)));
+            lua.set_fuel(None)?;
+            lua.load("local sum = 0 for i, n in ipairs(items) do sum = sum + i * n end return sum")
+                .eval::<i64>()
+        });
+        assert!(sums.iter().all(|sum| sum.is_ok() && *sum == sums[0]), "{fuel}: {sums:?}");
     }
     Ok(())
 }

@@ -66,7 +66,8 @@ impl Compiler {
         };
         let tables = lower(graph, &plan, linkage, &mut self.generator);
         let clif = settings.clif.then(|| self.generator.clif());
-        let quick = (settings.quick && !settings.asm).then(|| self.generator.generate_quickly());
+        let may_be_quick = settings.quick && !settings.asm && graph.vectors.is_empty();
+        let quick = may_be_quick.then(|| self.generator.generate_quickly());
         let quick = quick.flatten();
         let (bytes, asm) = match &quick {
             Some(bytes) => (&bytes[..], None),

@@ -3,6 +3,7 @@
 //! Invariant: block 0 is the entry and its parameters are the inputs. Every block ends with its
 //! only terminator. Guards may leave a block in its middle, so a block is a linear trace.
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::{
@@ -102,6 +103,8 @@ pub struct Graph {
     pub blocks: Vec<Block>,
     /// Indexed by [`Var`].
     pub kinds: Vec<Kind>,
+    /// The variables that hold a vector of their kind.
+    pub vectors: FxHashSet<Var>,
     /// Indexed by [`SnapshotId`].
     pub snapshots: Vec<Snapshot>,
     /// Indexed by [`FrameId`]. A parent precedes its children.

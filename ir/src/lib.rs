@@ -17,6 +17,7 @@ mod sets;
 mod snapshot;
 mod text;
 mod value;
+mod vector;
 mod verify;
 
 pub use descr::*;
@@ -29,6 +30,7 @@ pub use sets::{Merge, UnionFind};
 pub use snapshot::*;
 pub use text::{ParseError, parse};
 pub use value::*;
+pub use vector::LANES;
 pub use verify::{VerifyError, verify};
 
 /// Declares a typed 32-bit index into one of a graph's tables.

@@ -187,6 +187,8 @@ opcodes! {
         /// `(index, constants…) -> number`: the constant that the index's low bits choose. They are
         /// all integers or all floats, and their number is a power of two.
         Lookup "lookup_" Pure;
+        /// `(condition, a, b) -> int`: `a` unless the condition is 0, and then `b`.
+        IntSelect "int_select" Pure;
 
         /// `(object) -> value` of the descriptor's field.
         GetField "getfield_gc_" Load;
@@ -247,6 +249,11 @@ opcodes! {
         /// `()`: the stack has room for `call_unit`. Throughout one run of a graph, either this
         /// holds and no such call is refused, or it fails and all are.
         GuardStackRoom "guard_stack_room" Guard;
+        /// `()`: always. At the start of a loop it invites the optimizer to test there what later
+        /// guards would, and to leave by this exit if that fails. The guest promises that a load
+        /// whose operands do not vary in the loop is made safe by the guards that dominate it and
+        /// whose operands do not vary either, and that it makes progress after leaving here.
+        GuardFutureCondition "guard_future_condition" Guard;
 
         /// Goes along its edge.
         Jump "jump" Terminator;
@@ -256,6 +263,62 @@ opcodes! {
         FinishCall "finish_call" Terminator;
         /// Resumes the guest from its snapshot, like a guard that always fails.
         Leave "leave" Terminator;
+
+        // The vector resops come last, as `is_vector` expects.
+        /// `(array, index) -> vector`: the integers or floats from the index on, within bounds.
+        VecLoad "vec_load_" Load;
+        /// `(array, index, vector)`, within bounds.
+        VecStore "vec_store" Store;
+        /// `(first, second) -> vector`.
+        VecPack "vec_pack_" Pure;
+        /// `(vector, constant lane) -> number`.
+        VecUnpack "vec_unpack_" Pure;
+        /// `int_add` on each lane.
+        VecIntAdd "vec_int_add" Pure;
+        /// `int_sub` on each lane.
+        VecIntSub "vec_int_sub" Pure;
+        /// `int_mul` on each lane.
+        VecIntMul "vec_int_mul" Pure;
+        /// `int_and` on each lane.
+        VecIntAnd "vec_int_and" Pure;
+        /// `int_or` on each lane.
+        VecIntOr "vec_int_or" Pure;
+        /// `int_xor` on each lane.
+        VecIntXor "vec_int_xor" Pure;
+        /// `int_lshift` on each lane, by one scalar count.
+        VecIntLshift "vec_int_lshift" Pure;
+        /// `int_rshift` on each lane, by one scalar count.
+        VecIntRshift "vec_int_rshift" Pure;
+        /// `uint_rshift` on each lane, by one scalar count.
+        VecUintRshift "vec_uint_rshift" Pure;
+        /// `int_neg` on each lane.
+        VecIntNeg "vec_int_neg" Pure;
+        /// `int_invert` on each lane.
+        VecIntInvert "vec_int_invert" Pure;
+        /// `int_min` on each lane.
+        VecIntMin "vec_int_min" Pure;
+        /// `int_max` on each lane.
+        VecIntMax "vec_int_max" Pure;
+        /// `float_add` on each lane.
+        VecFloatAdd "vec_float_add" Pure;
+        /// `float_sub` on each lane.
+        VecFloatSub "vec_float_sub" Pure;
+        /// `float_mul` on each lane.
+        VecFloatMul "vec_float_mul" Pure;
+        /// `float_truediv` on each lane.
+        VecFloatTrueDiv "vec_float_truediv" Pure;
+        /// `float_neg` on each lane.
+        VecFloatNeg "vec_float_neg" Pure;
+        /// `float_abs` on each lane.
+        VecFloatAbs "vec_float_abs" Pure;
+        /// `float_sqrt` on each lane.
+        VecFloatSqrt "vec_float_sqrt" Pure;
+        /// `float_floor` on each lane.
+        VecFloatFloor "vec_float_floor" Pure;
+        /// `float_ceil` on each lane.
+        VecFloatCeil "vec_float_ceil" Pure;
+        /// `cast_int_to_float` on each lane.
+        VecCastIntToFloat "vec_cast_int_to_float" Pure;
     }
 }
 

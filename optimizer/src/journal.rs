@@ -88,6 +88,56 @@ pub struct Forcing {
     pub peeled: bool,
 }
 
+/// Why a loop over an array of numbers was not vectorized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Hindrance {
+    /// It is too large, or the graph has too many such loops.
+    Size,
+    /// It calls or allocates.
+    Call,
+    /// No counter tells how many iterations are left.
+    Uncounted,
+    /// It has several paths, or a guard that cannot be tested ahead.
+    Branch,
+    /// The items are not all integers or all floats.
+    Items,
+    /// An index does not rise by one in each iteration, or the array changes.
+    Stride,
+    /// An iteration needs a result of the one before.
+    Dependence,
+    /// It combines floats, whose order matters.
+    FloatReduction,
+    /// An operation has no vector form, or a slow one.
+    Operation,
+}
+
+impl fmt::Display for Hindrance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Hindrance::Size => "the loop is too large",
+            Hindrance::Call => "it calls out or allocates",
+            Hindrance::Uncounted => "its number of iterations is not known in advance",
+            Hindrance::Branch => "it branches, or tests what it loads",
+            Hindrance::Items => "the items are not all integers or all floats",
+            Hindrance::Stride => "it does not go through one array item by item, upwards",
+            Hindrance::Dependence => "an iteration needs a result of the one before",
+            Hindrance::FloatReduction => "reordering floats would change the result",
+            Hindrance::Operation => "an operation has no fast vector form",
+        })
+    }
+}
+
+/// A loop over an array of numbers stayed scalar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScalarLoop {
+    /// The raw operation that stands in the way.
+    pub by: OpRef,
+    /// How it does.
+    pub reason: Hindrance,
+}
+
 /// What one run of the optimizer did. Peeling and versions copy operations, so a raw operation
 /// may have several entries. One with no rewrite and no copy in `sources` is never reached.
 #[derive(Clone, Debug, Default)]
@@ -97,6 +147,8 @@ pub struct Journal {
     pub rewrites: Vec<Rewrite>,
     /// The allocations that stayed although `virtuals` or `strings` was on.
     pub forcings: Vec<Forcing>,
+    /// The innermost loops over arrays of numbers that stayed scalar although `vectorize` was on.
+    pub scalar_loops: Vec<ScalarLoop>,
     /// For each block of the optimized graph, the raw operation behind each of its operations.
     pub sources: Vec<Vec<OpRef>>,
 }

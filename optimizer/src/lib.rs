@@ -45,7 +45,7 @@ use moonwake_ir::{BlockId, Graph, VerifyError};
 
 use crate::analysis::Flow;
 use crate::control::{Recursion, Stop};
-pub use crate::journal::{Escape, Forcing, Journal, OpRef, Rewrite};
+pub use crate::journal::{Escape, Forcing, Hindrance, Journal, OpRef, Rewrite, ScalarLoop};
 pub use crate::options::{Options, Pass, UnknownPass};
 pub use crate::recursive::{Recursive, optimize_recursive, optimize_recursive_with_journal};
 
@@ -79,7 +79,8 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Optimizes a graph with the given passes. With none, it comes back as it is.
+/// Optimizes a graph with the given passes. With none, it comes back as it is, and so does one
+/// that has been vectorized.
 pub fn optimize(graph: &Graph, options: &Options) -> Result<Graph, Error> {
     run(graph, options, false).map(|(graph, _)| graph)
 }
@@ -91,7 +92,7 @@ pub fn optimize_with_journal(graph: &Graph, options: &Options) -> Result<(Graph,
 
 fn run(raw: &Graph, options: &Options, journal: bool) -> Result<(Graph, Journal), Error> {
     moonwake_ir::verify(raw).map_err(Error::Malformed)?;
-    if *options == Options::none() {
+    if *options == Options::none() || !raw.vectors.is_empty() {
         let sources = (0..).map(BlockId).zip(&raw.blocks).map(|(block, content)| {
             (0..content.ops.len()).map(|index| OpRef { block, index }).collect()
         });

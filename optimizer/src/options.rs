@@ -50,6 +50,7 @@ passes! {
     Stores "stores" "Delays stores, and drops those that are overwritten.";
     Strengthen "strengthen" "Merges a guard into a weaker one before it.";
     Joins "joins" "Keeps what holds on every edge into a block or a loop.";
+    Hoist "hoist" "Tests ahead of a loop what its guards would test in every iteration.";
     Peel "peel" "Peels off a loop's first iteration, which takes the invariant work.";
     Thread "thread" "Sends an edge straight to the bridge that it is bound to take.";
     Versions "versions" "Copies a block for edges that differ in their virtual objects.";
@@ -58,6 +59,9 @@ passes! {
     Memo "memo" "Looks up the result of a call that has few possible arguments.";
     Binding "binding" "Computes once what is the same throughout a loop or a recursion.";
     Lifetimes "lifetimes" "Lets a loop reuse an object that must exist but never escapes.";
+    Select "select" "Chooses between two integers without a branch.";
+    Strips "strips" "Runs a counted loop in strips that test no bounds and do not poll.";
+    Vectorize "vectorize" "Runs the strips of an element-wise loop on vectors.";
     Slots "slots" "Lets the variables that exits save share the slots of a frame.";
 }
 

@@ -71,7 +71,7 @@ fn split(
     options: &Options,
     journal: bool,
 ) -> Result<(Recursive, Journal), Error> {
-    if self_calls.is_empty() || !options.has(Pass::Signatures) {
+    if self_calls.is_empty() || !options.has(Pass::Signatures) || !graph.vectors.is_empty() {
         let (entry, journal) = crate::run(graph, options, journal)?;
         return Ok((Recursive { entry, worker: None }, journal));
     }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: names from the program cannot move the cursor or start a line of their own.
 
+use moonwake_ir::{Op, Opcode};
+
 use crate::profile::total;
 use crate::steady::{Steady, purpose};
 use crate::{Place, Profile, Unit, findings};
@@ -130,6 +132,24 @@ impl Profile {
             (calls.len() > MOST_CALLS).then(|| format!("{} more", calls.len() - MOST_CALLS)),
         );
         lines.extend((!shown.is_empty()).then(|| format!("calls out for {}", shown.join(", "))));
+        lines.extend(self.account_of_vectors(unit, &steady));
         lines
+    }
+
+    /// Whether the hottest of a unit's loops over arrays runs on vectors, or what keeps it from that.
+    fn account_of_vectors(&self, unit: &Unit, steady: &Steady) -> Option<String> {
+        let compilation = steady.compilation;
+        let hotter = |a: &Option<Place>, b: &Option<Place>| {
+            unit.seconds_at(*a).total_cmp(&unit.seconds_at(*b))
+        };
+        let is_access = |op: &&&Op| matches!(op.opcode, Opcode::VecLoad | Opcode::VecStore);
+        let accesses = steady.emitted.iter().filter(is_access);
+        let vectorized = accesses.map(|op| (compilation.place_of(op), "vectorized".to_owned()));
+        let scalar = compilation.journal.scalar_loops.iter().map(|scalar| {
+            let place = compilation.place_of(compilation.raw_op(scalar.by));
+            (place, format!("not vectorized, because {}", scalar.reason))
+        });
+        let (place, text) = scalar.chain(vectorized).max_by(|a, b| hotter(&a.0, &b.0))?;
+        Some(if place.is_some() { format!("{text} ({})", self.name_of(place)) } else { text })
     }
 }

@@ -1,6 +1,7 @@
 //! Shows that the JIT does its job: what it compiles, what stays in compiled code, what it removes.
 //! Everything runs with `--jit=eager`, so the figures do not depend on timing.
 
+mod loops;
 #[path = "../observed/mod.rs"]
 mod observed;
 mod regions;
@@ -346,8 +347,8 @@ fn compiled_code_counts_what_it_runs() {
         .map(|passes| Run::of(&["--jit=eager", "--count", passes, "-e", code]));
     assert!((9990..=10000).contains(&plain.count("allocations_run")));
     assert_eq!(optimized.count("allocations_run"), 0);
-    // One polls, and one ends the loop.
-    assert_eq!((optimized.count("guards_run") + 5000) / 10000, 2);
+    // It ends the strip.
+    assert_eq!((optimized.count("guards_run") + 5000) / 10000, 1);
     assert!(optimized.count("ops_run") * 4 < plain.count("ops_run"));
 }
 

@@ -12,6 +12,16 @@ fn with_and_without(pass: &str, code: &str, expected: &str) -> [String; 2] {
     [run(code, expected), without].map(|run| run.dump.rsplit("# ==== ").next().unwrap().to_owned())
 }
 
+/// The same for a pass whose work `hoist` and `strips` would otherwise do, or hide.
+fn alone_and_without(pass: &str, code: &str, expected: &str) -> [String; 2] {
+    [String::new(), format!(",-{pass}")].map(|off| {
+        let passes = format!("--opt=-hoist,-strips,-vectorize{off}");
+        let run = Run::of(&["--jit=eager", &passes, "--dump=opt", "-e", code]);
+        assert_eq!(run.output.trim_end(), expected);
+        run.dump.rsplit("# ==== ").next().unwrap().to_owned()
+    })
+}
+
 fn allocates_only_without(pass: &str, program: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/jit/allocations");
     let program = folder.join(program).with_extension("lua");
@@ -99,7 +109,7 @@ fn peeling_takes_checks_out_of_a_loop() {
           return sum
         end
         print(total({ string.byte(('a'):rep(200), 1, -1) }))";
-    let [with, without] = with_and_without("peel", code, "19400")
+    let [with, without] = alone_and_without("peel", code, "19400")
         .map(|graph| graph.rsplit("guard_no_interrupt").next().unwrap().matches("guard_").count());
     assert!(with + 3 <= without, "{without} guards became {with}");
 }
@@ -116,7 +126,7 @@ fn peeling_unboxes_a_loop_of_float_arithmetic() {
           return limit
         end
         print(escape(-0.5, 0.25, 1000))";
-    let [with, without] = with_and_without("peel", code, "1000")
+    let [with, without] = alone_and_without("peel", code, "1000")
         .map(|graph| graph.rsplit("guard_no_interrupt").next().unwrap().contains("box"));
     assert!(!with && without);
 }
@@ -129,7 +139,7 @@ fn families_remove_a_parameter_that_never_changes() {
           return square
         end
         print(last(12, 1000))";
-    let [with, without] = with_and_without("families", code, "144").map(|graph| {
+    let [with, without] = alone_and_without("families", code, "144").map(|graph| {
         let (_, header) = graph.rsplit_once("\nL").unwrap();
         header.lines().next().unwrap().split(',').count()
     });

@@ -38,6 +38,8 @@ impl UnitKind {
 pub struct JitCell<G: Guest> {
     /// The code for the interpreter to enter, or 0.
     code: Cell<usize>,
+    /// That code, while the interpreter is to pass once without it.
+    withheld: Cell<usize>,
     /// The code for compiled calls to enter.
     entry: Word,
     anchor: G::Position,
@@ -59,6 +61,7 @@ impl<G: Guest> JitCell<G> {
         entry.value.set(G::entry_without_code(&anchor) as i64);
         Rc::new(JitCell {
             code: Cell::new(0),
+            withheld: Cell::new(0),
             entry,
             anchor,
             kind,
@@ -95,6 +98,17 @@ impl<G: Guest> JitCell<G> {
         self.code.get()
     }
 
+    /// Has the interpreter find no code the next time that it looks.
+    pub(crate) fn withhold_code(&self) {
+        self.withheld.set(self.withheld.get().max(self.code.take()));
+    }
+
+    /// The interpreter has found no code. Tells whether that was only for this once.
+    pub(crate) fn restore_code(&self) -> bool {
+        self.code.set(self.code.get().max(self.withheld.get()));
+        self.withheld.take() != 0
+    }
+
     pub(crate) fn entry_word(&self) -> Operand {
         self.entry.operand()
     }
@@ -120,6 +134,7 @@ impl<G: Guest> JitCell<G> {
     pub(crate) fn publish(&self, guest: &mut G, code: Option<usize>, pays_to_enter: bool) {
         let entry = code.unwrap_or_else(|| G::entry_without_code(&self.anchor));
         self.entry.value.set(entry as i64);
+        self.withheld.set(0);
         self.code.set(code.filter(|_| pays_to_enter).unwrap_or(0));
         guest.publish(self, entry);
         self.snooze(guest, 0);

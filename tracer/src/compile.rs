@@ -183,10 +183,14 @@ impl Pipeline {
         observed: Option<(&Probe, &mut Option<Compilation>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let (calls, passes) = (job.self_calls(graph), &self.options.passes);
+        let (calls, mut passes) = (job.self_calls(graph), self.options.passes.clone());
+        // Quick code is judged by its polls, and only hot code repays a second copy of its loops.
+        if job.heat.is_some() {
+            passes = passes.without(Pass::Strips).without(Pass::Vectorize);
+        }
         let optimized = match observed {
-            None => optimize_recursive(graph, &calls, passes),
-            Some((probe, record)) => probe.optimize(graph, &calls, passes, record),
+            None => optimize_recursive(graph, &calls, &passes),
+            Some((probe, record)) => probe.optimize(graph, &calls, &passes, record),
         };
         // A trace that contradicts itself still serves to find its bridge, by failing.
         let unoptimized = |_| optimize_recursive(graph, &calls, &Options::none());

@@ -32,6 +32,7 @@ mod observer;
 mod options;
 mod policy;
 mod recording;
+mod speculation;
 mod stats;
 mod stress;
 mod thread;

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use crate::compile::Compiled;
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
+use crate::speculation::Speculations;
 use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, Word};
 
 /// The most results of a call that a trace can go on after, if the caller takes them all.
@@ -155,6 +156,7 @@ pub struct Unit<G: Guest> {
     pub(crate) constants: FxHashSet<G::Constant>,
     pub(crate) assumptions: FxHashSet<Assumption>,
     pub(crate) progress: Progress,
+    pub(crate) speculations: Speculations,
     /// How many bridges the latest compilation had.
     pub(crate) bridges_compiled: u64,
     pub(crate) code: Option<Compiled>,
@@ -187,6 +189,7 @@ impl<G: Guest> Unit<G> {
             constants: FxHashSet::default(),
             assumptions: FxHashSet::default(),
             progress,
+            speculations: Speculations::default(),
             bridges_compiled: 0,
             code: None,
             heat: Word::new(i64::MAX),
@@ -387,13 +390,15 @@ impl<G: Guest> Unit<G> {
             heat: _,
             owned_bytes,
             charge,
+            speculations,
         } = self;
         let vectors = of_vec(positions) + of_vec(traces) + of_vec(exits) + of_vec(megamorphic);
         let tables =
             of_table::<((Option<PositionId>, G::Position), PositionId)>(position_ids.capacity())
                 + of_table::<(PositionId, TraceId)>(joins.capacity())
                 + of_table::<G::Constant>(constants.capacity())
-                + of_table::<Assumption>(assumptions.capacity());
+                + of_table::<Assumption>(assumptions.capacity())
+                + speculations.size();
         let parts = memory::of_descrs(descrs) + G::size_of_notes(notes);
         let code = code.as_ref().map_or(0, Compiled::footprint);
         charge.set(size_of::<Self>() + vectors + tables + parts + code + *owned_bytes);

@@ -4,7 +4,7 @@
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I32, I64};
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use moonwake_ir::{Kind, Op, Opcode};
 
 use super::Lowering;
@@ -70,7 +70,21 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn int_arithmetic(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
+    pub(super) fn select(&mut self, op: &Op) -> Held {
+        let test = self.truth(op.args[0]);
+        match [op.args[1], op.args[2]].map(|arg| arg.as_int()) {
+            [Some(1), Some(0)] => Held::Test(test),
+            [Some(0), Some(1)] => Held::Test(test.inverse()),
+            _ => {
+                let (a, b) = (self.int(op.args[1]), self.int(op.args[2]));
+                let condition = self.condition(test);
+                self.ins().select(condition, a, b).into()
+            }
+        }
+    }
+
+    /// `a` and `b` are scalars or vectors.
+    pub(super) fn int_arithmetic(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
         let ins = self.ins();
         let (result, overflow) = match opcode {
             Opcode::IntAdd => return ins.iadd(a, b),
@@ -97,7 +111,16 @@ impl Lowering<'_, '_> {
         result
     }
 
-    fn float_arithmetic(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
+    /// `a` and `b` are scalars or vectors.
+    pub(super) fn float_arithmetic(&mut self, opcode: Opcode, mut a: Value, b: Value) -> Value {
+        // Cranelift would swap the operands to fold a load on the left, but of two NaNs the first
+        // must win. It does not see through a cast.
+        let dfg = &self.builder.func.dfg;
+        let is_loaded = dfg.value_def(a).inst().is_some_and(|at| dfg.insts[at].opcode().can_load());
+        if is_loaded && matches!(opcode, Opcode::FloatAdd | Opcode::FloatMul) {
+            let same = dfg.value_type(a);
+            a = self.ins().bitcast(same, MemFlagsData::new(), a);
+        }
         let ins = self.ins();
         match opcode {
             Opcode::FloatAdd => ins.fadd(a, b),

@@ -92,6 +92,7 @@ impl Lowering<'_, '_> {
             self.save_passed(param, arg);
             args.push(match self.register_type(param) {
                 F64 => self.float(arg).into(),
+                wanted if wanted.is_vector() => self.vector(arg).into(),
                 _ => self.int(arg).into(),
             });
             if self.graph[param] == Kind::Dyn {
@@ -152,6 +153,7 @@ impl Lowering<'_, '_> {
             (Opcode::GuardNoOverflow, _) => Test::nonzero(self.overflow).inverse(),
             (Opcode::GuardNoException, _) => flag_is_clear(self, offset_of!(Context, exception)),
             (Opcode::GuardNoInterrupt, _) => flag_is_clear(self, offset_of!(Context, interrupt)),
+            (Opcode::GuardFutureCondition, _) => equal(Part::Const(0), Part::Const(0)),
             (Opcode::GuardStackRoom, _) => {
                 let arguments = self.pass(&[]);
                 self.lacks_room(arguments).inverse()

@@ -14,6 +14,7 @@ mod objects;
 mod search;
 mod usage;
 mod values;
+mod vectors;
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
@@ -30,6 +31,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::calls::Callees;
 use self::control::Entrance;
 use self::exits::Exits;
+use self::objects::Location;
 use self::usage::Usage;
 use self::values::{Held, Part, Test};
 use crate::generator::Generator;
@@ -103,11 +105,13 @@ fn fill<'f>(
         loaded_inputs: FxHashMap::default(),
         known_tags: FxHashMap::default(),
         remembered: FxHashMap::default(),
+        tagged_places: Vec::new(),
         tables: FxHashSet::default(),
     };
     lowering.enter();
     for block in order {
         lowering.here = lowering.dominance.start(block);
+        lowering.tagged_places.clear();
         lowering.start_block(block);
         for op in &graph[block].ops {
             lowering.op(op);
@@ -150,6 +154,9 @@ struct Lowering<'a, 'f> {
     loaded_inputs: FxHashMap<(i32, Type), (Point, Value)>,
     known_tags: FxHashMap<Var, (Point, Tag)>,
     remembered: FxHashMap<Operand, (Point, ())>,
+    /// The dynamic places that the current block has loaded or stored, each with a value that has
+    /// the tag that it holds now.
+    tagged_places: Vec<(Location, Operand)>,
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -212,10 +219,15 @@ impl<'a> Lowering<'a, '_> {
         let is_unused = op.result.is_none_or(|var| self.usage[var.index()].is_unused());
         let held = match op.opcode.class() {
             OpClass::Pure | OpClass::Load if is_unused => return,
+            OpClass::Store if op.opcode.is_vector() => return self.store_vector(op),
+            _ if op.opcode.is_vector() => self.vector_op(op).into(),
             OpClass::Pure | OpClass::Overflow => self.pure(op),
             OpClass::Load => self.load_op(op),
             OpClass::Allocate => self.allocate_op(op),
-            OpClass::Call => self.search(op).unwrap_or_else(|| self.call_op(op)),
+            OpClass::Call => self.search(op).unwrap_or_else(|| {
+                self.tagged_places.clear();
+                self.call_op(op)
+            }),
             OpClass::Store => return self.store_op(op),
             OpClass::Guard => return self.guard(op),
             OpClass::Terminator => return self.terminator(op),
@@ -238,6 +250,7 @@ impl<'a> Lowering<'a, '_> {
             }
             (Opcode::TagOf, _) => Held::Scalar(self.tag(op.args[0])),
             (Opcode::Lookup, _) => self.look_up(op),
+            (Opcode::IntSelect, _) => self.select(op),
             _ => self.arithmetic(op),
         }
     }

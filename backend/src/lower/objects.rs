@@ -17,12 +17,17 @@ use super::calls::Callee;
 use super::values::{Address, Held, Part, Test};
 use super::{Lowering, TRUSTED};
 use crate::heap::rounded_size;
-use crate::{Bump, Context, MAX_INLINE_SIZE};
+use crate::{Bump, Context, MAX_INLINE_SIZE, PAYLOAD};
 
 /// A copy of up to this many words is made inline.
 const MAX_INLINE_COPY: i64 = 8;
 /// A constant index up to this far from zero goes into the displacement.
 const MAX_FOLDED_INDEX: u64 = 1 << 20;
+/// How many places the tags are remembered of.
+const MAX_TAGGED_PLACES: usize = 24;
+
+/// A descriptor, an object, and for an item its index.
+pub(super) type Location = (Descr, Operand, Option<Operand>);
 
 impl<'a> Lowering<'a, '_> {
     fn definition(&self, operand: Operand) -> Option<&'a Op> {
@@ -46,7 +51,12 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// The address of a field, or with an index that of an item.
-    fn address(&mut self, place: Place, object: Operand, index: Option<Operand>) -> Address {
+    pub(super) fn address(
+        &mut self,
+        place: Place,
+        object: Operand,
+        index: Option<Operand>,
+    ) -> Address {
         let size = place.storage.size();
         let (variable, constant) = index.map_or((None, 0), |index| self.split_index(index));
         let mut base = self.int(object);
@@ -70,7 +80,11 @@ impl<'a> Lowering<'a, '_> {
                 self.load(result, Storage::U32, (array, LENGTH_OFFSET as i32))
             }
             (_, _, Some(place), Some(result)) => {
-                let address = self.address(place, op.args[0], op.args.get(1).copied());
+                let (object, index) = (op.args[0], op.args.get(1).copied());
+                if place.storage == Storage::Dyn && self.usage[result.index()].tag {
+                    self.note_tag((op.descr, object, index), result.into());
+                }
+                let address = self.address(place, object, index);
                 self.load(result, place.storage, address)
             }
             _ => unreachable!("a verified load has a place and a result"),
@@ -111,10 +125,18 @@ impl<'a> Lowering<'a, '_> {
         let (object, index, value) = match op.args[..] {
             [object, value] => (object, None, value),
             [object, index, value] => (object, Some(index), value),
-            _ => return self.copy_items(place, &op.args),
+            _ => {
+                self.tagged_places.clear();
+                return self.copy_items(place, &op.args);
+            }
         };
         let (address, held) = (self.address(place, object, index), self.held(value));
-        self.store(held, place.storage, address);
+        match held {
+            Held::Dyn { payload, .. } if self.keeps_tag((op.descr, object, index), value) => {
+                self.write_part(payload, I64, (address.0, address.1 + PAYLOAD));
+            }
+            _ => self.store(held, place.storage, address),
+        }
         let may_be_reference = match held {
             Held::Dyn { tag: Part::Const(tag), .. } => {
                 self.graph.descrs.tags[tag as usize].payload == Some(Kind::Ref)
@@ -125,6 +147,25 @@ impl<'a> Lowering<'a, '_> {
         if may_be_reference && !place.unmanaged {
             self.barrier(object);
         }
+    }
+
+    fn note_tag(&mut self, location: Location, value: Operand) {
+        if self.tagged_places.len() == MAX_TAGGED_PLACES {
+            self.tagged_places.remove(0);
+        }
+        self.tagged_places.push((location, value));
+    }
+
+    /// Notes a store of a dynamic value, and tells whether its place has that tag already.
+    fn keeps_tag(&mut self, location: Location, value: Operand) -> bool {
+        let mut places = std::mem::take(&mut self.tagged_places);
+        let has_same_tag = |other: Operand| matches!([self.tag(other), self.tag(value)], [Part::Const(a), Part::Const(b)] if a == b);
+        // Any place with this descriptor may be the one that is written.
+        places.retain(|&((descr, ..), other)| descr != location.0 || has_same_tag(other));
+        let is_kept = places.iter().any(|place| place.0 == location);
+        self.tagged_places = places;
+        self.note_tag(location, value);
+        is_kept
     }
 
     fn copy_items(&mut self, items: Place, args: &[Operand]) {

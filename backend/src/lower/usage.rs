@@ -83,7 +83,11 @@ pub(super) fn analyze(graph: &Graph, plan: &Plan, order: &[BlockId]) -> Vec<Usag
             _ => Usage::WHOLE,
         };
         for (position, &arg) in op.args.iter().enumerate() {
-            let is_index = position == 1 && matches!(op.opcode, Opcode::GetItem | Opcode::SetItem);
+            let is_index = position == 1
+                && matches!(
+                    op.opcode,
+                    Opcode::GetItem | Opcode::SetItem | Opcode::VecLoad | Opcode::VecStore
+                );
             add(&mut usages, arg, Usage { is_operand: !is_index, ..usage });
         }
     }

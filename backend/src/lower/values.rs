@@ -5,7 +5,7 @@
 
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::Ieee64;
-use cranelift_codegen::ir::types::{F64, I8, I32, I64};
+use cranelift_codegen::ir::types::{F64, F64X2, I8, I32, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value};
 use moonwake_ir::{Const, Kind, Operand, Storage, Var};
 
@@ -228,6 +228,8 @@ impl Lowering<'_, '_> {
     /// The type in which `var`, or its payload, is best kept.
     pub(super) fn register_type(&self, var: Var) -> Type {
         match self.graph[var] {
+            Kind::Float if self.graph.is_vector(var.into()) => F64X2,
+            Kind::Int if self.graph.is_vector(var.into()) => I64X2,
             Kind::Float => F64,
             Kind::Dyn if self.usage[var.index()].prefers_float() => F64,
             Kind::Int | Kind::Ref | Kind::Dyn => I64,

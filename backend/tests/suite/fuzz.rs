@@ -13,7 +13,7 @@ use moonwake_ir::{BlockId, Const, Exit, Graph, Op, Opcode, Operand, SnapshotId, 
 use moonwake_optimizer::{Error, OpRef, Options, Pass, optimize, optimize_recursive};
 
 use crate::edit::{map_operands, prune};
-use crate::generate::{OWN_ENTRY, Theme, generate};
+use crate::generate::{OWN_ENTRY, Theme, generate, loops};
 use crate::native::Native;
 
 const WORLDS: u64 = 6;
@@ -58,11 +58,29 @@ impl Case {
         Case { seed, graph, worlds }
     }
 
+    /// A loop that is counted, or that invites the optimizer to hoist its guards.
+    fn of_loop(seed: u64) -> Case {
+        let text =
+            if seed.is_multiple_of(3) { loops::speculative(seed) } else { loops::counted(seed) };
+        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let mut random = Random(seed);
+        let worlds = (0..WORLDS + 2).map(|_| {
+            let mut world = World::random(&graph, random.bits());
+            loops::choose_inputs(&mut world, &mut random);
+            world
+        });
+        let mut worlds: Vec<_> = worlds.collect();
+        worlds.sort_by_cached_key(|world| !progress(&graph, world));
+        Case { seed, graph, worlds }
+    }
+
     /// Every pass must also be right when others are off.
     fn options(&self) -> Options {
         let mut random = Random(!self.seed);
         let has_all = !random.one_in(4);
         let off = Pass::ALL.iter().filter(|_| !has_all && random.one_in(4));
+        // A peeled iteration would hide much of what happens on the way into a loop.
+        let off = off.chain((self.seed % 5 == 1).then_some(&Pass::Peel));
         off.fold(Options::default(), |options, &pass| options.without(pass))
     }
 
@@ -341,9 +359,18 @@ fn edits(graph: &Graph) -> Vec<Edit> {
 
 #[test]
 fn random_traces_mean_the_same_raw_optimized_and_native() {
+    check_all(seeds(400).map(Case::new));
+}
+
+#[test]
+fn random_loops_mean_the_same_raw_optimized_and_native() {
+    check_all(seeds(600).map(Case::of_loop));
+}
+
+fn check_all(all: impl Iterator<Item = Case>) {
     let (mut cases, mut steps, mut failures) = (0, 0, 0);
-    for seed in seeds(400) {
-        let case = Case::new(seed);
+    for case in all {
+        let seed = case.seed;
         if case.fault(&case.graph).is_some() {
             let graph = case.shrink();
             let off: Vec<_> = Pass::ALL.iter().filter(|&&pass| !case.options().has(pass)).collect();
@@ -362,7 +389,7 @@ fn random_traces_mean_the_same_raw_optimized_and_native() {
 fn every_pass_changes_some_of_the_random_traces() {
     let mut idle = Pass::ALL.to_vec();
     let mut has_green_worker = false;
-    for case in (0..600).map(Case::new) {
+    for case in (0..600).flat_map(|seed| [Case::new(seed), Case::of_loop(seed)]) {
         let (raw, calls) = (&case.graph, self_calls(&case.graph));
         let text = |options: Options| {
             let both = optimize_recursive(raw, &calls, &options).ok()?;
@@ -383,13 +410,32 @@ fn every_pass_changes_some_of_the_random_traces() {
 }
 
 #[test]
+fn many_random_loops_spend_their_time_in_strips_or_on_vectors() {
+    let (mut in_strips, mut on_vectors) = (0, 0);
+    for case in (0..200).map(Case::of_loop) {
+        let steps = |options: Options| {
+            optimize(&case.graph, &options).map_or(0, |graph| progress(&graph, &case.worlds[0]))
+        };
+        let scalar = Options::default().without(Pass::Vectorize);
+        let [plain, strips, vectors] =
+            [scalar.clone().without(Pass::Strips), scalar, Options::default()].map(steps);
+        in_strips += usize::from(strips < plain);
+        on_vectors += usize::from(vectors < strips);
+    }
+    assert!(in_strips >= 40 && on_vectors >= 15, "{in_strips} in strips, {on_vectors} on vectors");
+}
+
+#[test]
 fn damaged_text_is_refused_or_understood() {
     let pieces =
         ["\n", "(", ")", "[", "]", ",", ";", "-", "@", "\"", "é", "0", "NULL", "v0", "F0", "="];
     let mut understood = 0;
     for seed in seeds(1500) {
         let mut random = Random(seed);
-        let text = generate(seed, Theme::Everything);
+        let text = match seed % 8 {
+            0 => optimize(&Case::of_loop(seed).graph, &Options::default()).unwrap().to_string(),
+            _ => generate(seed, Theme::Everything),
+        };
         let mut words: Vec<_> = text.split_inclusive([' ', '(', ',', '\n', '[', '=']).collect();
         for _ in 0..1 + random.below(2) {
             let (at, other) = (random.below(words.len()), random.below(words.len()));

@@ -3,12 +3,13 @@
 //! These tests do nothing unless `MOONWAKE_Z3=1`. The meaning of each resop is stated here a second
 //! time, for Z3, and is itself checked against the evaluator's.
 
+use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use moonwake_ir::{Const, Exit, Graph, Kind, OpClass, Opcode, Operand, Saved, parse};
+use moonwake_ir::{Const, Exit, Graph, Kind, OpClass, Opcode, Operand, Saved, Var, parse};
 use moonwake_optimizer::{Error, Options, optimize};
 
 use crate::generate::{Theme, generate};
@@ -250,4 +251,97 @@ fn z3_and_the_evaluator_agree_on_each_resop_and_a_wrong_rule_is_refuted() {
     let before = parse("[i0]\ni1 = int_add(i0, 1)\ni2 = int_gt(i1, i0)\nfinish(i2)").unwrap();
     let wrong = parse("[i0]\nfinish(1)").unwrap();
     assert_eq!(z3(&counterexample(&before, Some(&wrong)).unwrap()), "sat");
+}
+
+/// Adds the results of a block to `terms`, and the condition of each of its guards
+/// to `passed`.
+fn run_block(
+    graph: &Graph,
+    block: usize,
+    terms: &mut HashMap<Var, String>,
+    passed: &mut Vec<String>,
+) {
+    for op in &graph.blocks[block].ops {
+        let term = |arg: &Operand| {
+            arg.as_int().map_or_else(|| terms[&arg.as_var().unwrap()].clone(), word)
+        };
+        let args: Vec<_> = op.args.iter().map(term).collect();
+        let [a, b] = [0, 1].map(|index| args.get(index).map_or("", String::as_str));
+        match (op.opcode, op.result) {
+            (_, Some(result)) => _ = terms.insert(result, meaning(op.opcode, a, b).unwrap()),
+            (Opcode::GuardTrue, _) => passed.push(format!("(distinct {a} {})", word(0))),
+            (Opcode::GuardFalse, _) => passed.push(format!("(= {a} {})", word(0))),
+            _ => {}
+        }
+    }
+}
+
+/// Whether a guard of the loop can fail in an iteration that its strip runs. The loop has one block,
+/// whose parameters are the inputs. The first is a counter that goes up by `step`.
+fn strip_counterexample(raw: &Graph, optimized: &Graph, step: i64) -> String {
+    let inputs = |graph: &Graph, counter: &str| {
+        let names = [counter, "limit", "offset"].map(String::from);
+        graph.blocks[0].params.iter().copied().zip(names).collect::<HashMap<_, _>>()
+    };
+    let (mut terms, mut tests, mut guards) = (inputs(optimized, "first"), Vec::new(), Vec::new());
+    run_block(optimized, 0, &mut terms, &mut tests);
+    // The test's last guard compares the number of iterations, and the strip ends after as many.
+    let is_enough = optimized.blocks[0].ops.iter().rfind(|op| op.opcode == Opcode::IntGe).unwrap();
+    let count = &terms[&is_enough.args[0].as_var().unwrap()];
+    let ending = optimized.blocks[1].ops.iter().rfind(|op| op.opcode == Opcode::IntNe).unwrap();
+    let end = &terms[&ending.args[1].as_var().unwrap()];
+    let after = |iterations: &str| format!("(bvadd first (bvmul {iterations} {}))", word(step));
+    run_block(raw, 0, &mut inputs(raw, &after("iteration")), &mut guards);
+    let declared = ["first", "limit", "offset", "iteration"]
+        .map(|name| format!("(declare-const {name} (_ BitVec 64))\n"));
+    format!(
+        "(set-option :rlimit {})\n{}(assert (and {} (bvult iteration {count})))
+         (assert (not (and (= {end} {}) {})))\n(check-sat)\n",
+        10 * EFFORT,
+        declared.concat(),
+        tests.join(" "),
+        after(count),
+        guards.join(" "),
+    )
+}
+
+#[test]
+fn no_guard_that_a_strip_goes_without_could_fail_in_it() {
+    if !is_enabled() {
+        return;
+    }
+    let comparisons = [
+        "int_lt", "int_le", "int_gt", "int_ge", "int_ne", "uint_lt", "uint_le", "uint_gt",
+        "uint_ge",
+    ];
+    let mut proved = 0;
+    for (comparison, step) in
+        comparisons.into_iter().flat_map(|name| [1, -1, 4].map(|step| (name, step)))
+    {
+        for (guard, args) in [("guard_true", "i3, i1"), ("guard_false", "i1, i3")] {
+            let raw = parse(&format!(
+                "[i0, i1, i2]
+                 guard_no_interrupt() [i0]
+                 i3 = int_add(i0, i2)
+                 i4 = {comparison}({args})
+                 {guard}(i4) [i0]
+                 i5 = int_ne(i0, 1000)
+                 guard_true(i5) [i0]
+                 i6 = int_add(i0, {step})
+                 jump(i6, i1, i2)"
+            ))
+            .unwrap();
+            let optimized = optimize(&raw, &"strips".parse().unwrap()).unwrap();
+            // Only a counter that must stay equal to its limit keeps its guard.
+            if (guard, comparison) != ("guard_false", "int_ne") {
+                assert_eq!(
+                    z3(&strip_counterexample(&raw, &optimized, step)),
+                    "unsat",
+                    "{optimized}"
+                );
+                proved += 1;
+            }
+        }
+    }
+    assert_eq!(proved, 51);
 }

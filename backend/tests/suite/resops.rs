@@ -1,7 +1,7 @@
 //! Each resop's machine code against the evaluator.
 
 use moonwake_ir::eval::World;
-use moonwake_ir::{Const, Kind, OpClass, Opcode, parse};
+use moonwake_ir::{Const, Graph, Kind, OpClass, Opcode, parse};
 
 use crate::native::{Native, Work, check};
 
@@ -319,4 +319,98 @@ fn values_that_many_exits_save_survive_loops_that_swap_them() {
          {probes}
          jump(i4, i3, i6) -> L1"
     ));
+}
+
+#[test]
+fn each_vector_resop_on_edge_values() {
+    for (scalar, opcode) in Opcode::ALL.iter().filter_map(|op| op.of_each_lane().zip(Some(op))) {
+        let (kinds, result) = scalar.signature().unwrap();
+        let [from, to] = [kinds[0], result].map(|kind| if kind == Kind::Int { 'i' } else { 'f' });
+        let second =
+            if opcode.takes_vector_at(1) { format!("x{from}3") } else { format!("{from}1") };
+        let args = [format!("x{from}2"), second][..kinds.len()].join(", ");
+        let graph = parse(&format!(
+            "signed_nans
+             [{from}0, {from}1]
+             x{from}2 = vec_pack_{from}({from}0, {from}1)
+             x{from}3 = vec_pack_{from}({from}1, {from}1)
+             x{to}4 = {}({args})
+             {to}5 = vec_unpack_{to}(x{to}4, 0)
+             {to}6 = vec_unpack_{to}(x{to}4, 1)
+             finish({to}5, {to}6)",
+            opcode.name()
+        ))
+        .unwrap();
+        check_on_pairs(&graph, &edge_values(kinds[0]));
+    }
+}
+
+fn check_on_pairs(graph: &Graph, values: &[Const]) {
+    let (mut native, mut world) = (Native::new(graph).unwrap(), World::random(graph, 0));
+    for (&a, &b) in values.iter().flat_map(|a| values.iter().map(move |b| (a, b))) {
+        world.inputs[..2].copy_from_slice(&[a, b]);
+        assert!(native.check(&world).unwrap_or_else(|fault| panic!("{graph}{fault}")).is_some());
+    }
+}
+
+#[test]
+fn of_two_nans_the_first_wins_also_if_it_is_loaded() {
+    for opcode in ["float_add", "float_mul"] {
+        let graph = parse(&format!(
+            "signed_nans
+             array Floats of float
+             [f0, f1]
+             p2 = new_array(2, descr=Floats)
+             xf3 = vec_pack_f(f0, f0)
+             xf4 = vec_pack_f(f1, f1)
+             vec_store(p2, 0, xf3, descr=Floats)
+             f5 = getarrayitem_gc_f(p2, 1, descr=Floats)
+             f6 = {opcode}(f5, f1)
+             xf7 = vec_load_f(p2, 0, descr=Floats)
+             xf8 = vec_{opcode}(xf7, xf4)
+             f9 = vec_unpack_f(xf8, 1)
+             finish(f6, f9)"
+        ));
+        check_on_pairs(
+            &graph.unwrap(),
+            &[f64::NAN, -f64::NAN].map(|nan| Const::Float(nan.to_bits())),
+        );
+    }
+}
+
+#[test]
+fn a_selection_on_a_comparison_or_on_any_integer() {
+    for choices in ["i0, i1", "1, 0", "0, 1", "i1, -1"] {
+        let graph = parse(&format!(
+            "[i0, i1]
+             i2 = int_lt(i0, i1)
+             i3 = int_select(i2, {choices})
+             i4 = int_select(i0, {choices})
+             finish(i3, i4)"
+        ));
+        check_on_pairs(&graph.unwrap(), &edge_values(Kind::Int));
+    }
+}
+
+#[test]
+fn a_tag_is_stored_again_unless_its_place_is_sure_to_have_it() {
+    for between in [
+        "",
+        "setfield_gc(p1, yes, descr=Node.any)",
+        "setfield_gc(p1, integer(1), descr=Node.any)",
+        "setfield_gc(p1, d2, descr=Node.any)",
+        "call_n(p0, descr=escape)",
+        "guard_tag(d2, nil) -> L1()\n setfield_gc(p0, d2, descr=Node.any)\n jump() -> L1\n L1: []",
+    ] {
+        for object in ["p0", "p1"] {
+            check_typed(&format!(
+                "[p0, p1, d2]
+                 d3 = getfield_gc_d(p0, descr=Node.any)
+                 guard_tag(d3, integer) []
+                 {between}
+                 setfield_gc({object}, integer(7), descr=Node.any)
+                 finish()"
+            ));
+        }
+    }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::vectors::{self, Lanes};
 use super::{End, Outcome, Undefined, World, undefined};
 use crate::{
-    BlockId, Const, Descr, Descrs, Exit, Graph, Kind, MAX_RESULTS, Op, OpClass, Opcode, Operand,
-    Saved, SnapshotId, Virtual, VirtualId,
+    BlockId, Const, Descr, Descrs, Exit, Graph, Kind, LANES, MAX_RESULTS, Op, OpClass, Opcode,
+    Operand, Saved, SnapshotId, Virtual, VirtualId,
 };
 
 /// Runs `graph` in a copy of `world`.
@@ -40,7 +41,7 @@ struct Machine<'a> {
     root: &'a Graph,
     units: &'a [(i64, Arc<Graph>)],
     world: World,
-    values: Vec<Const>,
+    values: Vec<Lanes>,
     /// The results of the latest call, if it ran a graph.
     results: Option<Vec<Const>>,
     depth: usize,
@@ -51,7 +52,7 @@ struct Machine<'a> {
 /// Where control goes after an operation.
 enum Flow {
     Next,
-    Enter(BlockId, Vec<Const>),
+    Enter(BlockId, Vec<Lanes>),
     Stop(End),
 }
 
@@ -68,8 +69,9 @@ impl Machine<'_> {
         if self.world.exception {
             return undefined("the graph is entered with an exception set");
         }
-        self.values = self.graph.kinds.iter().map(|&kind| Const::zero(kind)).collect();
-        let (mut block, mut args) = (BlockId(0), inputs);
+        self.values = self.graph.kinds.iter().map(|&kind| [Const::zero(kind); LANES]).collect();
+        let mut args: Vec<Lanes> = inputs.into_iter().map(|input| [input; LANES]).collect();
+        let mut block = BlockId(0);
         loop {
             for (param, &arg) in self.graph[block].params.iter().zip(&args) {
                 self.values[param.index()] = arg;
@@ -92,9 +94,13 @@ impl Machine<'_> {
     }
 
     fn value(&self, operand: Operand) -> Const {
+        self.lanes(operand)[0]
+    }
+
+    fn lanes(&self, operand: Operand) -> Lanes {
         match operand {
             Operand::Var(var) => self.values[var.index()],
-            Operand::Const(constant) => constant,
+            Operand::Const(constant) => [constant; LANES],
         }
     }
 
@@ -118,19 +124,27 @@ impl Machine<'_> {
                 let counts = matches!(op.exit, Exit::Resume(_));
                 let is_forced = counts && self.world.failing_guard == Some(self.guards_passed);
                 if self.holds(op, &args)? && !is_forced {
+                    if counts && op.opcode == Opcode::GuardFutureCondition {
+                        self.world.future_conditions.push(self.guards_passed);
+                    }
                     self.guards_passed += usize::from(counts);
                     return Ok(Flow::Next);
                 }
             }
             _ => {
-                let value = self.compute(op, &args)?;
+                let value = if op.opcode.is_vector() {
+                    let args: Vec<Lanes> = op.args.iter().map(|&arg| self.lanes(arg)).collect();
+                    vectors::compute(&mut self.world.heap, self.descrs, op, &args)?
+                } else {
+                    [self.compute(op, &args)?; LANES]
+                };
                 op.result.inspect(|var| self.values[var.index()] = value);
                 return Ok(Flow::Next);
             }
         }
         Ok(match &op.exit {
             Exit::Edge(edge) => {
-                Flow::Enter(edge.target, edge.args.iter().map(|&arg| self.value(arg)).collect())
+                Flow::Enter(edge.target, edge.args.iter().map(|&arg| self.lanes(arg)).collect())
             }
             Exit::Resume(snapshot) => Flow::Stop(self.resume(*snapshot)?),
             Exit::None if op.opcode == Opcode::Finish => {
@@ -219,6 +233,7 @@ impl Machine<'_> {
             Opcode::GuardNoException => !self.world.exception,
             Opcode::GuardNoInterrupt => !self.world.is_interrupted(),
             Opcode::GuardStackRoom => self.has_room(),
+            Opcode::GuardFutureCondition => true,
             _ => return undefined("this is not a guard"),
         })
     }
@@ -238,6 +253,7 @@ impl Machine<'_> {
             },
             (Opcode::TagOf, _) => Const::Int(args[0].to_slot().tag.into()),
             (Opcode::Lookup, _) => args[1 + index(0) % (args.len() - 1)],
+            (Opcode::IntSelect, _) => args[if index(0) != 0 { 1 } else { 2 }],
             (Opcode::GetField, field) => heap.load(descrs, (args[0], field, 0))?,
             (Opcode::GetItem, array) => heap.load(descrs, (args[0], array, index(1)))?,
             (Opcode::ArrayLen, array) => Const::Int(heap.items(args[0], array)?.len() as i64),

@@ -9,6 +9,7 @@
 mod heap;
 mod machine;
 mod palette;
+mod vectors;
 mod view;
 mod world;
 
@@ -135,7 +136,8 @@ pub fn compare(before: &Graph, after: &Graph, seeds: u64) -> Result<usize, Strin
 /// Like [`compare`], in one world. Says whether `before` has a meaning there.
 ///
 /// Where `before` leaves through a snapshot, `after` may leave at any guard before that one, since
-/// guards may be merged. It must then resume with exactly the state that `before` had there.
+/// guards may be merged. It may also leave at any `guard_future_condition` that `before` passes. It
+/// must then resume with exactly the state that `before` had there.
 pub fn compare_in(world: &World, before: &Graph, after: &Graph) -> Result<bool, String> {
     let descrs = &after.descrs;
     let Ok(expected) = evaluate(before, world) else { return Ok(false) };
@@ -151,15 +153,16 @@ pub fn compare_in(world: &World, before: &Graph, after: &Graph) -> Result<bool, 
         Err(_) if !has_ended && may_fail_later(world, before) => return Ok(false),
         Err(error) => return Err(format!("only the second graph is undefined: {error}")),
     };
-    let leaves_earlier = || {
+    let leaves_at = |guard: usize| {
         let mut world = world.clone();
-        (0..expected.guards_passed).rev().any(|guard| {
-            world.failing_guard = Some(guard);
-            evaluate(before, &world).is_ok_and(|earlier| earlier.agrees_with(&actual, descrs))
-        })
+        world.failing_guard = Some(guard);
+        evaluate(before, &world).is_ok_and(|earlier| earlier.agrees_with(&actual, descrs))
     };
     let has_left = matches!(expected.end, End::Resumed { .. });
-    if expected.agrees_with(&actual, descrs) || has_left && leaves_earlier() {
+    if expected.agrees_with(&actual, descrs)
+        || expected.world.future_conditions.iter().copied().any(leaves_at)
+        || has_left && (0..expected.guards_passed).rev().any(leaves_at)
+    {
         return Ok(true);
     }
     Err(format!(

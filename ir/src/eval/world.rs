@@ -62,6 +62,8 @@ pub struct World {
     pub refused: Option<Vec<Const>>,
     /// How many operations have run, whatever they cost in steps.
     pub(super) operations: usize,
+    /// For each `guard_future_condition` that was passed, how many guards had been before it.
+    pub(super) future_conditions: Vec<usize>,
     /// How the called graphs ended that left through a snapshot, innermost first.
     pub(super) left: Vec<super::End>,
     /// The calls with effects, and what each could see.
@@ -110,6 +112,7 @@ impl World {
             unit_calls: 0,
             refused: None,
             operations: 0,
+            future_conditions: Vec::new(),
             left: Vec::new(),
             calls: Vec::new(),
             kept: Vec::new(),

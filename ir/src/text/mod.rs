@@ -42,6 +42,9 @@ const KINDS: [Kind; 4] = [Kind::Int, Kind::Float, Kind::Ref, Kind::Dyn];
 const STORAGES: [Storage; 6] =
     [Storage::U8, Storage::U32, Storage::Int, Storage::Float, Storage::Ref, Storage::Dyn];
 
+/// What the name of a vector has before the letter of its kind.
+const VECTOR_PREFIX: &str = "x";
+
 /// The letter that starts the name of a variable.
 fn prefix(kind: Kind) -> char {
     match kind {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::declarations::Declarations;
 use super::lexer::{Offset, Parsed, Token, Tokens, is_identifier, unquote};
 use super::snapshots::SnapshotNames;
-use super::{KINDS, ParseError, has_bare_descr, prefix, suffix};
+use super::{KINDS, ParseError, VECTOR_PREFIX, has_bare_descr, prefix, suffix};
 use crate::{
     Block, BlockId, Const, Descr, Edge, Exit, Graph, Kind, Op, OpClass, Opcode, Operand, Tag, Var,
 };
@@ -209,12 +209,16 @@ impl<'a> Parser<'a> {
     fn variable(&mut self, what: &str) -> Parsed<Var> {
         let first = self.tokens.offset();
         let (name, kind) = self.tokens.word_as(what, |name| {
-            let kind = KINDS.into_iter().find(|&kind| name.starts_with(prefix(kind)))?;
+            let scalar = name.strip_prefix(VECTOR_PREFIX).unwrap_or(name);
+            let kind = KINDS.into_iter().find(|&kind| scalar.starts_with(prefix(kind)))?;
             (is_identifier(name) && !self.declared.tags.contains_key(name)).then_some((name, kind))
         })?;
         Ok(*self.vars.entry(name).or_insert_with(|| {
             self.mentions.push(Mention { name, first, is_defined: false });
-            self.graph.add_var(kind)
+            match name.starts_with(VECTOR_PREFIX) {
+                true => self.graph.add_vector(kind),
+                false => self.graph.add_var(kind),
+            }
         }))
     }
 

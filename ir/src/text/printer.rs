@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::Names;
-use super::{has_bare_descr, prefix, suffix};
+use super::{VECTOR_PREFIX, has_bare_descr, prefix, suffix};
 use crate::{
     Descr, Exit, FrameId, Graph, Op, Opcode, Operand, PendingStore, Saved, SnapshotId, Tag, Var,
     Virtual, VirtualId,
@@ -21,7 +21,10 @@ impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut printer = Printer::new(self);
         let blocks = printer.blocks();
-        let is_ordered = |op: &Op| matches!(op.opcode, Opcode::FloatAdd | Opcode::FloatMul);
+        let is_ordered = |op: &Op| {
+            use Opcode::*;
+            matches!(op.opcode, FloatAdd | FloatMul | VecFloatAdd | VecFloatMul)
+        };
         if !self.descrs.ignores_nan_signs && self.ops().any(is_ordered) {
             writeln!(f, "signed_nans")?;
         }
@@ -117,8 +120,9 @@ impl<'a> Printer<'a> {
     }
 
     fn var(&self, var: Var) -> String {
+        let vector = if self.graph.is_vector(var.into()) { VECTOR_PREFIX } else { "" };
         match self.numbers[var.index()] {
-            Some(number) => format!("{}{number}", prefix(self.graph[var])),
+            Some(number) => format!("{vector}{}{number}", prefix(self.graph[var])),
             None => format!("{}_undefined_{}", prefix(self.graph[var]), var.0),
         }
     }

@@ -186,6 +186,11 @@ impl Verifier<'_> {
         if definition.ok_or_else(|| fault("a variable has no kind"))?.replace(self.here).is_some() {
             return Err(fault_of(var, "is defined twice"));
         }
+        if self.graph.is_vector(var.into()) {
+            let holds_numbers = matches!(self.graph[var], Kind::Int | Kind::Float);
+            ensure(holds_numbers, "a vector holds integers or floats")?;
+            ensure(!self.graph.blocks[0].params.contains(&var), "an input cannot be a vector")?;
+        }
         let has_tags = self.graph[var] != Kind::Dyn || !self.graph.descrs.tags.is_empty();
         ensure(has_tags, "dynamic values need tag 0 to be declared")
     }
@@ -198,6 +203,15 @@ impl Verifier<'_> {
     /// Checks a use of `operand` here, and gives its kind.
     #[inline(always)]
     fn operand(&self, operand: Operand) -> Checked<Kind> {
+        self.operand_as(operand, false)
+    }
+
+    /// The same where a vector is wanted, or is not.
+    #[inline(always)]
+    fn operand_as(&self, operand: Operand, is_vector: bool) -> Checked<Kind> {
+        if self.graph.is_vector(operand) != is_vector {
+            return Err(fault(if is_vector { "a vector is needed" } else { "a scalar is needed" }));
+        }
         match operand {
             Operand::Var(var) => match self.definitions.get(var.index()) {
                 Some(&Some(from)) if self.dominance.dominates(from, self.here) => {
@@ -221,7 +235,7 @@ impl Verifier<'_> {
     fn kinds(&self, operands: &[Operand]) -> Checked<Kinds> {
         let mut kinds = Kinds::new();
         for &operand in operands {
-            kinds.push(self.operand(operand)?);
+            kinds.push(self.operand_as(operand, self.graph.is_vector(operand))?);
         }
         Ok(kinds)
     }
@@ -249,8 +263,8 @@ impl Verifier<'_> {
             Exit::Edge(edge) => {
                 let params = graph[edge.target].params.iter().map(|&param| graph[param]);
                 let mut fits = params.len() == edge.args.len();
-                for (kind, &arg) in params.clone().zip(&edge.args) {
-                    fits &= self.operand(arg)? == kind;
+                for (&param, &arg) in graph[edge.target].params.iter().zip(&edge.args) {
+                    fits &= self.operand_as(arg, graph.is_vector(param.into()))? == graph[param];
                 }
                 match fits {
                     true => Ok(()),

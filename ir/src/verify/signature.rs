@@ -4,7 +4,7 @@
 
 use super::{Checked, Fault, Kinds, Verifier, ensure, fault};
 use crate::Kind::{Dyn, Int, Ref};
-use crate::{Descr, Kind, Layout, MAX_RESULTS, Op, Opcode, Operand, Role};
+use crate::{Descr, Kind, LANES, Layout, MAX_RESULTS, Op, Opcode, Operand, Role, Storage};
 
 #[inline]
 pub(super) fn expect(who: &str, wanted: &[Kind], given: &[Kind]) -> Checked {
@@ -83,8 +83,10 @@ impl Verifier<'_> {
             fault(format!("{} takes {} as its descriptor", name(), wanted_descr(op.opcode)))
         })?;
         let mut fits = op.args.len() >= wanted.count.into();
+        let is_vector = op.opcode.is_vector();
         for (index, &arg) in op.args.iter().enumerate() {
-            fits &= wanted.allows(index, self.operand(arg)?);
+            let kind = self.operand_as(arg, is_vector && op.opcode.takes_vector_at(index))?;
+            fits &= wanted.allows(index, kind);
         }
         if !fits {
             let given = self.kinds(&op.args)?;
@@ -97,7 +99,16 @@ impl Verifier<'_> {
             }
             None => return Err(fault(format!("{} has no result", name()))),
         }
+        if let Some(var) = op.result {
+            let gives_vector = is_vector && op.opcode != Opcode::VecUnpack;
+            let cause = if gives_vector { "this gives a vector" } else { "this gives no vector" };
+            ensure(self.graph.is_vector(var.into()) == gives_vector, cause)?;
+        }
         match op.opcode {
+            Opcode::VecUnpack => {
+                let fits = op.args[1].as_int().is_some_and(|lane| (lane as u64) < LANES as u64);
+                ensure(fits, "the lane must be the constant 0 or 1")
+            }
             Opcode::Box => ensure(op.args[0] != Operand::NULL, "a null reference cannot be boxed"),
             Opcode::Finish => {
                 ensure(op.args.len() <= MAX_RESULTS, "there are more than 256 results")
@@ -129,6 +140,7 @@ impl Verifier<'_> {
     fn wanted(&self, op: &Op, result: Option<Kind>) -> Option<(Wanted, Option<Kind>)> {
         use Opcode::*;
         let descrs = &self.graph.descrs;
+        let number = result.filter(|&kind| kind == Kind::Float).unwrap_or(Int);
         Some(match (op.opcode, op.descr) {
             (Box, Descr::Tag(tag)) => (few([descrs[tag].payload?]), Some(Dyn)),
             (Unbox, Descr::Tag(tag)) => (few([Dyn]), Some(descrs[tag].payload?)),
@@ -145,6 +157,15 @@ impl Verifier<'_> {
                 (GetItem, Layout::Array(items)) => (few([Ref, Int]), Some(items.storage.kind())),
                 (SetItem, Layout::Array(items)) => (few([Ref, Int, items.storage.kind()]), None),
                 (CopyItems, Layout::Array(_)) => (few([Ref, Ref, Int, Int, Int]), None),
+                (VecLoad | VecStore, Layout::Array(items))
+                    if matches!(items.storage, Storage::Int | Storage::Float) =>
+                {
+                    let kind = items.storage.kind();
+                    match opcode {
+                        VecLoad => (few([Ref, Int]), Some(kind)),
+                        _ => (few([Ref, Int, kind]), None),
+                    }
+                }
                 _ => return None,
             },
             (Call, Descr::Function(id)) => match descrs[id].role {
@@ -157,10 +178,10 @@ impl Verifier<'_> {
             (opcode, Descr::None) => match opcode {
                 TagOf => (few([Dyn]), Some(Int)),
                 CallUnit => (few([Int]).then_any(None), Some(Int)),
-                Lookup => {
-                    let kind = result.filter(|&kind| kind == Kind::Float).unwrap_or(Int);
-                    (few([Int]).then_any(Some(kind)), Some(kind))
-                }
+                Lookup => (few([Int]).then_any(Some(number)), Some(number)),
+                IntSelect => (few([Int; 3]), Some(Int)),
+                VecPack => (few([number; LANES]), Some(number)),
+                VecUnpack => (few([number, Int]), Some(number)),
                 CallResult => (few([Int, Int]), result.or(Some(Dyn))),
                 GuardTrue | GuardFalse | FinishCall => (few([Int]), None),
                 GuardNonnull | GuardIsnull => (few([Ref]), None),
@@ -169,9 +190,9 @@ impl Verifier<'_> {
                     None,
                 ),
                 GuardNoOverflow | GuardOverflow | GuardNoException | GuardNoInterrupt
-                | GuardStackRoom | Jump | Leave => (few([]), None),
+                | GuardStackRoom | GuardFutureCondition | Jump | Leave => (few([]), None),
                 Finish => (few([]).then_any(None), None),
-                _ => match opcode.signature()? {
+                _ => match opcode.signature().or_else(|| opcode.of_each_lane()?.signature())? {
                     (&[a], result) => (few([a]), Some(result)),
                     (args, result) => (few([args[0], args[1]]), Some(result)),
                 },
@@ -191,6 +212,7 @@ fn wanted_descr(opcode: Opcode) -> &'static str {
         New => "a struct",
         NewWithVtable => "a class",
         NewArray | ArrayLen | GetItem | SetItem | CopyItems => "an array type",
+        VecLoad | VecStore => "an array of integers or floats",
         Call => "a function",
         _ => "nothing",
     }

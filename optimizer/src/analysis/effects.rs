@@ -1,6 +1,15 @@
 //! Which calls may be removed, shared, or computed by the optimizer, and what they touch.
 
-use moonwake_ir::{Areas, Descr, Descrs, Effects, FunctionId, Kind};
+use moonwake_ir::{Areas, Descr, Descrs, Effects, FunctionId, Kind, Op, Opcode};
+
+/// What an operation may do, if it is a call.
+pub fn effects_of(descrs: &Descrs, op: &Op) -> Effects {
+    match (op.opcode, op.descr) {
+        (Opcode::CallUnit, _) => Effects::ANY,
+        (Opcode::Call, Descr::Function(function)) => descrs[function].effects,
+        _ => Effects::PURE,
+    }
+}
 
 /// Whether a call matters only for its result.
 pub fn is_removable(effects: Effects) -> bool {

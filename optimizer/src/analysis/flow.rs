@@ -5,12 +5,11 @@
 
 use std::hash::BuildHasher;
 
-use moonwake_ir::{
-    Areas, BlockId, Const, Descr, Effects, Exit, Graph, Op, OpClass, Opcode, Operand, Var,
-};
+use moonwake_ir::{Areas, BlockId, Const, Descr, Exit, Graph, Op, OpClass, Opcode, Operand, Var};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
+use crate::analysis::effects::effects_of;
 use crate::analysis::families::{Families, incoming_edges};
 use crate::analysis::uses::Uses;
 use crate::{Error, OpRef};
@@ -176,14 +175,11 @@ impl Flow {
         for op in blocks.iter().flat_map(|&block| &graph[block].ops) {
             found.size += 1;
             back_edges.extend(op.edge().filter(|edge| edge.target == blocks[0]));
-            let effects = match (op.opcode, op.descr) {
-                (Opcode::CallUnit, _) => Effects::ANY,
-                (Opcode::Call, Descr::Function(function)) => graph.descrs[function].effects,
-                (Opcode::SetField | Opcode::SetItem, _) if allocated.contains(&op.args[0]) => {
-                    continue;
-                }
-                _ => Effects::PURE,
-            };
+            let is_access = matches!(op.opcode, Opcode::SetField | Opcode::SetItem);
+            if is_access && allocated.contains(&op.args[0]) {
+                continue;
+            }
+            let effects = effects_of(&graph.descrs, op);
             found.clobbered.0 |= effects.writes.0;
             found.raises |= effects.raises;
             match op.opcode.class() {

@@ -8,7 +8,7 @@ use moonwake_ir::{BlockId, Descr, FieldId, Kind, Opcode, Tag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Escape;
-use crate::analysis::Loop;
+use crate::analysis::{Invariants, Loop};
 use crate::control::hints::{AccessPath, Hints, Weakening, assumed_fact};
 use crate::control::joins::MAX_VIRTUALS;
 use crate::control::path::Path;
@@ -107,7 +107,7 @@ impl Header {
         out: &mut Emitter,
         args: Vec<Val>,
         mut hints: Hints,
-        found: &Loop,
+        (found, invariants): (&Loop, &Invariants),
         preamble: Option<Preamble>,
     ) -> (Header, Path) {
         out.set_escape(Escape::Carried);
@@ -115,7 +115,7 @@ impl Header {
         facts.flags_mut().may_have_raised |= found.raises;
         facts.flags_mut().results_may_be_packed = true;
         if found.size > MAX_PROBED_SIZE && hints.is_empty() {
-            hints.guess(facts, &args, found);
+            hints.guess(facts, &args, found, |at| invariants.kept_params.contains(&at));
         }
         let header = Header {
             block: BlockId(out.graph().blocks.len() as u32),
@@ -129,6 +129,7 @@ impl Header {
         let mut opening = Opening {
             header,
             preamble,
+            is_rechecked: invariants.are_rechecked(),
             positions: FxHashMap::default(),
             equal_params: FxHashMap::default(),
         };
@@ -239,6 +240,8 @@ fn force_lost(facts: &mut Facts, out: &mut Emitter, args: &[Val], hints: &Hints)
 struct Opening {
     header: Header,
     preamble: Option<Preamble>,
+    /// The back edges load again what calls may have written.
+    is_rechecked: bool,
     /// The positions of the header's objects.
     positions: FxHashMap<Val, usize>,
     /// The positions of its parameters, by their value on entry and their history.
@@ -341,7 +344,7 @@ impl Opening {
         for entry in facts.cache().clone().entries() {
             // What has outlasted the calls of a preamble was read or written again after them.
             let is_clobbered = memory::is_clobbered(facts, entry.access.descr, found.clobbered);
-            if is_clobbered && self.preamble.is_none() {
+            if is_clobbered && self.preamble.is_none() && !self.is_rechecked {
                 continue;
             }
             let is_written = is_clobbered
@@ -361,8 +364,9 @@ impl Opening {
                 && facts.as_const(entry.access.index).is_none()
                 || is_young(entry.access.object)
                     && facts.made_object(entry.access.object).is_some();
-            let is_doubtful =
-                found.size > MAX_PROBED_SIZE && tags::constant_of(facts, entry.value).is_none();
+            let is_doubtful = found.size > MAX_PROBED_SIZE
+                && !self.is_rechecked
+                && tags::constant_of(facts, entry.value).is_none();
             let path = AccessPath::cached(entry);
             if !is_transient && !is_doubtful && !self.header.hints.is_lost(path) {
                 let (slot, value) = self.generalize(facts, entry.value, path, entry.stored);
@@ -378,9 +382,9 @@ impl Opening {
     /// the names of such results with their values.
     fn hand_on(&mut self, facts: &mut Facts, cache: &mut Vec<Cached>) -> Vec<(Val, Val)> {
         let mut results = Vec::new();
-        let Some(preamble) = self.preamble.filter(|_| !self.header.assumes_nothing()) else {
+        if self.header.assumes_nothing() || self.preamble.is_none() && !self.is_rechecked {
             return results;
-        };
+        }
         let most = self.header.known.len() + MAX_HANDED_ON;
         for entry in facts.cache().clone().entries() {
             let Access { descr, object, index } = entry.access;
@@ -397,7 +401,7 @@ impl Opening {
                 cache.push(Cached { access, value, ..*entry });
             }
         }
-        for computed in preamble.values() {
+        for computed in self.preamble.into_iter().flat_map(Preamble::values) {
             let Some(expr) = facts.values().as_expr(computed).filter(is_worth_a_register) else {
                 continue;
             };

@@ -111,11 +111,22 @@ impl Hints {
         }
     }
 
-    /// Assumes of each argument that the loop assigns little more than its tag.
-    pub fn guess(&mut self, facts: &mut Facts, args: &[Val], found: &Loop) {
+    /// Assumes of each argument that the loop assigns little more than its tag. `is_kept` tells
+    /// those that it assigns only constants.
+    pub fn guess(
+        &mut self,
+        facts: &mut Facts,
+        args: &[Val],
+        found: &Loop,
+        is_kept: impl Fn(usize) -> bool,
+    ) {
         for &Assigned { position, hash: history, constant } in &found.assigned {
             let (entry, path) = (args[position], AccessPath::argument(position));
-            let keeps_constant = constant.is_some() && tags::constant_of(facts, entry) == constant;
+            let first = tags::constant_of(facts, entry);
+            let is_object =
+                tags::split(facts, entry).is_some_and(|(_, part)| facts.kind(part) == Kind::Ref);
+            let keeps_constant =
+                first.is_some() && (first == constant || is_object && is_kept(position));
             if keeps_constant || facts.virtual_in(entry).is_some() {
                 continue;
             }

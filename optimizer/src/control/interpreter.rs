@@ -8,21 +8,22 @@ use moonwake_ir::{
     BlockId, Const, Descr, Edge, Effects, Exit, Graph, Kind, Op, OpClass, Opcode, Operand,
 };
 
-use crate::analysis::{Flow, OpId, is_removable};
+use crate::analysis::{Flow, Invariants, OpId, is_removable};
 use crate::control::bindings::Bindings;
 use crate::control::path::Path;
 use crate::control::recursion::Recursion;
 use crate::control::results::ResultReads;
 use crate::control::snapshots::Snapshots;
+use crate::control::thread::Fate;
 use crate::control::{Stop, lookahead, recursion, thread};
 use crate::emitter::Emitter;
 use crate::facts::learn::refine;
 use crate::facts::names::name_expr;
-use crate::facts::{Access, Condition, Expr, Fact, Facts, Val, conditions, prove};
+use crate::facts::{Access, Condition, Expr, Fact, Facts, Val, conditions, prove, tags};
 use crate::rules::force::{flush_all_stores, operand, operands};
 use crate::rules::operations::{Call, Guard};
 use crate::rules::{boxes, calls, fold, guards, memo, ranges};
-use crate::{Error, Escape, Pass, rules};
+use crate::{Error, Escape, OpRef, Pass, rules};
 
 pub struct Interpreter<'a> {
     raw: &'a Graph,
@@ -78,15 +79,59 @@ impl<'a> Interpreter<'a> {
         Ok(self.departures.drain(..))
     }
 
-    /// The position of a guard early in a block that the current path is sure to fail.
+    /// A guard that the current path is sure to fail early in a block, or early in the loop that this
+    /// block goes back to.
     pub fn failing_guard(
         &mut self,
         facts: &mut Facts,
         block: BlockId,
         args: &[Val],
-    ) -> Option<usize> {
+    ) -> Option<OpRef> {
         self.bindings.enter(self.raw, self.flow, block, args);
-        thread::failing_guard(facts, &mut self.bindings, &self.raw[block].ops)
+        let edge = match thread::foresee(facts, &mut self.bindings, &self.raw[block].ops)? {
+            Fate::Fails(index) => return Some(OpRef { block, index }),
+            Fate::Follows(edge) => edge,
+        };
+        let block = edge.target;
+        self.flow.loops[block.index()].as_ref()?;
+        let args: Vec<Val> = edge.args.iter().map(|&arg| self.bindings.value(facts, arg)).collect();
+        self.bindings.enter(self.raw, self.flow, block, &args);
+        match thread::foresee(facts, &mut self.bindings, &self.raw[block].ops)? {
+            Fate::Fails(index) => Some(OpRef { block, index }),
+            Fate::Follows(_) => None,
+        }
+    }
+
+    /// Runs a loop's invariant operations on the current path, which has `args` for its head.
+    pub fn hoist(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        (head, args): (BlockId, &[Val]),
+        invariants: &Invariants,
+    ) -> Result<(), Stop> {
+        self.bindings.enter(self.raw, self.flow, head, args);
+        self.snapshots.forget();
+        for (id, op) in &invariants.ops {
+            // The guess was wrong for this path, so the rest may not be safe.
+            let [a, b, _] = self.bindings.first_args(facts, op);
+            let is_mistaken = match (op.opcode, op.descr) {
+                (Opcode::Unbox, Descr::Tag(tag)) => tags::known_tag(facts, a) != Some(tag),
+                _ if op.exit == Exit::None => false,
+                _ => {
+                    let condition = guards::condition_of(facts, op, a, b);
+                    conditions::decide(facts, condition) == Some(false)
+                }
+            };
+            if is_mistaken {
+                break;
+            }
+            out.begin_op(*id);
+            out.note_rule(Pass::Hoist, "done ahead of the loop");
+            self.run_op(facts, out, op, &[])?;
+            out.end_op();
+        }
+        Ok(())
     }
 
     /// Runs the current path from the operation at `index` to its end in that block.
@@ -133,6 +178,14 @@ impl<'a> Interpreter<'a> {
             (Opcode::Unbox, Descr::Tag(tag)) => boxes::unbox(facts, out, tag, kind, a),
             (Opcode::TagOf, _) => boxes::tag_of(facts, out, a),
             (Opcode::Lookup, _) => memo::lookup(facts, out, a, &op.args[1..], kind),
+            (Opcode::IntSelect, _) => {
+                let args = operands(facts, out, &[a, b, c]);
+                facts.opaque(out.emit_var(op.opcode, op.descr, &args, kind), kind)
+            }
+            (Opcode::GuardFutureCondition, _) => {
+                out.note_rule(Pass::Guards, "cannot fail");
+                Val::NONE
+            }
             (Opcode::GetField | Opcode::GetItem, _) => rules::load(facts, out, access(b)),
             (Opcode::ArrayLen, _) => rules::array_length(facts, out, op.descr, a),
             (Opcode::InstanceOf, Descr::Type(ty)) => fold::instance_of(facts, out, a, ty),

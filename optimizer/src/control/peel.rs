@@ -59,13 +59,13 @@ impl Preamble {
     }
 
     /// Whether the loop in the blocks from `first_block` on is cheaper by enough to pay for the
-    /// copy.
-    pub fn pays(self, out: &Emitter, first_block: BlockId) -> bool {
+    /// copy. One that `has_hoisted` its invariants has little left to gain.
+    pub fn pays(self, out: &Emitter, first_block: BlockId, has_hoisted: bool) -> bool {
         // The dearer the copy, the larger the share that it must save. Calls can hide a gain there,
         // so a third of the operations is enough too.
-        let percent = (self.cost / 5).min(25);
+        let percent = if has_hoisted { 25 } else { (self.cost / 5).min(25) };
         let (cost, size) = measure(out, first_block);
-        self.cost <= NEGLIGIBLE_COST
+        self.cost <= NEGLIGIBLE_COST && !has_hoisted
             || 100 * cost <= (100 - percent) * self.cost
             || 3 * size <= 2 * self.size
     }

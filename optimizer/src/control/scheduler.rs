@@ -7,10 +7,12 @@
 //! Invariant: a loop of the output is entered only at its header. A back edge goes to a header
 //! that dominates it and whose assumptions it implies.
 
+use std::rc::Rc;
+
 use moonwake_ir::{BlockId, Graph};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::{Flow, Loop};
+use crate::analysis::{Flow, Invariants, Loop, is_latch};
 use crate::control::budget::{Budget, Copies};
 use crate::control::header::Header;
 use crate::control::hints::Hints;
@@ -49,6 +51,8 @@ pub fn run<'a>(
         budget: Budget::new(flow.size),
         hints: FxHashMap::default(),
         unpeeled: FxHashSet::default(),
+        invariants: FxHashMap::default(),
+        rechecked: Vec::new(),
     };
     let path = scheduler.interpreter.start(&mut scheduler.facts, &mut scheduler.out);
     scheduler.waiting.add(BlockId(0), path);
@@ -68,6 +72,10 @@ struct Scheduler<'a> {
     hints: FxHashMap<(BlockId, usize), Hints>,
     /// The heads of the loops that were not worth peeling.
     unpeeled: FxHashSet<BlockId>,
+    /// By the loop's head.
+    invariants: FxHashMap<BlockId, Rc<Invariants>>,
+    /// The heads of the loops around the current block whose back edges check invariants again.
+    rechecked: Vec<BlockId>,
 }
 
 /// One visit to a raw loop.
@@ -76,6 +84,7 @@ struct Visit<'a> {
     start: usize,
     head: BlockId,
     found: &'a Loop,
+    invariants: Rc<Invariants>,
     preamble: Option<Preamble>,
     /// The preamble has turned out not to pay, and the output is to be rolled back.
     is_abandoned: bool,
@@ -116,7 +125,20 @@ impl<'a> Scheduler<'a> {
 
     /// Runs a block once for each version that its waiting paths need.
     fn run_waiting(&mut self, block: BlockId) -> Result<(), Stop> {
-        let mut paths = self.waiting.take(block);
+        let paths = self.waiting.take(block);
+        let closed = self.rechecked.iter().find(|&&head| is_latch(self.raw, block, head));
+        let Some(head) = closed.filter(|_| paths.len() > 1) else {
+            return self.run_paths(block, paths);
+        };
+        // A join would lose on every path what a call has lost on some.
+        let edges = &self.invariants[head].edges_after_calls;
+        let (with_calls, others) =
+            paths.into_iter().partition(|path| edges.contains(&path.cursor().source));
+        self.run_paths(block, others)?;
+        self.run_paths(block, with_calls)
+    }
+
+    fn run_paths(&mut self, block: BlockId, mut paths: Vec<Path>) -> Result<(), Stop> {
         if paths.len() <= 1 {
             return paths.pop().map_or(Ok(()), |path| self.run_block(block, path));
         }
@@ -148,10 +170,60 @@ impl<'a> Scheduler<'a> {
         } else if !self.waiting.is_reached(blocks[0]) {
             return Ok(());
         }
+        let invariants = Rc::clone(self.invariants.entry(blocks[0]).or_insert_with(|| {
+            let needs = [Pass::Hoist, Pass::Guards, Pass::Boxes, Pass::Joins];
+            Rc::new(match needs.into_iter().all(|pass| self.facts.has(pass)) {
+                true => Invariants::find(self.raw, self.flow, blocks, found),
+                false => Invariants::default(),
+            })
+        }));
+        self.hoist_on_entry(blocks[0], found, &invariants)?;
+        let depth = self.rechecked.len();
+        self.rechecked.extend(invariants.are_rechecked().then_some(blocks[0]));
         if !self.run_peeled(start, found)? {
             self.run_repeated(start, found, None)?;
         }
+        self.rechecked.truncate(depth);
         Ok(())
+    }
+
+    fn hoist_on_entry(
+        &mut self,
+        head: BlockId,
+        found: &Loop,
+        invariants: &Invariants,
+    ) -> Result<(), Stop> {
+        if invariants.ops.is_empty() {
+            return Ok(());
+        }
+        // The loop's versions pay for these groups, and join those that they cannot pay for.
+        let (entries, size) = (self.waiting.take(head), invariants.ops.len());
+        let most = if found.size <= MAX_VERSIONED_SIZE { MAX_VERSIONS } else { 1 };
+        for group in
+            versions::group_by_virtuals(&mut self.facts, &mut self.budget, entries, size, most)
+        {
+            let mut entry = joins::join(&mut self.facts, &mut self.out, &mut self.budget, group);
+            self.hoist(head, &mut entry, invariants)?;
+            self.waiting.add(head, entry);
+        }
+        Ok(())
+    }
+
+    fn hoist(
+        &mut self,
+        head: BlockId,
+        path: &mut Path,
+        invariants: &Invariants,
+    ) -> Result<(), Stop> {
+        self.budget.add_work(invariants.ops.len())?;
+        path.extend(&mut self.facts, &mut self.out, |facts, out, args| {
+            let source = out.source();
+            out.set_peeling(true);
+            let outcome = self.interpreter.hoist(facts, out, (head, args), invariants);
+            out.set_peeling(false);
+            out.set_source(source);
+            outcome
+        })
     }
 
     /// Runs the loop with its first iteration peeled off, or tells that it has not.
@@ -205,11 +277,13 @@ impl<'a> Scheduler<'a> {
             start,
             head,
             found,
+            invariants: Rc::clone(&self.invariants[&head]),
             preamble,
             headers: Vec::new(),
             versions: 0,
             is_abandoned: false,
         };
+        let entries = self.thread_out(&visit, entries)?;
         self.run_versions(&mut visit, entries)?;
         Ok(!visit.is_abandoned)
     }
@@ -242,12 +316,15 @@ impl<'a> Scheduler<'a> {
             }
             let (facts, out) = (&mut self.facts, &mut self.out);
             let args = entry.fork(facts, entry.cursor().block).resume(facts, out);
-            let (header, path) = Header::open(facts, out, args, hints, visit.found, visit.preamble);
+            let about = (visit.found, &*visit.invariants);
+            let (header, path) = Header::open(facts, out, args, hints, about, visit.preamble);
             visit.headers.push(header);
             self.run_block(visit.head, path)?;
             self.run_blocks(visit.start + 1, visit.found.end)?;
-            let pays =
-                |preamble: Preamble| preamble.pays(&self.out, attempt.output.first_new_block());
+            let pays = |preamble: Preamble| {
+                let has_hoisted = !visit.invariants.ops.is_empty();
+                preamble.pays(&self.out, attempt.output.first_new_block(), has_hoisted)
+            };
             visit.is_abandoned |=
                 !visit.headers.iter().any(Header::has_virtuals) && !visit.preamble.is_none_or(pays);
             if !visit.is_abandoned {
@@ -271,7 +348,11 @@ impl<'a> Scheduler<'a> {
     fn close_back_edges(&mut self, visit: &mut Visit) -> Result<(), Stop> {
         let innermost = visit.headers.len() - 1;
         let mut edges = Vec::new();
-        for mut path in self.waiting.take(visit.head) {
+        let paths = self.waiting.take(visit.head);
+        for mut path in self.thread_out(visit, paths)? {
+            if visit.invariants.edges_after_calls.contains(&path.cursor().source) {
+                self.hoist(visit.head, &mut path, &visit.invariants)?;
+            }
             let (target, edge) = path.extend(&mut self.facts, &mut self.out, |facts, out, args| {
                 flush_all_stores(facts, out);
                 let own = visit.headers[innermost].compare(facts, args);
@@ -305,6 +386,32 @@ impl<'a> Scheduler<'a> {
             return Ok(());
         }
         self.run_versions(visit, unmatched)
+    }
+
+    /// Sends the paths out of the loop that one of its first guards would, and gives the others.
+    fn thread_out(&mut self, visit: &Visit, paths: Vec<Path>) -> Result<Vec<Path>, Stop> {
+        let mut staying = Vec::with_capacity(paths.len());
+        for mut path in paths {
+            match self.is_bound_to_leave(visit, &mut path) {
+                true => self.run_block(visit.head, path)?,
+                false => staying.push(path),
+            }
+        }
+        Ok(staying)
+    }
+
+    fn is_bound_to_leave(&mut self, visit: &Visit, path: &mut Path) -> bool {
+        if !self.facts.has(Pass::Thread) || !self.facts.has(Pass::Guards) {
+            return false;
+        }
+        let guard = path.inspect(&mut self.facts, |facts, args| {
+            self.interpreter.failing_guard(facts, visit.head, args)
+        });
+        let guard = guard.filter(|guard| guard.block == visit.head);
+        let edge = guard.and_then(|guard| self.raw[visit.head].ops[guard.index].edge());
+        edge.is_some_and(|edge| {
+            !self.flow.order[visit.start..visit.found.end].contains(&edge.target)
+        })
     }
 
     fn may_copy(&mut self, visit: &Visit) -> bool {

@@ -1,9 +1,9 @@
-//! `thread`: keeps a path out of a join when one of the block's first guards is sure to fail on it.
+//! `thread`: keeps a path out of a join when one of the first guards that follow is sure to fail.
 //!
 //! Invariant: looking ahead emits nothing and learns nothing. The copy that such a path runs ends
-//! at that guard, so it holds only the few pure operations before it.
+//! at that guard, so it holds only the few pure operations and polls before it.
 
-use moonwake_ir::{Descr, Kind, Op, OpClass, Opcode};
+use moonwake_ir::{Descr, Edge, Kind, Op, OpClass, Opcode};
 
 use crate::Pass;
 use crate::control::bindings::Bindings;
@@ -13,8 +13,15 @@ use crate::rules::{fold, guards};
 /// How many operations into the block the deciding guard may be.
 pub const LOOKAHEAD: usize = 12;
 
-/// The position of the guard that must fail, if all before it must pass.
-pub fn failing_guard(facts: &mut Facts, bindings: &mut Bindings, ops: &[Op]) -> Option<usize> {
+/// What is sure to happen to a path early in a block.
+pub enum Fate<'a> {
+    /// The guard at this position fails, and all before it pass.
+    Fails(usize),
+    /// All guards pass, and the block ends with this edge.
+    Follows(&'a Edge),
+}
+
+pub fn foresee<'a>(facts: &mut Facts, bindings: &mut Bindings, ops: &'a [Op]) -> Option<Fate<'a>> {
     for (position, op) in ops.iter().enumerate().take(LOOKAHEAD) {
         let [a, b, _] = bindings.first_args(facts, op).map(|arg| facts.resolve(arg));
         let is_known = op.args.len() <= 2 && ![a, b][..op.args.len()].contains(&Val::NONE);
@@ -23,12 +30,15 @@ pub fn failing_guard(facts: &mut Facts, bindings: &mut Bindings, ops: &[Op]) -> 
                 let value = is_known.then(|| peek(facts, op.opcode, op.descr, a, b)).flatten();
                 bindings.define(op, value.unwrap_or(Val::NONE));
             }
+            _ if matches!(op.opcode, Opcode::GuardNoInterrupt | Opcode::GuardFutureCondition)
+                && op.edge().is_none() => {}
             OpClass::Guard if is_known => {
                 let condition = guards::condition_of(facts, op, a, b);
                 if !conditions::decide(facts, condition)? {
-                    return Some(position);
+                    return Some(Fate::Fails(position));
                 }
             }
+            OpClass::Terminator => return op.edge().map(Fate::Follows),
             _ => return None,
         }
     }

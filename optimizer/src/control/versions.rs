@@ -9,24 +9,24 @@ use std::hash::{Hash, Hasher};
 use moonwake_ir::{Op, OpClass, Opcode};
 use rustc_hash::{FxHashMap, FxHasher};
 
-use crate::Pass;
 use crate::control::budget::Budget;
 use crate::control::joins::MAX_VIRTUALS;
 use crate::control::path::Path;
 use crate::control::thread;
 use crate::facts::{Facts, Val};
+use crate::{OpRef, Pass};
 
 /// The most versions of a block or of a loop.
 pub const MAX_VERSIONS: usize = 4;
 
 /// Divides the paths that reach a block into the groups that are joined. `failing_guard` tells
-/// which of the block's first guards a path is sure to fail.
+/// which of the first guards from there a path is sure to fail.
 pub fn split(
     facts: &mut Facts,
     budget: &mut Budget,
     ops: &[Op],
     paths: Vec<Path>,
-    mut failing_guard: impl FnMut(&mut Facts, &[Val]) -> Option<usize>,
+    mut failing_guard: impl FnMut(&mut Facts, &[Val]) -> Option<OpRef>,
 ) -> Vec<Vec<Path>> {
     let is_free = |op: &Op| {
         op.opcode == Opcode::Box

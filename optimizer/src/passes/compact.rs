@@ -7,20 +7,17 @@
 use std::hash::Hasher;
 
 use moonwake_ir::{
-    Block, BlockId, Edge, Exit, Frame, FrameId, Graph, Op, Opcode, Operand, PendingStore, Saved,
-    Snapshot, SnapshotId, Var, VirtualId,
+    Block, BlockId, Descrs, Edge, Exit, Frame, FrameId, Graph, Op, Opcode, Operand, PendingStore,
+    Saved, Snapshot, SnapshotId, Var, VirtualId,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
-use crate::analysis::{Flow, OpId, Uses, map_parts};
-use crate::emitter::Notes;
+use crate::analysis::{Uses, map_parts};
 use crate::passes::dce::Needed;
-use crate::{Journal, OpRef, Pass, Rewrite};
 
 struct Compactor<'a> {
-    raw: &'a Graph,
-    flow: &'a Flow,
+    descrs: &'a Descrs,
     old: &'a Graph,
     new: Graph,
     needed: Needed,
@@ -31,18 +28,12 @@ struct Compactor<'a> {
     virtuals: Vec<Option<VirtualId>>,
 }
 
-pub fn compact(
-    raw: &Graph,
-    flow: &Flow,
-    old: &Graph,
-    needed: Needed,
-    notes: Option<Notes>,
-) -> (Graph, Journal) {
+/// The result has no descriptors yet, and its origins are still the numbers of raw operations.
+pub fn compact(old: &Graph, descrs: &Descrs, needed: Needed) -> Graph {
     let mut compactor = Compactor {
-        raw,
-        flow,
+        descrs,
         old,
-        new: Graph::new(raw.descrs.clone()),
+        new: Graph::default(),
         needed,
         vars: vec![None; old.kinds.len()],
         frames: vec![None; old.frames.len()],
@@ -50,14 +41,9 @@ pub fn compact(
         snapshots: FxHashMap::with_capacity_and_hasher(old.snapshots.len(), FxBuildHasher),
         virtuals: vec![None; old.virtuals.len()],
     };
-    compactor.new.origins.clone_from(&raw.origins);
     let layout = compactor.lay_out();
-    let mut journal = notes.map(|notes| compactor.close_journal(notes));
-    compactor.copy(&layout, journal.as_mut());
-    if !flow.predecessors[0].is_empty() {
-        loop_to_entry(&mut compactor.new, journal.as_mut());
-    }
-    (compactor.new, journal.unwrap_or_default())
+    compactor.copy(&layout);
+    compactor.new
 }
 
 /// The final blocks.
@@ -71,11 +57,7 @@ struct Layout<'a> {
 impl<'a> Compactor<'a> {
     #[inline]
     fn stays(&self, op: &Op) -> bool {
-        self.needed.has_op(op, &self.raw.descrs)
-    }
-
-    fn op_ref(&self, op: &Op) -> OpRef {
-        self.flow.op_ref(OpId(op.origin.map_or(0, |origin| origin.0)))
+        self.needed.has_op(op, self.descrs)
     }
 
     fn lay_out(&self) -> Layout<'a> {
@@ -139,20 +121,7 @@ impl<'a> Compactor<'a> {
         layout
     }
 
-    fn close_journal(&self, notes: Notes) -> Journal {
-        let mut rewrites = notes.rewrites;
-        rewrites.extend(self.old.ops().filter(|op| !self.stays(op)).map(|op| Rewrite {
-            op: self.op_ref(op),
-            pass: Pass::Dce,
-            rule: "unused result",
-            peeled: false,
-        }));
-        let forcings =
-            notes.forcings.into_iter().filter(|&(object, _)| self.needed.has_var(object));
-        Journal { rewrites, forcings: forcings.map(|entry| entry.1).collect(), sources: Vec::new() }
-    }
-
-    fn copy(&mut self, layout: &Layout<'a>, mut journal: Option<&mut Journal>) {
+    fn copy(&mut self, layout: &Layout<'a>) {
         let old = self.old;
         for (start, ops) in &layout.blocks {
             let mut block = Block { params: Vec::new(), ops: Vec::with_capacity(ops.len()) };
@@ -166,15 +135,9 @@ impl<'a> Compactor<'a> {
                 new.args.iter_mut().for_each(|arg| *arg = self.operand(*arg));
                 new.result = op.result.map(|result| self.var(result));
                 (new.descr, new.exit) = (op.descr, self.exit(exit, layout));
-                if !self.raw.origins.is_empty() {
-                    let source = self.op_ref(op);
-                    new.origin = self.raw[source.block].ops[source.index].origin;
-                }
+                new.origin = op.origin;
             }
             self.new.add_block(block);
-            if let Some(journal) = &mut journal {
-                journal.sources.push(ops.iter().map(|(op, _)| self.op_ref(op)).collect());
-            }
         }
         // Translating one description may number further ones.
         let mut next = 0;
@@ -298,7 +261,7 @@ fn bits_of(saved: Saved) -> u64 {
 }
 
 /// A trace that jumped to its own top does so again, if its loop needs no preamble.
-fn loop_to_entry(graph: &mut Graph, journal: Option<&mut Journal>) {
+pub fn loop_to_entry(graph: &mut Graph) {
     let [entry, header] = &graph.blocks[..] else { return };
     let Some(edge) = entry.ops[0].edge().filter(|_| entry.ops.len() == 1) else { return };
     let mut inputs = entry.params.clone();
@@ -332,7 +295,16 @@ fn loop_to_entry(graph: &mut Graph, journal: Option<&mut Journal>) {
         }
     }
     graph.blocks[0].params = inputs;
-    if let Some(journal) = journal {
-        journal.sources.remove(0);
+}
+
+/// Keeps the blocks in `order`, and numbers them so. No edge of theirs leads to another.
+pub fn reorder(graph: &mut Graph, order: &[BlockId]) {
+    let mut numbers = vec![BlockId(0); graph.blocks.len()];
+    (0..).zip(order).for_each(|(number, id)| numbers[id.index()] = BlockId(number));
+    graph.blocks = order.iter().map(|&id| std::mem::take(&mut graph[id])).collect();
+    for op in graph.blocks.iter_mut().flat_map(|block| &mut block.ops) {
+        if let Exit::Edge(edge) = &mut op.exit {
+            edge.target = numbers[edge.target.index()];
+        }
     }
 }

@@ -163,7 +163,8 @@ fn a_loop_with_nothing_to_peel_for_stays_one_block() {
 
 #[test]
 fn a_counter_up_to_the_length_needs_no_check() {
-    check(
+    check_with(
+        "-strips,-vectorize",
         "L0: [p0]
          i1 = arraylen_gc(p0, descr=Ints)
          i2 = int_le(1, i1)

@@ -15,8 +15,12 @@ const LAYERS: &[(&str, &[&str])] = &[
 
 fn sources(layer: &str) -> Vec<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer);
-    match fs::read_dir(&path) {
-        Ok(folder) => folder.map(|file| file.unwrap().path()).collect(),
+    files_in(&path)
+}
+
+fn files_in(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(folder) => folder.flat_map(|entry| files_in(&entry.unwrap().path())).collect(),
         Err(_) => vec![path.with_extension("rs")],
     }
 }

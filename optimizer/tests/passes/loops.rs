@@ -2,9 +2,9 @@
 
 use expect_test::expect;
 use moonwake_ir::Opcode;
-use moonwake_optimizer::{Options, optimize};
+use moonwake_optimizer::{Hindrance, Options, optimize, optimize_with_journal};
 
-use crate::{check, graph, optimized};
+use crate::{check, check_with, graph, optimized};
 
 #[test]
 fn a_place_written_after_a_call_is_known_in_the_next_iteration() {
@@ -232,4 +232,211 @@ fn a_large_loop_keeps_a_constant_that_it_passes_again() {
         result.ops().filter(|op| op.opcode == Opcode::GuardValue).count()
     };
     assert_eq!([guards_left("@f"), guards_left("@g")], [0, 1]);
+}
+
+#[test]
+fn a_back_edge_that_must_end_the_loop_goes_straight_out() {
+    check(
+        "L0: [i0]
+         jump(i0, 1) -> L1
+         L1: [i1, i2]
+         guard_true(i2) -> L3()
+         i3 = call_i(i1, descr=escape)
+         guard_true(i3) -> L2(0)
+         jump(1) -> L2
+         L2: [i4]
+         i5 = int_add(i1, 1)
+         jump(i5, i4) -> L1
+         L3: []
+         finish(i1)",
+        expect![[r#"
+            L0: [i0]
+            i1 = call_i(i0, descr=escape)
+            guard_true(i1) -> L1()
+            i2 = int_add(i0, 1)
+            jump(i2) -> L2
+
+            L1: []
+            i3 = int_add(i0, 1)
+            jump(i3) -> L4
+
+            L2: [i4]
+            i5 = call_i(i4, descr=escape)
+            guard_true(i5) -> L3()
+            i6 = int_add(i4, 1)
+            jump(i6) -> L2
+
+            L3: []
+            i7 = int_add(i4, 1)
+            jump(i7) -> L4
+
+            L4: [i8]
+            finish(i8)
+        "#]],
+    );
+}
+
+#[test]
+fn an_outer_loop_takes_the_guards_of_an_inner_one() {
+    check(
+        "L0: [d0, d1]
+         guard_future_condition() [exit 0; at 0: d0, d1]
+         guard_tag(d1, integer) [exit 1; at 1: d0, d1]
+         i2 = unbox_i(d1, descr=integer)
+         jump(i2) -> L1
+         L1: [i3]
+         guard_tag(d0, node) [exit 2; at 2: d0, i3]
+         p4 = unbox_r(d0, descr=node)
+         i5 = getfield_gc_i(p4, descr=Node.value)
+         i6 = int_xor(i3, i5)
+         i7 = int_and(i6, 1)
+         guard_false(i7) -> L1(i6)
+         i8 = int_rshift(i6, 1)
+         guard_true(i8) [exit 3; at 3: i8]
+         d9 = box(i8, descr=integer)
+         jump(d0, d9) -> L0",
+        expect![[r#"
+            L0: [d0, d1]
+            guard_tag(d1, integer) [exit 0; at 0: d0, d1]
+            guard_tag(d0, node) [exit 0 again]
+            p2 = unbox_r(d0, descr=node)
+            i3 = getfield_gc_i(p2, descr=Node.value)
+            i4 = unbox_i(d1, descr=integer)
+            jump(i4) -> L1
+
+            L1: [i5]
+            i6 = int_xor(i3, i5)
+            i7 = int_and(i6, 1)
+            guard_false(i7) -> L2(i6)
+            i8 = int_rshift(i6, 1)
+            guard_true(i8) [exit 3; at 3: i8]
+            jump(i8) -> L1
+
+            L2: [i9]
+            i10 = int_xor(i3, i9)
+            i11 = int_and(i10, 1)
+            guard_false(i11) -> L2(i10)
+            i12 = int_rshift(i10, 1)
+            guard_true(i12) [exit 3; at 3: i12]
+            jump(i12) -> L1
+        "#]],
+    );
+}
+
+#[test]
+fn a_load_stays_behind_a_guard_that_has_a_bridge() {
+    check_with(
+        "-peel",
+        "L0: [p0, p1]
+         guard_future_condition() [exit 0; at 0: p0, p1]
+         guard_nonnull(p1) [exit 1; at 1: p0]
+         guard_class(p0, Leaf) -> L1()
+         i2 = getfield_gc_i(p0, descr=Leaf.id)
+         i3 = call_i(i2, descr=escape)
+         jump(p0, p1) -> L0
+         L1: []
+         finish()",
+        expect![[r#"
+            L0: [p0, p1]
+            guard_nonnull(p1) [exit 0; at 0: p0, p1]
+            jump() -> L1
+
+            L1: []
+            guard_class(p0, Leaf) -> L2()
+            i2 = getfield_gc_i(p0, descr=Leaf.id)
+            i3 = call_i(i2, descr=escape)
+            jump() -> L1
+
+            L2: []
+            finish()
+        "#]],
+    );
+}
+
+#[test]
+fn a_strip_hands_a_stored_item_to_the_next_iteration() {
+    check_with(
+        "-peel",
+        "[p0, i1, i2]
+         guard_no_interrupt() [i1]
+         i3 = int_lt(i1, i2)
+         guard_true(i3) [i1]
+         i4 = int_add(i1, -1)
+         i5 = getarrayitem_gc_i(p0, i4, descr=Ints)
+         i6 = int_mul(i5, 3)
+         setarrayitem_gc(p0, i1, i6, descr=Ints)
+         i7 = int_add(i1, 1)
+         jump(p0, i7, i2)",
+        expect![[r#"
+            L0: [p0, i1, i2]
+            i3 = int_lt(i1, i2)
+            guard_true(i3) -> L2(p0, i1, i2)
+            i4 = int_sub(i2, i1)
+            i5 = int_ge(i4, 8)
+            guard_true(i5) -> L2(p0, i1, i2)
+            i6 = int_min(i4, 8192)
+            i7 = int_ge(i6, 8)
+            guard_true(i7) -> L2(p0, i1, i2)
+            guard_no_interrupt() -> L2(p0, i1, i2)
+            i8 = int_add(i1, i6)
+            i9 = int_add(i1, -1)
+            i10 = getarrayitem_gc_i(p0, i9, descr=Ints)
+            jump(p0, i1, i2, i10) -> L1
+
+            L1: [p11, i12, i13, i14]
+            i15 = int_add(i12, -1)
+            i16 = int_mul(i14, 3)
+            i17 = int_add(i12, 1)
+            setarrayitem_gc(p11, i12, i16, descr=Ints)
+            i18 = int_ne(i17, i8)
+            guard_true(i18) -> L0(p11, i17, i13)
+            jump(p11, i17, i13, i16) -> L1
+
+            L2: [p19, i20, i21]
+            guard_no_interrupt() [i20]
+            i22 = int_lt(i20, i21)
+            guard_true(i22) [i20]
+            i23 = int_add(i20, -1)
+            i24 = getarrayitem_gc_i(p19, i23, descr=Ints)
+            i25 = int_mul(i24, 3)
+            i26 = int_add(i20, 1)
+            setarrayitem_gc(p19, i20, i25, descr=Ints)
+            jump(p19, i26, i21) -> L2
+        "#]],
+    );
+}
+
+/// Why a loop with this body is not vectorized. It has the counter `i1` and the sum `f2`.
+fn hindrance(body: &str) -> Option<Hindrance> {
+    let raw = graph(&format!(
+        "array Floats of float
+         L0: [p0, p9, i8]
+         jump(1, 0.0) -> L1
+         L1: [i1, f2]
+         i3 = int_lt(i1, i8)
+         guard_true(i3) [f2]
+         i4 = int_add(i1, 1)
+         f5 = getarrayitem_gc_f(p0, i1, descr=Floats)
+         {body}"
+    ));
+    let (result, journal) = optimize_with_journal(&raw, &"-peel".parse().unwrap()).unwrap();
+    assert_eq!(result.vectors.is_empty(), !journal.scalar_loops.is_empty(), "{result}");
+    journal.scalar_loops.first().map(|scalar| scalar.reason)
+}
+
+#[test]
+fn the_journal_tells_why_a_loop_stays_scalar() {
+    let store =
+        |place: &str| format!("setarrayitem_gc({place}, f5, descr=Floats)\njump(i4, f2) -> L1");
+    assert_eq!(hindrance(&store("p9, i4")), None);
+    for (body, reason) in [
+        (store("p0, i4"), Hindrance::Dependence),
+        (store("p9, 0"), Hindrance::Stride),
+        (format!("call_n(descr=escape)\n{}", store("p9, i1")), Hindrance::Call),
+        (format!("guard_value(f5, 1.0) []\n{}", store("p9, i1")), Hindrance::Branch),
+        ("f6 = float_add(f2, f5)\njump(i4, f6) -> L1".into(), Hindrance::FloatReduction),
+        ("i6 = cast_float_to_int(f5)\njump(i6, f2) -> L1".into(), Hindrance::Uncounted),
+    ] {
+        assert_eq!(hindrance(&body), Some(reason), "{body}");
+    }
 }

@@ -193,6 +193,11 @@ impl Progress {
         self.pays_to_enter
     }
 
+    /// Whether it has recorded anything since its latest compilation.
+    pub fn has_new_traces(&self) -> bool {
+        self.steps > self.steps_compiled
+    }
+
     pub fn is_full(&self) -> bool {
         self.ops >= MOST_OPS
     }
@@ -219,9 +224,20 @@ pub struct ExitCounts {
     failures: u32,
     /// How many recordings have started here.
     explorations: u8,
+    is_speculative: bool,
 }
 
 impl ExitCounts {
+    /// For the exit of guards that are tested ahead of their loop. Compiling again helps it even
+    /// without a new trace.
+    pub fn speculative() -> ExitCounts {
+        ExitCounts { is_speculative: true, ..ExitCounts::default() }
+    }
+
+    pub fn is_speculative(&self) -> bool {
+        self.is_speculative
+    }
+
     pub fn failures(&self) -> u32 {
         self.failures
     }
@@ -355,6 +371,10 @@ impl<C: Clock> Policy<C> {
         if self.is_stopped { i64::MAX } else { self.thresholds.hot_function }
     }
 
+    pub fn hot_exit(&self) -> u32 {
+        self.thresholds.hot_exit
+    }
+
     #[inline]
     pub fn hot_unwinding(&self) -> u32 {
         self.thresholds.hot_unwinding
@@ -486,7 +506,7 @@ impl<C: Clock> Policy<C> {
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
         let price = if self.is_eager { 1 + progress.ops / 64 } else { 50 + progress.ops / 3 };
-        let is_due = progress.steps > progress.steps_compiled
+        let is_due = (progress.has_new_traces() || exit.is_speculative && exit.failures > hot_exit)
             && !progress.is_compiling
             && progress.failures >= price << (progress.compilations / 2).min(20);
         if !has_memory || self.is_stopped {

@@ -239,6 +239,9 @@ impl<G: Guest> Tracer<G> {
     /// The interpreter stands at an anchor that has no code for it, and has stopped snoozing there.
     /// This has it snooze again, or starts a recording with the anchor's instruction.
     pub fn warm(guest: &mut G, cell: &Rc<JitCell<G>>) {
+        if cell.restore_code() {
+            return;
+        }
         if !Self::has_memory(guest) {
             Self::evict(guest);
         }

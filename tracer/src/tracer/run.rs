@@ -158,6 +158,10 @@ impl<G: Guest> Tracer<G> {
         }
         exit.counts.count_failure();
         let position = exit.position();
+        // No instruction has run, so entering again at once would fail again.
+        if exit.counts.is_speculative() && unit.position(position) == unit.anchor() {
+            unit.cell().withhold_code();
+        }
         if unit.is_past_loop(position) || unit.cell().unit() != Some(id) {
             return;
         }

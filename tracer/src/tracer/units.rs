@@ -7,6 +7,7 @@ use std::io::Write;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
+use moonwake_optimizer::Pass;
 use moonwake_report::{Obstacle, Setback};
 
 use super::{Tracer, flag};
@@ -15,7 +16,7 @@ use crate::compile::{Compiled, Job, Outcome, Pipeline};
 use crate::observer::Origins;
 use crate::policy::{Discard, WhenHeated};
 use crate::thread::CompilerThread;
-use crate::{Assumption, Guest, JitMode, Phase, Unit, UnitId, UnitKind, Word};
+use crate::{Assumption, Guest, JitMode, Phase, Unit, UnitId, UnitKind, Word, speculation};
 
 /// Compiling.
 impl<G: Guest> Tracer<G> {
@@ -60,6 +61,9 @@ impl<G: Guest> Tracer<G> {
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
+        if this.options.passes.has(Pass::Hoist) {
+            speculation::invite(unit, &mut region.graph, this.policy.hot_exit());
+        }
         let stress = this.stress.as_ref().and_then(|stress| {
             let extras = Extras { forced_exits: Some(stress.word()), origins: None, ..extras };
             let steps = origins.as_ref().filter(|_| is_by_step);

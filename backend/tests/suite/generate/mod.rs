@@ -6,6 +6,7 @@
 //! Faults hide where operations meet, and in a uniform mix they seldom do. So each trace has a
 //! focus: a few statements, opcodes, fields, arrays and functions that it uses most of the time.
 
+pub mod loops;
 mod regions;
 mod statements;
 

@@ -1,0 +1,159 @@
+//! Hoisted guards, strips and vectors, on Lua loops: what they remove, and that nothing can tell.
+
+use crate::observed::Run;
+use crate::{assert_stays_compiled, run};
+
+/// Runs `code` interpreted and compiled, and gives the second run if both print the same.
+#[track_caller]
+fn compare(flags: &[&str], code: &str) -> Run {
+    let [interpreted, compiled] = ["--jit=off", "--jit=eager"]
+        .map(|mode| Run::of(&[flags, &[mode, "--dump=opt", "-e", code]].concat()));
+    assert!(!interpreted.output.is_empty());
+    assert_eq!(compiled.output, interpreted.output);
+    compiled
+}
+
+/// The operations from the first label on, in the last graph of a run.
+fn after_entry(run: &Run) -> &str {
+    run.dump.rsplit("# ==== ").next().unwrap().split_once("\nL1:").unwrap().1
+}
+
+#[test]
+fn an_outer_loop_checks_its_invariants_once() {
+    let code = "local function total(grid)
+          local sum = 0
+          for i = 1, 3000 do
+            sum = sum + grid.bias
+            for j = 1, i % 3 + 1 do sum = sum + j end
+          end
+          return sum
+        end
+        print(total({ bias = 2 }))";
+    let run = run(code, "16000");
+    assert!(run.dump.contains("descr=Table.bias"));
+    assert!(!after_entry(&run).contains("descr=Table.bias"), "{}", run.dump);
+}
+
+#[test]
+fn a_type_that_changes_between_entries_gets_its_bridge() {
+    let code =
+        "local function scaled(n, k) local s = 0 for i = 1, n do s = s + i * k end return s end
+        local a, b = 0, 0
+        for _ = 1, 300 do a = a + scaled(100, 2) end
+        for _ = 1, 300 do b = b + scaled(100, 0.5) + scaled(100, 2) end
+        print(a, b)";
+    assert_stays_compiled(&run(code, "3030000\t3787500.0"));
+}
+
+#[test]
+fn a_guard_that_fails_only_ahead_of_its_loop_is_soon_left_in_it() {
+    let code = "local function count(marks, extra)
+          local s = 0
+          for i = 1, #marks do if marks[i] > 0 then s = s + extra.weight end end
+          return s
+        end
+        local some, none, sum = {}, {}, 0
+        for i = 1, 50 do some[i], none[i] = i % 2, 0 end
+        for _ = 1, 20 do sum = sum + count(some, { weight = 2 }) end
+        for _ = 1, 3000 do sum = sum + count(none, nil) end
+        print(sum)";
+    let run = run(code, "1000");
+    assert_stays_compiled(&run);
+    assert!(run.count("recompilations") < 20);
+}
+
+#[test]
+fn a_rare_call_may_change_what_was_checked_ahead() {
+    let code = "local state, sum = { step = 1, items = { 1, 2, 3 } }, 0
+        local changes = { 2, 0.5, 3, '4' }
+        for i = 1, 20000 do
+          sum = sum + state.step + state.items[2]
+          if i % 97 == 0 then
+            rawset(state, 'step', changes[i % 4 + 1])
+            table.move({ i, i + 0.25 }, 1 + i % 2, 1 + i % 2, 2, state.items)
+          end
+        end
+        print(sum)";
+    compare(&[], code);
+}
+
+/// Calls `kernel(out, a, b, n, d)` for many lengths, offsets and ways to overlap, and prints a
+/// checksum of every bit. Some calls read past the end, and so fail in mid-loop.
+const DRIVER: &str = "
+    local function fill(n, seed)
+      local t = {}
+      for i = 1, n do t[i] = item(i * 7 + seed) end
+      return t
+    end
+    local hash, errors = 0, 0
+    total, last = 0, 0
+    for n = 0, 45 do
+      for variant = 0, 19 do
+        local x, y, z = fill(40, n), fill(43, 1), fill(44, 2)
+        local arrays = ({ { x, y, z }, { x, x, z }, { y, z, y }, { z, z, z } })[variant % 4 + 1]
+        local ok, result = pcall(kernel, arrays[1], arrays[2], arrays[3], n, variant // 4 - 2)
+        if not ok then errors = errors + 1 end
+        x[#x + 1] = ok and result or nil
+        for _, t in ipairs({ x, y, z }) do
+          for _, v in ipairs(t) do
+            hash = hash * 31 + (math.tointeger(v) or string.unpack('i8', string.pack('d', v)))
+          end
+        end
+      end
+    end
+    print(hash, errors, total, last)";
+
+const INTEGERS: &str = "local function item(k) return k * 0x1234567890ABCDEF >> k % 50 end";
+const FLOATS: &str = "local odd = { 1 / 0, -0.0, 0 / 0, -(0 / 0), 1e308 }
+    local function item(k) return odd[k % 23] or k / 7 end";
+
+#[test]
+fn vectors_give_the_bits_of_the_interpreter() {
+    for (items, body, resop) in [
+        (FLOATS, "out[i] = out[i] + 0.1 * a[i]", "vec_float_mul"),
+        (FLOATS, "out[i] = a[i + d] / b[i] - a[i]", "vec_float_truediv"),
+        (FLOATS, "out[i] = (a[i - 1] + a[i + 1]) * b[5]", "vec_float_add"),
+        (FLOATS, "out[i] = math.sqrt(a[i]) out[i - 1] = -b[i]", "vec_float_sqrt"),
+        (FLOATS, "out[i] = 0.5", "vec_store"),
+        (INTEGERS, "out[i] = i + d", "vec_store"),
+        (INTEGERS, "out[i + d] = a[i] ~ b[i] << 3", "vec_int_xor"),
+        (INTEGERS, "sum = sum + (a[i] & b[i + d])", "vec_int_add"),
+        (INTEGERS, "sum = math.max(sum, a[i]) out[i] = ~b[i]", "vec_int_max"),
+        (INTEGERS, "total = total - a[i] last = i", "vec_int_sub"),
+    ] {
+        let kernel = format!(
+            "local function kernel(out, a, b, n, d)
+               local sum = 0
+               for i = 3, n do {body} end
+               return sum
+             end"
+        );
+        let run = compare(&[], &format!("{items}\n{kernel}\n{DRIVER}"));
+        assert!(run.dump.contains(resop), "{body} has no {resop}");
+    }
+}
+
+#[test]
+fn floats_are_summed_in_order() {
+    let code = "local t, sum = {}, 0.0
+        for i = 1, 9000 do t[i] = 1 / i end
+        for i = 1, #t do sum = sum + t[i] end
+        print(('%a'):format(sum))";
+    assert!(!compare(&[], code).dump.contains("vec_float_add"));
+}
+
+const LONG_LOOP: &str = "local t = {}
+    for i = 1, 20000 do t[i] = i end
+    local function bump() for i = 1, #t do t[i] = t[i] + 1 end end";
+
+#[test]
+fn a_loop_of_several_strips_does_each_iteration_once() {
+    let code = format!(
+        "{LONG_LOOP}
+         for _ = 1, 5 do bump() end
+         for i = #t - 1, 1, -1 do t[i] = t[i] + t[i + 1] end
+         print(t[1], t[8192], t[20000])"
+    );
+    let run = compare(&[], &code);
+    assert!(run.dump.contains("vec_store") && run.dump.contains("8192"));
+}

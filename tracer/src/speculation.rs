@@ -1,0 +1,84 @@
+//! Lets the optimizer test a loop's invariant guards ahead of it, for as long as that works out.
+//!
+//! Each loop of a region starts with `guard_future_condition`, whose exit jumps to the loop's own
+//! trace. So when it fails often, the loop is explored from its start, which finds the bridge that
+//! the real guard needs. Only a guard without a bridge is tested ahead.
+//!
+//! Invariant: a loop is invited no more once that has failed without finding a new trace, or has
+//! failed in [`MOST_SETBACKS`] compilations. So it causes a bounded number of them.
+
+use moonwake_ir::{self as ir, Graph, Op, Opcode, Snapshot};
+use rustc_hash::FxHashMap;
+
+use crate::memory::of_table;
+use crate::policy::ExitCounts;
+use crate::unit::Exit;
+use crate::{ExitId, ExitKind, Guest, Unit};
+
+const MOST_SETBACKS: u32 = 3;
+
+/// The invitations of one unit, by the exit of the poll at each loop's start.
+#[derive(Default)]
+pub struct Speculations(FxHashMap<u32, Speculation>);
+
+impl Speculations {
+    /// The bytes of its table.
+    pub fn size(&self) -> usize {
+        of_table::<(u32, Speculation)>(self.0.capacity())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Speculation {
+    exit: ExitId,
+    setbacks: u32,
+}
+
+/// Adds the invitations to a region of `unit` that is about to be compiled. An exit that has failed
+/// `often` since the last time is a setback.
+pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32) {
+    let (order, mut is_passed) = (graph.block_order(), vec![false; graph.blocks.len()]);
+    let mut headers = Vec::new();
+    for block in order {
+        is_passed[block.index()] = true;
+        let targets = graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target);
+        headers.extend(targets.filter(|target| is_passed[target.index()]));
+    }
+    for header in headers {
+        let Op { opcode: Opcode::GuardNoInterrupt, exit: ir::Exit::Resume(id), origin, .. } =
+            graph[header].ops[0]
+        else {
+            continue;
+        };
+        if let Some(exit) = graph[id].exit.and_then(|poll| exit_for(unit, poll, often)) {
+            let snapshot = Snapshot { exit: Some(exit.0), ..graph[id].clone() };
+            let exit = ir::Exit::Resume(graph.add_snapshot(snapshot));
+            graph[header]
+                .ops
+                .insert(0, Op { exit, origin, ..Op::new(Opcode::GuardFutureCondition, &[]) });
+        }
+    }
+}
+
+fn exit_for<G: Guest>(unit: &mut Unit<G>, poll: u32, often: u32) -> Option<ExitId> {
+    let state = unit.exits[poll as usize].state.clone();
+    unit.joins.get(&state.position())?;
+    let known = unit.speculations.0.entry(poll).or_insert_with(|| {
+        let (kind, counts) = (ExitKind::Jump, ExitCounts::speculative());
+        unit.exits.push(Exit {
+            kind,
+            state,
+            bridge: None,
+            version: 0,
+            counts,
+            follows_effect: false,
+        });
+        Speculation { exit: ExitId(unit.exits.len() as u32 - 1), setbacks: 0 }
+    });
+    let counts = &mut unit.exits[known.exit.0 as usize].counts;
+    if known.setbacks < MOST_SETBACKS && counts.failures() >= often {
+        known.setbacks += if unit.progress.has_new_traces() { 1 } else { MOST_SETBACKS };
+        *counts = ExitCounts::speculative();
+    }
+    (known.setbacks < MOST_SETBACKS).then_some(known.exit)
+}
