@@ -37,7 +37,7 @@ Options of the JIT:
   --explain         tell where the time went, and what in the source could be faster
   --report=FILE     write that, the traces and the machine code as one HTML page
   --perf-map        name compiled code for profilers, in /tmp/perf-PID.map
-  --stress=CHECKS   to test the VM: guards (fail each in turn), collector (run at every poll),
+  --stress=CHECKS   to test the VM: guards (fail each in turn), collector (a slice at every poll),
                     unwinding (at every call between compiled functions), tiers (go through them
                     in eager mode)
   --optimize FILE   optimize the text trace or the dump in FILE, or - for the standard input

@@ -117,7 +117,7 @@ fn the_count_covers_what_the_allocator_has_handed_out() -> Result<()> {
             let tolerance = SLACK + if mode == JitMode::Off { 0 } else { held.abs() / 3 };
             assert!(
                 counted >= held - tolerance,
-                "{mode:?}: {held} held, {counted} counted: {hoard}"
+                "{mode:?}, round {round}: {held} held, {counted} counted: {hoard}"
             );
         }
         assert!(mode == JitMode::Off || lua.stats()?.loops > 10);
@@ -203,7 +203,7 @@ fn garbage_that_survives_one_collection_does_not_pile_up() -> Result<()> {
              return most / 1024"
         );
         let megabytes: f64 = vm(mode).load(&program).eval()?;
-        assert!(megabytes < 20.0, "{mode:?}: {megabytes} MB for {step}");
+        assert!(megabytes < 12.0, "{mode:?}: {megabytes} MB for {step}");
     }
     Ok(())
 }

@@ -49,6 +49,9 @@ pub struct Context {
     /// Set when `call_unit` finds no room to call: the number of its inputs, which it has copied
     /// to `results` so that the guest can make the call. [`run`] starts by clearing it.
     pub refused: Option<usize>,
+    /// The address of the array item that [`Runtime::remember`] is called for. Other stores leave it
+    /// alone, so a guest that reads it also clears it.
+    pub stored_item: usize,
     /// The inputs of the latest [`run`] that is in progress, or null.
     entered: *const Slot,
     exits: Exits,
@@ -69,6 +72,7 @@ impl Default for Context {
             results: [Slot::default(); MAX_RESULTS],
             bump: [Bump::default(); MAX_INLINE_SIZE / 8 + 1],
             refused: None,
+            stored_item: 0,
             entered: std::ptr::null(),
             exits: Exits::default(),
         }
@@ -79,6 +83,13 @@ impl Context {
     /// A context without memory to allocate from.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Frees the room that the exits of a deep stack have needed.
+    pub fn shrink(&mut self) {
+        const USUAL: usize = 256;
+        self.exits.records.shrink_to(USUAL);
+        self.exits.values.shrink_to(USUAL);
     }
 
     /// How many activations have left through a snapshot and are still to be taken.
@@ -106,7 +117,8 @@ pub struct Runtime {
     /// the next collection. `bytes` is rounded as for [`Context::bump`], which this may refill.
     pub allocate: unsafe extern "C" fn(context: *mut Context, bytes: usize) -> *mut u8,
     /// Notes that an object whose barrier byte is not zero was given a reference. That must cover
-    /// all further stores to the object until the next collection.
+    /// all further stores to the object until the next collection, unless [`Context::stored_item`]
+    /// says which item it is about.
     pub remember: unsafe extern "C" fn(context: *mut Context, object: *mut u8),
 }
 

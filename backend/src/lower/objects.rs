@@ -1,7 +1,8 @@
 //! Lowers loads, stores with their write barriers, and allocation.
 //!
 //! Invariant: nothing collects while compiled code runs. So an object that this graph allocated
-//! needs no barrier, and one barrier covers all later stores to its object.
+//! needs no barrier, and one barrier covers all later stores to its object. That of an item is the
+//! exception: it tells the guest where it stored, and covers no more.
 
 use std::mem::offset_of;
 
@@ -145,7 +146,7 @@ impl<'a> Lowering<'a, '_> {
             _ => place.storage == Storage::Ref && value != Operand::NULL,
         };
         if may_be_reference && !place.unmanaged {
-            self.barrier(object);
+            self.barrier(object, index.and(Some(address)));
         }
     }
 
@@ -193,20 +194,26 @@ impl<'a> Lowering<'a, '_> {
             }
         }
         if matches!(items.storage, Storage::Ref | Storage::Dyn) && !items.unmanaged {
-            self.barrier(args[1]);
+            self.barrier(args[1], None);
         }
     }
 
-    fn barrier(&mut self, object: Operand) {
+    fn barrier(&mut self, object: Operand, item: Option<Address>) {
         let is_new =
             self.definition(object).is_some_and(|op| op.opcode.class() == OpClass::Allocate);
         if is_new || self.recall(self.remembered.get(&object)).is_some() {
             return;
         }
-        self.remembered.insert(object, (self.here, ()));
+        if item.is_none() {
+            self.remembered.insert(object, (self.here, ()));
+        }
         let (address, join) = (self.int(object), self.new_block());
         let is_watched = self.read(I8, (address, BARRIER_OFFSET as i32));
         self.slow_path_if(Test::nonzero(is_watched.into()), |this| {
+            if let Some((base, offset)) = item {
+                let item = this.ins().iadd_imm_s(base, i64::from(offset));
+                this.write(item, (this.context, offset_of!(Context, stored_item) as i32));
+            }
             let remember = this.absolute(this.linkage.remember);
             this.call(Callee::Trampoline, remember, &[this.context, address]);
             this.ins().jump(join, &[]);

@@ -43,8 +43,8 @@ impl Class {
 #[repr(C)]
 pub struct Header {
     pub(crate) class: Class,
-    /// Set on an old object until it is next written to.
-    pub(crate) barrier: Cell<bool>,
+    /// Not zero while stores into it must be reported: see `collector/barrier.rs`.
+    pub(crate) barrier: Cell<u8>,
     /// Each class has its own use for these.
     pub(crate) flags: Cell<u8>,
     pub(crate) len: Cell<u32>,
@@ -56,7 +56,7 @@ impl Header {
 
     #[inline(always)]
     pub(crate) fn new(class: Class, len: u32) -> Header {
-        Header { class, barrier: Cell::new(false), flags: Cell::new(0), len: Cell::new(len) }
+        Header { class, barrier: Cell::new(0), flags: Cell::new(0), len: Cell::new(len) }
     }
 
     pub fn class(&self) -> Class {

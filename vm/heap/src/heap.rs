@@ -1,7 +1,4 @@
-//! The heap: allocation, the write barrier, and the requests that wait for the next poll.
-//!
-//! Invariant: a marked object is old. An old object's barrier byte is set until it is next written
-//! to, and from then on it is among the collector's remembered objects.
+//! The heap: allocation, and the requests that wait for the next poll.
 //!
 //! An object whose size a program chooses is made by a function that can fail. The others are small
 //! and cannot fail: when the system refuses memory they come from a reserve, which lasts until the
@@ -19,7 +16,6 @@ use crate::collector::{Collector, Pace};
 use crate::gc::{Gc, Header};
 use crate::memory::{LARGEST_CELL, List, Meter, OutOfMemory, Space};
 use crate::object::{Array, Change, Lookups, Shapes, Strings, Watcher};
-use crate::value::Value;
 
 /// The reasons why running code should come to a poll, as bits of the context's interrupt byte.
 pub mod interrupt {
@@ -67,7 +63,7 @@ impl Heap {
         let mut heap = Heap {
             context: Context::default(),
             collector: Collector::new(&meter),
-            space: Space::new(&meter),
+            space: Space::new(),
             pace: Pace::default(),
             strings: Strings::new(&meter),
             shapes: Shapes::new(&meter),
@@ -212,22 +208,6 @@ impl Heap {
     #[inline(always)]
     pub fn requests(&self) -> u8 {
         self.context.interrupt.load(Ordering::Relaxed)
-    }
-
-    /// Must follow or precede every store of a reference into `object`, with no poll between.
-    #[inline(always)]
-    pub fn barrier<T>(&mut self, object: Gc<T>) {
-        if object.erase().barrier.get() {
-            self.remember(object.erase());
-        }
-    }
-
-    /// The barrier for a store of `value`.
-    #[inline(always)]
-    pub fn barrier_for<T>(&mut self, object: Gc<T>, value: Value) {
-        if value.is_collectable() {
-            self.barrier(object);
-        }
     }
 }
 

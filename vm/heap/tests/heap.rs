@@ -4,12 +4,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moonwake_heap::{Change, Gc, Heap, OutOfMemory, Table, Unstored, Value, Watcher, interrupt};
+use moonwake_heap::{
+    Change, Gc, Heap, Marker, Mutator, OutOfMemory, Table, Unstored, Value, Watcher, interrupt,
+};
 
 /// A heap whose only root is a table.
 struct World {
     heap: Heap,
     root: Gc<Table>,
+}
+
+impl Mutator for World {
+    fn heap(&mut self) -> &mut Heap {
+        &mut self.heap
+    }
+
+    fn trace_roots(&mut self, marker: &mut Marker) {
+        marker.object(self.root);
+    }
 }
 
 impl World {
@@ -19,12 +31,9 @@ impl World {
         World { root: heap.new_table(), heap }
     }
 
-    fn collect(&mut self, is_major: bool) {
-        let mut marker = self.heap.start_collection(is_major);
-        marker.object(self.root);
-        self.heap.mark_reachable(&mut marker);
+    fn collect(&mut self, is_full: bool) {
         // SAFETY: afterwards the tests only use what they reach from the root or are told to finalize.
-        unsafe { self.heap.finish_collection(marker) };
+        unsafe { moonwake_heap::collect(self, is_full) };
     }
 
     fn text(&mut self, text: &str) -> Value {

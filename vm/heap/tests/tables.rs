@@ -13,6 +13,16 @@ struct World {
     random: u64,
 }
 
+impl moonwake_heap::Mutator for World {
+    fn heap(&mut self) -> &mut Heap {
+        &mut self.heap
+    }
+
+    fn trace_roots(&mut self, marker: &mut moonwake_heap::Marker) {
+        marker.object(self.table);
+    }
+}
+
 impl World {
     fn new(seed: u64) -> World {
         // SAFETY: each test keeps its objects within its one world.
@@ -26,12 +36,9 @@ impl World {
         (self.random >> 33) as i64 % bound
     }
 
-    fn collect(&mut self, is_major: bool) {
-        let mut marker = self.heap.start_collection(is_major);
-        marker.object(self.table);
-        self.heap.mark_reachable(&mut marker);
+    fn collect(&mut self, is_full: bool) {
         // SAFETY: the model only has what the table has.
-        unsafe { self.heap.finish_collection(marker) };
+        unsafe { moonwake_heap::collect(self, is_full) };
     }
 
     fn value(&mut self, kind: i64) -> Value {

@@ -3,7 +3,7 @@
 //! Invariant: collections run only when no compiled frame exists, and when no Rust code holds an
 //! object that is not also reachable from the roots.
 
-use moonwake_heap::{OutOfMemory, interrupt};
+use moonwake_heap::{Heap, Marker, Mutator, OutOfMemory, Proto, interrupt};
 
 use crate::error::{Error, Fault, Halt, Limit, Result};
 use crate::exec::code_of;
@@ -12,26 +12,43 @@ use crate::jit::{Engine, Phase};
 /// How many values in transit there stays room for.
 const USUAL_RETURNS: usize = 256;
 
-impl Engine {
-    /// Collects garbage. The running stack's values from `top` up must be dead.
-    pub(super) fn collect_garbage(&mut self, force_major: bool, top: usize) {
-        self.jit.observe_phase(Phase::Collector);
-        let mut marker = self.heap.start_collection(force_major);
-        self.trace_roots(&mut marker, top);
-        self.heap.mark_reachable(&mut marker);
-        if marker.is_major() {
-            self.discard_units_of_dead_objects(&mut marker);
-            if marker.weak_tables().next().is_some() {
-                self.note_collections_are_observed();
-            }
-            for proto in self.heap.marked_prototypes() {
-                code_of(&proto).iter().for_each(|code| code.forget_dead_shape());
-            }
-            self.returns.clear();
-            self.returns.shrink_to(USUAL_RETURNS);
+/// An engine while it collects. The running stack's values from `top` up are dead.
+struct Paused<'a> {
+    engine: &'a mut Engine,
+    top: usize,
+}
+
+impl Mutator for Paused<'_> {
+    fn heap(&mut self) -> &mut Heap {
+        &mut self.engine.heap
+    }
+
+    fn trace_roots(&mut self, marker: &mut Marker) {
+        self.engine.trace_roots(marker, self.top);
+    }
+
+    fn settle_weak_references(&mut self, marker: &mut Marker) {
+        self.engine.discard_units_of_dead_objects(marker);
+        if marker.weak_tables().next().is_some() {
+            self.engine.note_collections_are_observed();
         }
+        self.engine.heap.context.shrink();
+        self.engine.returns.clear();
+        self.engine.returns.shrink_to(USUAL_RETURNS);
+    }
+
+    fn forget_dead_shapes(proto: &Proto) {
+        code_of(proto).iter().for_each(|code| code.forget_dead_shape());
+    }
+}
+
+impl Engine {
+    /// Collects as much as is due, or all garbage. The running stack's values from `top` up must be
+    /// dead.
+    pub(super) fn collect_garbage(&mut self, is_full: bool, top: usize) {
+        self.jit.observe_phase(Phase::Collector);
         // SAFETY: the module's invariant.
-        unsafe { self.heap.finish_collection(marker) };
+        unsafe { moonwake_heap::collect(&mut Paused { engine: self, top }, is_full) };
         self.finish_jit_collection();
     }
 

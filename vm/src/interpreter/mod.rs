@@ -20,13 +20,16 @@ impl Engine {
     /// A VM with the standard library.
     pub fn new(jit: JitOptions, library: LibraryOptions) -> Box<Engine> {
         let services = Services {
-            collect: |vm, force_major, top| Engine::of(vm).collect_garbage(force_major, top),
+            collect: |vm, is_full, top| Engine::of(vm).collect_garbage(is_full, top),
             compile_body: library::compile_body,
             interpret: |vm| Engine::of(vm).run_segment(),
             entry_without_code: entry_without_code(0),
         };
         // SAFETY: it goes into an engine at once.
         let mut vm = unsafe { Vm::new(library, services) };
+        if jit.stress_collector {
+            vm.heap.stress_collector();
+        }
         vm.shows_bytecode = jit.dumps.bytecode;
         let mut engine = Box::new(Engine { jit: Jit::new(jit, vm.heap.meter()), vm });
         assert!(library::install(&mut engine).is_ok(), "no memory for the standard library");

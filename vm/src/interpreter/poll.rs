@@ -12,7 +12,7 @@ impl Engine {
     /// values from `top` up are dead.
     #[inline]
     pub(super) fn poll(&mut self, proto: Gc<Proto>, pc: Pc, top: usize) -> Result<()> {
-        if self.jit.collects_at_every_poll() {
+        if self.jit.collects_at_every_poll() && !self.heap.is_stopped() {
             if !self.segments.is_in_use() {
                 self.collect_garbage(false, top);
             } else if self.jit.is_time_to_unwind() {

@@ -77,7 +77,12 @@ pub const RUNTIME: Runtime = {
     }
     unsafe extern "C" fn remember(context: *mut Context, object: *mut u8) {
         // SAFETY: only compiled code calls this, with an object that it has stored into.
-        unsafe { vm_of(context).heap.remember(Gc::from_address(object as usize)) }
+        let (heap, object) =
+            unsafe { (&mut vm_of(context).heap, Gc::from_address(object as usize)) };
+        match std::mem::take(&mut heap.context.stored_item) {
+            0 => heap.remember(object),
+            item => heap.remember_place(object, item),
+        }
     }
     Runtime { allocate, remember }
 };

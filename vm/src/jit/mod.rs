@@ -208,7 +208,7 @@ impl Engine {
     pub fn release_jit_memory(&mut self) -> bool {
         let held = self.jit.charge.bytes();
         Tracer::release_memory(self);
-        self.heap.marked_prototypes().for_each(|proto| anchors::release_profile(&proto));
+        self.heap.prototypes().for_each(|proto| anchors::release_profile(&proto));
         Tracer::report_memory(self);
         self.jit.charge.bytes() < held
     }

@@ -41,10 +41,6 @@ const REQUESTS: &[(&str, Request)] = &[
     ("generational", Request::Generational),
 ];
 
-/// In generational mode a program may expect one step to clear weak entries, which only a full
-/// collection does here. Up to this size it gets one.
-const SMALL_HEAP: usize = 4 << 20;
-
 fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
     let request = args.choice(vm, 1, Some("collect"), REQUESTS)?;
     if vm.stack.frames.last().is_some_and(|frame| frame.flags & Frame::FINALIZING != 0) {
@@ -55,14 +51,18 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
         vm.spend(1000 * Vm::STEPS_PER_UNIT)?;
     }
     let settings = &mut vm.library.collector;
-    match request {
-        Request::Collect => collect(vm, 0.into()),
+    let outcome = match request {
+        Request::Collect => {
+            vm.collect(true, vm.stack.frame_end());
+            finalize(vm, 0.into())
+        }
         Request::Count => Ret::one(vm.heap.bytes_in_use() as f64 / 1024.0),
         Request::Step => {
             let bytes = (args.int_or(2, 0)?.max(0) as usize).saturating_mul(1024);
-            let is_cheap = settings.is_generational && vm.heap.bytes_in_use() < SMALL_HEAP;
-            let completes = is_cheap || vm.heap.step_completes_cycle(bytes);
-            if completes { collect(vm, Value::TRUE) } else { Ret::one(false) }
+            let is_full = vm.heap.request_step(bytes, !settings.is_generational);
+            let before = vm.heap.completed_majors();
+            vm.collect(is_full, vm.stack.frame_end());
+            finalize(vm, (vm.heap.completed_majors() > before).into())
         }
         Request::Stop | Request::Restart => {
             vm.heap.set_stopped(request == Request::Stop);
@@ -84,11 +84,13 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
             let was = std::mem::replace(&mut settings.is_generational, is_generational);
             Ret::one(vm.word(if was { "generational" } else { "incremental" }))
         }
-    }
+    };
+    vm.heap.set_pace(vm.library.collector.pause, vm.library.collector.step_multiplier);
+    outcome
 }
 
-fn collect(vm: &mut Vm, result: Value) -> Result<Ret> {
-    vm.collect(true, vm.stack.frame_end());
+/// Runs the finalizers that are due, and then returns `result`.
+fn finalize(vm: &mut Vm, result: Value) -> Result<Ret> {
     if !vm.heap.has_due_finalizers() {
         return Ret::one(result);
     }

@@ -172,6 +172,7 @@ fn copy_items(
     if source == target
         && let (Some(from), Some(to)) = (place(from), place(to))
     {
+        vm.heap.barrier(source.run().items());
         source.run().items().copy_within(from, to, count as usize);
         source.trim();
         return Ok(());
@@ -337,6 +338,7 @@ fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (run, len) = (table.run(), table.len());
     let (array, places) = (run.items(), run.place(1)..run.place(1).wrapping_add(len));
     spend_on_sorting(vm, len as i64)?;
+    vm.heap.barrier(array);
     match natural_order(table.into()) {
         Some(Order::Ints) => array.sort_by_payload(places, |a, b| as_int(a).cmp(&as_int(b))),
         Some(Order::Floats) => array.sort_by_payload(places, by_float),

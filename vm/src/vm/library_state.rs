@@ -60,7 +60,7 @@ pub struct Roots {
     pub host_handler: Value,
 }
 
-/// What the program has asked of the collector, which paces itself regardless.
+/// What the program has asked of the collector. The heap limits these to what it can do.
 pub struct CollectorSettings {
     pub is_generational: bool,
     pub pause: i64,

@@ -144,9 +144,9 @@ impl Vm {
         }
     }
 
-    /// Collects garbage. The running stack's values from `top` up must be dead.
-    pub fn collect(&mut self, force_major: bool, top: usize) {
-        (self.services.collect)(self, force_major, top);
+    /// Collects as much as is due, or all garbage. The running stack's values from `top` up must be dead.
+    pub fn collect(&mut self, is_full: bool, top: usize) {
+        (self.services.collect)(self, is_full, top);
     }
 
     pub fn update_stepping(&mut self) {

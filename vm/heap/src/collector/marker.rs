@@ -1,10 +1,13 @@
 //! Marking: finds the objects that others lead to.
 //!
-//! Invariant: a marked object has been scanned, or waits to be in `gray` or `unscanned_items`.
+//! Invariant: a marked object has been scanned, or waits to be in `gray` or `pieces`, or is a
+//! weak table that `weak` knows of.
+
+use std::ops::Range;
 
 use super::weak::WeakTables;
 use crate::gc::{Class, Gc, Header};
-use crate::memory::{List, Meter, is_marked, mark, may_be_large};
+use crate::memory::{Bitmap, List, Meter, may_be_large};
 use crate::object::{
     Array, Chunk, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata,
     VarCell, Window,
@@ -53,7 +56,9 @@ impl Gc<Header> {
 }
 
 const FETCH_AHEAD: usize = 8;
-const LONGEST_PIECE: usize = 512;
+/// Long arrays and hash parts are scanned in pieces, so that `gray` and a slice stay small.
+const PIECE: usize = 512;
+const STRESSED_PIECE: usize = 4;
 const CACHE_LINE: usize = 64;
 
 #[inline(always)]
@@ -73,50 +78,86 @@ fn prefetch(address: usize) {
 
 /// Finds what is reachable.
 pub struct Marker {
+    bitmap: Bitmap,
     gray: List<Gc<Header>>,
-    /// Each long array that is being scanned, and the first of its items that has not been.
-    unscanned_items: List<(Gc<Array>, usize)>,
+    /// Each long object that is being scanned, and the first of its items that has not been.
+    pieces: List<(Gc<Header>, usize)>,
+    piece: usize,
     /// The key `__mode`, in a major collection.
     mode: Option<Gc<Str>>,
     pub(super) weak: WeakTables,
     /// The tables whose arrays a major collection has found mostly unused.
-    pub(super) oversized: List<Gc<Table>>,
-    /// How many values it has looked at.
+    oversized: List<Gc<Table>>,
+    /// How many values it has looked at, and two for each object.
     work: usize,
+    /// Objects with this tag are marked without a look at them.
+    leaf: Tag,
+    /// While it weighs: about how many bytes the objects take that it has marked since.
+    weight: Option<usize>,
 }
 
+/// The kinds of marker.
 impl Marker {
-    pub(super) fn new(meter: &Meter, mode: Option<Gc<Str>>) -> Marker {
-        let weak = WeakTables::new(meter);
-        let (gray, unscanned_items, oversized) = (meter.list(), meter.list(), meter.list());
-        Marker { gray, unscanned_items, mode, weak, oversized, work: 0 }
+    pub(super) fn minor(meter: &Meter) -> Marker {
+        Marker {
+            bitmap: Bitmap::Old,
+            gray: meter.list(),
+            pieces: meter.list(),
+            piece: PIECE,
+            mode: None,
+            weak: WeakTables::new(meter),
+            oversized: meter.list(),
+            work: 0,
+            leaf: Tag::Str,
+            weight: None,
+        }
     }
 
-    pub fn is_major(&self) -> bool {
-        self.mode.is_some()
+    pub(super) fn major(meter: &Meter, mode: Gc<Str>) -> Marker {
+        Marker { bitmap: Bitmap::Reached, mode: Some(mode), ..Marker::minor(meter) }
     }
 
-    pub(super) fn work(&self) -> usize {
-        self.work
+    /// The same for a program that runs while it marks.
+    pub(super) fn sliced(mut self, is_stressed: bool) -> Marker {
+        self.weak.postpone();
+        Marker { piece: if is_stressed { STRESSED_PIECE } else { PIECE }, ..self }
     }
 
-    pub(super) fn has_unscanned(&self) -> bool {
-        !self.gray.is_empty()
+    /// One for [`Marker::finds_unmarked`].
+    pub(super) fn checking(meter: &Meter, bitmap: Bitmap) -> Marker {
+        Marker { bitmap, piece: usize::MAX, leaf: Tag::Nil, ..Marker::minor(meter) }
     }
+}
 
-    /// Scans an object that is marked already.
-    pub(super) fn rescan(&mut self, object: Gc<Header>) {
-        self.gray.push(object);
-    }
-
+/// Marking.
+impl Marker {
+    /// Whether the major collection that is in progress has reached `object`.
     #[inline]
     pub fn is_marked<T>(object: Gc<T>) -> bool {
-        is_marked(object.address())
+        Bitmap::Reached.has(object.address())
+    }
+
+    /// Marks an object that is not to be scanned.
+    #[inline(always)]
+    pub(super) fn mark<T>(&self, object: Gc<T>) -> bool {
+        self.bitmap.add(object.address())
+    }
+
+    /// Whether `value` outlives this collection, as far as is known. Strings are values rather than
+    /// objects, so weak tables never lose them.
+    #[inline]
+    pub(super) fn survives(&self, value: Value) -> bool {
+        value.as_object().is_none_or(|object| {
+            if value.tag() == Tag::Str {
+                self.mark(object);
+            }
+            self.bitmap.has(object.address())
+        })
     }
 
     #[inline(always)]
     pub fn object<T>(&mut self, object: Gc<T>) {
-        if mark(object.address()) {
+        if self.mark(object) {
             self.gray.push(object.erase());
         }
     }
@@ -131,8 +172,8 @@ impl Marker {
     #[inline(always)]
     pub fn value(&mut self, value: Value) {
         if let Some(object) = value.as_object()
-            && mark(object.address())
-            && value.tag() != Tag::Str
+            && self.mark(object)
+            && value.tag() != self.leaf
         {
             self.gray.push(object);
         }
@@ -141,29 +182,97 @@ impl Marker {
     #[inline(always)]
     pub fn values(&mut self, values: impl ExactSizeIterator<Item = Value>) {
         self.work += values.len();
-        values.for_each(|value| self.value(value));
+        for value in values {
+            self.value(value);
+        }
+    }
+
+    /// Scans an object that is marked already.
+    pub(super) fn rescan(&mut self, object: Gc<Header>) {
+        self.gray.push(object);
+    }
+
+    /// Scans the item of an array, or the entry of a hash part, that `address` lies in.
+    pub(super) fn rescan_place(&mut self, object: Gc<Header>, address: usize) {
+        let offset = address - object.address();
+        match object.classify() {
+            Object::Values(array) => {
+                self.work += 1;
+                let item = (offset - Array::ITEMS_OFFSET) / size_of::<Value>();
+                self.value(array.values()[item].get());
+            }
+            Object::Hash(hash) => {
+                let entry = (offset - size_of::<HashPart>()) / HashPart::ENTRY_SIZE;
+                self.entries(hash, entry..entry + 1);
+            }
+            _ => self.rescan(object),
+        }
+    }
+
+    /// Whether `object` refers to one that is not marked.
+    pub(super) fn finds_unmarked(&mut self, object: Gc<Header>) -> bool {
+        self.scan(object);
+        self.has_unscanned()
+    }
+}
+
+/// Scanning.
+impl Marker {
+    pub(super) fn work(&self) -> usize {
+        self.work
+    }
+
+    pub(super) fn has_unscanned(&self) -> bool {
+        !self.gray.is_empty() || !self.pieces.is_empty()
     }
 
     /// Scans objects until every marked one has been scanned.
+    #[inline]
     pub(super) fn drain(&mut self) {
+        if self.has_unscanned() {
+            self.drain_until(usize::MAX);
+        }
+    }
+
+    /// Scans for about `budget` units of work, and tells whether it has run out of objects.
+    pub(super) fn advance(&mut self, budget: &mut usize) -> bool {
+        let limit = self.work.saturating_add(*budget);
+        let mut is_done = false;
+        while !is_done && self.work < limit {
+            self.drain_until(limit);
+            is_done = !self.has_unscanned() && !self.preview_ephemerons(self.piece);
+        }
+        *budget = limit.saturating_sub(self.work);
+        is_done
+    }
+
+    fn drain_until(&mut self, limit: usize) {
         loop {
-            if self.mode.is_some() {
-                self.drain_scattered();
+            if self.weight.is_some() || self.weak.awaits_keys() {
+                self.drain_attentively();
+            } else if self.mode.is_some() {
+                self.drain_scattered(limit);
+            } else {
+                while let Some(object) = self.gray.pop() {
+                    self.scan(object);
+                }
             }
-            while let Some(object) = self.gray.pop() {
-                self.scan(object);
+            let next = if self.work < limit { self.pieces.pop() } else { None };
+            let Some((object, first)) = next else { return };
+            match object.classify() {
+                Object::Values(array) => self.items(array, first),
+                Object::Hash(hash) => self.hash(hash, first),
+                _ => unreachable!("no other object comes in pieces"),
             }
-            let Some((array, first)) = self.unscanned_items.pop() else { return };
-            self.items(array, first);
         }
     }
 
     /// Young objects lie in the order of their making, but old ones anywhere. So each of those
     /// waits in a short queue while the processor fetches it.
     #[inline(never)]
-    fn drain_scattered(&mut self) {
+    fn drain_scattered(&mut self, limit: usize) {
         let (mut queue, mut first, mut end) = ([None; FETCH_AHEAD], 0, 0);
-        loop {
+        while self.work < limit {
             while end - first < FETCH_AHEAD
                 && let Some(object) = self.gray.pop()
             {
@@ -176,63 +285,117 @@ impl Marker {
             first += 1;
             self.scan(object);
         }
+        self.gray.extend(queue.into_iter().flatten());
+    }
+
+    /// The last steps of a major collection have more to do for each object.
+    #[inline(never)]
+    fn drain_attentively(&mut self) {
+        while let Some(object) = self.gray.pop() {
+            self.weight = self.weight.map(|weight| weight + weight_of(object));
+            self.wake(object);
+            self.scan(object);
+        }
+    }
+
+    pub(super) fn start_weighing(&mut self) {
+        (self.weight, self.leaf) = (Some(0), Tag::Nil);
+    }
+
+    pub(super) fn stop_weighing(&mut self) -> usize {
+        self.leaf = Tag::Str;
+        self.weight.take().unwrap_or(0)
+    }
+
+    pub(super) fn into_oversized_tables(self) -> List<Gc<Table>> {
+        self.oversized
     }
 
     #[inline(always)]
     fn scan(&mut self, object: Gc<Header>) {
-        object.barrier.set(true);
-        self.work += 2;
-        if self.weak.awaits_keys() {
-            self.wake(object);
+        // Writing to an object that is old already would cost memory traffic.
+        if object.barrier.get() == 0 {
+            object.barrier.set(1);
         }
+        self.work += 2;
         match object.classify() {
-            Object::Numbers | Object::Str(_) => {}
-            Object::Values(array) => self.items(array, 0),
-            Object::Window(window) => self.object(window.run().items()),
             Object::Table(table) => self.table(table),
-            Object::Hash(hash) => {
-                self.work += hash.entries().len();
-                for (key, value) in hash.live_entries() {
-                    self.value(key);
-                    self.value(value.get());
-                }
-            }
+            Object::Values(array) => self.items(array, 0),
+            Object::Numbers | Object::Str(_) => {}
+            Object::Window(window) => self.object(window.run().items()),
             Object::Closure(closure) => {
                 self.object(closure.proto);
-                closure.cells().iter().for_each(|cell| self.optional(cell.get()));
+                for cell in closure.cells() {
+                    self.optional(cell.get());
+                }
             }
             Object::Cell(cell) => self.value(cell.value.get()),
+            Object::Hash(hash) => self.hash(hash, 0),
+            _ => self.scan_rare(object),
+        }
+    }
+
+    #[inline(never)]
+    fn scan_rare(&mut self, object: Gc<Header>) {
+        match object.classify() {
             Object::Native(native) => native.trace(self),
             Object::Userdata(userdata) => userdata.trace(self),
             Object::Thread(thread) => thread.trace(self),
             Object::Proto(proto) => proto.trace(self),
             Object::Shape(shape) => shape.trace(self),
             Object::Chunk(chunk) => chunk.trace(self),
+            _ => unreachable!("`scan` knows the others"),
         }
     }
 
-    /// A long array is scanned in pieces, so that `gray` stays small.
+    /// The next piece of an object with `len` items. The rest is left for later.
+    #[inline(always)]
+    fn next_piece(&mut self, object: Gc<Header>, first: usize, len: usize) -> Range<usize> {
+        if len - first <= self.piece {
+            return first..len;
+        }
+        self.pieces.push((object, first + self.piece));
+        first..first + self.piece
+    }
+
     #[inline(always)]
     fn items(&mut self, array: Gc<Array>, first: usize) {
-        let mut items = &array.values()[first..];
-        if items.len() > LONGEST_PIECE {
-            self.unscanned_items.push((array, first + LONGEST_PIECE));
-            items = &items[..LONGEST_PIECE];
+        let items = array.values();
+        let piece = self.next_piece(array.erase(), first, items.len());
+        self.values(items[piece].iter().map(|item| item.get()));
+    }
+
+    fn hash(&mut self, hash: Gc<HashPart>, first: usize) {
+        let piece = self.next_piece(hash.erase(), first, hash.entries().len());
+        self.entries(hash, piece);
+    }
+
+    #[inline]
+    pub(super) fn count_work(&mut self, work: usize) {
+        self.work += work;
+    }
+
+    #[inline]
+    fn entries(&mut self, hash: Gc<HashPart>, range: Range<usize>) {
+        self.work += 2 * range.len();
+        for (key, value) in hash.live_entries_in(range) {
+            self.value(key);
+            self.value(value.get());
         }
-        self.values(items.iter().map(|item| item.get()));
     }
 
     #[inline(always)]
     fn table(&mut self, table: Gc<Table>) {
         self.object(table.shape());
         if let Some(metatable) = table.metatable() {
-            if mark(metatable.address()) {
+            if self.mark(metatable) {
                 // Looking for a mode in it now would wait for memory, so the table queues again.
-                if self.mode.is_some() {
+                if self.mode.is_some() && self.weight.is_none() {
                     return self.gray.extend([table.erase(), metatable.erase()]);
                 }
                 self.gray.push(metatable.erase());
-            } else if let Some(mode) = self.mode
+            }
+            if let Some(mode) = self.mode
                 && metatable.shape().may_have(Event::Mode)
                 && self.defer_if_weak(table, metatable.get_short(mode))
             {
@@ -240,14 +403,36 @@ impl Marker {
             }
         }
         self.values(table.inline_slots().iter().map(|slot| slot.get()));
-        if mark(table.array.get().address()) {
-            self.gray.push(table.array.get().erase());
-            let is_in_doubt = table.window().is_some() || may_be_large(table.array.get().address());
-            if is_in_doubt && self.is_major() && table.is_oversized() {
+        let array = table.array.get();
+        if self.mark(array) {
+            self.gray.push(array.erase());
+            if self.mode.is_some()
+                && (table.window().is_some() || may_be_large(array.address()))
+                && table.is_oversized()
+            {
                 self.oversized.push(table);
             }
         }
         self.optional(table.spill());
         self.optional(table.hash());
+    }
+}
+
+/// About how many bytes `object` takes, with the bulk of what it owns outside the heap.
+fn weight_of(object: Gc<Header>) -> usize {
+    let len = object.len.get() as usize;
+    match object.classify() {
+        Object::Str(_) => Str::BYTES_OFFSET + len,
+        Object::Numbers => Array::ITEMS_OFFSET + len * size_of::<u64>(),
+        Object::Values(_) => Array::ITEMS_OFFSET + len * size_of::<Value>(),
+        Object::Hash(_) => size_of::<HashPart>() + len * HashPart::ENTRY_SIZE,
+        Object::Table(table) => size_of::<Table>() + size_of_val(table.inline_slots()),
+        Object::Thread(thread) => size_of::<Thread>() + thread.stack.borrow().bytes(),
+        Object::Proto(proto) => size_of::<Proto>() + proto.owned_bytes(),
+        Object::Userdata(userdata) => {
+            let block = userdata.block().map_or(0, |block| block.len());
+            size_of::<Userdata>() + userdata.owned_bytes() + block
+        }
+        _ => size_of::<VarCell>(),
     }
 }

@@ -1,272 +1,286 @@
-//! Collections, and the objects that need attention between them.
+//! The collector: minor collections, and major ones that run whole or in slices.
 //!
-//! A minor collection marks from the roots and the remembered objects, stops at old objects, and
-//! treats every reference as strong. A major one clears all marks first, and is the only kind that
-//! clears weak entries or frees shapes. Both find finalizers due.
+//! A minor collection marks [`Bitmap::Old`] from the roots and from what has been written to. It
+//! stops at old objects, and treats every reference as strong. A major one marks
+//! [`Bitmap::Reached`], and is the only kind that clears weak entries or frees old objects.
 //!
-//! A collection is [`Heap::start_collection`], the marking of the roots, [`Heap::mark_reachable`]
-//! and [`Heap::finish_collection`]. The program does not run in between.
+//! Invariant: while a major collection marks in slices, a reached object that refers to one that is
+//! not reached either waits to be scanned, or has passed the write barrier since the last slice.
+//! Each slice follows a minor collection, whose barrier therefore serves both, and marks the roots
+//! again. So a slice that runs out of work has reached all that the program can.
 
+mod barrier;
+mod finalizers;
 mod marker;
+mod owners;
 mod pace;
+mod verify;
 mod weak;
 
+use std::mem::replace;
+
+use self::barrier::Written;
+use self::finalizers::Finalizers;
 pub use self::marker::{Marker, Object};
+use self::owners::Owners;
 pub(crate) use self::pace::Pace;
-use self::weak::survives;
+use self::pace::Plan;
 use crate::gc::{Gc, Header};
 use crate::heap::{Heap, interrupt};
-use crate::memory::{List, Meter};
-use crate::object::{Event, Proto, Shapes};
-use crate::value::Value;
+use crate::memory::{Bitmap, List, Meter};
+use crate::object::{Event, Proto};
 
-/// What the collector keeps between collections.
+/// Whoever uses a heap, and so knows its roots.
+pub trait Mutator {
+    fn heap(&mut self) -> &mut Heap;
+
+    /// Marks the objects that it holds.
+    fn trace_roots(&mut self, marker: &mut Marker);
+
+    /// A major collection has marked all that the program can reach. Of what the mutator holds
+    /// weakly, it must now mark or forget every object that is not [`Marker::is_marked`].
+    fn settle_weak_references(&mut self, _marker: &mut Marker) {}
+
+    /// Some shapes have died, and their addresses are about to be used again. This is called for
+    /// each live prototype, whose instructions may compare shapes with those.
+    fn forget_dead_shapes(_proto: &Proto) {}
+}
+
+/// How far a major collection has got. Dead objects stay intact until `SweepingBlocks`.
+enum Phase {
+    Idle,
+    Marking(Marker),
+    SweepingStrings,
+    SweepingOwners,
+    SweepingBlocks,
+    ReleasingPages,
+}
+
+/// What the collector keeps between its pauses.
 pub(crate) struct Collector {
-    /// Old objects that have been written to.
-    remembered: List<Gc<Header>>,
+    phase: Phase,
+    written: Written,
     /// Objects that the next minor collection keeps, since only a major one may free them.
     tenured: List<Gc<Header>>,
-    /// Objects that own memory outside the heap. The first `old_owners` of them are old.
-    owners: List<Gc<Header>>,
-    old_owners: usize,
-    /// Objects with a finalizer, in the order in which they got it. The first `old_finalizable`
-    /// of them are old.
-    finalizable: List<Value>,
-    old_finalizable: usize,
-    /// Objects whose finalizer is due, the next one last.
-    due: List<Value>,
+    owners: Owners,
+    finalizers: Finalizers,
+    completed_majors: u64,
 }
 
 impl Collector {
     pub fn new(meter: &Meter) -> Collector {
         Collector {
-            remembered: meter.list(),
+            phase: Phase::Idle,
+            written: Written::new(meter),
             tenured: meter.list(),
-            owners: meter.list(),
-            old_owners: 0,
-            finalizable: meter.list(),
-            old_finalizable: 0,
-            due: meter.list(),
+            owners: Owners::new(meter),
+            finalizers: Finalizers::new(meter),
+            completed_majors: 0,
         }
     }
 
     pub fn add_owner(&mut self, object: Gc<Header>) {
-        self.owners.push(object);
+        self.owners.add(object);
     }
 
     /// The bytes of the lists that grow without a way to fail.
-    pub fn list_bytes(&self) -> usize {
-        2 * size_of_val(&self.finalizable[..])
-            + size_of_val(&self.due[..])
-            + size_of_val(&self.owners[..])
+    fn list_bytes(&self) -> usize {
+        self.finalizers.bytes() + self.owners.bytes()
     }
 
-    /// Makes the finalizers of the unmarked objects due, and marks those objects.
-    fn queue_finalizers(&mut self, marker: &mut Marker) {
-        let (waiting, mut kept) = (self.due.len(), self.old_finalizable);
-        for index in self.old_finalizable..self.finalizable.len() {
-            let value = self.finalizable[index];
-            if survives(value) {
-                self.finalizable[kept] = value;
-                kept += 1;
-            } else {
-                self.due.push(value);
-            }
-        }
-        self.finalizable.truncate(kept);
-        self.old_finalizable = kept;
-        marker.values(self.due[waiting..].iter().copied());
-        self.due.rotate_left(waiting);
-    }
-
-    fn release_owners(&mut self, shapes: &mut Shapes, is_major: bool) {
-        let mut kept = self.old_owners;
-        for index in self.old_owners..self.owners.len() {
-            let object = self.owners[index];
-            if !Marker::is_marked(object) {
-                if let Object::Shape(shape) = object.classify() {
-                    shapes.refund(shape);
-                }
-                // SAFETY: it is unreachable, and leaves the list.
-                unsafe { drop_owner(object) };
-                continue;
-            }
-            if is_major && let Object::Shape(shape) = object.classify() {
-                shape.forget_dead_transitions();
-            }
-            self.owners[kept] = object;
-            kept += 1;
-        }
-        self.owners.truncate(kept);
-        self.old_owners = kept;
-    }
-
-    /// Lets go of the room that a past peak needed.
-    fn shrink(&mut self) {
-        fn shrink<T>(list: &mut List<T>) {
-            list.shrink_to(2 * list.len().max(1024));
-        }
-        [&mut self.remembered, &mut self.tenured, &mut self.owners].into_iter().for_each(shrink);
-        [&mut self.finalizable, &mut self.due].into_iter().for_each(shrink);
+    fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
     }
 }
 
-impl Drop for Collector {
-    fn drop(&mut self) {
-        // SAFETY: the heap is being dropped, so nothing uses its objects again.
-        self.owners.iter().for_each(|&object| unsafe { drop_owner(object) });
-    }
+/// Lets go of the room that a past peak needed.
+fn shrink<T>(list: &mut List<T>) {
+    list.shrink_to(2 * list.len().max(1024));
 }
 
-/// Releases what an object owns outside the heap.
+/// Collects as much as the pace calls for, or with `is_full` all garbage that there is.
 ///
 /// # Safety
-/// The object must not be used again.
-unsafe fn drop_owner(object: Gc<Header>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match object.classify() {
-            Object::Userdata(userdata) => userdata.release(),
-            Object::Thread(thread) => thread.0.drop_in_place(),
-            Object::Proto(proto) => proto.0.drop_in_place(),
-            Object::Shape(shape) => shape.0.drop_in_place(),
-            _ => {}
+/// Every object that is used from now on must be reachable from the mutator's roots, and every
+/// store of a reference must have passed [`Heap::barrier`].
+pub unsafe fn collect(mutator: &mut impl Mutator, is_full: bool) {
+    match mutator.heap().plan(is_full) {
+        Plan::Minor => _ = collect_young(mutator),
+        Plan::Slice(budget) => {
+            let caused_work = collect_young(mutator);
+            // Marking must outrun what the program adds to it.
+            advance(mutator, budget.saturating_add(2 * caused_work));
+        }
+        Plan::Full => collect_all(mutator),
+    }
+    let heap = mutator.heap();
+    heap.end_pause();
+    if heap.has_due_finalizers() {
+        heap.request(interrupt::FINALIZE);
+    }
+    heap.take_request(interrupt::COLLECT);
+}
+
+fn mark_roots(mutator: &mut impl Mutator, marker: &mut Marker) {
+    mutator.trace_roots(marker);
+    let heap = mutator.heap();
+    marker.optional(heap.empty_array);
+    heap.changes.iter().for_each(|(_, change)| change.trace(marker));
+    heap.strings.trace(marker);
+    heap.shapes.trace(marker);
+}
+
+/// A minor collection. It gives the work that it did beyond the roots.
+fn collect_young(mutator: &mut impl Mutator) -> usize {
+    let mut marker = Marker::minor(&mutator.heap().meter);
+    mark_roots(mutator, &mut marker);
+    let (heap, root_work) = (mutator.heap(), marker.work());
+    let Collector { phase, written, tenured, owners, finalizers, .. } = &mut heap.collector;
+    tenured.drain(..).for_each(|object| marker.object(object));
+    written.rescan(&mut marker, |_| true);
+    if let Phase::Marking(major) = phase {
+        written.rescan(major, Marker::is_marked);
+    }
+    written.clear();
+    marker.drain();
+    // A larger nursery would not save what follows.
+    let needed_work = marker.work();
+    finalizers.trace(&mut marker);
+    marker.drain();
+    finalizers.queue_young(&mut marker);
+    marker.drain();
+
+    heap.lookups.clear();
+    heap.strings.promote(Bitmap::Old);
+    // SAFETY: the promise that `collect` was given.
+    unsafe { owners.sweep_young() };
+    let old_before = heap.space.old_bytes();
+    heap.space.sweep_young(&mut heap.context.bump);
+    heap.pace_after_minor(needed_work, heap.space.old_bytes() - old_before);
+    heap.verify_old_objects();
+    marker.work() - root_work
+}
+
+/// A whole major collection, which needs no minor one before it.
+fn collect_all(mutator: &mut impl Mutator) {
+    let heap = mutator.heap();
+    match heap.collector.phase {
+        Phase::Idle => {}
+        // What it has reached may have died since.
+        Phase::Marking(_) => heap.space.forget_reached(),
+        _ => advance(mutator, usize::MAX),
+    }
+    let heap = mutator.heap();
+    heap.collector.written.clear();
+    heap.collector.tenured.clear();
+    let mut marker = Marker::major(&heap.meter, heap.event_name(Event::Mode));
+    mark_roots(mutator, &mut marker);
+    finish_marking(mutator, marker, true);
+}
+
+/// Does about `budget` units of a major collection's work, and starts one if none is in progress.
+/// A minor collection must have come just before, unless only sweeping is left.
+fn advance<M: Mutator>(mutator: &mut M, mut budget: usize) {
+    loop {
+        let heap = mutator.heap();
+        let Heap { collector, strings, space, pace, .. } = heap;
+        let (next, is_done) = match replace(&mut collector.phase, Phase::Idle) {
+            Phase::Idle => {
+                let marker = Marker::major(&heap.meter, heap.event_name(Event::Mode));
+                heap.collector.phase = Phase::Marking(marker.sliced(heap.pace.is_stressed()));
+                continue;
+            }
+            Phase::Marking(mut marker) => {
+                mark_roots(mutator, &mut marker);
+                if marker.advance(&mut budget) {
+                    finish_marking(mutator, marker, false);
+                    continue;
+                }
+                ([Phase::Marking(marker), Phase::Idle], false)
+            }
+            now @ Phase::SweepingStrings => {
+                ([now, Phase::SweepingOwners], strings.sweep(&mut budget))
+            }
+            now @ Phase::SweepingOwners => {
+                // SAFETY: the promise that `collect` was given.
+                let is_done = unsafe { collector.owners.sweep(&mut budget, M::forget_dead_shapes) };
+                ([now, Phase::SweepingBlocks], is_done)
+            }
+            now @ Phase::SweepingBlocks => {
+                let is_done = space.sweep(&mut budget);
+                if is_done {
+                    heap.pace_after_major();
+                }
+                ([now, Phase::ReleasingPages], is_done)
+            }
+            now @ Phase::ReleasingPages => {
+                ([now, Phase::Idle], space.shrink_to(pace.resident_goal(), &mut budget))
+            }
+        };
+        let ([now, next], collector) = (next, &mut mutator.heap().collector);
+        collector.phase = if is_done { next } else { now };
+        collector.completed_majors += u64::from(collector.is_idle());
+        if !is_done || collector.is_idle() {
+            return;
         }
     }
 }
 
-/// The bulk of what an object owns outside the heap.
-fn owned_bytes(object: Gc<Header>) -> usize {
-    match object.classify() {
-        Object::Thread(thread) => thread.stack.borrow().bytes(),
-        Object::Proto(proto) => proto.owned_bytes(),
-        Object::Userdata(userdata) => userdata.owned_bytes(),
-        _ => 0,
+/// The step that the program may not interrupt: it marks the rest, clears weak entries, finds the
+/// finalizers that are due, and so decides what is dead. A whole collection then sweeps at once.
+fn finish_marking(mutator: &mut impl Mutator, mut marker: Marker, is_whole: bool) {
+    let heap = mutator.heap();
+    marker.take_up_weak_tables();
+    marker.converge();
+    // What is marked from here on is garbage that must stay for now.
+    marker.start_weighing();
+    marker.mark_deferred_keys();
+    marker.clear_weak_values();
+    heap.collector.finalizers.trace(&mut marker);
+    marker.mark_deferred_keys();
+    heap.collector.finalizers.queue_all(&mut marker);
+    marker.mark_deferred_keys();
+    marker.clear_weak_values();
+    marker.clear_weak_keys();
+    heap.pace.set_doomed(marker.stop_weighing());
+    // The collector changes weak tables without telling their watchers.
+    for table in marker.weak_tables().filter(|table| table.shape().is_own) {
+        table.shape().break_watches(heap);
+    }
+    mutator.settle_weak_references(&mut marker);
+    marker.drain();
+
+    let heap = mutator.heap();
+    if !is_whole {
+        heap.verify_reached_objects();
+    }
+    heap.lookups.clear();
+    heap.strings.promote(Bitmap::Reached);
+    heap.strings.start_sweep();
+    // SAFETY: the promise that `collect` was given.
+    unsafe { heap.collector.owners.start_sweep(&mut heap.shapes) };
+    heap.space.start_sweep(&mut heap.context.bump);
+    heap.pace.forget_young();
+    heap.collector.written.shrink();
+    shrink(&mut heap.collector.tenured);
+    heap.collector.phase = Phase::SweepingStrings;
+    let oversized = marker.into_oversized_tables();
+    if is_whole {
+        advance(mutator, usize::MAX);
+    }
+    for table in oversized.into_iter().filter(|table| table.is_oversized()) {
+        table.shrink(mutator.heap());
     }
 }
 
 impl Heap {
-    /// The slow path of the write barrier.
-    #[cold]
-    #[inline(never)]
-    pub fn remember(&mut self, object: Gc<Header>) {
-        object.barrier.set(false);
-        self.collector.remembered.push(object);
-    }
-
     /// Keeps `object` at least until a major collection, which is when weak caches are cleaned.
     pub fn tenure<T>(&mut self, object: Gc<T>) {
         self.collector.tenured.push(object.erase());
     }
 
-    /// Arranges for the finalizer of a table or a userdata to run once it is unreachable.
-    pub fn add_finalizer(&mut self, value: Value) {
-        let object = value.as_table().map(Gc::erase).or(value.as_userdata().map(Gc::erase));
-        if let Some(object) = object.filter(|object| !object.has_flag(Header::FINALIZABLE)) {
-            object.set_flag(Header::FINALIZABLE, true);
-            self.collector.finalizable.push(value);
-        }
-    }
-
-    /// Makes every finalizer due, as when the VM closes.
-    pub fn finalize_all(&mut self) {
-        let Collector { finalizable, old_finalizable, due, .. } = &mut self.collector;
-        let waiting = due.len();
-        due.append(finalizable);
-        due.rotate_left(waiting);
-        *old_finalizable = 0;
-    }
-
-    pub fn has_due_finalizers(&self) -> bool {
-        !self.collector.due.is_empty()
-    }
-
-    /// The next object whose finalizer is to run. It may be given another.
-    pub fn next_to_finalize(&mut self) -> Option<Value> {
-        let value = self.collector.due.pop()?;
-        value.as_object().inspect(|object| object.set_flag(Header::FINALIZABLE, false));
-        Some(value)
-    }
-
-    /// Marks the heap's own roots. The caller marks the others with the result.
-    pub fn start_collection(&mut self, force_major: bool) -> Marker {
-        let is_major = force_major || self.is_major_due();
-        let mut marker = Marker::new(&self.meter, is_major.then(|| self.event_name(Event::Mode)));
-        let collector = &mut self.collector;
-        if is_major {
-            self.space.clear_marks();
-            collector.remembered.clear();
-            collector.tenured.clear();
-            (collector.old_owners, collector.old_finalizable) = (0, 0);
-        }
-        collector.remembered.drain(..).for_each(|object| marker.rescan(object));
-        collector.tenured.drain(..).for_each(|object| marker.object(object));
-        marker.values(collector.due.iter().copied());
-        marker.optional(self.empty_array);
-        self.changes.iter().for_each(|(_, change)| change.trace(&mut marker));
-        self.strings.trace(&mut marker);
-        self.shapes.trace(&mut marker);
-        marker
-    }
-
-    /// Marks all that the roots lead to, clears weak entries, and finds the finalizers that are due.
-    pub fn mark_reachable(&mut self, marker: &mut Marker) {
-        marker.converge();
-        let is_dead = |&value: &Value| !survives(value);
-        let may_keep_garbage = marker.is_major()
-            && (marker.has_deferred_keys() || self.collector.finalizable.iter().any(is_dead));
-        let reachable = may_keep_garbage.then(|| self.marked_bytes());
-        marker.mark_deferred_keys();
-        marker.clear_weak_values();
-        self.collector.queue_finalizers(marker);
-        marker.mark_deferred_keys();
-        marker.clear_weak_values();
-        marker.clear_weak_keys();
-        if marker.is_major() {
-            self.pace.set_doomed(reachable.map_or(0, |reachable| self.marked_bytes() - reachable));
-        }
-        if self.has_due_finalizers() {
-            self.request(interrupt::FINALIZE);
-        }
-        // The collector changes weak tables without telling their watchers.
-        for table in marker.weak_tables().filter(|table| table.shape().is_own) {
-            table.shape().break_watches(self);
-        }
-    }
-
-    fn marked_bytes(&self) -> usize {
-        let owners = self.collector.owners.iter().filter(|&&object| Marker::is_marked(object));
-        self.space.marked_bytes() + owners.map(|&object| owned_bytes(object)).sum::<usize>()
-    }
-
-    /// The prototypes that a collection has marked so far, for caches that name unmarked objects.
-    pub fn marked_prototypes(&self) -> impl Iterator<Item = Gc<Proto>> {
-        let owners = self.collector.owners.iter().filter(|&&object| Marker::is_marked(object));
-        owners.filter_map(|object| match object.classify() {
-            Object::Proto(proto) => Some(proto),
-            _ => None,
-        })
-    }
-
-    /// Frees every object that `marker` has not reached.
-    ///
-    /// # Safety
-    /// Every object that is used from now on must be reachable from one that was given to
-    /// `marker`, and every store of a reference must have passed [`Heap::barrier`].
-    pub unsafe fn finish_collection(&mut self, mut marker: Marker) {
-        marker.drain();
-        let (is_major, work) = (marker.is_major(), marker.work());
-        let oversized = std::mem::replace(&mut marker.oversized, self.meter.list());
-        drop(marker);
-        self.lookups.clear();
-        self.strings.sweep(is_major);
-        self.collector.release_owners(&mut self.shapes, is_major);
-        if is_major {
-            self.collector.shrink();
-        }
-        self.space.sweep(&mut self.context.bump);
-        self.set_pace(is_major, work);
-        oversized.into_iter().for_each(|table| table.shrink(self));
-        self.take_request(interrupt::COLLECT);
+    /// How many major collections have ended.
+    pub fn completed_majors(&self) -> u64 {
+        self.collector.completed_majors
     }
 }

@@ -1,20 +1,38 @@
-//! When to collect, and when the heap has passed its limit.
+//! When to collect, how much of a major collection to do at a time, and when the heap has passed
+//! its limit.
 //!
 //! Invariant: the bytes allocated between two collections grow with the work that a collection
 //! takes, so the collector's time stays in proportion to what a program allocates.
 
+use std::cell::Cell;
+
 use crate::heap::{Heap, interrupt};
-use crate::memory::system_can_spare;
+use crate::memory::{LARGEST_CELL, system_can_spare};
 use crate::value::Value;
+
+/// What a pause is to do.
+pub(super) enum Plan {
+    Minor,
+    /// A minor collection, and then this many units of a major one's work.
+    Slice(usize),
+    Full,
+}
 
 /// All sizes are bytes.
 pub(crate) struct Pace {
     /// Handed out for objects since the last collection.
     allocated: usize,
+    /// The part of that which went to large objects.
+    bulk: usize,
     /// How much the footprint may grow before the next.
+    allowance: usize,
+    /// What the allowance is while no major collection is in progress, and while one is.
     nursery: usize,
+    nursery_beside_major: usize,
     /// What the meter said after the last collection.
     metered: usize,
+    /// What the last minor collection made old.
+    promoted: usize,
     /// What the last major collection found that the program can reach.
     live: usize,
     /// What it had to keep besides, for finalizers and as the keys of dead weak values.
@@ -22,33 +40,70 @@ pub(crate) struct Pace {
     allocated_since_major: usize,
     /// How many times `live` may be allocated without a major collection.
     patience: usize,
+    /// Garbage that was optimized away, and steps that were asked for, since the last slice.
+    owed: usize,
+    /// The next pause is one that the program has asked for.
+    is_stepping: bool,
+    /// How much steps may still spend on whole collections.
+    step_credit: usize,
+    /// The percentages that Lua's manual calls the pause and the step multiplier.
+    pause: usize,
+    multiplier: usize,
     /// The program has weak tables or finalizers, so it can tell whether collections happen.
     is_observed: bool,
     is_stopped: bool,
+    /// Under stress: how much of the heap may be checked now.
+    stress: Option<usize>,
+    /// The most that the system has been found willing to give in all.
+    granted: Cell<usize>,
     /// The most that may be live.
     limit: usize,
 }
 
 const MIN_NURSERY: usize = 1 << 20;
-/// A heap below this size is not expected to exhaust the system.
+/// This bounds the survivors of one minor collection, and so its pause.
+const MAX_NURSERY: usize = 8 << 20;
+/// A heap below this size is collected whole, and is not expected to exhaust the system.
 const SMALL_HEAP: usize = 4 << 20;
 /// What is left free for allocations that cannot fail, such as the compiler's.
 const MARGIN: usize = 32 << 20;
 /// Old objects can die while no new ones get old. Patience doubles while a look finds none.
 const PATIENCE: std::ops::RangeInclusive<usize> = 4..=16;
+/// A unit of work marks about 20 bytes, so a major collection is five times as fast as allocation.
+const ALLOCATED_PER_WORK: usize = 4;
+/// A new short string brings the next collection nearer by this much, for its entry in a table.
+const STRING_COST: usize = 96;
+/// A step does the work for this many times the bytes that it names, or for the smallest step.
+const STEP_FACTOR: usize = 4;
+const SMALLEST_STEP: usize = 8 << 10;
+/// What a step earns towards whole collections, and the most that steps can save up.
+const STEP_CREDIT: std::ops::RangeInclusive<usize> = 32 << 10..=64 << 20;
+const STRESSED_SLICE: usize = 8;
+const CHECKED_PER_STRESSED_SLICE: usize = 2 << 10;
 
 impl Default for Pace {
     fn default() -> Pace {
         Pace {
             allocated: 0,
+            bulk: 0,
+            allowance: MIN_NURSERY,
             nursery: MIN_NURSERY,
+            nursery_beside_major: MIN_NURSERY,
             metered: 0,
+            promoted: 0,
             live: 0,
             doomed: 0,
             allocated_since_major: 0,
             patience: *PATIENCE.start(),
+            owed: 0,
+            is_stepping: false,
+            step_credit: *STEP_CREDIT.end(),
+            pause: 200,
+            multiplier: 100,
             is_observed: false,
             is_stopped: false,
+            stress: None,
+            granted: Cell::new(0),
             limit: usize::MAX,
         }
     }
@@ -59,9 +114,20 @@ impl Pace {
         self.doomed = bytes;
     }
 
-    /// The size of the old objects at which a major collection is due.
+    pub(super) fn is_stressed(&self) -> bool {
+        self.stress.is_some()
+    }
+
+    /// All objects have just become old, or garbage.
+    pub(super) fn forget_young(&mut self) {
+        (self.allocated, self.bulk, self.promoted) = (0, 0, 0);
+    }
+
+    /// The size that the old objects should not pass before a major collection has ended.
     fn major_threshold(&self) -> usize {
-        2 * self.live + self.doomed + MIN_NURSERY
+        let growth = self.live / 100 * self.pause.saturating_sub(100) + MIN_NURSERY;
+        // Garbage that had to stay has used up part of that.
+        self.live + self.doomed + growth - self.doomed.min(growth) / 2
     }
 
     /// Whether so much has been allocated that a major collection is due whatever survived.
@@ -73,8 +139,10 @@ impl Pace {
         self.allocated_since_major >= volume
     }
 
-    fn largest_nursery(&self) -> usize {
-        self.live / 2 + 2 * MIN_NURSERY
+    /// Pages that the next collections may well use again are kept, since faults are slow.
+    pub(super) fn resident_goal(&self) -> usize {
+        let wanted = self.major_threshold() / 2 * 3 + 2 * MAX_NURSERY;
+        wanted.min(self.limit.saturating_sub(self.metered))
     }
 
     /// Nothing can be collected before the next poll, so until then the heap may reach this.
@@ -86,7 +154,7 @@ impl Pace {
 impl Heap {
     pub fn set_limit(&mut self, bytes: Option<usize>) {
         self.pace.limit = bytes.unwrap_or(usize::MAX);
-        self.pace.nursery = self.pace.nursery.min(self.pace.limit / 8);
+        self.pace.allowance = self.pace.allowance.min(self.pace.limit / 8);
         self.space.set_frugal(bytes.is_some());
     }
 
@@ -116,7 +184,7 @@ impl Heap {
     /// What counts against the limit.
     #[inline]
     fn footprint(&self) -> usize {
-        self.space.live_bytes() + self.pace.allocated + self.meter.bytes()
+        self.space.old_bytes() + self.pace.allocated + self.meter.bytes()
     }
 
     /// The size of the largest thing that may be made now.
@@ -134,24 +202,39 @@ impl Heap {
     #[inline]
     pub fn count_towards_collection(&mut self, bytes: usize) {
         self.pace.allocated += bytes;
+        self.pace.bulk += if bytes > LARGEST_CELL { bytes } else { 0 };
         self.notice_growth();
+    }
+
+    /// How much the footprint has grown since the last collection.
+    #[inline]
+    fn growth(&self) -> usize {
+        self.pace.allocated + self.meter.bytes().saturating_sub(self.pace.metered)
     }
 
     /// Asks for a collection if the footprint has grown enough since the last.
     #[inline]
     pub fn notice_growth(&self) {
-        let grown = self.pace.allocated + self.meter.bytes().saturating_sub(self.pace.metered);
-        if grown >= self.pace.nursery && (!self.pace.is_stopped || self.is_over_limit()) {
+        if self.growth() >= self.pace.allowance && (!self.pace.is_stopped || self.is_over_limit()) {
+            self.request(interrupt::COLLECT);
+        }
+    }
+
+    /// Asks for a collection if there are so many young short strings that their table gets slow.
+    #[inline]
+    pub(crate) fn notice_young_strings(&self, count: usize) {
+        if count * STRING_COST >= self.pace.allowance && !self.pace.is_stopped {
             self.request(interrupt::COLLECT);
         }
     }
 
     /// Counts garbage that was optimized away, for a program that may wait to see it collected.
-    /// Only a major collection is sure to show, so this causes no minor ones.
+    /// Only a major collection is sure to show, so this causes no pause unless one is due.
     pub fn charge_removed_garbage(&mut self, bytes: usize) {
         if !self.pace.is_stopped {
             self.pace.allocated_since_major = self.pace.allocated_since_major.saturating_add(bytes);
-            if self.is_major_due() {
+            if !self.collector.is_idle() || self.is_major_due() {
+                self.pace.owed = self.pace.owed.saturating_add(bytes);
                 self.request(interrupt::COLLECT);
             }
         }
@@ -162,9 +245,18 @@ impl Heap {
     pub fn is_exhausted(&self, stack: usize) -> bool {
         let (lists, footprint) =
             (self.collector.list_bytes() + self.strings.bytes(), self.footprint());
-        let needed = 4 * lists + 2 * stack + 3 * self.pace.nursery + self.space.live_bytes() / 16;
-        self.space.is_on_reserve()
-            || footprint > SMALL_HEAP && !system_can_spare(needed + footprint.min(MARGIN))
+        let needed = 4 * lists + 2 * stack + 3 * self.pace.allowance + self.space.old_bytes() / 16;
+        let wanted = needed + footprint.min(MARGIN);
+        let total = wanted + self.space.resident_bytes() + self.meter.bytes();
+        // Asking takes system calls, so an answer stands until the next major collection.
+        let is_granted = || {
+            total <= self.pace.granted.get()
+                || system_can_spare(wanted) && {
+                    self.pace.granted.set(total);
+                    true
+                }
+        };
+        self.space.is_on_reserve() || footprint > SMALL_HEAP && !is_granted()
     }
 
     fn is_over_limit(&self) -> bool {
@@ -191,44 +283,107 @@ impl Heap {
         self.footprint() - self.space.unused_bytes(&self.context.bump)
     }
 
-    pub(super) fn is_major_due(&self) -> bool {
-        let old = self.space.live_bytes() + self.pace.metered;
-        old >= self.pace.major_threshold() || self.pace.has_waited_long() || self.is_over_limit()
+    fn is_major_due(&self) -> bool {
+        let pace = &self.pace;
+        let old = self.space.old_bytes() + pace.metered + pace.promoted;
+        // One that runs in slices starts early, since the heap grows meanwhile.
+        let lead = if old < SMALL_HEAP { 0 } else { pace.live / 4 };
+        old + lead >= pace.major_threshold() || pace.has_waited_long()
     }
 
-    /// Counts a requested step of `bytes` towards a major collection, and tells if that is due.
-    pub fn step_completes_cycle(&mut self, bytes: usize) -> bool {
-        let pace = &mut self.pace;
-        let credit = bytes.max(8 << 10).saturating_mul(32);
+    /// Sets the percentages that Lua's manual calls the pause and the step multiplier.
+    pub fn set_pace(&mut self, pause: i64, multiplier: i64) {
+        self.pace.pause = pause.clamp(0, 1000) as usize;
+        self.pace.multiplier = multiplier.clamp(10, 1000) as usize;
+    }
+
+    /// Has the next collection do the work for `bytes` of allocation, or for 0 the least work. With
+    /// `starts_major` it begins a major collection if none is in progress. Without, that only comes
+    /// nearer. The result tells whether a full collection is cheap and should be run instead.
+    pub fn request_step(&mut self, bytes: usize, starts_major: bool) -> bool {
+        let (footprint, pace) = (self.footprint(), &mut self.pace);
+        pace.step_credit = (pace.step_credit + STEP_CREDIT.start()).min(*STEP_CREDIT.end());
+        // A program may expect a step of a generational collector to clear its young weak entries.
+        if !starts_major && pace.is_observed && footprint < SMALL_HEAP.min(pace.step_credit) {
+            pace.step_credit -= footprint;
+            return true;
+        }
+        let bytes = if bytes == 0 { SMALLEST_STEP } else { bytes }.saturating_mul(STEP_FACTOR);
+        let credit = if starts_major { usize::MAX } else { bytes.saturating_mul(2) };
         pace.allocated_since_major = pace.allocated_since_major.saturating_add(credit);
-        pace.allocated_since_major >= 8 * pace.live
+        (pace.owed, pace.is_stepping) = (pace.owed.saturating_add(bytes), true);
+        false
     }
 
-    /// Ends a collection that looked at `work` values.
-    pub(super) fn set_pace(&mut self, is_major: bool, work: usize) {
-        let (metered, pace) = (self.meter.bytes(), &mut self.pace);
-        let grown = pace.allocated + metered.saturating_sub(pace.metered);
-        if is_major {
-            let live = (self.space.live_bytes() + metered).saturating_sub(pace.doomed);
-            if live < pace.live / 4 * 3 {
-                pace.patience = *PATIENCE.start();
-            } else if pace.has_waited_long() {
-                pace.patience = (2 * pace.patience).min(*PATIENCE.end());
-            }
-            (pace.live, pace.allocated_since_major) = (live, 0);
+    /// For testing: from now on every collection does the smallest slice of a major one, and the
+    /// collector checks its invariants.
+    pub fn stress_collector(&mut self) {
+        self.pace.stress = Some(0);
+    }
+
+    /// Whether stress has earned a check of the whole heap.
+    pub(super) fn may_afford_check(&mut self) -> bool {
+        let credit = self.pace.stress.unwrap_or(0) + CHECKED_PER_STRESSED_SLICE;
+        let left = credit.checked_sub(self.space.old_bytes());
+        self.pace.stress = Some(left.unwrap_or(credit));
+        left.is_some()
+    }
+
+    pub(super) fn plan(&mut self, is_full: bool) -> Plan {
+        // What was allocated before a major collection began is not its to make up for.
+        let growth =
+            self.growth().min(if self.collector.is_idle() { MIN_NURSERY } else { usize::MAX });
+        let owed = std::mem::take(&mut self.pace.owed).saturating_add(growth);
+        let is_stepping = std::mem::take(&mut self.pace.is_stepping);
+        let is_small = self.footprint() < SMALL_HEAP + self.pace.allowance;
+        if is_full || self.is_over_limit() {
+            Plan::Full
+        } else if self.pace.is_stressed() && !is_stepping {
+            Plan::Slice(STRESSED_SLICE)
+        } else if self.collector.is_idle() && !self.is_major_due() {
+            Plan::Minor
+        } else if self.collector.is_idle() && is_small && !is_stepping {
+            Plan::Full
         } else {
-            pace.allocated_since_major = pace.allocated_since_major.saturating_add(grown);
-            // Rescanning deep stacks and large remembered arrays must not dominate, and objects
-            // that survive a small nursery often die in a larger one.
-            let wanted = work * 8 * size_of::<Value>();
-            pace.nursery = wanted.max(pace.nursery / 4 * 3).max(MIN_NURSERY);
+            Plan::Slice((owed / ALLOCATED_PER_WORK).saturating_mul(self.pace.multiplier) / 100 + 1)
         }
-        (pace.allocated, pace.metered) = (0, metered);
-        pace.nursery = pace.nursery.min(pace.largest_nursery()).min(pace.limit / 8);
-        if is_major {
-            // Pages that the next cycles may well use again are kept, since faults are slow.
-            let wanted = 2 * pace.major_threshold() + MARGIN;
-            self.space.shrink_to(wanted.min(pace.limit.saturating_sub(metered)));
+    }
+
+    /// A minor collection has done so much `work`, and has made so many bytes old.
+    pub(super) fn pace_after_minor(&mut self, work: usize, promoted: usize) {
+        let (growth, pace) = (self.growth(), &mut self.pace);
+        // A program gets through large objects much faster than a collection gets through small ones.
+        let discount = if pace.is_observed { 0 } else { pace.bulk / 8 * 7 };
+        pace.allocated_since_major = pace.allocated_since_major.saturating_add(growth - discount);
+        (pace.allocated, pace.bulk, pace.promoted) = (0, 0, promoted);
+        // Objects that survive a small nursery often die in a larger one.
+        let wanted = (work * 8 * size_of::<Value>()).max(pace.nursery / 4 * 3);
+        // Deep stacks and arrays that are written all over take their time whatever survives.
+        let overhead = work.saturating_sub(promoted / size_of::<u64>());
+        pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(MIN_NURSERY);
+        pace.nursery = wanted.min(MAX_NURSERY).max(pace.nursery_beside_major);
+    }
+
+    /// A major collection has swept its last block.
+    pub(super) fn pace_after_major(&mut self) {
+        let (metered, pace) = (self.meter.bytes(), &mut self.pace);
+        let live = (self.space.old_bytes() + metered).saturating_sub(pace.doomed);
+        if live < pace.live / 4 * 3 {
+            pace.patience = *PATIENCE.start();
+        } else if pace.has_waited_long() {
+            pace.patience = (2 * pace.patience).min(*PATIENCE.end());
         }
+        pace.granted.set(0);
+        (pace.live, pace.allocated_since_major, pace.metered) = (live, 0, metered);
+    }
+
+    /// The program is about to go on.
+    pub(super) fn end_pause(&mut self) {
+        let pace = &mut self.pace;
+        pace.metered = self.meter.bytes();
+        let largest = (pace.live / 2 + 2 * MIN_NURSERY).min(pace.limit / 8);
+        let is_idle = self.collector.is_idle();
+        pace.allowance =
+            largest.min(if is_idle { pace.nursery } else { pace.nursery_beside_major });
     }
 }

@@ -50,11 +50,15 @@ pub fn allow(start: usize, len: usize) {
 }
 
 /// The objects that valgrind has been told of.
-pub struct Objects(List<usize>);
+pub struct Objects {
+    live: List<usize>,
+    /// Those that are dead, and that the collector may still look at.
+    condemned: List<usize>,
+}
 
 impl Objects {
     pub fn new(meter: &Meter) -> Objects {
-        Objects(meter.list())
+        Objects { live: meter.list(), condemned: meter.list() }
     }
 
     /// Declares an object of `size` bytes, at the start of `room` bytes that have been zeroed.
@@ -63,20 +67,35 @@ impl Objects {
         if IS_ON {
             forbid(address, room);
             request([MALLOCLIKE_BLOCK, address, size, 0, 1, 0]);
-            self.0.push(address);
+            self.live.push(address);
         }
     }
 
     pub fn free_unless(&mut self, is_live: impl Fn(usize) -> bool) {
-        for &address in self.0.iter().filter(|&&address| !is_live(address)) {
-            request([FREELIKE_BLOCK, address, 0, 0, 0, 0]);
-        }
-        self.0.retain(|&address| is_live(address));
+        self.live.iter().copied().filter(|&address| !is_live(address)).for_each(free);
+        self.live.retain(|&address| is_live(address));
     }
+
+    pub fn condemn_unless(&mut self, is_live: impl Fn(usize) -> bool) {
+        self.condemned.extend(self.live.iter().filter(|&&address| !is_live(address)));
+        self.live.retain(|&address| is_live(address));
+    }
+
+    /// A string may have been found again meanwhile.
+    pub fn free_condemned_unless(&mut self, is_live: impl Fn(usize) -> bool) {
+        for address in self.condemned.drain(..) {
+            if is_live(address) { self.live.push(address) } else { free(address) }
+        }
+    }
+}
+
+fn free(address: usize) {
+    request([FREELIKE_BLOCK, address, 0, 0, 0, 0]);
 }
 
 impl Drop for Objects {
     fn drop(&mut self) {
+        self.free_condemned_unless(|_| false);
         self.free_unless(|_| false);
     }
 }

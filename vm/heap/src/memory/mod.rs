@@ -1,13 +1,18 @@
 //! Where memory comes from: pages and cells for objects, and counted containers for the rest.
 
+mod bitmap;
+mod block;
+mod huge;
 mod memcheck;
 mod meter;
 mod pages;
 mod space;
 
+pub(crate) use self::bitmap::Bitmap;
+pub(crate) use self::block::LARGEST_CELL;
 pub use self::meter::{Charge, List, Map, Meter, allocation_cost};
 pub(crate) use self::pages::system_can_spare;
-pub(crate) use self::space::{LARGEST_CELL, Space, is_marked, mark, may_be_large};
+pub(crate) use self::space::{Space, may_be_large};
 
 /// An allocation would have passed the limit, or the system refused it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

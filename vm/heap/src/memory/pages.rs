@@ -1,37 +1,26 @@
 //! Memory from the system: chunks that are handed out in spans of pages, and mappings for objects
 //! too large for those.
 //!
-//! Invariant: every mapping starts at a multiple of [`CHUNK`] with the mark bits of its objects, so
-//! an address alone leads to its bit. The bits of free pages are clear.
+//! Invariant: a chunk's first pages hold its bitmaps. No free page has an old or a reached object.
 
 use std::cell::Cell;
 use std::sync::Mutex;
 
+use super::bitmap::{BITMAP, Bitmap, CHUNK};
 use super::{List, Meter, memcheck};
 
 pub const PAGE: usize = 4 << 10;
-pub const CHUNK: usize = 2 << 20;
-/// The bytes that one mark bit stands for.
-pub const GRANULE: usize = 8;
 const PAGES_PER_CHUNK: usize = CHUNK / PAGE;
-const MARK_PAGES: usize = CHUNK / GRANULE / 8 / PAGE;
+const BITMAP_PAGES: usize = Bitmap::COUNT * BITMAP / PAGE;
 /// The most pages in a span. Longer ones would leave too much of a chunk unused.
-pub const LONGEST_SPAN: usize = (PAGES_PER_CHUNK - MARK_PAGES) / 3;
+pub const LONGEST_SPAN: usize = (PAGES_PER_CHUNK - BITMAP_PAGES) / 3;
 /// Pages go back to the system in groups of this many. No host has larger pages than a group.
 const GROUP: usize = 16;
-/// Memory beyond this much comes in the processor's large pages, which are cheaper to use.
-const MODEST: usize = 16 << 20;
-
-/// The word that has the mark bit of `address`, and those after it, for `bytes` of memory.
-///
-/// # Safety
-/// Those bytes must lie in a chunk, or be the start of the one object in a [`Mapping`].
-#[inline(always)]
-pub unsafe fn marks<'a>(address: usize, bytes: usize) -> &'a [Cell<u64>] {
-    let first = (address & !(CHUNK - 1)) + address % CHUNK / GRANULE / 64 * size_of::<u64>();
-    // SAFETY: the module's invariant.
-    unsafe { std::slice::from_raw_parts(first as *const Cell<u64>, bytes.div_ceil(GRANULE * 64)) }
-}
+/// A heap that has used this many groups asks for the pages of further ones together, which is
+/// cheaper than a fault for each.
+const FEW_GROUPS: usize = 8;
+/// Memory beyond this much comes in the processor's large pages, which are cheaper still.
+const MODEST: usize = 2 * CHUNK;
 
 /// Memory that starts at a multiple of [`CHUNK`], and that is zero at first.
 pub struct Mapping {
@@ -99,9 +88,9 @@ impl Span {
     }
 
     #[inline]
-    pub fn marks<'a>(self) -> &'a [Cell<u64>] {
+    pub fn words<'a>(self, bitmap: Bitmap) -> &'a [Cell<u64>] {
         // SAFETY: spans lie in chunks, which last as long as the heap.
-        unsafe { marks(self.start, self.len()) }
+        unsafe { bitmap.words(self.start, self.len()) }
     }
 }
 
@@ -181,29 +170,60 @@ impl Pages {
             self.reserve = self.reserve.take().or_else(new);
             new().or_else(|| self.reserve.take())?
         };
-        let first = self.chunks.len() * PAGES_PER_CHUNK + MARK_PAGES;
+        let first = self.chunks.len() * PAGES_PER_CHUNK + BITMAP_PAGES;
         self.chunks.push(chunk);
         self.free.resize(self.chunks.len() * PAGES_PER_CHUNK / 64, 0);
         self.resident.resize(self.chunks.len() * PAGES_PER_CHUNK / GROUP, false);
-        self.toggle(first, PAGES_PER_CHUNK - MARK_PAGES);
-        self.free_pages += PAGES_PER_CHUNK - MARK_PAGES;
+        self.toggle(first, PAGES_PER_CHUNK - BITMAP_PAGES);
+        self.free_pages += PAGES_PER_CHUNK - BITMAP_PAGES;
         Some(first)
     }
 
-    /// The lowest `count` free pages in a row, so that the highest stay unused.
+    /// The first of the lowest `count` free pages in a row, so that the highest stay unused.
+    fn lowest(&mut self, count: usize) -> Option<usize> {
+        let first = self.find(self.first_fit[count] as usize, count);
+        self.first_fit[count] = first.unwrap_or(self.free.len() * 64).try_into().ok()?;
+        first
+    }
+
     pub fn take(&mut self, count: usize) -> Option<Span> {
-        let first = self.find(self.first_fit[count] as usize, count).or_else(|| self.grow())?;
+        let first = self.lowest(count).or_else(|| self.grow())?;
+        self.take_at(first, count)
+    }
+
+    /// The same, if that needs no more memory from the system.
+    pub fn take_resident(&mut self, count: usize) -> Option<Span> {
+        let first =
+            self.lowest(count).filter(|first| self.resident[(first + count - 1) / GROUP])?;
+        self.take_at(first, count)
+    }
+
+    fn take_at(&mut self, first: usize, count: usize) -> Option<Span> {
         self.first_fit[count] = u32::try_from(first + count).ok()?;
         self.toggle(first, count);
         self.free_pages -= count;
-        for group in &mut self.resident[first / GROUP..(first + count).div_ceil(GROUP)] {
-            self.resident_groups += usize::from(!std::mem::replace(group, true));
+        for group in first / GROUP..(first + count).div_ceil(GROUP) {
+            if !std::mem::replace(&mut self.resident[group], true) {
+                self.resident_groups += 1;
+                self.populate(group);
+            }
         }
         memcheck::forbid(self.address(first), count * PAGE);
         Some(Span { start: self.address(first), first: first as u32, count: count as u32 })
     }
 
-    /// Frees a span without marks. It is used again after the next [`Pages::rewind`].
+    fn populate(&self, group: usize) {
+        if cfg!(target_os = "linux") && self.resident_groups > FEW_GROUPS && !memcheck::IS_ON {
+            #[cfg(target_os = "linux")]
+            // SAFETY: this advice changes no contents. An older kernel refuses it.
+            unsafe {
+                let start = self.address(group * GROUP) as *mut _;
+                libc::madvise(start, GROUP * PAGE, libc::MADV_POPULATE_WRITE);
+            }
+        }
+    }
+
+    /// Frees a span without old objects. It is used again after the next [`Pages::rewind`].
     pub fn give_back(&mut self, span: Span) {
         self.toggle(span.first as usize, span.count as usize);
         self.free_pages += span.count as usize;
@@ -217,15 +237,17 @@ impl Pages {
         self.resident_groups * GROUP * PAGE
     }
 
-    /// Lets the system have about this many `bytes` of free pages, the highest first.
-    pub fn release(&mut self, bytes: usize) {
+    /// Lets the system have about this many `bytes` of free pages, the highest first, and says how
+    /// many it got.
+    pub fn release(&mut self, bytes: usize) -> usize {
+        let before = self.resident_bytes();
         let is_idle = |pages: &Pages, group: usize| {
             let bits = pages.free[group * GROUP / 64] >> (group * GROUP % 64);
             pages.resident[group] && bits.trailing_ones() as usize >= GROUP
         };
         let (mut wanted, mut end) = (bytes / (GROUP * PAGE), self.resident.len());
         while wanted > 0 && end > 0 {
-            // A chunk's first group holds its marks and is never idle, so no run leaves its chunk.
+            // A chunk's first group holds bitmaps and is never idle, so no run leaves its chunk.
             let run = (0..end).rev().take(wanted).take_while(|&group| is_idle(self, group)).count();
             if run > 0 {
                 let (start, len) = (self.address((end - run) * GROUP), run * GROUP * PAGE);
@@ -237,9 +259,11 @@ impl Pages {
             }
             end -= run.max(1);
         }
+        before - self.resident_bytes()
     }
 
     /// Whether the system has refused memory, and little is left of what was held back.
+    #[inline]
     pub fn is_on_reserve(&self) -> bool {
         self.chunks.len() > 1 && self.reserve.is_none() && self.free_pages < PAGES_PER_CHUNK
     }
@@ -255,8 +279,11 @@ impl Drop for Pages {
         let Some(first) = self.chunks.drain(..).next() else { return };
         let groups = &self.resident[..PAGES_PER_CHUNK / GROUP];
         let used = groups.iter().rposition(|&is_resident| is_resident).map_or(0, |last| last + 1);
-        // SAFETY: it is a chunk.
-        unsafe { marks(first.start, used * GROUP * PAGE) }.iter().for_each(|word| word.set(0));
+        for bitmap in [Bitmap::Old, Bitmap::Reached] {
+            // SAFETY: it is a chunk.
+            let words = unsafe { bitmap.words(first.start, used * GROUP * PAGE) };
+            words.iter().filter(|word| word.get() != 0).for_each(|word| word.set(0));
+        }
         if let Ok(mut recycled) = RECYCLED.lock() {
             recycled.get_or_insert(first);
         }

@@ -1,104 +1,54 @@
-//! Memory for objects: blocks of equal cells, a span of pages for each large object, and a mapping
-//! for each huge one.
+//! Memory for objects: blocks of cells, a span of pages for each large object, and a mapping for
+//! each huge one.
 //!
-//! Invariant: a cell is free unless it is marked or was handed out since the last collection.
-//! Sweeping is therefore only a search for runs of clear bits, and never touches a dead object.
+//! Invariant: a block is in one list. It is in `used` if it may have a young object, and in
+//! `unswept` from the end of a major collection's marking until its sweep. Nothing is allocated from
+//! it meanwhile, so the bits of what was reached stay true.
 
-use std::cell::Cell;
+use std::mem::replace;
 use std::ptr::NonNull;
 
 use moonwake_backend::Bump;
 
-use super::pages::{CHUNK, GRANULE, LONGEST_SPAN, Mapping, PAGE, Pages, Span, marks};
+use super::bitmap::{Bitmap, GRANULE};
+use super::block::{Block, LARGEST_CELL};
+use super::huge::HugeObjects;
+use super::pages::{LONGEST_SPAN, PAGE, Pages};
 use super::{List, Meter, memcheck};
 
 /// Sizes up to this have a class each, whose bump region compiled code shares.
 const LARGEST_SMALL: usize = 256;
 const SMALL_CLASSES: usize = LARGEST_SMALL / GRANULE + 1;
 /// Just over powers of two, since arrays double and have a header.
-const MEDIUM_SIZES: [usize; 16] =
-    [288, 384, 456, 544, 672, 832, 1056, 1360, 1720, 2184, 2728, 3272, 4096, 4680, 6552, 8192];
-pub const LARGEST_CELL: usize = MEDIUM_SIZES[MEDIUM_SIZES.len() - 1];
-/// A run is zeroed when it is handed out, and should still be in the cache when it is used.
-/// Memcheck must see each allocation, so for that a run is one cell.
-const LONGEST_RUN: usize = if memcheck::IS_ON { GRANULE } else { 4 << 10 };
-/// Where a huge object starts in its mapping, after the word that has its mark.
-const HUGE_OFFSET: usize = 64;
-/// The mappings of dead objects are kept for new ones, up to these bytes and for these collections.
-const MOST_SPARE: usize = 64 << 20;
-const LONGEST_WAIT: u64 = 16;
-
-#[inline(always)]
-fn mark_bit<'a>(address: usize) -> (&'a Cell<u64>, u64) {
-    // SAFETY: callers only pass the addresses of cells and of objects.
-    (unsafe { &marks(address, 1)[0] }, 1 << (address / GRANULE % 64))
-}
-
-/// Marks the object at `address`, and tells whether it was unmarked.
-#[inline(always)]
-pub fn mark(address: usize) -> bool {
-    let (word, bit) = mark_bit(address);
-    let was_unmarked = word.get() & bit == 0;
-    if was_unmarked {
-        word.set(word.get() | bit);
-    }
-    was_unmarked
-}
-
-#[inline(always)]
-pub fn is_marked(address: usize) -> bool {
-    let (word, bit) = mark_bit(address);
-    word.get() & bit != 0
-}
+const MEDIUM_SIZES: [usize; 16] = [
+    288,
+    384,
+    456,
+    544,
+    672,
+    832,
+    1056,
+    1360,
+    1720,
+    2184,
+    2728,
+    3272,
+    4096,
+    4680,
+    6552,
+    LARGEST_CELL,
+];
+/// A block whose gaps are shorter than this on average is not worth giving to another size.
+const SHORTEST_SHARED_GAP: usize = 128;
+const MANY_SPARSE_BLOCKS: usize = 128;
+/// What sweeping costs, in the marker's units of work.
+const BLOCK_WORK: usize = 32;
+const RELEASED_BYTES_PER_WORK: usize = 64;
 
 /// Whether the object at `address` may be larger than any cell, which takes no look at it.
 #[inline(always)]
 pub fn may_be_large(address: usize) -> bool {
-    address % PAGE <= HUGE_OFFSET
-}
-
-/// Cells of one size. A large object is the only cell of its block.
-#[derive(Clone, Copy)]
-struct Block {
-    span: Span,
-    cell_size: u32,
-    /// The bytes in marked cells when they were last counted.
-    live_bytes: u32,
-}
-
-impl Block {
-    /// The offset of the first marked cell at or after `offset`.
-    fn next_marked(self, offset: usize) -> Option<usize> {
-        let marks = self.span.marks();
-        let (mut word, bit) = (offset / GRANULE / 64, offset / GRANULE % 64);
-        let mut bits = marks.get(word)?.get() & (u64::MAX << bit);
-        while bits == 0 {
-            word += 1;
-            bits = marks.get(word)?.get();
-        }
-        Some((word * 64 + bits.trailing_zeros() as usize) * GRANULE)
-    }
-
-    /// The words that can have a mark.
-    fn marks<'a>(self) -> &'a [Cell<u64>] {
-        let marks = self.span.marks();
-        if self.cell_size as usize > LARGEST_CELL { &marks[..1] } else { marks }
-    }
-
-    fn count_live_bytes(self) -> u32 {
-        let marks = self.marks().iter().map(Cell::get);
-        if marks.clone().fold(0, |any, word| any | word) == 0 {
-            return 0;
-        }
-        marks.map(u64::count_ones).sum::<u32>() * self.cell_size
-    }
-}
-
-struct Huge {
-    mapping: Mapping,
-    /// Its size once it is old, and until then 0.
-    live_bytes: usize,
-    size: usize,
+    address.is_multiple_of(PAGE)
 }
 
 struct SizeClass {
@@ -106,6 +56,8 @@ struct SizeClass {
     current: Option<(Block, usize)>,
     /// Blocks with enough free cells to be worth searching.
     available: List<Block>,
+    /// Blocks with so many that another size may take them.
+    sparse: List<Block>,
 }
 
 pub struct Space {
@@ -113,23 +65,18 @@ pub struct Space {
     shown: memcheck::Objects,
     classes: List<SizeClass>,
     medium_bumps: [Bump; MEDIUM_SIZES.len()],
-    /// Blocks that have been allocated from since the last collection.
     used: List<Block>,
     full: List<Block>,
-    /// The first `old_huge` of them are old.
-    huge: List<Huge>,
-    old_huge: usize,
-    /// Mappings without an object, each with the number of sweeps when it lost that.
-    spare: List<(Mapping, u64)>,
-    /// The bytes of `huge` and of `spare`.
-    mapped: usize,
-    /// An array that only grows leaves each size behind once, so a first mapping is not kept.
-    largest_unmapped: usize,
-    sweeps: u64,
+    /// Mixed blocks with room, by the logarithm of their mean gap.
+    mixed: List<List<Block>>,
+    unswept: List<List<Block>>,
+    huge: HugeObjects,
     pages: Pages,
-    live_bytes: usize,
+    /// The bytes of the old objects in blocks.
+    old_bytes: usize,
 }
 
+#[inline(always)]
 fn class_of(size: usize) -> (usize, usize) {
     if size <= LARGEST_SMALL {
         return (size / GRANULE, size);
@@ -138,131 +85,133 @@ fn class_of(size: usize) -> (usize, usize) {
     (SMALL_CLASSES + medium, MEDIUM_SIZES[medium])
 }
 
+/// # Safety
+/// The bytes must be free, or belong to an object that nobody has seen.
+#[inline(always)]
+unsafe fn zero(start: usize, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { (start as *mut u8).write_bytes(0, len) };
+}
+
+/// Allocation.
 impl Space {
-    pub fn new(meter: &Meter) -> Space {
-        let class = |_| SizeClass { current: None, available: meter.list() };
+    pub fn new() -> Space {
+        let meter = &Meter::default();
+        let class = |_| SizeClass { current: None, available: meter.list(), sparse: meter.list() };
         Space {
             shown: memcheck::Objects::new(meter),
             classes: meter.list_of((0..SMALL_CLASSES + MEDIUM_SIZES.len()).map(class)),
             medium_bumps: Default::default(),
             used: meter.list(),
             full: meter.list(),
-            huge: meter.list(),
-            old_huge: 0,
-            spare: meter.list(),
-            mapped: 0,
-            largest_unmapped: 0,
-            sweeps: 0,
+            mixed: meter.list_of((0..=LARGEST_CELL.ilog2()).map(|_| meter.list())),
+            unswept: meter.list(),
+            huge: HugeObjects::new(meter),
             pages: Pages::new(meter),
-            live_bytes: 0,
+            old_bytes: 0,
         }
     }
 
     /// Gives memory that is zero after its first `filled` bytes, and how many bytes were newly
-    /// handed out to provide it.
+    /// handed out to provide it. A small size must have found no room in its bump region.
+    #[inline]
     pub fn allocate(
         &mut self,
         size: usize,
         filled: usize,
         small: &mut [Bump],
     ) -> Option<(NonNull<u8>, usize)> {
-        if size > LARGEST_CELL {
-            return self.allocate_alone(size, filled.min(size));
+        if size > LARGEST_SMALL {
+            return self.allocate_larger(size, filled.min(size));
         }
-        let (class, cell_size) = class_of(size);
-        let medium = class.checked_sub(SMALL_CLASSES);
-        let mut bump = medium.map_or_else(|| small[class], |medium| self.medium_bumps[medium]);
-        let mut handed_out = 0;
-        if bump.cursor + cell_size > bump.limit {
-            bump = self.next_run(class, cell_size)?;
-            handed_out = bump.limit - bump.cursor;
-            memcheck::allow(bump.cursor, handed_out);
-            // SAFETY: the run is made of free cells.
-            unsafe { (bump.cursor as *mut u8).write_bytes(0, handed_out) };
-        }
-        let memory = NonNull::new(bump.cursor as *mut u8)?;
-        self.shown.add(bump.cursor, size, cell_size);
-        bump.cursor += cell_size;
-        *medium.map_or_else(|| &mut small[class], |medium| &mut self.medium_bumps[medium]) = bump;
-        Some((memory, handed_out))
+        let Bump { cursor, limit } = self.next_run(size / GRANULE, size)?;
+        memcheck::allow(cursor, limit - cursor);
+        // SAFETY: the run is made of free cells.
+        unsafe { zero(cursor, limit - cursor) };
+        self.shown.add(cursor, size, size);
+        small[size / GRANULE] = Bump { cursor: cursor + size, limit };
+        Some((NonNull::new(cursor as *mut u8)?, limit - cursor))
     }
 
-    fn next_run(&mut self, class: usize, cell_size: usize) -> Option<Bump> {
-        loop {
-            if let Some((block, mut start)) = self.classes[class].current {
-                let (base, len) = (block.span.start, block.span.len());
-                while start + cell_size <= len && is_marked(base + start) {
-                    start += cell_size;
-                }
-                if start + cell_size <= len {
-                    let marked = (block.live_bytes > 0).then(|| block.next_marked(start)).flatten();
-                    let free = (marked.unwrap_or(len) - start).min(LONGEST_RUN);
-                    let end = start + (free as u32 / block.cell_size).max(1) as usize * cell_size;
-                    self.classes[class].current = Some((block, end));
-                    return Some(Bump { cursor: base + start, limit: base + end });
-                }
+    /// Most of such an object is about to be overwritten, so each is zeroed by itself.
+    #[inline(never)]
+    fn allocate_larger(&mut self, size: usize, filled: usize) -> Option<(NonNull<u8>, usize)> {
+        let (start, room, handed_out, is_zero) = if size <= LARGEST_CELL {
+            let (class, cell_size) = class_of(size);
+            let (mut bump, mut handed_out) = (self.medium_bumps[class - SMALL_CLASSES], 0);
+            if bump.cursor + cell_size > bump.limit {
+                bump = self.next_run(class, cell_size)?;
+                handed_out = bump.limit - bump.cursor;
             }
-            let block = self.classes[class].available.pop().or_else(|| {
-                let span = self.pages.take(if cell_size <= LARGEST_SMALL { 4 } else { 8 })?;
-                Some(Block { span, cell_size: cell_size as u32, live_bytes: 0 })
-            })?;
-            self.used.push(block);
-            self.classes[class].current = Some((block, 0));
-        }
-    }
-
-    fn allocate_alone(&mut self, size: usize, filled: usize) -> Option<(NonNull<u8>, usize)> {
-        let (start, handed_out, is_zero) = if size <= LONGEST_SPAN * PAGE {
+            self.medium_bumps[class - SMALL_CLASSES] =
+                Bump { cursor: bump.cursor + cell_size, ..bump };
+            (bump.cursor, cell_size, handed_out, false)
+        } else if size <= LONGEST_SPAN * PAGE {
             let span = self.pages.take(size.div_ceil(PAGE))?;
-            self.used.push(Block { span, cell_size: span.len() as u32, live_bytes: 0 });
-            (span.start, span.len(), false)
+            self.used.push(Block::new(span, span.len()));
+            (span.start, span.len(), span.len(), false)
         } else {
-            let (mapping, is_new) = self.find_mapping(size.checked_add(HUGE_OFFSET)?)?;
-            let start = mapping.start + HUGE_OFFSET;
-            self.huge.push(Huge { mapping, live_bytes: 0, size });
-            (start, size, is_new)
+            let (start, is_new) = self.huge.allocate(size, self.pages.is_frugal)?;
+            if is_new && self.pages.is_frugal {
+                self.pages.release(size);
+            }
+            (start, size, size, is_new)
         };
-        self.shown.add(start, size, handed_out);
+        self.shown.add(start, size, room);
         if !is_zero {
             // SAFETY: the memory is free, and has room for the object.
-            unsafe { ((start + filled) as *mut u8).write_bytes(0, size - filled) };
+            unsafe { zero(start + filled, size - filled) };
         }
         Some((NonNull::new(start as *mut u8)?, handed_out))
     }
 
-    /// A mapping of at least `len` bytes, and whether it is new.
-    fn find_mapping(&mut self, len: usize) -> Option<(Mapping, bool)> {
-        let suits = |(spare, _): &(Mapping, u64)| (len..len + len / 2).contains(&spare.len);
-        if let Some(index) = self.spare.iter().rposition(suits) {
-            return Some((self.spare.remove(index).0, false));
-        }
-        // With some slack, it also suits the next version of a string that keeps growing.
-        let len = if len < MOST_SPARE { len + len / 8 } else { len };
-        let mapping = Mapping::new(len).or_else(|| {
-            self.drop_spares(0);
-            Mapping::new(len)
-        })?;
-        mapping.prefer_large_pages(!self.pages.is_frugal && len >= 2 * CHUNK);
-        self.mapped += mapping.len;
-        if self.pages.is_frugal {
-            self.pages.release(len);
-        }
-        Some((mapping, true))
-    }
-
-    /// Unmaps the spares that have waited too long, and those beyond `most` bytes.
-    fn drop_spares(&mut self, most: usize) {
-        let mut bytes: usize = self.spare.iter().map(|(mapping, _)| mapping.len).sum();
-        while let Some((_, since)) = self.spare.first()
-            && (bytes > most || self.sweeps - since > LONGEST_WAIT)
-        {
-            let (mapping, _) = self.spare.remove(0);
-            bytes -= mapping.len;
-            self.mapped -= mapping.len;
+    #[inline(always)]
+    fn next_run(&mut self, class: usize, cell_size: usize) -> Option<Bump> {
+        loop {
+            if let Some((block, searched)) = &mut self.classes[class].current
+                && let Some(run) = block.take_run(*searched, cell_size)
+            {
+                *searched = run.end;
+                let start = block.span().start;
+                return Some(Bump { cursor: start + run.start, limit: start + run.end });
+            }
+            self.open_block(class, cell_size)?;
         }
     }
 
+    /// The heap only grows once no block of any size has much room.
+    #[inline(never)]
+    fn open_block(&mut self, class: usize, cell_size: usize) -> Option<()> {
+        let SizeClass { available, sparse, .. } = &mut self.classes[class];
+        let pages = if cell_size <= LARGEST_SMALL { 4 } else { 8 };
+        let new = |span| Block::new(span, cell_size);
+        let block = (sparse.pop().or_else(|| available.pop()))
+            .or_else(|| self.pages.take_resident(pages).map(new))
+            .or_else(|| self.borrow_block(cell_size))
+            .or_else(|| self.pages.take(pages).map(new))?;
+        self.used.push(block);
+        self.classes[class].current = Some((block, 0));
+        Some(())
+    }
+
+    /// A block that other sizes have left gaps in, of which one is sure to take a cell.
+    fn borrow_block(&mut self, cell_size: usize) -> Option<Block> {
+        let mut roomy = self.mixed.iter_mut().skip(cell_size.next_power_of_two().ilog2() as usize);
+        roomy.find_map(List::pop).or_else(|| {
+            // Mixed blocks are slower to allocate from, so a little idle room is left alone.
+            let idle: usize = self.classes.iter().map(|class| class.sparse.len()).sum();
+            (idle >= MANY_SPARSE_BLOCKS).then_some(())?;
+            let suits = |block: &Block| block.mean_gap() >= cell_size;
+            let mut sparse = self.classes.iter_mut().map(|class| &mut class.sparse);
+            sparse.find(|blocks| blocks.last().is_some_and(suits))?.pop().map(Block::mixed)
+        })
+    }
+}
+
+/// Sizes.
+impl Space {
     /// Whether the system has refused memory, and little is left of what was held back.
+    #[inline]
     pub fn is_on_reserve(&self) -> bool {
         self.pages.is_on_reserve()
     }
@@ -277,31 +226,14 @@ impl Space {
         self.pages.is_frugal = is_frugal;
     }
 
-    /// The bytes in old objects.
     #[inline]
-    pub fn live_bytes(&self) -> usize {
-        self.live_bytes
+    pub fn old_bytes(&self) -> usize {
+        self.old_bytes + self.huge.old_bytes()
     }
 
-    /// The bytes in the objects that a major collection has marked so far.
-    pub fn marked_bytes(&self) -> usize {
-        let huge = self.huge.iter().filter(|huge| is_marked(huge.mapping.start + HUGE_OFFSET));
-        let in_blocks = self.used.iter().map(|block| block.count_live_bytes() as usize);
-        in_blocks.chain(huge.map(|huge| huge.size)).sum()
-    }
-
-    /// The most that it can have resident, free space included.
+    /// The most that it can have resident, with its free space and its own lists.
     pub fn resident_bytes(&self) -> usize {
-        self.pages.resident_bytes() + self.mapped
-    }
-
-    /// Returns free memory to the system until no more than `bytes` is resident, if it can.
-    pub fn shrink_to(&mut self, bytes: usize) {
-        if self.pages.is_frugal && self.resident_bytes() > bytes {
-            self.drop_spares(0);
-        }
-        let spare: usize = self.spare.iter().map(|(mapping, _)| mapping.len).sum();
-        self.pages.release((self.resident_bytes() - spare).saturating_sub(bytes));
+        self.pages.resident_bytes() + self.huge.mapped_bytes() + self.used.allocator().bytes()
     }
 
     /// The bytes that were handed out, and that no object has taken yet.
@@ -309,55 +241,112 @@ impl Space {
         small.iter().chain(&self.medium_bumps).map(|bump| bump.limit - bump.cursor).sum()
     }
 
-    /// Makes every object young, for a major collection.
-    pub fn clear_marks(&mut self) {
-        self.used.append(&mut self.full);
-        for class in &mut self.classes {
-            self.used.append(&mut class.available);
+    /// Returns free memory to the system until no more than `bytes` is resident, if it can, and
+    /// tells whether `budget` was enough to try.
+    pub fn shrink_to(&mut self, bytes: usize, budget: &mut usize) -> bool {
+        if self.pages.is_frugal && self.resident_bytes() > bytes {
+            self.huge.drop_spares(0);
         }
-        self.used.iter().for_each(|block| block.marks().iter().for_each(|word| word.set(0)));
-        self.old_huge = 0;
-        self.huge.iter().for_each(|huge| mark_bit(huge.mapping.start + HUGE_OFFSET).0.set(0));
+        let excess = (self.resident_bytes() - self.huge.spare_bytes()).saturating_sub(bytes);
+        let affordable = budget.saturating_mul(RELEASED_BYTES_PER_WORK).max(PAGE << 6);
+        let released = self.pages.release(excess.min(affordable));
+        *budget = budget.saturating_sub(released / RELEASED_BYTES_PER_WORK);
+        excess <= affordable || released == 0
+    }
+}
+
+/// Sweeping.
+impl Space {
+    fn lists(&mut self) -> impl Iterator<Item = &mut List<Block>> {
+        let classes = self.classes.iter_mut().flat_map(|c| [&mut c.available, &mut c.sparse]);
+        classes.chain(&mut self.mixed).chain([&mut self.full, &mut self.used])
     }
 
-    /// Frees the unmarked cells.
-    pub fn sweep(&mut self, small: &mut [Bump]) {
-        self.shown.free_unless(is_marked);
+    /// The addresses of the old objects, while no sweep is in progress.
+    pub fn old_objects(&mut self) -> List<usize> {
+        let mut objects = self.used.allocator().list_of(self.huge.old_objects());
+        objects.extend(self.lists().flat_map(|blocks| &*blocks).flat_map(|b| b.old_objects()));
+        objects
+    }
+
+    fn close_runs(&mut self, small: &mut [Bump]) {
         small.fill(Bump::default());
         self.medium_bumps.fill(Bump::default());
         self.classes.iter_mut().for_each(|class| class.current = None);
-        // In reverse, so that the next allocations take the blocks in the same order again.
-        for before in self.used.drain(..).rev() {
-            let block = Block { live_bytes: before.count_live_bytes(), ..before };
-            let (live, cell_size) = (block.live_bytes as usize, block.cell_size as usize);
-            self.live_bytes = self.live_bytes + live - before.live_bytes as usize;
-            if live == 0 {
-                self.pages.give_back(block.span);
-            } else if block.span.len() - live < cell_size.max(block.span.len() / 8) {
-                self.full.push(block);
-            } else {
-                self.classes[class_of(cell_size).0].available.push(block);
-            }
-        }
-        self.pages.rewind();
-        self.sweep_huge();
     }
 
-    fn sweep_huge(&mut self) {
-        self.sweeps += 1;
-        for Huge { mapping, live_bytes, size } in self.huge.split_off(self.old_huge) {
-            self.live_bytes -= live_bytes;
-            if is_marked(mapping.start + HUGE_OFFSET) {
-                self.live_bytes += size;
-                self.huge.push(Huge { mapping, live_bytes: size, size });
-            } else if mapping.len <= self.largest_unmapped.min(MOST_SPARE) {
-                self.spare.push((mapping, self.sweeps));
-            } else {
-                self.largest_unmapped = self.largest_unmapped.max(mapping.len);
-                self.mapped -= mapping.len;
-            }
+    /// Puts a block whose old objects have changed into the list where it now belongs.
+    fn file(&mut self, before: Block) {
+        let block = before.recounted();
+        self.old_bytes = self.old_bytes + block.old_bytes() - before.old_bytes();
+        if block.old_bytes() == 0 {
+            return self.pages.give_back(block.span());
         }
-        self.old_huge = self.huge.len();
-        self.drop_spares(if self.pages.is_frugal { 2 * CHUNK } else { MOST_SPARE });
+        let (free, len) = (block.free_bytes(), block.span().len());
+        let list = match block.cell_size() {
+            _ if free < len / 8 => &mut self.full,
+            Some(size) if free < size => &mut self.full,
+            Some(size) if free < len / 2 || block.mean_gap() < SHORTEST_SHARED_GAP => {
+                &mut self.classes[class_of(size).0].available
+            }
+            Some(size) => &mut self.classes[class_of(size).0].sparse,
+            None => &mut self.mixed[block.mean_gap().clamp(1, LARGEST_CELL).ilog2() as usize],
+        };
+        list.push(block);
+    }
+
+    /// Frees the young objects that a minor collection has not made old.
+    pub fn sweep_young(&mut self, small: &mut [Bump]) {
+        self.shown.free_unless(|address| Bitmap::Old.has(address));
+        self.close_runs(small);
+        // In reverse, so that the next allocations take the blocks in the same order again.
+        while let Some(block) = self.used.pop() {
+            self.file(block);
+        }
+        self.pages.rewind();
+        self.huge.sweep_young();
+        self.huge.limit_spares(self.pages.is_frugal);
+    }
+
+    /// Undoes the marking of a major collection that will not be finished.
+    pub fn forget_reached(&mut self) {
+        self.lists().flat_map(|blocks| &*blocks).for_each(|block| block.forget_reached());
+        self.huge.forget_reached();
+    }
+
+    /// Ends the marking of a major collection. Dead objects stay intact until [`Space::sweep`].
+    pub fn start_sweep(&mut self, small: &mut [Bump]) {
+        self.shown.condemn_unless(|address| Bitmap::Reached.has(address));
+        self.close_runs(small);
+        let meter = self.used.allocator().clone();
+        let lists = self.lists().filter(|blocks| !blocks.is_empty());
+        self.unswept = meter.list_of(lists.map(|blocks| replace(blocks, meter.list())));
+        self.huge.start_sweep();
+    }
+
+    /// Frees objects that were not reached, and tells whether `budget` was enough for all.
+    pub fn sweep(&mut self, budget: &mut usize) -> bool {
+        self.shown.free_condemned_unless(|address| Bitmap::Reached.has(address));
+        while *budget > 0 {
+            let work = if let Some(size) = self.huge.free_next_dead() {
+                size / RELEASED_BYTES_PER_WORK
+            } else if let Some(blocks) = self.unswept.last_mut() {
+                match blocks.pop() {
+                    Some(block) => {
+                        block.keep_reached();
+                        self.file(block);
+                    }
+                    None => _ = self.unswept.pop(),
+                }
+                BLOCK_WORK
+            } else {
+                self.huge.keep_reached();
+                break;
+            };
+            *budget = budget.saturating_sub(work);
+        }
+        self.pages.rewind();
+        self.huge.limit_spares(self.pages.is_frugal);
+        *budget > 0
     }
 }

@@ -129,7 +129,9 @@ impl Gc<Array> {
             match (self.class(), value.tag()) {
                 (Class::Values, _) => {
                     self.item(index).set(value);
-                    heap.barrier_for(self, value);
+                    if value.is_collectable() {
+                        heap.barrier_at(self, self.item(index));
+                    }
                 }
                 (Class::Ints, Tag::Int) | (Class::Floats, Tag::Float) => {
                     self.item(index).set(value.bits());
@@ -227,7 +229,7 @@ impl Heap {
     }
 }
 
-/// Rearranging. No item is new to the array, so none of this needs a barrier.
+/// Rearranging. The collector keeps track of places in long arrays, so the caller needs the barrier.
 impl Gc<Array> {
     /// Gives `rearrange` the items at `places`, which are `T`s.
     fn rearrange<T>(self, places: Range<usize>, rearrange: impl FnOnce(&mut [T])) {

@@ -111,7 +111,9 @@ impl Gc<HashPart> {
         match self.locate_by(hash, key) {
             Some((index, entry)) if self.may_revive(index) => {
                 entry.value.set(value);
-                heap.barrier_for(self, value);
+                if value.is_collectable() {
+                    heap.barrier_at(self, &entry.value);
+                }
                 return true;
             }
             _ if value.is_nil() => return true,
@@ -231,7 +233,9 @@ impl Gc<HashPart> {
         entry.key_bits.set(key.bits());
         entry.value.set(value);
         entry.next.set(self.bucket(hash).replace(self.used.get()));
-        heap.barrier(self);
+        if key.is_collectable() || value.is_collectable() {
+            heap.barrier_at(self, &entry.value);
+        }
     }
 
     /// The keys that have a value, with that.
@@ -242,7 +246,15 @@ impl Gc<HashPart> {
     /// The entries that have a value, for the collector. It buries the keys of the others on the
     /// way, since nothing keeps those alive.
     pub(crate) fn live_entries(&self) -> impl DoubleEndedIterator<Item = (Value, &Cell<Value>)> {
-        self.entries().iter().filter_map(|entry| {
+        self.live_entries_in(0..self.entries().len())
+    }
+
+    #[inline]
+    pub(crate) fn live_entries_in(
+        &self,
+        range: std::ops::Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (Value, &Cell<Value>)> {
+        self.entries()[range].iter().filter_map(|entry| {
             if !entry.value.get().is_nil() {
                 return Some((entry.key(), &entry.value));
             }

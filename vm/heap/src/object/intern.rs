@@ -1,7 +1,10 @@
-//! The table of short strings, and the strings that the heap itself keeps.
+//! The tables of short strings, and the strings that the heap itself keeps.
 //!
-//! Invariant: every live short string is in it exactly once, so short strings are equal only if
-//! they are the same object. It does not keep them alive.
+//! Invariant: every live short string is in them exactly once, so short strings are equal only if
+//! they are the same object. They do not keep strings alive.
+//!
+//! Young strings have a table of their own, so that those that die cost nothing to remove. The old
+//! ones are spread over *shards* by linear hashing, so that no step rebuilds more than one of those.
 
 use hashbrown::HashTable;
 
@@ -10,12 +13,26 @@ use super::{Event, Str};
 use crate::collector::Marker;
 use crate::gc::Gc;
 use crate::heap::Heap;
-use crate::memory::{List, Meter, OutOfMemory};
+use crate::memory::{Bitmap, List, Meter, OutOfMemory};
+
+/// It finds that a string is new from a byte per entry, which mostly stays in the cache.
+type Set = HashTable<Gc<Str>, Meter>;
+
+/// How many strings a shard has on average.
+const SHARD: usize = 1024;
+/// A shard uses the bits of a hash below this one, and the highest.
+const SHARD_SHIFT: u32 = 12;
 
 pub(crate) struct Strings {
-    /// It finds that a string is new from a byte per entry, which mostly stays in the cache.
-    table: HashTable<Gc<Str>, Meter>,
-    young: List<Gc<Str>>,
+    young: Set,
+    shards: List<Set>,
+    /// One less than the power of two that the number of shards is growing to.
+    mask: usize,
+    old_count: usize,
+    /// While a major collection sweeps the shards: the next one.
+    unswept: Option<usize>,
+    /// The strings that have become old since that began. They count as reached until it ends.
+    newcomers: List<Gc<Str>>,
     /// The name of each [`Event`].
     events: List<Gc<Str>>,
     /// The strings of one byte, made as they are needed.
@@ -34,12 +51,21 @@ fn hash_of(string: &Gc<Str>) -> u64 {
 
 impl Strings {
     pub fn new(meter: &Meter) -> Strings {
-        let table = HashTable::new_in(meter.clone());
-        Strings { table, young: meter.list(), events: meter.list(), characters: [None; 256] }
+        Strings {
+            young: Set::with_capacity_in(SHARD / 4, meter.clone()),
+            shards: meter.list_of([Set::new_in(meter.clone())]),
+            mask: 0,
+            old_count: 0,
+            unswept: None,
+            newcomers: meter.list(),
+            events: meter.list(),
+            characters: [None; 256],
+        }
     }
 
+    /// What its tables may need at once.
     pub fn bytes(&self) -> usize {
-        self.table.allocation_size()
+        2 * self.young.allocation_size() + size_of_val(&self.shards[..])
     }
 
     pub fn trace(&self, marker: &mut Marker) {
@@ -47,19 +73,90 @@ impl Strings {
         kept.for_each(|&string| marker.value(string.into()));
     }
 
-    /// Forgets the unmarked strings.
-    pub fn sweep(&mut self, major: bool) {
-        let is_live = Marker::is_marked::<Str>;
-        if major {
-            self.table.retain(|&mut string| is_live(string));
-            self.table.shrink_to(2 * (self.table.len() + self.young.len()), hash_of);
-            self.young.shrink_to(2 * self.young.len());
-        } else {
-            for dead in self.young.iter().filter(|&&string| !is_live(string)) {
-                _ = self.table.find_entry(hash_of(dead), |other| other == dead).map(|e| e.remove());
+    #[inline(always)]
+    fn shard_of(&self, hash: u32) -> usize {
+        let index = (hash >> SHARD_SHIFT) as usize & self.mask;
+        if index < self.shards.len() { index } else { index & self.mask >> 1 }
+    }
+
+    #[inline(always)]
+    fn find(&self, bytes: &[u8], hash: u32) -> Option<Gc<Str>> {
+        let is_it = |string: &Gc<Str>| string.holds(bytes);
+        let Some(&old) = self.shards[self.shard_of(hash)].find(widen(hash), is_it) else {
+            return self.young.find(widen(hash), is_it).copied();
+        };
+        if self.unswept.is_some() {
+            // It may have been dead until now.
+            Bitmap::Reached.add(old.address());
+        }
+        Some(old)
+    }
+
+    /// Makes the young strings old that are in `survivors`, and forgets the others.
+    pub fn promote(&mut self, survivors: Bitmap) {
+        let empty = Set::new_in(self.shards.allocator().clone());
+        let mut young = std::mem::replace(&mut self.young, empty);
+        for &string in young.iter().filter(|string| survivors.has(string.address())) {
+            self.insert_old(string);
+            self.old_count += 1;
+            if self.old_count > self.shards.len() * SHARD {
+                self.split();
+            }
+            if self.unswept.is_some() {
+                Bitmap::Reached.add(string.address());
+                self.newcomers.push(string);
             }
         }
-        self.young.clear();
+        let count = young.len();
+        young.clear();
+        if young.capacity() > 8 * count.max(SHARD) {
+            young.shrink_to(2 * count, hash_of);
+        }
+        self.young = young;
+    }
+
+    #[inline]
+    fn insert_old(&mut self, string: Gc<Str>) {
+        let shard = self.shard_of(string.short_hash());
+        self.shards[shard].insert_unique(hash_of(&string), string, hash_of);
+    }
+
+    /// Adds a shard, which takes half the strings of another.
+    #[cold]
+    fn split(&mut self) {
+        let (new, meter) = (self.shards.len(), self.shards.allocator().clone());
+        self.mask = (new + 1).next_power_of_two() - 1;
+        let old = &mut self.shards[new & self.mask >> 1];
+        let [first, second] = [(); 2].map(|()| Set::with_capacity_in(old.len() / 2, meter.clone()));
+        let strings = std::mem::replace(old, first);
+        self.shards.push(second);
+        strings.into_iter().for_each(|string| self.insert_old(string));
+    }
+
+    /// Ends the marking of a major collection. No string may be young.
+    pub fn start_sweep(&mut self) {
+        self.unswept = Some(0);
+    }
+
+    /// Forgets the strings that were not reached, and tells whether `budget` was enough for all.
+    pub fn sweep(&mut self, budget: &mut usize) -> bool {
+        while let Some(shard) = self.unswept.and_then(|next| self.shards.get_mut(next)) {
+            if *budget == 0 {
+                return false;
+            }
+            let before = shard.len();
+            shard.retain(|&mut string| Marker::is_marked(string));
+            if shard.len() < shard.num_buckets() / 8 {
+                shard.shrink_to(2 * shard.len(), hash_of);
+            }
+            self.old_count -= before - shard.len();
+            self.unswept = self.unswept.map(|next| next + 1);
+            *budget = budget.saturating_sub(2 * before + 1);
+        }
+        self.unswept = None;
+        self.newcomers.drain(..).for_each(|string| Bitmap::Reached.remove(string.address()));
+        self.newcomers.shrink_to_fit();
+        true
     }
 }
 
@@ -68,7 +165,7 @@ impl Heap {
     #[inline]
     pub fn string(&mut self, bytes: &[u8]) -> Result<Gc<Str>, OutOfMemory> {
         if bytes.len() > Str::LONGEST_SHORT {
-            return self.new_long_string(bytes.len(), |content| content.copy_from_slice(bytes));
+            return self.new_long_string(bytes.len(), true, |to| to.copy_from_slice(bytes));
         }
         Ok(self.short_string(bytes))
     }
@@ -86,15 +183,14 @@ impl Heap {
     #[inline]
     pub(super) fn short_string(&mut self, bytes: &[u8]) -> Gc<Str> {
         let hash = hash_bytes(bytes, self.seed);
-        let known = self.strings.table.find(widen(hash), |string| string.holds(bytes)).copied();
-        known.unwrap_or_else(|| self.intern(bytes, hash))
+        self.strings.find(bytes, hash).unwrap_or_else(|| self.intern(bytes, hash))
     }
 
     #[inline(never)]
     fn intern(&mut self, bytes: &[u8], hash: u32) -> Gc<Str> {
         let string = self.new_small_string(bytes.len(), hash, |to| to.copy_from_slice(bytes));
-        self.strings.table.insert_unique(widen(hash), string, hash_of);
-        self.strings.young.push(string);
+        self.strings.young.insert_unique(widen(hash), string, hash_of);
+        self.notice_young_strings(self.strings.young.len());
         string
     }
 

@@ -230,7 +230,9 @@ impl Gc<Table> {
             let stays = || hash.may_revive(index) && !self.is_near(run, key);
             if value.is_nil() || !entry.value.get().is_nil() || stays() {
                 entry.value.set(value);
-                heap.barrier_for(hash, value);
+                if value.is_collectable() {
+                    heap.barrier_at(hash, &entry.value);
+                }
                 return Ok(());
             }
             hash.remove(key.into());

@@ -222,6 +222,7 @@ impl Run {
         let moved = Run { origin, first, count, ..self };
         let to = moved.place(self.first);
         if is_same_class && capacity == old {
+            heap.barrier(self.items);
             self.items.slide(self.places(), to);
             return Ok(moved);
         }

@@ -136,7 +136,7 @@ impl Gc<Str> {
 }
 
 /// # Safety
-/// The string must be new, and its bytes zeroed.
+/// The string must be new.
 #[inline(always)]
 unsafe fn fill_string(string: Gc<Str>, fill: impl FnOnce(&mut [u8])) -> Gc<Str> {
     let content = (string.address() + Str::BYTES_OFFSET) as *mut u8;
@@ -169,18 +169,21 @@ impl Heap {
         unsafe { fill_string(self.allocate(fixed, len + 1), fill) }
     }
 
+    /// With `fills_all`, the bytes that `fill` gets need not be zero.
     #[inline]
     pub(super) fn new_long_string(
         &mut self,
         len: usize,
+        fills_all: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Gc<Str>, OutOfMemory> {
         if len > Str::MAX_LEN {
             return Err(OutOfMemory);
         }
         let fixed = Str { header: Header::new(Class::Str, len as u32), hash: Cell::new(0) };
-        // SAFETY: it has just been allocated, with no byte left unzeroed.
-        Ok(unsafe { fill_string(self.try_allocate(fixed, len + 1, 0)?, fill) })
+        let filled = if fills_all { len } else { 0 };
+        // SAFETY: it has just been allocated. Bytes that are not zeroed hold what they held before.
+        Ok(unsafe { fill_string(self.try_allocate(fixed, len + 1, filled)?, fill) })
     }
 
     /// The string of `len` bytes that `fill` writes.
@@ -195,7 +198,7 @@ impl Heap {
                 fill(short);
                 Ok(self.short_string(short))
             }
-            None => self.new_long_string(len, fill),
+            None => self.new_long_string(len, false, fill),
         }
     }
 
@@ -205,7 +208,10 @@ impl Heap {
         &mut self,
         parts: impl Iterator<Item = Gc<Str>> + Clone,
     ) -> Result<Gc<Str>, OutOfMemory> {
-        self.string_with(parts.clone().map(Gc::<Str>::len).sum(), |to| copy_parts(parts, to))
+        match parts.clone().map(Gc::<Str>::len).sum() {
+            len @ ..=Str::LONGEST_SHORT => self.string_with(len, |to| copy_parts(parts, to)),
+            len => self.new_long_string(len, true, |to| copy_parts(parts, to)),
+        }
     }
 
     /// The concatenation of `parts`, which have at most [`Str::LONGEST_SMALL`] bytes together.

@@ -265,10 +265,10 @@ impl Gc<Table> {
         heap.barrier_for(holder, value);
     }
 
-    /// Shapes are tenured, so this needs no barrier.
     #[inline(always)]
-    fn set_shape(self, shape: Gc<Shape>) {
+    fn set_shape(self, heap: &mut Heap, shape: Gc<Shape>) {
         self.shape.set(shape);
+        heap.barrier(self);
     }
 
     /// Makes room for a slot at `location`, which is the one after the last of the table's shape.
@@ -294,7 +294,7 @@ impl Gc<Table> {
     pub fn add_recent_key(self, heap: &mut Heap, key: Gc<Str>, value: Value) -> bool {
         let Some((shape, location)) = self.shape().recent_addition(key) else { return false };
         self.reserve_slot(heap, location).is_ok() && {
-            self.set_shape(shape);
+            self.set_shape(heap, shape);
             // SAFETY: it comes from the new shape.
             unsafe { self.store(heap, location, value) };
             true
@@ -333,7 +333,8 @@ impl Gc<Table> {
     fn set_hashed_name(self, heap: &mut Heap, key: Gc<Str>, value: Value) -> Stored {
         self.set_hashed(heap, key.into(), value)?;
         if key.names_event() && !value.is_nil() {
-            self.set_shape(heap.shape_with_hashed_event(self.shape(), key));
+            let shape = heap.shape_with_hashed_event(self.shape(), key);
+            self.set_shape(heap, shape);
         }
         Ok(())
     }
@@ -352,7 +353,7 @@ impl Gc<Table> {
             heap.try_shape_with_key(shape, key, key_is_literal || key.names_event())
         {
             self.reserve_slot(heap, location)?;
-            self.set_shape(next);
+            self.set_shape(heap, next);
         } else {
             self.become_dictionary(heap)?;
             return self.set_hashed_name(heap, key, value);
@@ -377,7 +378,7 @@ impl Gc<Table> {
         for (key, _) in fields.filter(|(key, _)| key.names_event()) {
             shape = heap.shape_with_hashed_event(shape, key);
         }
-        self.set_shape(shape);
+        self.set_shape(heap, shape);
         self.spill.set(None);
         self.hash.set(Some(hash));
         heap.barrier(self);
@@ -439,7 +440,7 @@ impl Gc<Table> {
         if !self.shape().is_own {
             self.shape().tables_promoted.update(|count| count.saturating_add(1));
             let shape = heap.own_copy(self.shape());
-            self.set_shape(shape);
+            self.set_shape(heap, shape);
         }
     }
 
@@ -470,7 +471,7 @@ impl Gc<Table> {
             self.shape().note_change(heap, None, u8::from(self.metatable().is_some()));
         }
         let shape = heap.shape_with_meta(self.shape(), meta);
-        self.set_shape(shape);
+        self.set_shape(heap, shape);
         self.metatable.set(metatable);
         heap.barrier(self);
     }
