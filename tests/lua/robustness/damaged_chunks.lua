@@ -33,7 +33,7 @@ for _ = 1, rounds do
   local damaged = damage(binary)
   assert(damaged:sub(1, #binary) == binary or refusal(damaged))
 end
-print(refusal(binary:gsub("Moonwake\1", "Moonwake\2")))
+print(refusal(binary:gsub("Moonwake\2", "Moonwake\3")))
 print(refusal(binary:gsub("Moonwake", "\1\128\128\128\0\1\2\133")))
 
 local function sealed(text)

@@ -1,8 +1,8 @@
 //! The form of bytecode that the fast loop runs: one specialized entry per instruction, with its
 //! constant and its inline cache inside.
 //!
-//! Invariant: a cached shape is live, or zero. A major collection, the only kind that frees shapes,
-//! clears the others.
+//! Invariant: a cached shape is only ever compared. A major collection, the only kind that frees
+//! shapes, clears the dead ones before their addresses are used again.
 
 use std::cell::{Cell, UnsafeCell};
 
@@ -263,6 +263,7 @@ impl Selector<'_> {
                 let data = self.0.sites[template as usize].shape().address() as u64;
                 Code { data, ..registers(Op::NewTable, dst, 0) }
             }
+            Instr::SetPacked { .. } => Code::new(Op::Slow, 0, 0, 0),
             Instr::SetList { table, count, stored } => {
                 Code { data: stored.into(), ..counted(Op::SetList, table, number(count)) }
             }
@@ -336,13 +337,12 @@ fn lower(lowering: &Lowering, pc: Pc) -> Lowered {
 }
 
 impl Vm {
-    /// A closure of the chunk's function number `ordinal`, with fresh upvalues of which the first
+    /// A closure of a function of `chunk`, with fresh upvalues of which the first
     /// is `environment`.
     pub fn instantiate(
         &mut self,
         function: Function,
         chunk: Gc<Chunk>,
-        ordinal: u32,
         environment: Value,
     ) -> Result<Gc<Closure>> {
         if self.shows_bytecode && !chunk.is_library {
@@ -351,8 +351,9 @@ impl Vm {
             // A closed standard error is no reason to stop the program.
             let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
         }
-        let proto = self.heap.new_proto(function, chunk, ordinal, lower)?;
-        let mut protos = vec![proto];
+        let proto = self.heap.new_proto(function, chunk, lower)?;
+        proto.entry.set(self.services.entry_without_code);
+        let mut protos = <[_]>::to_vec(&proto.children);
         while let Some(proto) = protos.pop() {
             proto.entry.set(self.services.entry_without_code);
             protos.extend_from_slice(&proto.children);

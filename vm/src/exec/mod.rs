@@ -10,6 +10,7 @@ mod code;
 mod hook;
 mod inspect;
 mod operators;
+mod packed;
 mod raise;
 mod step;
 mod switch;

@@ -146,6 +146,14 @@ impl Vm {
                 let table = self.heap.new_table_at(proto.sites[template as usize]);
                 self.write(here, dst, table.into());
             }
+            Instr::SetPacked { table, stored, start, end } => {
+                let bytes = &proto.function.packed[start as usize..end as usize];
+                if let Some(table) = self.stack.values[here.at(table)].as_table() {
+                    self.retrying(0, |vm| {
+                        Ok(super::packed::set_packed(&mut vm.heap, table, stored as usize, bytes)?)
+                    })?;
+                }
+            }
             Instr::SetList { table, count, stored } => {
                 let first = here.at(table) + 1;
                 let end = first + self.count(first, count);

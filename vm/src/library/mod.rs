@@ -130,7 +130,7 @@ fn compile_part(vm: &mut Vm, index: usize) -> Result<()> {
 /// Adds the global functions that a chunk defines to the library's private globals.
 pub fn define_routines(vm: &mut Vm, function: Function) -> Result<()> {
     let chunk = vm.heap.new_library_chunk();
-    let main = vm.instantiate(function, chunk, 0, vm.private.into())?;
+    let main = vm.instantiate(function, chunk, vm.private.into())?;
     let (names, functions) = (&main.proto.constants, &main.proto.children);
     assert_eq!(names.len(), functions.len(), "the library only defines global functions");
     for (name, &proto) in names.iter().filter_map(|name| name.as_str()).zip(functions) {

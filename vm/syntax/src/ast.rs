@@ -55,6 +55,8 @@ pub struct Tree {
     pub labels: Vec<Label>,
     /// The label of each `goto`. All are known once its function has been parsed.
     pub gotos: Vec<Option<LabelId>>,
+    /// The bytes of each [`Run`].
+    pub packed: Vec<u8>,
 }
 
 impl Tree {
@@ -189,9 +191,19 @@ pub struct Table {
 }
 
 #[derive(Clone, Copy)]
-pub struct Field {
-    pub key: Option<ExprId>,
-    pub value: ExprId,
+pub enum Field {
+    Plain { key: Option<ExprId>, value: ExprId, line: u32 },
+    Packed(Run),
+}
+
+/// Constant fields in a row, whose bytes are in [`Tree::packed`].
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub start: u32,
+    pub len: u32,
+    pub fields: u16,
+    /// How many of the fields are positional.
+    pub items: u16,
     pub line: u32,
 }
 
@@ -203,6 +215,12 @@ pub struct Body {
     /// Each captured variable, with its index among the parent's upvalues unless it is its local.
     pub upvalues: Vec<(VarId, Option<u8>)>,
     pub stats: Vec<Stat>,
+    /// Where it is in the source, from its parameters on, and the line that this starts on.
+    pub text: Range<u32>,
+    pub text_line: u32,
+    pub is_method: bool,
+    /// The folded variables of enclosing functions that its text names.
+    pub folded: Vec<VarId>,
     pub first_line: u32,
     pub last_line: u32,
 }

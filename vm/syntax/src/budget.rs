@@ -30,6 +30,11 @@ impl<'a> Budget<'a> {
         self.spent += bytes;
     }
 
+    #[inline]
+    pub fn refund(&mut self, bytes: usize) {
+        self.spent -= bytes;
+    }
+
     /// Once it has failed, it always does.
     #[inline]
     pub fn check(&mut self) -> Result<(), TooLarge> {

@@ -110,6 +110,9 @@ pub enum Instr {
     NewTable { dst: Reg, template: u32 },
     /// Stores the registers after `table` into it, raw, at the indexes from `stored + 1` on.
     SetList { table: Reg, count: Count, stored: u32 },
+    /// Stores the fields in `start..end` of [`Function::packed`] into `table`, raw. The positional
+    /// ones go to the indexes from `stored + 1` on.
+    SetPacked { table: Reg, stored: u32, start: u32, end: u32 },
 
     /// `dst = lhs op rhs`
     Arith { op: ArithOp, dst: Reg, lhs: Src, rhs: Src },
@@ -224,6 +227,19 @@ pub struct Closable {
     pub scope: std::ops::Range<Pc>,
 }
 
+/// What it takes to compile a function without the rest of its chunk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    /// Where it is in the source, from its parameters to its `end`. It is empty for a main chunk.
+    pub text: std::ops::Range<u32>,
+    /// The line that this text starts on.
+    pub line: u32,
+    /// Whether it has the hidden parameter `self`.
+    pub is_method: bool,
+    /// The `<const>` variables around it that its text names, and that need no upvalue.
+    pub folded: Vec<(Box<str>, Constant)>,
+}
+
 /// A compiled function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
@@ -235,6 +251,10 @@ pub struct Function {
     pub constants: Vec<Constant>,
     /// The table constructors.
     pub templates: Vec<Template>,
+    /// The [`Packed`](crate::Packed) fields of those.
+    pub packed: Vec<u8>,
+    /// Where it comes from.
+    pub origin: Origin,
     /// The functions defined directly inside.
     pub children: Vec<Function>,
     /// The variables that it captures. A main chunk has `_ENV` alone.

@@ -136,6 +136,7 @@ impl Instr {
             | Instr::SetGlobal { .. }
             | Instr::Set { .. }
             | Instr::SetList { .. }
+            | Instr::SetPacked { .. }
             | Instr::Jump { .. }
             | Instr::Compare { .. }
             | Instr::Test { .. }
@@ -228,6 +229,7 @@ impl Function {
             | Instr::Method { object: reg, .. }
             | Instr::Unary { src: reg, .. }
             | Instr::Test { src: reg, .. }
+            | Instr::SetPacked { table: reg, .. }
             | Instr::CheckClosable { reg }
             | Instr::Close { reg, .. } => one(reg),
             Instr::SetCell { cell: reg, src, .. } | Instr::Get { table: reg, key: src, .. } => {

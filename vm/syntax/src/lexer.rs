@@ -42,13 +42,27 @@ pub fn error_at_offset(source: &[u8], offset: u32, message: &str) -> Box<SyntaxE
     }
 }
 
+#[inline]
 fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_'
+    static IS_NAME_BYTE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_';
+            byte += 1;
+        }
+        table
+    };
+    IS_NAME_BYTE[usize::from(byte)]
 }
 
 impl<'a> Lexer<'a> {
     pub fn new(source: &'a [u8]) -> Self {
-        Lexer { source, at: 0, line: 1, symbols: Symbols::default() }
+        Lexer::at(source, 0, 1)
+    }
+
+    /// One that starts at an offset, which is on `line`.
+    pub fn at(source: &'a [u8], at: usize, line: u32) -> Self {
+        Lexer { source, at, line, symbols: Symbols::default() }
     }
 
     pub fn error(&self, message: impl Into<Vec<u8>>) -> Box<SyntaxError> {
@@ -95,6 +109,7 @@ impl<'a> Lexer<'a> {
         found
     }
 
+    #[inline(always)]
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let rest = &self.source[self.at..];
         let length = rest.iter().position(|&byte| !wanted(byte)).unwrap_or(rest.len());
@@ -112,25 +127,35 @@ impl<'a> Lexer<'a> {
         true
     }
 
+    #[inline(always)]
     fn skip_spaces(&mut self) {
-        while self.peek().is_some_and(is_space) {
-            if !self.eat_newline() {
-                self.at += 1;
+        loop {
+            self.take_while(|byte| byte == b' ');
+            match self.peek() {
+                Some(b'\n' | b'\r') => _ = self.eat_newline(),
+                Some(byte) if byte < b' ' && is_space(byte) => self.at += 1,
+                _ => return,
             }
         }
+    }
+
+    #[inline(never)]
+    fn skip_comment(&mut self) -> Result<()> {
+        self.at += 2;
+        if let Some(level) = self.long_bracket() {
+            self.long_text(level, "comment")?;
+        } else {
+            self.take_while(|byte| !matches!(byte, b'\n' | b'\r'));
+        }
+        self.skip_spaces();
+        Ok(())
     }
 
     /// Reads the next token.
     pub fn scan(&mut self) -> Result<Lexeme> {
         self.skip_spaces();
-        while self.source[self.at..].starts_with(b"--") {
-            self.at += 2;
-            if let Some(level) = self.long_bracket() {
-                self.long_text(level, "comment")?;
-            } else {
-                self.take_while(|byte| !matches!(byte, b'\n' | b'\r'));
-            }
-            self.skip_spaces();
+        while let [b'-', b'-', ..] = self.source[self.at..] {
+            self.skip_comment()?;
         }
         let start = self.at;
         let (token, value) = match self.source[start..] {
@@ -197,8 +222,16 @@ impl<'a> Lexer<'a> {
     }
 
     /// Takes all that looks like part of a numeral, so that `3x` is an error and not two tokens.
+    #[inline(never)]
     fn numeral(&mut self) -> Result<Literal> {
         let start = self.at;
+        let digits = self.take_while(|byte| byte.is_ascii_digit());
+        if digits.len() <= 18 && self.peek().is_none_or(|next| !is_name_byte(next) && next != b'.')
+        {
+            let value = digits.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0'));
+            return Ok(Literal::Int(value));
+        }
+        self.at = start;
         self.eat(b'.');
         let is_hex = self.eat(b'0') && (self.eat(b'x') || self.eat(b'X'));
         let exponent = if is_hex { b'p' } else { b'e' };
@@ -241,6 +274,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    #[inline(never)]
     fn long_string(&mut self) -> Result<Cow<'a, [u8]>> {
         let start = self.at;
         let Some(level) = self.long_bracket() else {
@@ -262,6 +296,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    #[inline(never)]
     fn quoted_string(&mut self, quote: u8) -> Result<Cow<'a, [u8]>> {
         let is_plain = |byte| byte != quote && !matches!(byte, b'\\' | b'\n' | b'\r');
         self.at += 1;

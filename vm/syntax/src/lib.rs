@@ -19,6 +19,7 @@ mod flow;
 mod lexer;
 mod listing;
 mod number;
+mod packed;
 mod parser;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use number::{
     ArithError, Number, arith, float_mod, float_pow, float_to_int, int_floor_div, int_mod,
     number_eq, number_le, number_lt, parse_number, shift_left,
 };
+pub use packed::Packed;
 
 /// No byte of source makes more than three nodes or instructions, so their indexes fit 32 bits.
 const MAX_SOURCE_BYTES: usize = 1 << 30;
@@ -73,16 +75,36 @@ pub fn compile_within(
     source: &[u8],
     allows: &dyn Fn(usize) -> bool,
 ) -> Result<Result<Function, SyntaxError>, TooLarge> {
+    compile_part(source, None, allows)
+}
+
+/// One function of a chunk, and what it sees of the rest.
+pub struct Excerpt<'a> {
+    /// Its [`Function::origin`], whose text must reach to the end of the source.
+    pub origin: &'a Origin,
+    /// Its [`Function::first_line`].
+    pub first_line: u32,
+    /// The names of its upvalues.
+    pub upvalues: &'a [&'a [u8]],
+}
+
+/// Like [`compile_within`], but with an `excerpt` it compiles only that function.
+pub fn compile_part<'a>(
+    source: &'a [u8],
+    excerpt: Option<&Excerpt<'a>>,
+    allows: &'a dyn Fn(usize) -> bool,
+) -> Result<Result<Function, SyntaxError>, TooLarge> {
     if source.len() > MAX_SOURCE_BYTES {
         return Ok(Err(SyntaxError { line: 1, message: b"chunk is larger than 1 GiB".to_vec() }));
     }
     let mut budget = Budget::new(allows);
-    let chunk = match parser::parse(source, &mut budget) {
+    let chunk = match parser::parse(source, excerpt, &mut budget) {
         Ok(chunk) => chunk,
         Err(error) => return budget.check().and(Ok(Err(*error))),
     };
-    match codegen::generate(&chunk, budget) {
-        Ok(function) => Ok(Ok(function)),
+    match codegen::generate(chunk, budget) {
+        Ok(function) if excerpt.is_some() => Ok(Ok(function)),
+        Ok(main) => Ok(Ok(Function { last_line: 0, ..main })),
         Err(codegen::Failure::TooLarge) => Err(TooLarge),
         Err(codegen::Failure::OutOfRegisters(offset)) => {
             let message = "function or expression needs too many registers";

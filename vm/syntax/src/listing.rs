@@ -92,6 +92,9 @@ impl Row<'_> {
             Instr::SetList { table, count, stored } => {
                 format!("r{table}[{}...] = {}", stored + 1, run(table + 1, count))
             }
+            Instr::SetPacked { table, stored, start, end } => {
+                format!("r{table}[{}...] = packed {start}..{end}", stored + 1)
+            }
             Instr::Arith { op, dst, lhs, rhs } => {
                 set(dst, format!("{} {} {}", src(lhs), arith_symbol(op), src(rhs)))
             }

@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, Hasher, RandomState};
 
 use crate::budget::OVERHEAD;
 
@@ -11,10 +12,55 @@ use crate::budget::OVERHEAD;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol(pub u32);
 
+/// A hash that is quick for short texts. The source chooses those, so it has a random seed.
+#[derive(Clone, Copy)]
+struct Seeded {
+    state: u64,
+    seed: u64,
+}
+
+impl Default for Seeded {
+    fn default() -> Seeded {
+        let seed = RandomState::new().hash_one(()) | 1;
+        Seeded { state: seed.rotate_left(32), seed }
+    }
+}
+
+impl BuildHasher for Seeded {
+    type Hasher = Seeded;
+
+    fn build_hasher(&self) -> Seeded {
+        *self
+    }
+}
+
+impl Hasher for Seeded {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        let (words, rest) = bytes.as_chunks::<8>();
+        words.iter().for_each(|word| self.write_u64(u64::from_le_bytes(*word)));
+        self.write_u64(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+    }
+
+    #[inline]
+    fn write_usize(&mut self, word: usize) {
+        self.write_u64(word as u64);
+    }
+
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        let product = u128::from(self.state ^ word) * u128::from(self.seed);
+        self.state = product as u64 ^ (product >> 64) as u64;
+    }
+
+    fn finish(&self) -> u64 {
+        self.state
+    }
+}
+
 #[derive(Default)]
 pub struct Symbols<'a> {
-    // The source chooses these keys, so they need the seeded hash.
-    by_text: HashMap<Cow<'a, [u8]>, Symbol>,
+    by_text: HashMap<Cow<'a, [u8]>, Symbol, Seeded>,
     texts: Vec<Cow<'a, [u8]>>,
     /// The memory that it has taken since [`Symbols::take_growth`].
     growth: usize,
@@ -30,6 +76,15 @@ impl<'a> Symbols<'a> {
         })
     }
 
+    pub fn reserve(&mut self, count: usize) {
+        self.by_text.reserve(count);
+        self.texts.reserve(count);
+    }
+
+    pub fn count(&self) -> usize {
+        self.texts.len()
+    }
+
     pub fn take_growth(&mut self) -> usize {
         std::mem::take(&mut self.growth)
     }
@@ -40,7 +95,8 @@ impl<'a> Symbols<'a> {
 
     /// The text of a symbol that came from a name, and so is ASCII.
     pub fn name(&self, symbol: Symbol) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.text(symbol))
+        let text = self.text(symbol);
+        str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
     }
 }
 

@@ -100,8 +100,6 @@ pub struct Proto {
     pub children: List<Gc<Proto>>,
     pub sites: List<TableSite>,
     pub chunk: Gc<Chunk>,
-    /// Its number among the chunk's functions, parents first.
-    pub ordinal: u32,
     pub role: Cell<Role>,
     /// How many closures the interpreter has made of it, up to 255.
     pub closures_made: Cell<u8>,
@@ -182,14 +180,20 @@ impl Proto {
 #[expect(clippy::disallowed_types, reason = "this is what counts them")]
 fn compact(function: &mut Function) -> usize {
     fn list<T>(list: &mut Vec<T>, owned: impl Fn(&mut T) -> usize) -> usize {
-        list.shrink_to_fit();
-        allocation_cost(size_of_val(&list[..])) + list.iter_mut().map(owned).sum::<usize>()
+        // Shrinking takes time, and a few bytes would be of no use to anyone.
+        if (list.capacity() - list.len()) * size_of::<T>() > 96 {
+            list.shrink_to_fit();
+        }
+        allocation_cost(list.capacity() * size_of::<T>())
+            + list.iter_mut().map(owned).sum::<usize>()
     }
     let Function {
         code,
         lines,
         constants,
         templates,
+        packed,
+        origin,
         children,
         upvalues,
         locals,
@@ -208,6 +212,8 @@ fn compact(function: &mut Function) -> usize {
         + list(lines, |_| 0)
         + list(constants, text)
         + list(templates, |template| list(&mut template.keys, |_| 0))
+        + list(packed, |_| 0)
+        + list(&mut origin.folded, |(name, value)| allocation_cost(name.len()) + text(value))
         + list(children, compact)
         + list(upvalues, |upvalue| allocation_cost(upvalue.name.len()))
         + list(locals, |local| allocation_cost(local.name.len()))
@@ -226,7 +232,6 @@ pub struct Lowering<'a> {
 struct Loader<'a> {
     heap: &'a mut Heap,
     chunk: Gc<Chunk>,
-    next_ordinal: u32,
     /// The long constants so far by their hash, which functions share as they do the short ones.
     long_strings: Map<u32, Gc<Str>>,
     lower: fn(&Lowering, Pc) -> Lowered,
@@ -239,8 +244,6 @@ impl Loader<'_> {
     }
 
     fn proto(&mut self, mut function: Function) -> Result<Gc<Proto>, OutOfMemory> {
-        let ordinal = self.next_ordinal;
-        self.next_ordinal += 1;
         let mut children = self.list(function.children.len())?;
         for child in &mut function.children {
             let outline = Function { upvalues: child.upvalues.clone(), ..Function::default() };
@@ -273,7 +276,6 @@ impl Loader<'_> {
             children,
             sites,
             chunk: self.chunk,
-            ordinal,
             role: Cell::default(),
             closures_made: Cell::new(0),
             has_yielded: Cell::new(false),
@@ -319,15 +321,14 @@ impl Heap {
         self.allocate(chunk, 0)
     }
 
-    /// Puts a compiled function and its descendants on the heap, numbering them from `ordinal`.
+    /// Puts a compiled function and its descendants on the heap.
     pub fn new_proto(
         &mut self,
         function: Function,
         chunk: Gc<Chunk>,
-        ordinal: u32,
         lower: fn(&Lowering, Pc) -> Lowered,
     ) -> Result<Gc<Proto>, OutOfMemory> {
         let long_strings = self.meter.map();
-        Loader { heap: self, chunk, next_ordinal: ordinal, long_strings, lower }.proto(function)
+        Loader { heap: self, chunk, long_strings, lower }.proto(function)
     }
 }

@@ -100,6 +100,7 @@ impl Recorder<'_, '_> {
                 let table = self.boxed(Tag::Table, table);
                 self.write(dst, table);
             }
+            Instr::SetPacked { .. } => return Err(Untraceable),
             Instr::SetList { table, count, stored } => {
                 let mut items = self.values(self.at(table) + 1, count)?;
                 self.set_list(self.register(table)?, stored, &mut items)?;

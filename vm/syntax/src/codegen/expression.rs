@@ -4,7 +4,7 @@
 //! an operand or an error handler never sees a partial result.
 
 use super::{Generator, Result};
-use crate::ast::{ExprId, ExprKind, List, Literal, Table, VarId};
+use crate::ast::{ExprId, ExprKind, Field, List, Literal, Table, VarId};
 use crate::budget::OVERHEAD;
 use crate::{Constant, Count, Instr, Reg, Src, Template};
 
@@ -296,31 +296,45 @@ impl Generator<'_, '_> {
 
     fn constructor(&mut self, source: &Table, dst: Reg, line: u32) -> Result<()> {
         let (fields, open_item) = match source.fields.split_last() {
-            Some((last, fields))
-                if last.key.is_none() && self.tree[last.value].kind.is_multivalued() =>
+            Some((&Field::Plain { key: None, value, .. }, fields))
+                if self.tree[value].kind.is_multivalued() =>
             {
-                (fields, Some(last.value))
+                (fields, Some(value))
             }
             _ => (&source.fields[..], None),
         };
         let table = if source.fields.is_empty() { dst } else { self.reserve(1)? };
-        let template = self.template(source, fields.iter().filter(|f| f.key.is_none()).count());
+        let items = fields.iter().map(|field| match field {
+            Field::Plain { key, .. } => usize::from(key.is_none()),
+            Field::Packed(run) => run.items.into(),
+        });
+        let template = self.template(source, items.sum());
         self.emit(Instr::NewTable { dst: table, template }, line);
 
         let (mut stored, mut pending) = (0, 0);
-        for field in fields {
-            if let Some(key) = field.key {
-                let (key, value) = (self.operand(key)?, self.operand(field.value)?);
-                let (key, src) = (self.read(key, field.line)?, self.read(value, field.line)?);
-                self.emit(Instr::Set { table, key, src }, field.line);
-            } else {
-                self.push(field.value)?;
-                pending += 1;
-                if pending == LIST_BATCH || self.free >= CROWDED {
-                    let count = Count::Fixed(pending);
-                    self.emit(Instr::SetList { table, count, stored }, field.line);
-                    stored += u32::from(std::mem::take(&mut pending));
+        for &field in fields {
+            let (is_flushed, line) = match field {
+                Field::Plain { key: Some(key), value, line } => {
+                    let (key, value) = (self.operand(key)?, self.operand(value)?);
+                    let (key, src) = (self.read(key, line)?, self.read(value, line)?);
+                    self.emit(Instr::Set { table, key, src }, line);
+                    (false, line)
                 }
+                Field::Plain { key: None, value, line } => {
+                    self.push(value)?;
+                    pending += 1;
+                    (pending == LIST_BATCH || self.free >= CROWDED, line)
+                }
+                Field::Packed(run) => (pending > 0 && run.items > 0, run.line),
+            };
+            if is_flushed {
+                self.emit(Instr::SetList { table, count: Count::Fixed(pending), stored }, line);
+                stored += u32::from(std::mem::take(&mut pending));
+            }
+            if let Field::Packed(run) = field {
+                let (start, end) = (run.start, run.start + run.len);
+                self.emit(Instr::SetPacked { table, stored, start, end }, line);
+                stored += u32::from(run.items);
             }
             self.free = table + 1 + pending;
         }
@@ -330,6 +344,11 @@ impl Generator<'_, '_> {
         } else if pending > 0 {
             let count = Count::Fixed(pending);
             self.emit(Instr::SetList { table, count, stored }, source.last_line);
+        } else if !stored.is_multiple_of(LIST_BATCH.into())
+            && self.function.lines.last() != Some(&source.last_line)
+        {
+            // The reference stores the last items on this line, and a line hook must see that.
+            self.emit(Instr::Move { dst: table, src: Src::Reg(table) }, source.last_line);
         }
         self.load(Operand::Ready(Src::Reg(table)), dst, source.last_line);
         Ok(())

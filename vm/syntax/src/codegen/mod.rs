@@ -10,15 +10,18 @@ mod statement;
 
 use rustc_hash::FxHashMap;
 
-use crate::ast::{Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
+use crate::ast::{Attribute, Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
 use crate::budget::{Budget, OVERHEAD};
 use crate::token::{Symbol, Symbols};
-use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Pc, Reg, Upvalue};
+use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Origin, Pc, Reg, Upvalue};
 
 const MAX_REGISTERS: usize = 254;
 /// Further numbers get an entry for each use. That keeps data files fast, and bounds what a source
 /// can gain by making hashes collide.
 const MAX_SHARED_SCALARS: usize = 512;
+/// Among so few constants, a search is cheaper than a map.
+const FEW_CONSTANTS: usize = 16;
+const TYPICAL_INSTRUCTIONS: usize = 32;
 
 pub enum Failure {
     /// An expression needs too many registers. This is the offset of the token to blame.
@@ -41,6 +44,10 @@ struct Shared<'b> {
     targets: Vec<(Pc, bool)>,
     /// The expressions that wait for their left operands.
     waiting: Vec<ExprId>,
+    /// For each symbol, the innermost open function that has it as a constant, and its index there.
+    strings: Vec<Option<(BodyId, u32)>>,
+    /// The entries of `strings` that open functions have replaced.
+    hidden_strings: Vec<(Symbol, Option<(BodyId, u32)>)>,
 }
 
 /// A register that is held until a scope ends.
@@ -56,7 +63,8 @@ struct Generator<'a, 'b> {
     symbols: &'a Symbols<'a>,
     shared: &'a mut Shared<'b>,
     function: Function,
-    strings: FxHashMap<Symbol, u32>,
+    body: BodyId,
+    /// The constants after the first few that are no strings.
     scalars: FxHashMap<Literal, u32>,
     /// Indexed by register.
     held: Vec<Held>,
@@ -68,25 +76,35 @@ struct Generator<'a, 'b> {
     blame: u32,
 }
 
-pub fn generate(chunk: &Chunk, budget: Budget) -> Result<Function> {
+pub fn generate(mut chunk: Chunk, mut budget: Budget) -> Result<Function> {
+    let mut targets = Vec::with_capacity(chunk.tree.labels.len() + TYPICAL_INSTRUCTIONS);
+    targets.resize(chunk.tree.labels.len(), (0, true));
+    budget.spend(chunk.symbols.count() * size_of::<[(Symbol, BodyId, u32); 3]>());
     let mut shared = Shared {
         budget,
         registers: vec![0; chunk.tree.vars.len()],
-        targets: vec![(0, true); chunk.tree.labels.len()],
+        targets,
         waiting: Vec::new(),
+        strings: vec![None; chunk.symbols.count()],
+        hidden_strings: Vec::with_capacity(chunk.symbols.count()),
     };
-    let main = Generator::new(&chunk.tree, &chunk.symbols, &mut shared).run(chunk.main)?;
-    Ok(Function { last_line: 0, ..main })
+    let main = Generator::new(&chunk.tree, &chunk.symbols, &mut shared, chunk.main).run()?;
+    Ok(Function { packed: std::mem::take(&mut chunk.tree.packed), ..main })
 }
 
 impl<'a, 'b> Generator<'a, 'b> {
-    fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared<'b>) -> Self {
+    fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared<'b>, body: BodyId) -> Self {
         Generator {
             tree,
             symbols,
             shared,
-            function: Function { frame_size: 2, ..Function::default() },
-            strings: FxHashMap::default(),
+            function: Function {
+                frame_size: 2,
+                code: Vec::with_capacity(TYPICAL_INSTRUCTIONS),
+                lines: Vec::with_capacity(TYPICAL_INSTRUCTIONS),
+                ..Function::default()
+            },
+            body,
             scalars: FxHashMap::default(),
             held: Vec::new(),
             free: 0,
@@ -96,8 +114,8 @@ impl<'a, 'b> Generator<'a, 'b> {
         }
     }
 
-    fn run(mut self, body: BodyId) -> Result<Function> {
-        let body = &self.tree[body];
+    fn run(mut self) -> Result<Function> {
+        let (body, hidden_before) = (&self.tree[self.body], self.shared.hidden_strings.len());
         self.reserve(body.params.len())?;
         self.hold_vars(body.params.clone());
         self.emit(Instr::Enter, body.first_line);
@@ -107,11 +125,15 @@ impl<'a, 'b> Generator<'a, 'b> {
         self.emit(Instr::Return { first: 0, count: Count::Fixed(0) }, body.last_line);
         self.release_down_to(0);
         self.link();
+        for (symbol, hidden) in self.shared.hidden_strings.drain(hidden_before..) {
+            self.shared.strings[symbol.0 as usize] = hidden;
+        }
         let names = body.upvalues.iter().map(|&(var, _)| self.symbols.text(self.tree[var].name));
         let upvalues: usize = names.map(|name| size_of::<Upvalue>() + name.len() + OVERHEAD).sum();
         self.shared.budget.spend(size_of::<Function>() + 8 * OVERHEAD + upvalues);
         self.check_budget()?;
         Ok(Function {
+            origin: self.origin(body)?,
             upvalues: self.upvalues(body),
             params: body.params.len() as u8,
             is_vararg: body.is_vararg,
@@ -124,9 +146,27 @@ impl<'a, 'b> Generator<'a, 'b> {
     /// Generates a nested function, and gives its index.
     #[inline(never)]
     fn child(&mut self, body: BodyId) -> Result<u32> {
-        let child = Generator::new(self.tree, self.symbols, self.shared).run(body)?;
+        let child = Generator::new(self.tree, self.symbols, self.shared, body).run()?;
         self.function.children.push(child);
         Ok(self.function.children.len() as u32 - 1)
+    }
+
+    fn origin(&mut self, body: &Body) -> Result<Origin> {
+        let mut folded = Vec::with_capacity(body.folded.len());
+        for var in body.folded.iter().map(|&var| &self.tree[var]) {
+            if let Attribute::Folded(value) = var.attribute {
+                let name = self.symbols.name(var.name);
+                self.shared.budget.spend(size_of::<Box<str>>() + name.len() + OVERHEAD);
+                folded.push((name.into(), self.constant_of(value)));
+                self.check_budget()?;
+            }
+        }
+        Ok(Origin {
+            text: body.text.clone(),
+            line: body.text_line,
+            is_method: body.is_method,
+            folded,
+        })
     }
 
     fn upvalues(&self, body: &Body) -> Vec<Upvalue> {
@@ -196,29 +236,49 @@ impl<'a, 'b> Generator<'a, 'b> {
         }
     }
 
-    fn constant(&mut self, literal: Literal) -> u32 {
-        let (constants, budget) = (&mut self.function.constants, &mut self.shared.budget);
-        let add = || {
-            budget.spend(size_of::<Constant>());
-            constants.push(match literal {
-                Literal::Nil => Constant::Nil,
-                Literal::Bool(value) => Constant::Bool(value),
-                Literal::Int(value) => Constant::Int(value),
-                Literal::Float(bits) => Constant::Float(f64::from_bits(bits)),
-                Literal::Str(text) => {
-                    budget.spend(self.symbols.text(text).len() + 2 * OVERHEAD);
-                    Constant::Str(self.symbols.text(text).into())
-                }
-            });
-            constants.len() as u32 - 1
-        };
+    fn constant_of(&mut self, literal: Literal) -> Constant {
+        self.shared.budget.spend(size_of::<Constant>());
         match literal {
-            Literal::Str(text) => *self.strings.entry(text).or_insert_with(add),
-            _ if self.scalars.len() < MAX_SHARED_SCALARS => {
-                *self.scalars.entry(literal).or_insert_with(add)
+            Literal::Nil => Constant::Nil,
+            Literal::Bool(value) => Constant::Bool(value),
+            Literal::Int(value) => Constant::Int(value),
+            Literal::Float(bits) => Constant::Float(f64::from_bits(bits)),
+            Literal::Str(text) => {
+                self.shared.budget.spend(self.symbols.text(text).len() + OVERHEAD);
+                Constant::Str(self.symbols.text(text).into())
             }
-            _ => self.scalars.get(&literal).copied().unwrap_or_else(add),
         }
+    }
+
+    fn known_constant(&self, literal: Literal) -> Option<u32> {
+        if let Literal::Str(text) = literal {
+            let (body, index) = self.shared.strings[text.0 as usize]?;
+            return (body == self.body).then_some(index);
+        }
+        let is_it = |constant: &Constant| match (constant, literal) {
+            (Constant::Nil, Literal::Nil) => true,
+            (Constant::Bool(a), Literal::Bool(b)) => *a == b,
+            (Constant::Int(a), Literal::Int(b)) => *a == b,
+            (Constant::Float(a), Literal::Float(bits)) => a.to_bits() == bits,
+            _ => false,
+        };
+        let early = self.function.constants.iter().take(FEW_CONSTANTS).position(is_it);
+        early.map(|index| index as u32).or_else(|| self.scalars.get(&literal).copied())
+    }
+
+    fn constant(&mut self, literal: Literal) -> u32 {
+        if let Some(index) = self.known_constant(literal) {
+            return index;
+        }
+        let (index, constant) = (self.function.constants.len() as u32, self.constant_of(literal));
+        self.function.constants.push(constant);
+        if let Literal::Str(text) = literal {
+            let hidden = self.shared.strings[text.0 as usize].replace((self.body, index));
+            self.shared.hidden_strings.push((text, hidden));
+        } else if index as usize >= FEW_CONSTANTS && self.scalars.len() < MAX_SHARED_SCALARS {
+            self.scalars.insert(literal, index);
+        }
+        index
     }
 
     /// Takes `count` more registers, and gives the first.

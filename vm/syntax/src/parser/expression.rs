@@ -3,15 +3,12 @@
 //! Invariant: folding never hides an error and never makes a NaN.
 
 use super::Parser;
-use crate::ast::{Comparison, ExprId, ExprKind, Field, List, Literal, Table, TableId};
-use crate::budget::OVERHEAD;
+use crate::ast::{Comparison, ExprId, ExprKind, List, Literal};
 use crate::lexer::Result;
 use crate::token::{Symbol, Token};
 use crate::{ArithOp, CompareOp, Number, UnaryOp, arith};
 
 const UNARY_POWER: u8 = 11;
-const MAX_TEMPLATE_KEYS: usize = 64;
-const MAX_LATER_KEYS: u32 = 16;
 
 #[derive(Clone, Copy)]
 enum Binary {
@@ -218,7 +215,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    fn bracketed_key(&mut self) -> Result<ExprId> {
+    pub(super) fn bracketed_key(&mut self) -> Result<ExprId> {
         self.advance()?;
         let key = self.expression()?;
         self.expect(Token::CloseBracket)?;
@@ -249,83 +246,10 @@ impl Parser<'_, '_> {
         Ok(self.node_at(ExprKind::Call { callee, args }, line))
     }
 
-    fn constructor(&mut self) -> Result<ExprId> {
-        let (line, id) = (self.lexer.line, TableId(self.tree.tables.len() as u32));
-        self.budget.spend(size_of::<Table>() + 2 * (OVERHEAD + size_of::<Field>()));
-        self.tree.tables.push(Table::default());
-        let expr = self.node(ExprKind::Table(id));
-        self.advance()?;
-        while self.token() != Token::CloseBrace {
-            let field = self.field(id)?;
-            self.budget.spend(size_of::<Field>() * if field.key.is_some() { 2 } else { 1 });
-            self.tree[id].fields.push(field);
-            if !self.eat(Token::Comma)? && !self.eat(Token::Semicolon)? {
-                break;
-            }
-            if field.key.is_none() {
-                self.settle(field.value);
-            }
-        }
-        self.expect_closing(Token::CloseBrace, Token::OpenBrace, line)?;
-        if let Some(&Field { key: None, value, .. }) = self.tree[id].fields.last() {
-            self.settle(value);
-        }
-        let table = &mut self.tree[id];
-        table.last_line = self.last_line;
-        if table.keys.len() > MAX_TEMPLATE_KEYS {
-            table.keys.clear();
-        }
-        Ok(expr)
-    }
-
-    fn field(&mut self, table: TableId) -> Result<Field> {
-        let key = if self.token() == Token::Name && self.peek()? == Token::Assign {
-            let name = self.name()?;
-            Some(self.node(ExprKind::Const(Literal::Str(name))))
-        } else if self.token() == Token::OpenBracket {
-            Some(self.bracketed_key()?)
-        } else {
-            None
-        };
-        if let Some(key) = key {
-            self.expect(Token::Assign)?;
-            if let Some(Literal::Str(name)) = self.constant(key)
-                && self.tree[table].keys.len() <= MAX_TEMPLATE_KEYS
-                && self.table_keys.insert((table, name))
-            {
-                self.tree[table].keys.push(name);
-            }
-        }
-        Ok(Field { key, value: self.expression()?, line: self.last_line })
-    }
-
-    /// The constructor in `{…}` or `f({…}, …)`, which probably made the value of `expr`.
-    pub(super) fn constructor_behind(&self, expr: ExprId) -> Option<TableId> {
-        let source = match self.tree[expr].kind {
-            ExprKind::Call { args, .. } => *self.tree.list(args).first()?,
-            _ => expr,
-        };
-        match self.tree[source].kind {
-            ExprKind::Table(table) => Some(table),
-            _ => None,
-        }
-    }
-
-    /// Counts `table[key] = …` towards the size of the constructor that made the table.
-    pub(super) fn note_later_key(&mut self, table: ExprId, key: ExprId) {
-        if let ExprKind::Local(var) = self.tree[table].kind
-            && let Some(table) = self.tree[var].table
-            && let Some(Literal::Str(name)) = self.constant(key)
-            && self.tree[table].later_keys < MAX_LATER_KEYS
-            && self.table_keys.insert((table, name))
-        {
-            self.tree[table].later_keys += 1;
-        }
-    }
-
     /// Parses a function from its parameters on.
     pub(super) fn function(&mut self, is_method: bool, line: u32) -> Result<ExprId> {
         self.open_function(line);
+        let (start, start_line) = (self.current.start, self.lexer.line);
         self.expect(Token::OpenParen)?;
         if is_method {
             let name = self.lexer.symbols.intern(b"self");
@@ -346,6 +270,9 @@ impl Parser<'_, '_> {
         self.activate_params();
         self.expect(Token::CloseParen)?;
         let stats = self.statements()?;
+        let text = start..self.current.end;
+        let body = self.body();
+        (body.text, body.text_line, body.is_method) = (text, start_line, is_method);
         self.expect_closing(Token::End, Token::Function, line)?;
         let body = self.close_function(stats, self.last_line)?;
         Ok(self.node(ExprKind::Function(body)))

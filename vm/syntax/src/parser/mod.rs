@@ -3,20 +3,24 @@
 //! Invariant: every recursion passes through [`Parser::descend`], which bounds it. Errors are found
 //! in the reference's order, so a chunk with several gets the same message.
 
+mod constructor;
 mod expression;
 mod scope;
 mod statement;
 
 use rustc_hash::FxHashSet;
 
-use crate::SyntaxError;
-use crate::ast::{Chunk, Expr, ExprId, ExprKind, List, Literal, TableId, Tree};
+use crate::ast::{BodyId, Chunk, Expr, ExprId, ExprKind, List, Literal, TableId, Tree};
 use crate::budget::Budget;
 use crate::lexer::{Lexeme, Lexer, Result};
 use crate::token::{Symbol, Token};
+use crate::{Excerpt, SyntaxError};
+use constructor::Packing;
 use scope::Scopes;
 
 const MAX_DEPTH: u32 = 200;
+/// Lists start with room for a source of up to this size, to save them some growing.
+const TYPICAL_SOURCE: usize = 16 << 10;
 
 struct Parser<'a, 'b> {
     budget: &'b mut Budget<'a>,
@@ -33,14 +37,23 @@ struct Parser<'a, 'b> {
     /// The string keys that each constructor's table is known to get.
     table_keys: FxHashSet<(TableId, Symbol)>,
     env: Symbol,
+    packing: Packing,
 }
 
 /// If it fails for its budget, so does the next check of that.
-pub fn parse<'a>(source: &'a [u8], budget: &mut Budget<'a>) -> Result<Chunk<'a>> {
+pub fn parse<'a>(
+    source: &'a [u8],
+    excerpt: Option<&Excerpt<'a>>,
+    budget: &mut Budget<'a>,
+) -> Result<Chunk<'a>> {
     // One token, or the message that quotes it, may be as long as the source.
-    budget.spend(source.len());
+    let start = excerpt.map_or(0, |excerpt| source.len().min(excerpt.origin.text.start as usize));
+    let size = source.len() - start;
+    budget.spend(size);
     budget.check().map_err(|_| Lexer::new(source).error(""))?;
-    let mut lexer = Lexer::new(source);
+    let mut lexer = Lexer::at(source, start, excerpt.map_or(1, |excerpt| excerpt.origin.line));
+    let nodes = size.min(TYPICAL_SOURCE) / 4 + 8;
+    lexer.symbols.reserve(nodes / 16 + 12);
     let mut parser = Parser {
         budget,
         current: lexer.scan()?,
@@ -49,21 +62,45 @@ pub fn parse<'a>(source: &'a [u8], budget: &mut Budget<'a>) -> Result<Chunk<'a>>
         lookahead: None,
         last_line: 1,
         depth: 0,
-        tree: Tree::default(),
+        tree: Tree {
+            exprs: Vec::with_capacity(nodes),
+            lists: Vec::with_capacity(nodes / 2),
+            vars: Vec::with_capacity(nodes / 16 + 4),
+            ..Tree::default()
+        },
+        packing: if excerpt.is_some() { Packing::None } else { Packing::for_source(size) },
         scopes: Scopes::default(),
         open_lists: Vec::new(),
         table_keys: FxHashSet::default(),
     };
-    parser.open_main();
-    let stats = parser.statements()?;
-    if parser.token() != Token::Eof {
-        return Err(parser.expected(Token::Eof));
-    }
-    let main = parser.close_function(stats, parser.last_line)?;
+    let main = match excerpt {
+        Some(excerpt) => parser.excerpt(excerpt)?,
+        None => parser.main_function()?,
+    };
     Ok(Chunk { tree: parser.tree, symbols: parser.lexer.symbols, main })
 }
 
-impl Parser<'_, '_> {
+impl<'a> Parser<'a, '_> {
+    const NODE_BYTES: usize = size_of::<Expr>() + size_of::<ExprId>();
+
+    fn main_function(&mut self) -> Result<BodyId> {
+        self.open_main();
+        let stats = self.statements()?;
+        self.expect_end()?;
+        self.close_function(stats, self.last_line)
+    }
+
+    fn excerpt(&mut self, excerpt: &Excerpt<'a>) -> Result<BodyId> {
+        self.declare_surroundings(excerpt);
+        self.function(excerpt.origin.is_method, excerpt.first_line)?;
+        // A function ends after those in it.
+        self.expect_end().and(Ok(BodyId(self.tree.bodies.len() as u32 - 1)))
+    }
+
+    fn expect_end(&self) -> Result<()> {
+        if self.token() == Token::Eof { Ok(()) } else { Err(self.expected(Token::Eof)) }
+    }
+
     fn token(&self) -> Token {
         self.current.token
     }
@@ -82,6 +119,7 @@ impl Parser<'_, '_> {
         Ok(self.lookahead.insert(self.lexer.scan()?).token)
     }
 
+    #[inline]
     fn eat(&mut self, token: Token) -> Result<bool> {
         let found = self.token() == token;
         if found {
@@ -127,7 +165,7 @@ impl Parser<'_, '_> {
     }
 
     fn node_at(&mut self, kind: ExprKind, line: u32) -> ExprId {
-        self.budget.spend(size_of::<Expr>() + size_of::<ExprId>());
+        self.budget.spend(Self::NODE_BYTES);
         self.tree.exprs.push(Expr { kind, line, blame: self.current.start });
         ExprId(self.tree.exprs.len() as u32 - 1)
     }

@@ -6,10 +6,12 @@
 use rustc_hash::FxHashMap;
 
 use super::Parser;
-use crate::SyntaxError;
-use crate::ast::{Attribute, Body, BodyId, ExprKind, GotoId, Label, LabelId, Stat, Var, VarId};
+use crate::ast::{
+    Attribute, Body, BodyId, ExprKind, GotoId, Label, LabelId, Literal, Stat, Var, VarId,
+};
 use crate::lexer::Result;
 use crate::token::Symbol;
+use crate::{Constant, Excerpt, SyntaxError};
 
 const MAX_LOCALS: usize = 200;
 const MAX_UPVALUES: usize = 255;
@@ -64,7 +66,7 @@ struct Goto {
     next_var: VarId,
 }
 
-impl Parser<'_, '_> {
+impl<'a> Parser<'a, '_> {
     pub(super) fn body(&mut self) -> &mut Body {
         &mut self.scopes.function.body
     }
@@ -76,6 +78,33 @@ impl Parser<'_, '_> {
         self.open_function(0);
         self.body().is_vararg = true;
         self.body().upvalues.push((env, Some(0)));
+    }
+
+    /// Declares the variables around a function that is parsed by itself.
+    pub(super) fn declare_surroundings(&mut self, excerpt: &Excerpt<'a>) {
+        self.new_var(self.env);
+        for &name in excerpt.upvalues {
+            let name = self.lexer.symbols.intern(name);
+            self.new_var(name);
+        }
+        for (name, constant) in &excerpt.origin.folded {
+            let value = match constant {
+                Constant::Nil => Literal::Nil,
+                Constant::Bool(value) => Literal::Bool(*value),
+                Constant::Int(value) => Literal::Int(*value),
+                Constant::Float(value) => Literal::Float(value.to_bits()),
+                Constant::Str(text) => Literal::Str(self.lexer.symbols.intern(&text[..])),
+            };
+            let name = self.lexer.symbols.intern(name.as_bytes());
+            let var = self.new_var(name);
+            self.tree[var].attribute = Attribute::Folded(value);
+        }
+        self.activate_vars();
+    }
+
+    /// Whether this place is in the main function, and in none of its loops.
+    pub(super) fn runs_once(&self) -> bool {
+        self.scopes.enclosing.len() == 1 && !self.scopes.function.block.in_loop
     }
 
     pub(super) fn open_function(&mut self, first_line: u32) {
@@ -178,10 +207,23 @@ impl Parser<'_, '_> {
         let Some(Binding { var, depth }) = self.binding(name) else { return Ok(None) };
         let here = self.scopes.enclosing.len();
         Ok(Some(match self.tree[var].attribute {
-            Attribute::Folded(value) => ExprKind::Const(value),
+            Attribute::Folded(value) => {
+                self.note_folded(var, depth, here);
+                ExprKind::Const(value)
+            }
             _ if depth == here => ExprKind::Local(var),
             _ => ExprKind::Upvalue(self.capture(var, depth, here)?),
         }))
+    }
+
+    /// The function at `depth`, and those around it up to `home`, name a folded variable of that.
+    fn note_folded(&mut self, var: VarId, home: usize, depth: usize) {
+        for depth in (home + 1..=depth).rev() {
+            let folded = &mut self.body_at(depth).folded;
+            let Err(place) = folded.binary_search(&var) else { return };
+            folded.insert(place, var);
+            self.budget.spend(2 * size_of::<VarId>());
+        }
     }
 
     /// The upvalue through which the function at `depth` reaches `var`, declared at `home`.
