@@ -13,9 +13,12 @@ const LONGEST_BACKLOG: usize = 8;
 const ALLOWANCE: f64 = 0.005;
 const SHARE: f64 = 0.15;
 /// A recorded instruction takes some hundred times as long as an interpreted one.
-const FREE_STEPS: u64 = 10_000;
-/// With one core, and with more.
-const STEPS_PER_SECOND: [f64; 2] = [80_000.0, 400_000.0];
+const FREE_STEPS: u64 = 1500;
+const STEPS_PER_SECOND: f64 = 80_000.0;
+/// A command that ends sooner than this gains little from compiling. One that goes on, and has a
+/// core to spare, gets more.
+const SHORT_RUN: f64 = 0.05;
+const MORE_STEPS_PER_SECOND: f64 = 400_000.0;
 
 /// All that the policy knows of the machine.
 pub trait Clock {
@@ -77,8 +80,12 @@ impl Budget {
     }
 
     pub fn allows_recording(&self, clock: &impl Clock) -> bool {
-        let rate = || STEPS_PER_SECOND[usize::from(clock.has_spare_core())];
-        self.steps < FREE_STEPS || self.steps < FREE_STEPS + (rate() * clock.now()) as u64
+        self.steps < FREE_STEPS || {
+            let now = clock.now();
+            let is_generous = now > SHORT_RUN && clock.has_spare_core();
+            let more = if is_generous { MORE_STEPS_PER_SECOND * (now - SHORT_RUN) } else { 0.0 };
+            self.steps < FREE_STEPS + (STEPS_PER_SECOND * now + more) as u64
+        }
     }
 
     pub fn is_idle(&self, clock: &impl Clock) -> bool {

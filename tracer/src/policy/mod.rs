@@ -81,7 +81,7 @@ struct Thresholds {
 
 const USUAL: Thresholds = Thresholds {
     hot_loop: 120,
-    hot_function: 500,
+    hot_function: 800,
     hot_exit: 16,
     hot_unwinding: 10_000,
     quiet_steps: [60, 200],
@@ -160,6 +160,11 @@ pub struct Progress {
     tier: Tier,
     /// What was left of its heat at the latest look for idle units, and at how many looks in a row.
     looks: (i64, u32),
+    /// Its code has run for long enough to repay its compilation.
+    has_paid: bool,
+    /// Its traces have a branch, whose other way exploring may find.
+    has_branch: bool,
+    has_returned: bool,
     /// It calls a function that the hot tier would inline.
     would_inline: bool,
 }
@@ -178,6 +183,14 @@ impl Progress {
         self.looks = (heat, if heat == self.looks.0 { self.looks.1 + 1 } else { 0 });
         let is_counted = heat != i64::MAX || self.compilations == 0;
         !self.is_compiling && self.looks.1 >= if is_counted { 1 } else { UNSEEN_LOOKS }
+    }
+
+    pub fn note_return(&mut self) {
+        self.has_returned = true;
+    }
+
+    pub fn note_branch(&mut self) {
+        self.has_branch = true;
     }
 
     pub fn note_would_inline(&mut self) {
@@ -342,7 +355,8 @@ impl<C: Clock> Policy<C> {
 
     /// A unit's quick code has passed that many polls. Better code can wait until the compiler has
     /// nothing else to do.
-    pub fn heated(&self, history: &mut History, progress: &Progress) -> WhenHeated {
+    pub fn heated(&self, history: &mut History, progress: &mut Progress) -> WhenHeated {
+        progress.has_paid = true;
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
         let would_inline = progress.tier == Tier::Warm && progress.would_inline;
         if progress.is_compiling || self.is_stopped || !is_idle {
@@ -373,6 +387,11 @@ impl<C: Clock> Policy<C> {
 
     pub fn hot_exit(&self) -> u32 {
         self.thresholds.hot_exit
+    }
+
+    /// How often a green place is reached before it gets a cell.
+    pub fn hot_place(&self) -> u32 {
+        self.thresholds.hot_loop as u32
     }
 
     #[inline]
@@ -475,11 +494,16 @@ impl<C: Clock> Policy<C> {
             && kind == UnitKind::Loop
             && history.tier == Tier::Warm
             && progress.seen < progress.entries * SHORTEST_RUN;
+        let is_straight =
+            kind == UnitKind::Function && !progress.has_branch && progress.has_returned;
         if progress.compilations > 0 || self.is_stopped {
             AfterRecording::Wait
         } else if found > known && known < MOST_RESTARTS {
             AfterRecording::Discard(Discard::Restart)
-        } else if !self.is_explored(progress) && progress.explorations <= MOST_EXPLORATIONS {
+        } else if !is_straight
+            && !self.is_explored(progress)
+            && progress.explorations <= MOST_EXPLORATIONS
+        {
             AfterRecording::Wait
         } else if is_brief && history.postponements < MOST_POSTPONEMENTS {
             AfterRecording::Discard(Discard::Brief)
@@ -550,6 +574,9 @@ impl<C: Clock> Policy<C> {
         history.is_warm = why == Discard::Restart;
         history.postponements += u32::from(why == Discard::Brief);
         if why != Discard::Empty && progress.compilations == 0 {
+            return;
+        } else if progress.has_paid && !self.is_eager {
+            history.discards /= 2;
             return;
         }
         if !self.is_eager {

@@ -105,7 +105,7 @@ impl Spot {
 #[test]
 fn an_anchor_is_explored_when_it_has_been_counted_down() {
     let mut policy = usual();
-    for (kind, passes) in [(UnitKind::Loop, 120), (UnitKind::Function, 500)] {
+    for (kind, passes) in [(UnitKind::Loop, 120), (UnitKind::Function, 800)] {
         let mut spot = Spot::new(kind);
         assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(passes));
         assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
@@ -122,6 +122,7 @@ fn a_function_that_compiled_code_calls_is_explored_at_once() {
 #[test]
 fn thresholds_grow_with_the_number_of_units() {
     let mut policy = usual();
+    policy.wait(1.0);
     (0..16).for_each(|_| Spot::new(UnitKind::Loop).compile(&mut policy, 0.0));
     assert_eq!(Spot::new(UnitKind::Loop).reach(&mut policy), AtAnchor::Snooze(360));
 }
@@ -139,6 +140,7 @@ fn a_unit_is_compiled_once_exploring_adds_no_trace() {
 #[test]
 fn a_brief_loop_is_put_off_five_times() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
     let mut waits = Vec::new();
     loop {
         waits.push(spot.reach(&mut policy));
@@ -209,7 +211,7 @@ fn recording_is_rationed_by_time() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.history.demand();
     spot.reach(&mut policy);
-    spot.record(&mut policy, 0, 50_000);
+    spot.record(&mut policy, 0, 1500 + 28_000);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
     policy.wait(0.09);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
@@ -247,6 +249,7 @@ fn on_one_core_the_compiler_gets_a_share_of_the_time() {
 #[test]
 fn discards_in_quick_succession_stop_an_anchor_until_they_are_forgotten() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
     for _ in 0..MOST_DISCARDS {
         spot.compile(&mut policy, 0.01);
         spot.discard(&mut policy, Discard::Invalid);
@@ -339,7 +342,7 @@ fn heated_code_is_promoted_if_it_would_inline_and_then_refined() {
     let mut hot = policy.begin(&spot.history);
     hot.note_would_inline();
     assert_eq!(hot.tier(), Tier::Hot);
-    assert_eq!(policy.heated(&mut spot.history, &hot), WhenHeated::Refine);
+    assert_eq!(policy.heated(&mut spot.history, &mut hot), WhenHeated::Refine);
 }
 
 #[test]
@@ -347,7 +350,7 @@ fn better_code_waits_for_an_idle_compiler() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.compile(&mut policy, 0.0);
     policy.submitted(&mut Progress::default(), true, false);
-    assert_eq!(policy.heated(&mut spot.history, spot.unit.as_ref().unwrap()), WhenHeated::Wait);
+    assert_eq!(policy.heated(&mut spot.history, spot.unit.as_mut().unwrap()), WhenHeated::Wait);
 }
 
 #[test]
@@ -360,4 +363,16 @@ fn a_unit_is_idle_once_its_heat_has_stood_still() {
     assert_eq!([(); 2].map(|()| policy.is_time_to_evict()), [true, false]);
     policy.wait(EVICTION_PERIOD);
     assert!(policy.is_time_to_evict());
+}
+
+#[test]
+fn a_discard_is_not_held_against_code_that_has_paid() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
+    for _ in 0..100 {
+        spot.compile(&mut policy, 0.01);
+        policy.heated(&mut spot.history, spot.unit.as_mut().unwrap());
+        spot.discard(&mut policy, Discard::Invalid);
+    }
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
 }

@@ -350,7 +350,9 @@ impl<G: Guest> Tracer<G> {
     /// Whether the JIT may grow.
     #[inline]
     pub fn has_memory(guest: &mut G) -> bool {
-        guest.tracer().ledger.total() < guest.memory_allowance().min(MOST_MEMORY)
+        // A profile keeps graphs, and must not crowd out the code that it is about.
+        let most = if guest.tracer().observer.is_some() { 8 * MOST_MEMORY } else { MOST_MEMORY };
+        guest.tracer().ledger.total() < guest.memory_allowance().min(most)
     }
 
     /// Tells the guest what the JIT holds, if that has changed. The tracer's own actions end with

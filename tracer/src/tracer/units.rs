@@ -101,13 +101,13 @@ impl<G: Guest> Tracer<G> {
     #[cold]
     pub(super) fn heated(guest: &mut G, id: UnitId) {
         let this = guest.tracer();
-        let unit = &this.units[&id];
+        let Some(unit) = this.units.get_mut(&id) else { return };
         let cell = Rc::clone(unit.cell());
         unit.heat.value.set(i64::MAX);
         if cell.unit() != Some(id) {
             return;
         }
-        let action = this.policy.heated(&mut cell.history.borrow_mut(), &unit.progress);
+        let action = this.policy.heated(&mut cell.history.borrow_mut(), &mut unit.progress);
         match action {
             WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
             WhenHeated::Refine => Self::submit(guest, id, true),
@@ -170,7 +170,7 @@ impl<G: Guest> Tracer<G> {
             _ if is_refinement => &mut stats.refinements,
             _ if unit.cell().predecessor.get().is_some() => &mut stats.promotions,
             (Some(_), _) => &mut stats.recompilations,
-            (None, UnitKind::Loop) => &mut stats.loops,
+            (None, UnitKind::Loop | UnitKind::Place) => &mut stats.loops,
             (None, UnitKind::Function) => &mut stats.functions,
             (None, UnitKind::Continuation) => &mut stats.continuations,
         } += 1;
