@@ -126,6 +126,17 @@ unsafe impl Guest for Machine<'_> {
                 trace.call(PRINT, Kind::Dyn, &[self.shadow.peek(0)]);
                 self.shadow.next(1, None);
             }
+            Instruction::Position => {
+                let (payload, value) = (self.payload(trace, 0, INT)?, self.shadow.peek(0));
+                let exit = trace.exit_before(ExitKind::Retry, |trace| self.state(trace));
+                let bits = self.stack.peek(0).bits;
+                trace.guard(Check::Value(payload, Operand::int(bits as i64)), exit);
+                let (green, base) = (Const::Dyn(INT, bits), self.shadow.frame().base);
+                let copies = self.shadow.values[base..].iter_mut().filter(|slot| **slot == value);
+                copies.for_each(|slot| *slot = green.into());
+                self.shadow.next(1, None);
+                trace.position(&[green], self.shadow.frames.len());
+            }
             Instruction::Jump(target) => self.shadow.go_to(target),
             Instruction::JumpIfZero(target) => {
                 let (condition, truth) =

@@ -173,6 +173,7 @@ impl<'a> Machine<'a> {
                 self.heap.print(stack.peek(0));
                 stack.next(1, None);
             }
+            Instruction::Position => stack.next(1, None),
             Instruction::Jump(target) => stack.go_to(target),
             Instruction::JumpIfZero(target) => {
                 let is_zero = int(stack.peek(0))? == Const::Int(0);

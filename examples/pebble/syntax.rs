@@ -17,6 +17,8 @@ pub enum Instruction {
     /// 0 for the left half of a pair, and 1 for the right.
     Half(usize),
     Print,
+    /// A hint: each value of its operand is a place of its own, and is a constant from here on.
+    Position,
     Jump(u32),
     JumpIfZero(u32),
     /// Starts each iteration of a loop, and has the instruction after that loop.
@@ -154,6 +156,7 @@ impl Parser {
             ("right", true, _) => (1, Half(1)),
             ("set", false, _) => (1, self.next().and_then(|name| self.access(name))?[1]),
             ("print", false, _) => (1, Print),
+            ("position", false, _) => (1, Position),
             ("return", false, _) if self.is_in_function => (1, Return),
             ("if", false, _) => return self.conditional(None, depth),
             ("while", false, _) => {

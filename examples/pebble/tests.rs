@@ -191,3 +191,20 @@ fn bad_programs_get_messages() {
     let run = run("(print x) (print (+ x 1))", JitOptions::default());
     assert_eq!(run.output, "nil\nexpected an integer");
 }
+
+#[test]
+fn a_position_hint_removes_the_dispatch_of_a_state_machine() {
+    let source = "(set state 0) (set i 0) (set sum 0)
+        (while (< i 3000)
+          HINT
+          (if (< state 1) (set sum (+ sum i)))
+          (if (< 1 state) (set i (+ i 1)))
+          (set state (% (+ state 1) 3)))
+        (print sum)";
+    let divides = ["", "(position state)"].map(|hint| {
+        let run = check(&source.replace("HINT", hint), "4498500\n");
+        let (_, last) = run.dumps.rsplit_once("# ==== loop").unwrap();
+        last.contains("mul") || last.contains("mod")
+    });
+    assert_eq!(divides, [true, false]);
+}

@@ -18,6 +18,8 @@ pub struct Profile {
     pub passes: Options,
     /// What kept all code in the interpreter, for some or all of the run.
     pub obstacle: Option<Obstacle>,
+    /// The hints that saw too many values to be of use, by name and line.
+    pub wasted_hints: Vec<(&'static str, Option<Place>)>,
 }
 
 /// A chunk of source.

@@ -9,8 +9,9 @@ use moonwake_ir::{
     self as ir, Block, BlockId, Const, Edge, FieldId, FrameId, Graph, Kind, Op, OpClass, Opcode,
     Operand, Origin, Saved, Snapshot, Var,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::greens::GreensId;
 use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
 use crate::word::Countdown;
 use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit};
@@ -55,7 +56,7 @@ fn continuations<G: Guest>(unit: &Unit<G>, exit: ExitId) -> Vec<Continuation> {
     let is_open = G::call_results(unit.position(call)).wanted.is_none();
     let find = |count: u32| {
         let (caller, position) = unit.after_call(call, count)?;
-        let (position, trace) = unit.join_at(caller, position)?;
+        let (position, trace) = unit.join_at(caller, position, unit.exit(exit).greens)?;
         Some((is_open.then_some(count), position, trace))
     };
     (0..=if is_open { MOST_OPEN_RESULTS } else { 0 }).filter_map(find).collect()
@@ -94,6 +95,8 @@ struct Assembler<'a, G: Guest> {
     /// Blocks that have yet to be filled, with their first trace.
     waiting: Vec<(BlockId, Arrival)>,
     block: BlockId,
+    /// The blocks at whose current end every path has polled since its last merge and its last call.
+    polled: FxHashSet<BlockId>,
     origin: Option<Origin>,
     /// What the variables of the trace being copied have become.
     vars: Vec<Operand>,
@@ -102,7 +105,7 @@ struct Assembler<'a, G: Guest> {
 
 /// The region of all that `unit` has recorded, unless that is nothing.
 pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> {
-    let (position, entry) = unit.join_at(None, *unit.anchor())?;
+    let (position, entry) = unit.join_at(None, *unit.anchor(), GreensId::NONE)?;
     if !unit.traces.iter().flat_map(|trace| &trace.ops).any(may_allocate) {
         extras.polls = None;
     }
@@ -114,6 +117,7 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
         blocks: FxHashMap::default(),
         waiting: Vec::new(),
         block: BlockId(0),
+        polled: FxHashSet::default(),
         origin: None,
         vars: Vec::new(),
         frames: FxHashMap::default(),
@@ -168,6 +172,9 @@ impl<G: Guest> Assembler<'_, G> {
     fn edge(&mut self, (trace, args): Arrival) -> ir::Exit {
         if self.predecessors[trace as usize] == 1 {
             let target = self.new_block(0).0;
+            if self.polled.contains(&self.block) {
+                self.polled.insert(target);
+            }
             self.waiting.push((target, (trace, args)));
             edge_to(target, Vec::new())
         } else if let Some(&target) = self.blocks.get(&trace) {
@@ -264,7 +271,11 @@ impl<G: Guest> Assembler<'_, G> {
             for exit in exits.filter(|&exit| self.unit.exit(exit).follows_effect) {
                 self.force(exit);
             }
-            ops.iter().for_each(|op| self.copy_op(op, &trace.kinds));
+            for op in ops {
+                if !self.is_needless_poll(op, trace.has_context) {
+                    self.copy_op(op, &trace.kinds);
+                }
+            }
         }
         match trace.end {
             End::Finished => None,
@@ -277,6 +288,15 @@ impl<G: Guest> Assembler<'_, G> {
                 None => self.leave(exit),
             },
         }
+    }
+
+    /// An interpreter that is unrolled would poll for each instruction of its program. Every cycle
+    /// has a merge, so one poll after each is enough.
+    fn is_needless_poll(&mut self, op: &Op, has_context: bool) -> bool {
+        if op.opcode.class() == OpClass::Call {
+            self.polled.remove(&self.block);
+        }
+        op.opcode == Opcode::GuardNoInterrupt && has_context && !self.polled.insert(self.block)
     }
 
     fn copy_op(&mut self, op: &Op, kinds: &[Kind]) {

@@ -13,6 +13,7 @@ use moonwake_ir::{
 };
 use smallvec::SmallVec;
 
+use crate::greens::{Colouring, Context, GreensId};
 use crate::memory::OVERHEAD;
 use crate::policy::ExitCounts;
 use crate::unit::{Exit, FrameState};
@@ -70,6 +71,7 @@ pub struct Draft {
     pub ops: Vec<Op>,
     /// The state before that instruction, once a guard has needed it.
     pub before: Option<State>,
+    pub colouring: Colouring,
 }
 
 /// Takes down one instruction.
@@ -144,6 +146,32 @@ impl<'a, G: Guest> Builder<'a, G> {
     }
 }
 
+/// Green values. The guest first guards that a value is a certain dynamic constant, and puts that
+/// constant in the slots that hold it. Later traces get it in [`Guest::set_shadow`].
+impl<G: Guest> Builder<'_, G> {
+    /// Gives this constant traces of its own, for as long as a slot holds it.
+    pub fn promote(&mut self, constant: Const) {
+        self.draft.colouring.promote(constant);
+    }
+
+    /// Makes these constants, with so many frames, a place of its own, at which a loop can close.
+    /// Every constant is green from here to the next such place, or until the frame returns. This
+    /// must be the last thing that an instruction does.
+    pub fn position(&mut self, greens: &[Const], depth: usize) {
+        self.draft.colouring.enter(Context { values: greens.into(), depth });
+    }
+
+    /// Whether the trace has come from a [`position`](Self::position).
+    pub fn has_context(&self) -> bool {
+        self.draft.colouring.has_context()
+    }
+
+    /// Whether later traces will know this value.
+    pub fn is_green(&self, value: Operand) -> bool {
+        value.as_const().is_some_and(|constant| self.draft.colouring.is_green(constant))
+    }
+}
+
 /// States and exits.
 impl<G: Guest> Builder<'_, G> {
     /// The number of `position`, as a frame that is inlined into `caller`.
@@ -187,9 +215,36 @@ impl<G: Guest> Builder<'_, G> {
             return ExitId(u32::MAX);
         }
         let (state, version, counts) = (state(self), self.version, ExitCounts::default());
-        let exit = Exit { kind, state, bridge: None, version, counts, follows_effect: false };
+        let has_greens = self.draft.colouring.is_in_use() && kind != ExitKind::Poll;
+        let greens = if has_greens { self.greens_at(kind, &state) } else { GreensId::NONE };
+        let exit =
+            Exit { kind, state, greens, bridge: None, version, counts, follows_effect: false };
         self.unit.exits.push(exit);
         ExitId(self.unit.exits.len() as u32 - 1)
+    }
+
+    fn greens_at(&mut self, kind: ExitKind, State(state): &State) -> GreensId {
+        let (unit, position) = (&*self.unit, state.position);
+        let mut frames: Vec<_> =
+            std::iter::successors(Some(state), |frame| Some(&frame.caller.as_ref()?.0)).collect();
+        frames.reverse();
+        let mut overwritten = 0..0;
+        if kind == ExitKind::Call {
+            let results = G::call_results(unit.position(position));
+            let end = results.wanted.map_or(u32::MAX, |count| results.first_slot + count);
+            overwritten = results.first_slot..end;
+            frames.pop();
+        }
+        let slots =
+            frames.iter().flat_map(|frame| unit.slots(frame.position).iter().zip(&frame.values));
+        let constants = slots.filter_map(|(&slot, value)| Some((slot, value.as_const()?)));
+        let kept = constants.filter(|green| !overwritten.contains(&green.0));
+        let greens = self.draft.colouring.greens(frames.len(), kept);
+        match kind {
+            // A bridge has just one way in.
+            ExitKind::Retry => self.unit.greens.intern(greens),
+            _ => self.unit.greens.intern_at(position, greens),
+        }
     }
 
     /// An exit to the start of the instruction. `state` is asked for once in each instruction, so
@@ -222,6 +277,9 @@ impl<G: Guest> Builder<'_, G> {
     #[track_caller]
     pub fn guard(&mut self, check: Check, exit: ExitId) {
         use Kind::{Dyn, Int, Ref};
+        if self.unit.exits.get(exit.0 as usize).is_some_and(|exit| exit.kind == ExitKind::Jump) {
+            self.unit.progress.note_branch();
+        }
         let mut guard = |opcode, args: &[Operand], kind, descr| {
             self.expect_all(args, kind);
             let exit = ir::Exit::Resume(SnapshotId(exit.0));
@@ -345,6 +403,9 @@ impl<G: Guest> Builder<'_, G> {
     pub fn unbox(&mut self, tag: Tag, value: Operand) -> Operand {
         self.expect(&[value], &[Kind::Dyn]);
         let Some(kind) = self.unit.descrs[tag].payload else { return Operand::int(0) };
+        if let Operand::Const(constant) = value {
+            return Const::from_slot(kind, constant.to_slot()).into();
+        }
         self.define(kind, Opcode::Unbox, &[value], Descr::Tag(tag)).into()
     }
 
@@ -455,6 +516,7 @@ impl<G: Guest> Builder<'_, G> {
     #[track_caller]
     pub fn finish(&mut self, values: &[Operand]) -> Sequel {
         self.expect_all(values, Kind::Dyn);
+        self.unit.progress.note_return();
         self.effect(Opcode::Finish, values, Descr::None);
         Sequel::Finished
     }

@@ -22,6 +22,8 @@ pub enum UnitKind {
     Function,
     /// The rest of a function after one of its calls.
     Continuation,
+    /// The rest of a function from a position hint, for certain green values.
+    Place,
 }
 
 impl UnitKind {
@@ -30,6 +32,7 @@ impl UnitKind {
             UnitKind::Loop => "loop",
             UnitKind::Function => "function",
             UnitKind::Continuation => "continuation",
+            UnitKind::Place => "position",
         }
     }
 }
@@ -127,7 +130,10 @@ impl<G: Guest> JitCell<G> {
 
     pub(crate) fn snooze(&self, guest: &mut G, passes: i64) {
         self.passes.set(passes);
-        guest.snooze(&self.anchor, passes);
+        // The guest has one instruction for all the places of a hint, and keeps nothing there.
+        if self.kind != UnitKind::Place {
+            guest.snooze(&self.anchor, passes);
+        }
     }
 
     /// Sends compiled calls to `code`, and the interpreter too if that pays.
@@ -136,7 +142,9 @@ impl<G: Guest> JitCell<G> {
         self.entry.value.set(entry as i64);
         self.withheld.set(0);
         self.code.set(code.filter(|_| pays_to_enter).unwrap_or(0));
-        guest.publish(self, entry);
+        if self.kind != UnitKind::Place {
+            guest.publish(self, entry);
+        }
         self.snooze(guest, 0);
     }
 }

@@ -8,10 +8,12 @@
 //! whatever the interpreter then does. So a recording may stop between any two instructions.
 
 use moonwake_ir::{Kind, Op, Operand, Var};
+use smallvec::SmallVec;
 
 use crate::builder::Draft;
+use crate::greens::GreensId;
 use crate::policy::{Policy, SystemClock};
-use crate::unit::{End, MOST_OPEN_RESULTS, Step, Trace, TraceId};
+use crate::unit::{End, Exit, MOST_OPEN_RESULTS, Step, Trace, TraceId};
 use crate::{
     Builder, CallKey, CallProgress, ExitId, ExitKind, Guest, PositionId, Sequel, Unit, UnitId,
     Untraceable, Upcoming,
@@ -28,8 +30,8 @@ pub enum Start {
     Anchor,
     /// Compiled code has just left by this exit.
     Exit(ExitId),
-    /// The call at this position has returned.
-    Return(PositionId),
+    /// The call that has this exit has returned.
+    Return(ExitId),
 }
 
 /// Why a recording is over.
@@ -38,8 +40,8 @@ pub enum Stop {
     Done,
     /// The guest cannot record the instruction, which this exit leads to.
     Refused(ExitId),
-    /// It may go on when the call at this position returns.
-    Awaits(CallKey, PositionId),
+    /// It may go on when the call that has this exit returns.
+    Awaits(CallKey, ExitId),
 }
 
 /// What the next instruction is to the recording.
@@ -48,11 +50,17 @@ enum Next {
     /// The next of the current trace.
     Step,
     /// The first of whichever trace starts there.
-    Join(PositionId),
+    Join(PositionId, GreensId),
     /// The first of this exit's bridge.
     Bridge(ExitId),
-    /// The first after the call at this position, or the first of its callee.
-    AfterCall(PositionId),
+    /// The first after the call that has this exit, or the first of its callee.
+    AfterCall(ExitId),
+}
+
+impl Next {
+    fn through(exit: &Exit) -> Next {
+        Next::Join(exit.position(), exit.greens)
+    }
 }
 
 /// What a recording keeps from one instruction to the next.
@@ -73,12 +81,12 @@ impl Recording {
     pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start) -> Recording {
         unit.progress.count_recording(matches!(start, Start::Anchor));
         let next = match start {
-            Start::Anchor => Next::Join(unit.intern(guest, None, *unit.anchor())),
+            Start::Anchor => Next::Join(unit.intern(guest, None, *unit.anchor()), GreensId::NONE),
             Start::Return(call) => Next::AfterCall(call),
             Start::Exit(id) => match unit.exit(id).kind {
                 ExitKind::Retry => Next::Bridge(id),
-                ExitKind::Call => Next::AfterCall(unit.exit(id).position()),
-                ExitKind::Jump | ExitKind::Poll => Next::Join(unit.exit(id).position()),
+                ExitKind::Call => Next::AfterCall(id),
+                ExitKind::Jump | ExitKind::Poll => Next::through(unit.exit(id)),
             },
         };
         Recording {
@@ -133,7 +141,7 @@ impl<G: Guest> Follower<'_, G> {
             match self.unit.exit(blamed).kind {
                 ExitKind::Retry => self.recording.next = Next::Bridge(blamed),
                 ExitKind::Jump => {
-                    self.recording.next = Next::Join(self.unit.exit(blamed).position());
+                    self.recording.next = Next::through(self.unit.exit(blamed));
                     return Ok(());
                 }
                 ExitKind::Poll | ExitKind::Call => return Err(Stop::Done),
@@ -171,17 +179,24 @@ impl<G: Guest> Follower<'_, G> {
                     };
                     self.recording.next = self.after(end)?;
                 }
-                Next::AfterCall(call) => self.recording.next = Next::Join(self.after_call(call)?),
-                Next::Join(position) => {
-                    let known = self.unit.joins.get(&position).copied();
-                    let trace = self.enter_trace(position, known, 0)?;
-                    self.unit.joins.insert(position, trace);
+                Next::AfterCall(exit) => {
+                    let greens = self.unit.exit(exit).greens;
+                    self.recording.next = Next::Join(self.after_call(exit)?, greens);
+                }
+                Next::Join(position, greens) => {
+                    let known = self.unit.joins.get(&(position, greens)).copied();
+                    let trace = self.enter_trace((position, greens), known, 0)?;
+                    self.unit.joins.insert((position, greens), trace);
                     return Ok(());
                 }
                 Next::Bridge(id) => {
                     let exit = self.unit.exit(id);
                     go_on_if(exit.version < MOST_VERSIONS)?;
-                    let trace = self.enter_trace(exit.position(), exit.bridge, exit.version + 1)?;
+                    let trace = self.enter_trace(
+                        (exit.position(), exit.greens),
+                        exit.bridge,
+                        exit.version + 1,
+                    )?;
                     self.unit.exits[id.0 as usize].bridge = Some(trace);
                     return Ok(());
                 }
@@ -190,26 +205,27 @@ impl<G: Guest> Follower<'_, G> {
     }
 
     fn after(&self, end: End) -> Result<Next, Stop> {
-        let position = |exit| self.unit.exit(exit).position();
         Ok(match end {
             End::Finished => return Err(Stop::Done),
-            End::Call(_, exit) => Next::AfterCall(position(exit)),
+            End::Call(_, exit) => Next::AfterCall(exit),
             End::Exit(exit) if self.unit.exit(exit).kind == ExitKind::Retry => Next::Bridge(exit),
-            End::Exit(exit) => Next::Join(position(exit)),
+            End::Exit(exit) => Next::through(self.unit.exit(exit)),
         })
     }
 
     fn is_at_join(&self) -> bool {
         let (Upcoming { location, depth, is_join }, trace) = (self.guest.upcoming(), self.trace());
         let is_past_loop = depth == 1 && self.guest.is_past_loop(self.unit.anchor(), location.pc);
+        let is_join = is_join || self.recording.draft.colouring.is_at_place();
         (is_join || is_past_loop || trace.ops.len() > LONGEST_TRACE) && !trace.steps.is_empty()
     }
 
-    /// Where the recording goes on, if `call` has returned.
-    fn after_call(&mut self, call: PositionId) -> Result<PositionId, Stop> {
+    /// Where the recording goes on, if the call that has this exit has returned.
+    fn after_call(&mut self, exit: ExitId) -> Result<PositionId, Stop> {
+        let call = self.unit.exit(exit).position();
         let caller = self.unit.position(self.unit.caller(call).ok_or(Stop::Done)?);
         let count = match self.guest.call_progress(caller, self.unit.position(call)) {
-            CallProgress::Started(key) => return Err(Stop::Awaits(key, call)),
+            CallProgress::Started(key) => return Err(Stop::Awaits(key, exit)),
             _ if G::call_results(self.unit.position(call)).wanted.is_some() => 0,
             CallProgress::Returned(count) => count,
         };
@@ -221,7 +237,7 @@ impl<G: Guest> Follower<'_, G> {
     /// Starts on the `known` trace at `start`, or on a new one.
     fn enter_trace(
         &mut self,
-        start: PositionId,
+        (start, greens): (PositionId, GreensId),
         known: Option<TraceId>,
         version: u8,
     ) -> Result<TraceId, Stop> {
@@ -230,8 +246,11 @@ impl<G: Guest> Follower<'_, G> {
         recording.followed = Some(0);
         let has_room = known.is_some() || self.has_memory && !unit.progress.is_full();
         go_on_if(has_room && !unit.is_past_loop(start))?;
-        let count = unit.chain(start).map(|id| unit.slots(id).len() as u32).sum();
-        let inputs: Vec<Operand> = (0..count).map(|n| Var(n).into()).collect();
+        let (greens, slots) =
+            (unit.greens.get(greens), unit.chain(start).flat_map(|id| unit.slots(id)));
+        let input = |(&slot, n)| greens.constant_in(slot).map_or(Var(n).into(), Operand::Const);
+        let inputs: SmallVec<[Operand; 32]> = slots.zip(0..).map(input).collect();
+        recording.draft.colouring.restart(greens);
         let mut rest = &inputs[..];
         self.guest.set_shadow(unit.chain(start).map(|id| {
             unit.frame(id, rest.split_off(..unit.slots(id).len()).expect("they were counted"))
@@ -244,7 +263,16 @@ impl<G: Guest> Follower<'_, G> {
         let is_bridge = std::mem::take(&mut recording.has_diverged);
         if known.is_none() {
             let (kinds, ops, steps) = (recording.draft.kinds.clone(), Vec::new(), Vec::new());
-            unit.traces.push(Trace { start, kinds, ops, steps, end: End::Finished, is_bridge });
+            let has_context = recording.draft.colouring.has_context();
+            unit.traces.push(Trace {
+                start,
+                has_context,
+                kinds,
+                ops,
+                steps,
+                end: End::Finished,
+                is_bridge,
+            });
         }
         // An instruction that could not be recorded before may depend on its values for that.
         if unit.trace(recording.trace).steps.is_empty() {

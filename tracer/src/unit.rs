@@ -1,7 +1,7 @@
 //! A unit: a hot loop, function or continuation, and every trace that has been recorded from it.
 //!
-//! Invariant: a trace knows nothing but its position. Its inputs are all the live slots there, as
-//! dynamic values, so any exit that resumes at that position may jump to it instead. Positions,
+//! Invariant: a trace knows nothing but its position and its greens. Its inputs are all the live
+//! slots there, as dynamic values, so any exit that has both may jump to it instead. Positions,
 //! traces and exits are only ever added, so code that was compiled earlier still names them rightly.
 
 use std::cell::Cell;
@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::compile::Compiled;
+use crate::greens::{GreensId, GreensTable};
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
 use crate::speculation::Speculations;
@@ -73,6 +74,8 @@ pub enum ExitKind {
 pub struct Exit {
     pub kind: ExitKind,
     pub state: State,
+    /// Those of the trace that it leads to.
+    pub greens: GreensId,
     pub bridge: Option<TraceId>,
     /// How many other versions of the instruction lead here.
     pub version: u8,
@@ -109,6 +112,8 @@ pub struct Step<F> {
 /// A linear run of recorded instructions. Its variables are numbered from 0, inputs first.
 pub struct Trace<F> {
     pub start: PositionId,
+    /// It is part of a program that the guest's program interprets.
+    pub has_context: bool,
     pub kinds: Vec<Kind>,
     pub ops: Vec<Op>,
     pub steps: Vec<Step<F>>,
@@ -150,7 +155,8 @@ pub struct Unit<G: Guest> {
     pub(crate) traces: Vec<Trace<G::Function>>,
     pub(crate) exits: Vec<Exit>,
     /// The trace that starts at a position.
-    pub(crate) joins: FxHashMap<PositionId, TraceId>,
+    pub(crate) joins: FxHashMap<(PositionId, GreensId), TraceId>,
+    pub(crate) greens: GreensTable,
     /// Instructions that see too many kinds of value, wherever the unit inlines them.
     pub(crate) megamorphic: Vec<Location<G::Function>>,
     pub(crate) constants: FxHashSet<G::Constant>,
@@ -185,6 +191,7 @@ impl<G: Guest> Unit<G> {
             traces: Vec::new(),
             exits: Vec::new(),
             joins: FxHashMap::default(),
+            greens: GreensTable::default(),
             megamorphic,
             constants: FxHashSet::default(),
             assumptions: FxHashSet::default(),
@@ -334,9 +341,10 @@ impl<G: Guest> Unit<G> {
         &self,
         caller: Option<PositionId>,
         position: G::Position,
+        greens: GreensId,
     ) -> Option<(PositionId, TraceId)> {
         let id = *self.position_ids.get(&(caller, position))?;
-        Some((id, self.unless_empty(*self.joins.get(&id)?)?))
+        Some((id, self.unless_empty(*self.joins.get(&(id, greens))?)?))
     }
 
     fn unless_empty(&self, trace: TraceId) -> Option<TraceId> {
@@ -347,7 +355,7 @@ impl<G: Guest> Unit<G> {
     pub(crate) fn successor(&self, exit: &Exit) -> Option<TraceId> {
         match exit.kind {
             ExitKind::Retry => self.unless_empty(exit.bridge?),
-            ExitKind::Jump => self.unless_empty(*self.joins.get(&exit.position())?),
+            ExitKind::Jump => self.unless_empty(*self.joins.get(&(exit.position(), exit.greens))?),
             ExitKind::Poll | ExitKind::Call => None,
         }
     }
@@ -381,6 +389,7 @@ impl<G: Guest> Unit<G> {
             traces,
             exits,
             joins,
+            greens,
             megamorphic,
             constants,
             assumptions,
@@ -395,7 +404,8 @@ impl<G: Guest> Unit<G> {
         let vectors = of_vec(positions) + of_vec(traces) + of_vec(exits) + of_vec(megamorphic);
         let tables =
             of_table::<((Option<PositionId>, G::Position), PositionId)>(position_ids.capacity())
-                + of_table::<(PositionId, TraceId)>(joins.capacity())
+                + of_table::<((PositionId, GreensId), TraceId)>(joins.capacity())
+                + greens.size()
                 + of_table::<G::Constant>(constants.capacity())
                 + of_table::<Assumption>(assumptions.capacity())
                 + speculations.size();

@@ -57,6 +57,13 @@ builtins! {
         ToNumber b"tonumber",
         Type b"type",
     }
+    /// Of `moonwake.hints`.
+    Hint {
+        IsMetered b"is_metered",
+        Position b"hints.position",
+        Promote b"hints.promote",
+        Recall b"recall",
+    }
     /// Of `math`.
     Math {
         Abs b"math.abs",

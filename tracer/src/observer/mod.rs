@@ -18,7 +18,7 @@ pub use self::sources::{Origins, Sources};
 use crate::compile::Outcome;
 use crate::interrupt::InterruptHandle;
 use crate::memory::{self, Charge, Ledger, of_table, of_vec};
-use crate::{ExitId, ExitKind, Failure, Guest, Unit, UnitId};
+use crate::{ExitId, ExitKind, Failure, Guest, Location, Unit, UnitId};
 
 /// What the program's thread does.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,7 @@ pub struct Observer {
     /// The marks that compiled code leaves.
     marks: FxHashMap<(UnitId, Option<Place>), Mark>,
     interpreted: FxHashMap<Option<Place>, f64>,
+    wasted_hints: Vec<(&'static str, Option<Place>)>,
     ledger: Ledger,
     /// For the tables.
     charge: Charge,
@@ -72,6 +73,7 @@ impl Observer {
             causes: FxHashMap::default(),
             marks: FxHashMap::default(),
             interpreted: FxHashMap::default(),
+            wasted_hints: Vec::new(),
             ledger: ledger.clone(),
             charge: ledger.charge(0),
         })
@@ -154,6 +156,18 @@ impl Observer {
         }
     }
 
+    pub fn note_wasted_hint<G: Guest>(
+        &mut self,
+        guest: &G,
+        name: &'static str,
+        at: Location<G::Function>,
+    ) {
+        let hint = (name, self.sources.place(guest, at));
+        if !self.wasted_hints.contains(&hint) {
+            self.wasted_hints.push(hint);
+        }
+    }
+
     #[inline]
     pub fn knows_exit(&self, unit: UnitId, exit: ExitId) -> bool {
         self.causes.contains_key(&(unit, exit))
@@ -205,7 +219,9 @@ impl Observer {
         obstacle: Option<Obstacle>,
         reasons: Vec<(&'static str, f64)>,
     ) -> Profile {
-        let Observer { sampler, sources, mut records, marks, mut interpreted, .. } = self;
+        let Observer {
+            sampler, sources, mut records, marks, mut interpreted, wasted_hints, ..
+        } = self;
         *interpreted.entry(None).or_default() += sampler.take_interpreted();
         for ((id, place), mark) in marks {
             let sample = Some((place, sampler.seconds(mark))).filter(|sample| sample.1 > 0.0);
@@ -219,7 +235,7 @@ impl Observer {
             compiler: sampler.seconds(Phase::Compiler.into()),
             reasons,
         };
-        Profile { files: sources.into_files(), units, time, passes, obstacle }
+        Profile { files: sources.into_files(), units, time, passes, obstacle, wasted_hints }
     }
 }
 

@@ -7,6 +7,7 @@
 //! Invariant: code and units that are dropped while compiled code runs are only *retired*. They are
 //! freed once no activation is left.
 
+mod places;
 mod record;
 mod run;
 mod units;
@@ -19,6 +20,7 @@ use moonwake_ir::Operand;
 use moonwake_report::{Obstacle, Profile, Setback};
 use rustc_hash::FxHashMap;
 
+pub use self::places::{AtPlace, Places};
 use self::record::Awaited;
 pub use self::run::{Departure, Entry};
 use crate::census::Census;

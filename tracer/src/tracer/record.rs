@@ -5,7 +5,7 @@
 use super::Tracer;
 use crate::policy::AfterRecording;
 use crate::recording::{Follower, Recording, Start, Stop};
-use crate::{CallKey, Guest, Phase, PositionId, UnitId};
+use crate::{CallKey, ExitId, Guest, Phase, UnitId};
 
 /// The most recordings that wait for calls.
 const MOST_AWAITED: usize = 64;
@@ -14,7 +14,7 @@ const MOST_AWAITED: usize = 64;
 pub struct Awaited {
     unit: UnitId,
     key: CallKey,
-    call: PositionId,
+    call: ExitId,
 }
 
 impl<G: Guest> Tracer<G> {

@@ -22,6 +22,7 @@ impl Engine {
         let services = Services {
             collect: |vm, is_full, top| Engine::of(vm).collect_garbage(is_full, top),
             compile_body: library::compile_body,
+            note_position_hint: |vm| Engine::of(vm).note_position_hint(),
             interpret: |vm| Engine::of(vm).run_segment(),
             entry_without_code: entry_without_code(0),
         };

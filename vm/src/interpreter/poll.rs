@@ -25,11 +25,11 @@ impl Engine {
         self.reach_anchor(proto, pc)
     }
 
-    /// Lets compiled code take over after a call, or else runs the instruction that is there.
+    /// Lets compiled code take over after a call or at a hint, or else runs the instruction that is there.
     #[inline(never)]
     pub(super) fn step_diverted(&mut self) -> Result<()> {
         let (proto, code) = (self.closure().proto, self.frame().pc);
-        self.with_compiled_metering(|this| this.look_at_anchor(proto, proto.pc_of(code)))?;
+        self.with_compiled_metering(|this| this.look_at_diversion(proto, proto.pc_of(code)))?;
         if self.frame().pc == code && !self.stepping { self.step_and_poll() } else { Ok(()) }
     }
 

@@ -14,6 +14,7 @@ use moonwake_syntax::{Instr, Pc, RegSet};
 use moonwake_tracer::{Charge, Entry, JitCell, Tracer, UnitKind};
 
 use super::Engine;
+use super::places::Site;
 use super::position::{Activity, Link, Position};
 use super::{Jit, JitMode};
 use crate::error::Result;
@@ -47,6 +48,8 @@ pub(super) struct ProtoProfile {
     cells: Vec<(Pc, u32, Rc<JitCell<Engine>>)>,
     /// The instructions that continuations have diverted.
     pub(super) diverted: Vec<(Pc, Op)>,
+    /// The position hints that have been called.
+    pub(super) sites: Vec<Site>,
     charge: Option<Charge>,
 }
 
@@ -75,6 +78,7 @@ pub(super) fn release_profile(proto: &Proto) {
     if let Some(profile) = existing_profile(proto) {
         let profile = &mut *profile.borrow_mut();
         (profile.flow, profile.cells, profile.charge) = (None, Vec::new(), None);
+        profile.sites.retain(|site| site.1.is_none());
     }
 }
 
@@ -216,14 +220,10 @@ impl Engine {
     /// Runs the code for the running frame's anchor at `pc`, or sees to it that there will be some.
     #[inline]
     pub fn look_at_anchor(&mut self, proto: Gc<Proto>, pc: Pc) -> Result<()> {
-        if self.stepping || self.fuel.is_low() || !self.allows_nesting() {
+        if !self.prepare_to_enter()? {
             return Ok(());
         }
         let anchor = Anchor::new(proto, pc, self.frame().varargs);
-        if self.segments.is_in_use() && self.needs_whole_stack() {
-            return Err(self.unwind_segment(Pending::Step));
-        }
-        self.attend_to_units();
         let Some(entry) = anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten() else {
             self.warm(anchor);
             return Ok(());
@@ -232,6 +232,18 @@ impl Engine {
             self.fuel.refund(&proto);
         }
         self.run_compiled(entry, anchor.varargs)
+    }
+
+    /// Tells whether compiled code may start now, and sees to it that all there is can be trusted.
+    #[inline]
+    pub(super) fn prepare_to_enter(&mut self) -> Result<bool> {
+        if self.stepping || self.fuel.is_low() || !self.allows_nesting() {
+            return Ok(false);
+        } else if self.segments.is_in_use() && self.needs_whole_stack() {
+            return Err(self.unwind_segment(Pending::Step));
+        }
+        self.attend_to_units();
+        Ok(true)
     }
 
     /// The code that an [`Op::Enter`] leads to, while no request waits.

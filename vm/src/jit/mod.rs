@@ -17,6 +17,7 @@ mod guest;
 mod helpers;
 mod names;
 mod nested;
+mod places;
 mod position;
 mod record;
 

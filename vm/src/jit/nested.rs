@@ -15,7 +15,7 @@ use super::execute::SMALLEST_FRAME;
 use crate::error::{Error, Fault, Halt, Result};
 use crate::exec::DEEPEST_COMPILED_NESTING;
 use crate::native::Unfinished;
-use crate::vm::Pending;
+use crate::vm::{Pending, Vm};
 
 /// A segment's limit on frames keeps this far from the true one, since it is only served at a poll.
 const SPARE_FRAMES: usize = 64;
@@ -100,11 +100,12 @@ impl Engine {
         }
         self.interpret_in_segment(Errand::Call, |this| {
             let (base, varargs) = (varargs as u32 + 1, varargs as u32);
-            this.reserve_stack((base + proto.frame_size) as usize)?;
-            this.place(0, inputs)?;
+            let Vm { stack, heap, .. } = &mut this.vm;
+            stack.reserve(heap, (base + proto.frame_size) as usize)?;
+            stack.values.iter_mut().zip(inputs).for_each(|(to, from)| *to = Value::copy_of(from));
             let (pc, want) = (proto.code_at(0), Want::COMPILED);
             let frame = Frame { pc, base, results: 0, varargs, want, flags: 0, nesting: 0 };
-            Ok(this.vm.stack.push(&this.vm.heap, frame)?)
+            Ok(stack.push(heap, frame)?)
         })
     }
 

@@ -13,6 +13,7 @@ mod control;
 mod coroutine;
 mod debug;
 mod dump;
+mod hints;
 mod host;
 mod io;
 mod iterate;
@@ -27,6 +28,7 @@ mod table;
 mod utf8;
 
 pub use coroutine::WRAPPED;
+pub use hints::MOST_GREENS;
 pub use io::{CStream, Stream, share_with_c};
 pub use iterate::{IPAIRS_STEP, NEXT};
 pub use load::Loaded;
@@ -69,6 +71,7 @@ const PARTS: &[Part] = &[
     math::PART,
     utf8::PART,
     debug::PART,
+    hints::PART,
 ];
 
 /// The first parts, whose code the VM itself or the other parts' code calls by name.

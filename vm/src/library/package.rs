@@ -86,6 +86,8 @@ fn finish(vm: &mut Vm, package: Gc<Table>) -> Result<()> {
     let preload = vm.heap.new_table();
     let stackless = vm.new_native(&super::stackless::LOADER, &[]);
     preload.set_field(&mut vm.heap, "moonwake.stackless", stackless)?;
+    let hints = vm.new_native(&super::hints::LOADER, &[]);
+    preload.set_field(&mut vm.heap, "moonwake.hints", hints)?;
     let fields = [
         ("searchers", vm.heap.new_list(&searchers)?.into()),
         ("preload", preload.into()),

@@ -35,7 +35,7 @@ pub(super) fn confine(vm: &mut Vm, loaded: Gc<Table>) -> Result<()> {
     keep_only(vm, package, &["config loaded preload"])?;
     keep_only(vm, string, &[STRING])?;
     let preload = vm.field(package, "preload").as_table().expect("it has been installed");
-    keep_only(vm, preload, &[])?;
+    keep_only(vm, preload, &["moonwake.hints"])?;
     let searchers = [private(vm, "search_preload")];
     let searchers = vm.heap.new_list(&searchers)?;
     package.set_field(&mut vm.heap, "searchers", searchers)?;

@@ -36,6 +36,8 @@ pub struct Services {
     pub collect: fn(&mut Vm, bool, usize),
     /// Gives a native its body in Lua.
     pub compile_body: fn(&mut Vm, Gc<Native>) -> Result<()>,
+    /// The innermost frame may be calling `hints.position`.
+    pub note_position_hint: fn(&mut Vm),
     /// Runs the frames of a segment, until the first has returned.
     pub interpret: fn(&mut Vm) -> Result<()>,
     /// Where compiled calls of a function without code go, unless it has varargs.

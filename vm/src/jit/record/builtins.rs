@@ -48,6 +48,7 @@ impl Recorder<'_, '_> {
             Some(Builtin::Next) if args.len() == 1 && is(&args[0], Tag::Table) => {
                 self.first_entry(&mut args[0]).map(Some)
             }
+            Some(Builtin::Hint(hint)) => self.hint(hint, args),
             Some(Builtin::Status) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
                 one(self.status_name(&mut args[0])?)
             }

@@ -127,7 +127,11 @@ impl Recorder<'_, '_> {
         }
         self.guard_function(&mut call[0], proto);
         let varargs = arrange(proto, &mut call)?;
-        if self.inlines(proto, link, must_inline || yielding_root.is_some()) {
+        if self.inlines(
+            proto,
+            link,
+            must_inline || yielding_root.is_some() || self.trace.has_context(),
+        ) {
             let link = self.start_call(link, write);
             return Ok(self.push_inlined(proto, &call, link, varargs));
         } else if must_inline {
@@ -159,7 +163,7 @@ impl Recorder<'_, '_> {
         }
     }
 
-    /// Whether this site inlines `proto`. If that `is_needed`, a call could not stay compiled.
+    /// Whether this site inlines `proto`. If that `is_needed`, a call would unwind, or lose greens.
     fn inlines(&mut self, proto: Gc<Proto>, link: Link, is_needed: bool) -> bool {
         let site = (self.call_site(link.start), proto);
         if let Some(&decision) = self.trace.unit().notes().inlining.get(&site) {
@@ -194,8 +198,10 @@ impl Recorder<'_, '_> {
             _ => false,
         };
         let is_small = size <= SMALL && !has_loop && self.trace.unit().size() < WARM_ROOM;
-        let is_cheap =
-            is_loop || proto.chunk.is_library && size <= TINY || is_small && recursion == 0;
+        let is_cheap = is_loop
+            || proto.chunk.is_library && size <= TINY
+            || proto.is_hidden()
+            || is_small && recursion == 0;
         let is_postponed =
             decision && !is_needed && !is_cheap && self.trace.unit().tier() == Tier::Warm;
         if is_postponed {

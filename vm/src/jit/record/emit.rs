@@ -32,6 +32,17 @@ impl Symbol {
     pub fn unknown(boxed: Operand) -> Symbol {
         Symbol { boxed, tag: None, payload: None }
     }
+
+    /// What a trace starts with in a slot, which is a constant if it is green.
+    #[inline]
+    pub fn of_input(boxed: Operand) -> Symbol {
+        let Some(slot) = boxed.as_const().map(Const::to_slot) else {
+            return Symbol::unknown(boxed);
+        };
+        let tag = Tag::ALL[usize::from(slot.tag)];
+        let payload = payload_kind(tag).map(|kind| Const::from_slot(kind, slot).into());
+        Symbol { boxed, tag: Some(tag), payload }
+    }
 }
 
 /// A symbol, with the value that it has while it is being recorded.

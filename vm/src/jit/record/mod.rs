@@ -10,6 +10,7 @@ mod coroutines;
 mod emit;
 mod entries;
 mod errors;
+mod hints;
 mod instructions;
 mod items;
 mod lookups;

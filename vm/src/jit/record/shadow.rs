@@ -82,6 +82,12 @@ impl Shadow {
         self.slots.get(slot as usize).copied().flatten()
     }
 
+    /// The slots of the innermost frame that hold this operand.
+    pub(super) fn slots_holding(&self, operand: Operand) -> Vec<u32> {
+        let holds = |slot: &u32| self.get(*slot).is_some_and(|symbol| symbol.boxed == operand);
+        (self.frame().link.start..self.slots.len() as u32).filter(holds).collect()
+    }
+
     /// The innermost frame has stopped waiting, so its values may change again.
     pub(super) fn wake_frame(&mut self) {
         if let Some(frame) = self.frames.last_mut() {
@@ -122,7 +128,7 @@ impl Shadow {
             let frame = self.push(jit, proto, position.link, position.varargs);
             (frame.pc, frame.native, frame.calling) = (pc, native, calling);
             for (&slot, &value) in layout.slots.iter().zip(values) {
-                self.set(slot, Symbol::unknown(value));
+                self.set(slot, Symbol::of_input(value));
             }
         }
     }

@@ -1,0 +1,74 @@
+//! Records the functions of `moonwake.hints`, which make values green and fold what depends on them.
+//!
+//! Invariant: a value only becomes a constant under a guard, or by being read from a place that
+//! never changes.
+
+use moonwake_heap::Tag;
+use moonwake_tracer::{Location, Tracer};
+
+use super::Recorded;
+use super::emit::{Recorder, Symbol, Traced};
+use crate::builtin::Hint;
+use crate::jit::places::usefulness;
+use crate::library::MOST_GREENS;
+
+impl Recorder<'_, '_> {
+    pub(super) fn hint(
+        &mut self,
+        hint: Hint,
+        args: &mut [Traced],
+    ) -> Recorded<Option<Vec<Symbol>>> {
+        let at = Location { function: self.frame().proto, pc: self.frame().pc };
+        Ok(Some(match (hint, args) {
+            (Hint::IsMetered, _) => vec![self.constant(self.vm.fuel.is_metered()).symbol],
+            (Hint::Promote, [value, ..]) => {
+                if value.is_constant() || !self.is_megamorphic() {
+                    let green = self.make_green(value);
+                    self.trace.promote(green);
+                } else {
+                    Tracer::note_wasted_hint(self.vm, "promote", at);
+                }
+                vec![value.symbol]
+            }
+            (Hint::Position, greens) if (1..=MOST_GREENS).contains(&greens.len()) => {
+                if let Some(assumption) = usefulness(&at.function, at.pc) {
+                    self.trace.assume(assumption);
+                    let greens: Vec<_> = greens.iter_mut().map(|g| self.make_green(g)).collect();
+                    self.trace.position(&greens, self.shadow.frames.len());
+                }
+                Vec::new()
+            }
+            (Hint::Recall, [node, key]) if node.tag() == Tag::Table => {
+                let known = node.value.as_table().map(|node| node.raw_get(key.value));
+                match known
+                    .filter(|value| !value.is_nil() && node.is_constant() && key.is_constant())
+                {
+                    Some(value) => vec![self.constant_from(value, [node, key])],
+                    None => vec![self.raw_get(node, key)?.symbol],
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Specializes for a value, in every slot of the frame that holds it.
+    fn make_green(&mut self, traced: &mut Traced) -> moonwake_ir::Const {
+        let copies = self.shadow.slots_holding(traced.symbol.boxed);
+        self.promote(traced);
+        copies.into_iter().for_each(|slot| self.shadow.set(slot, traced.symbol));
+        traced.symbol.boxed.as_const().expect("it has been promoted")
+    }
+
+    /// A constant that was found under constants. It is green if one of them is.
+    pub(super) fn constant_from(
+        &mut self,
+        value: moonwake_heap::Value,
+        sources: [&Traced; 2],
+    ) -> Symbol {
+        let symbol = self.constant(value).symbol;
+        if sources.iter().any(|source| self.trace.is_green(source.symbol.boxed)) {
+            symbol.boxed.as_const().inspect(|&constant| self.trace.promote(constant));
+        }
+        symbol
+    }
+}
