@@ -2,6 +2,7 @@
 //! Everything runs with `--jit=eager`, so the figures do not depend on timing.
 
 mod loops;
+mod mixed_frames;
 #[path = "../observed/mod.rs"]
 mod observed;
 mod regions;
