@@ -7,6 +7,8 @@ use moonwake_heap::{Gc, OutOfMemory, Str, Unstored, Value};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+pub const FROZEN: &str = "attempt to change a frozen table";
+
 pub struct Error(pub Box<Fault>);
 
 pub enum Fault {
@@ -127,6 +129,7 @@ impl From<Unstored> for Error {
         match why {
             Unstored::NilKey => Error::runtime("table index is nil"),
             Unstored::NanKey => Error::runtime("table index is NaN"),
+            Unstored::Frozen => Error::runtime(FROZEN),
             Unstored::OutOfMemory => OutOfMemory.into(),
         }
     }

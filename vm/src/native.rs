@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
 
 use crate::builtin::Builtin;
-use crate::error::{Error, Result};
+use crate::error::{Error, FROZEN, Result};
 use crate::vm::Vm;
 pub use crate::vm::{Ret, Unfinished};
 
@@ -205,6 +205,14 @@ impl Args {
     #[inline]
     pub fn table(self, n: usize) -> Result<Gc<Table>> {
         self.get(n).as_table().ok_or_else(|| self.type_error(n, "table"))
+    }
+
+    /// A table that is about to be changed.
+    #[inline]
+    pub fn writable_table(self, n: usize) -> Result<Gc<Table>> {
+        Some(self.table(n)?)
+            .filter(|table| !table.is_frozen())
+            .ok_or_else(|| Error::library(FROZEN))
     }
 
     pub fn function(self, n: usize) -> Result<Value> {

@@ -122,6 +122,7 @@ impl Table {
             stored.and(Ok(true)).map_err(|why| match why {
                 Unstored::NilKey => Error::runtime("table index is nil"),
                 Unstored::NanKey => Error::runtime("table index is NaN"),
+                Unstored::Frozen => Error::runtime(crate::error::FROZEN),
                 Unstored::OutOfMemory => Error::out_of_memory(vm),
             })
         });

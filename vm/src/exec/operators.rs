@@ -47,6 +47,7 @@ pub fn store(
     key_is_literal: bool,
 ) -> std::result::Result<(), Unstored> {
     match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
+        _ if table.is_frozen() => Err(Unstored::Frozen),
         (Some(index), _) => Ok(table.set_int(heap, index, value)?),
         (_, Some(name)) => Ok(table.set_short(heap, name, value, key_is_literal)?),
         _ => table.raw_set(heap, key, value),

@@ -53,7 +53,7 @@ pub fn get_field_uncached(vm: &mut Vm, code: &Code, object: Value) -> Option<Val
 
 #[inline(always)]
 pub fn set_field(heap: &mut Heap, code: &Code, object: Value, value: Value) -> Option<()> {
-    let table = object.as_table()?;
+    let table = object.as_table().filter(|table| !table.is_frozen())?;
     if let Some(location) = code.cached(table.shape()) {
         // SAFETY: it was cached for this shape.
         unsafe {
@@ -100,7 +100,8 @@ fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
 
 #[inline(always)]
 pub fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
-    let table = object.as_table().filter(|table| table.lacks(Event::NewIndex))?;
+    let table =
+        object.as_table().filter(|table| table.lacks(Event::NewIndex) && !table.is_frozen())?;
     let index = key.as_int().filter(|_| !value.is_nil()).map(|key| key.wrapping_sub(1) as usize);
     if let Some(index) = index
         && table.try_set_item(heap, index, value)

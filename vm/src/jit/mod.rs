@@ -178,6 +178,7 @@ impl Engine {
                     Tracer::invalidate(self, type_metatable_stays(index), Setback::TypeMetatable);
                     continue;
                 }
+                Broken::NoFrozenTables => Setback::Table,
                 Broken::ConstantCells => Setback::DebugLibrary,
                 Broken::UnobservedCollections => Setback::Finalizers,
                 Broken::Metering => {

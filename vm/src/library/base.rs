@@ -224,7 +224,7 @@ pub(super) fn new_metatable(args: Args) -> Result<Option<Gc<Table>>> {
 }
 
 fn setmetatable(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (table, metatable) = (Value::from(args.table(1)?), new_metatable(args)?);
+    let (table, metatable) = (Value::from(args.writable_table(1)?), new_metatable(args)?);
     if !vm.metamethod(table, Event::Metatable).is_nil() {
         return Err(Error::library("cannot change a protected metatable"));
     }

@@ -1,13 +1,14 @@
 //! `moonwake.hints`, by which a program tells the JIT what is constant.
 //!
 //! Invariant: no hint changes what a truthful program computes. The recorder gives them their
-//! meaning, and here they only check their arguments.
+//! meaning, and here most only check their arguments.
 
 use moonwake_heap::Value;
 
 use super::arguments::ensure;
 use super::{Part, table_of};
 use crate::native::{Access, NativeDef, Ret};
+use crate::vm::Broken;
 
 /// The most values that make a place.
 pub const MOST_GREENS: usize = 8;
@@ -26,6 +27,11 @@ pub(super) const PART: Part = Part {
             Err(args.type_error(1, "function"))
         })
         .with_body(|_, args| args.get(1).is_function()),
+        &NativeDef::new("hints.freeze", Access::WritesTables, |vm, args| {
+            args.table(1)?.freeze(&mut vm.heap);
+            vm.assumptions.note(&vm.heap, Broken::NoFrozenTables);
+            Ret::one(args.get(1))
+        }),
         // A raw read of an entry that never changes once it is there.
         &NativeDef::helper("recall", Access::ReadsTables, |_, args| {
             Ret::one(args.table(1)?.raw_get(args.get(2)))

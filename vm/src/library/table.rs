@@ -129,7 +129,7 @@ fn insertion(vm: &Vm, args: Args, last: i64) -> Result<i64> {
 }
 
 fn insert(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let table = args.table(1)?;
+    let table = args.writable_table(1)?;
     let last = table.len() as i64;
     let position = insertion(vm, args, last)?;
     if position <= last {
@@ -150,7 +150,7 @@ fn removal(vm: &Vm, args: Args, last: i64) -> Result<i64> {
 }
 
 fn remove(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let table = args.table(1)?;
+    let table = args.writable_table(1)?;
     let last = table.len() as i64;
     let position = removal(vm, args, last)?;
     let removed = table.get_int(position);
@@ -218,7 +218,12 @@ fn movement(vm: &Vm, args: Args) -> Result<Movement> {
 
 fn move_items(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Movement { from, count, to, target, .. } = movement(vm, args)?;
-    copy_items(vm, (args.table(1)?, from), (args.table(target_argument(args))?, to), count)?;
+    copy_items(
+        vm,
+        (args.table(1)?, from),
+        (args.writable_table(target_argument(args))?, to),
+        count,
+    )?;
     Ret::one(target)
 }
 
@@ -329,7 +334,7 @@ fn natural_order(list: Value) -> Option<Order> {
 }
 
 fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let table = args.table(1)?;
+    let table = args.writable_table(1)?;
     let as_int = |bits: u64| bits as i64;
     let by_float = |a: u64, b: u64| f64::from_bits(a).total_cmp(&f64::from_bits(b));
     let by_bytes = |a: Value, b: Value| {

@@ -16,11 +16,14 @@ pub enum Broken {
     UnobservedCollections,
     /// The host has begun or ceased to count fuel.
     Metering,
+    /// A table has been frozen, so stores must look for that.
+    NoFrozenTables,
 }
 
 #[derive(Default)]
 pub struct Assumptions {
     distrusts_cells: bool,
+    has_frozen_tables: bool,
     /// A bit for each type whose shared metatable a trace has taken for a constant.
     assumed_metatables: u16,
     /// Those among them that have changed since.
@@ -32,6 +35,10 @@ impl Assumptions {
     /// Whether variables that the program never assigns are constant.
     pub fn trusts_cells(&self) -> bool {
         !self.distrusts_cells
+    }
+
+    pub fn has_frozen_tables(&self) -> bool {
+        self.has_frozen_tables
     }
 
     /// Whether a trace may take the shared metatable of this type for a constant. Sandboxes take the
@@ -49,6 +56,7 @@ impl Assumptions {
                 bit != 0
             }
             Broken::ConstantCells => !std::mem::replace(&mut self.distrusts_cells, true),
+            Broken::NoFrozenTables => !std::mem::replace(&mut self.has_frozen_tables, true),
             Broken::UnobservedCollections | Broken::Metering => !self.broken.contains(&broken),
         };
         if was_held {

@@ -161,7 +161,7 @@ extern "C" fn lua_rawset(l: &State, index: c_int) {
 #[unsafe(no_mangle)]
 pub extern "C" fn lua_rawseti(l: &State, index: c_int, key: i64) {
     let (table, value) = (table_at(l, index), l.get(-1));
-    l.allocating(|vm| table.set_int(&mut vm.heap, key, value));
+    l.allocating(|vm| store(&mut vm.heap, table, key.into(), value, false));
     l.stack.drop(1);
 }
 

@@ -38,6 +38,7 @@ pub struct Table {
 pub enum Unstored {
     NilKey,
     NanKey,
+    Frozen,
     OutOfMemory,
 }
 
@@ -71,6 +72,8 @@ impl TableSite {
 /// The flags of a table. Compiled code reads them, and leaves changing them to the heap.
 pub mod flag {
     pub(super) const WAS_METATABLE: u8 = 2;
+    /// A table with its own shape has no use for that, so there the bit says that it is frozen.
+    pub const MAY_BE_FROZEN: u8 = WAS_METATABLE;
     /// It is no list.
     pub const WINDOW: u8 = 4;
     /// The hash part may have positive integers for keys.
@@ -421,7 +424,9 @@ impl Gc<Table> {
     #[inline]
     pub fn raw_set(self, heap: &mut Heap, key: Value, value: Value) -> Result<(), Unstored> {
         let key = normalize(key);
-        if let Some(int) = key.as_int() {
+        if self.is_frozen() {
+            return Err(Unstored::Frozen);
+        } else if let Some(int) = key.as_int() {
             self.set_int(heap, int, value)?;
         } else if let Some(name) = key.as_str().filter(|string| string.is_short()) {
             self.set_short(heap, name, value, false)?;
@@ -441,7 +446,20 @@ impl Gc<Table> {
             self.shape().tables_promoted.update(|count| count.saturating_add(1));
             let shape = heap.own_copy(self.shape());
             self.set_shape(heap, shape);
+            self.header.set_flag(flag::WAS_METATABLE, false);
         }
+    }
+
+    /// Makes [`raw_set`](Self::raw_set) refuse from now on. Whoever stores for a program in another
+    /// way must ask first.
+    pub fn freeze(self, heap: &mut Heap) {
+        self.make_own(heap);
+        self.header.set_flag(flag::MAY_BE_FROZEN, true);
+    }
+
+    #[inline(always)]
+    pub fn is_frozen(self) -> bool {
+        self.has_flags(flag::MAY_BE_FROZEN) && self.shape().is_own
     }
 
     /// Whether this table, as a metatable, is likely to be shared by many. It then becomes part of

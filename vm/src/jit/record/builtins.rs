@@ -353,6 +353,9 @@ impl Recorder<'_, '_> {
             (List::Insert, 1) | (List::Remove, 0) | (List::Unpack, 0..=2)
         );
         let Some(table) = traced.value.as_table().filter(|_| is_covered) else { return Ok(None) };
+        if function != List::Unpack && self.may_be_frozen(traced)? {
+            return Ok(None);
+        }
         if let Some(mut metatable) = self.metatable(traced)? {
             let events = if function == List::Insert {
                 [Event::Len, Event::NewIndex]

@@ -10,7 +10,7 @@ use super::emit::{Recorder, Symbol, Traced};
 use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::builtin::Builtin;
+use crate::builtin::{Builtin, Text};
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
@@ -365,7 +365,14 @@ impl Recorder<'_, '_> {
     ) -> Option<Vec<Symbol>> {
         let is_plain = |value: &Value| value.tag() <= moonwake_heap::Tag::Str;
         let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
-        if native.def().builtin != Some(Builtin::PureHostFunction)
+        // An interpreted program may be the bytes of a string.
+        let is_fetch = self.trace.has_context()
+            && match (native.def().builtin, &call[1..]) {
+                (Some(Builtin::Text(Text::Byte)), [_, _]) => true,
+                (Some(Builtin::Text(Text::Sub)), [_, first, last]) => first.value == last.value,
+                _ => false,
+            };
+        if native.def().builtin != Some(Builtin::PureHostFunction) && !is_fetch
             || !call[1..].iter().all(is_constant)
             || self.is_megamorphic()
         {

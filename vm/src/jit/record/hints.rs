@@ -3,7 +3,7 @@
 //! Invariant: a value only becomes a constant under a guard, or by being read from a place that
 //! never changes.
 
-use moonwake_heap::Tag;
+use moonwake_heap::{Tag, Value, flag};
 use moonwake_tracer::{Location, Tracer};
 
 use super::Recorded;
@@ -59,12 +59,25 @@ impl Recorder<'_, '_> {
         traced.symbol.boxed.as_const().expect("it has been promoted")
     }
 
+    /// Specializes for whether a table may be frozen, and tells. Stores are left to helpers then.
+    pub(super) fn may_be_frozen(&mut self, traced: &mut Traced) -> Recorded<bool> {
+        if !self.vm.assumptions.has_frozen_tables() {
+            return Ok(false);
+        }
+        let (reference, table) = self.table(traced)?;
+        Ok(self.has_flags(reference, table, flag::MAY_BE_FROZEN))
+    }
+
+    /// What a frozen table holds, if that and the key are constants.
+    pub(super) fn frozen_entry(&mut self, traced: &Traced, key: &Traced) -> Option<Traced> {
+        let table = traced.value.as_table().filter(|table| table.is_frozen())?;
+        let value =
+            (traced.is_constant() && key.is_constant()).then(|| table.raw_get(key.value))?;
+        Some(Traced::new(self.constant_from(value, [traced, key]), value))
+    }
+
     /// A constant that was found under constants. It is green if one of them is.
-    pub(super) fn constant_from(
-        &mut self,
-        value: moonwake_heap::Value,
-        sources: [&Traced; 2],
-    ) -> Symbol {
+    fn constant_from(&mut self, value: Value, sources: [&Traced; 2]) -> Symbol {
         let symbol = self.constant(value).symbol;
         if sources.iter().any(|source| self.trace.is_green(source.symbol.boxed)) {
             symbol.boxed.as_const().inspect(|&constant| self.trace.promote(constant));

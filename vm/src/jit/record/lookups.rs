@@ -108,7 +108,9 @@ impl Recorder<'_, '_> {
     }
 
     pub(super) fn raw_get(&mut self, traced: &mut Traced, key: &mut Traced) -> Recorded<Traced> {
-        if let Some(name) = name_of(key).filter(|_| self.version() < MEGAMORPHIC) {
+        if let Some(entry) = self.frozen_entry(traced, key) {
+            return Ok(entry);
+        } else if let Some(name) = name_of(key).filter(|_| self.version() < MEGAMORPHIC) {
             return self.raw_get_name(traced, name);
         }
         let (reference, table) = self.table(traced)?;

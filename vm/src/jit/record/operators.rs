@@ -236,7 +236,12 @@ impl Recorder<'_, '_> {
         {
             return self.call_metamethod(&[handler, value, value], to, Want::ONE, None);
         }
-        let length = self.raw_length(&mut value)?;
+        let frozen =
+            value.value.as_table().filter(|table| table.is_frozen() && value.is_constant());
+        let length = match frozen {
+            Some(table) => self.constant(table.len() as i64).symbol,
+            None => self.raw_length(&mut value)?,
+        };
         self.produce(to, length)
     }
 

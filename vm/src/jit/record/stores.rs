@@ -128,7 +128,9 @@ impl Recorder<'_, '_> {
         value: &mut Traced,
         key_is_literal: bool,
     ) -> Recorded<bool> {
-        if let Some(name) = name_of(key) {
+        if self.may_be_frozen(table)? {
+            return Ok(false);
+        } else if let Some(name) = name_of(key) {
             if let Some((reference, location)) = self.resident(table, name) {
                 let old = Symbol::unknown(self.load_slot(reference, name, location));
                 self.rule_out(&Traced::new(old, value.value), Tag::Nil);
