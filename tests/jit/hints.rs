@@ -70,7 +70,7 @@ fn a_promoted_value_has_a_version_of_its_own() {
         end
         for i = 1, 30000 do sum = sum + i % width(i % 3 + 1) end
         print(sum)";
-    let run = hinted(code, "50001");
+    let run = hinted(code, "50000");
     assert!(!last_unit(&run).contains("getarrayitem"), "{}", last_unit(&run));
 }
 

@@ -59,7 +59,7 @@ builtins! {
     }
     /// Of `moonwake.hints`.
     Hint {
-        IsMetered b"is_metered",
+        MaySkip b"may_skip",
         Position b"hints.position",
         Promote b"hints.promote",
         Recall b"recall",

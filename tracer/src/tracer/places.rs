@@ -23,6 +23,8 @@ pub struct Places<G: Guest> {
     /// Part of a key, and its count.
     counters: Box<[(u32, u32)]>,
     cells: FxHashMap<u64, Rc<JitCell<G>>>,
+    /// The cell that was made last. Its unit may come to cover the places that are warm now.
+    latest: Option<Rc<JitCell<G>>>,
     passes: u32,
     strangers: u32,
     _charge: Charge,
@@ -72,10 +74,15 @@ impl<G: Guest> Tracer<G> {
         Places {
             counters: vec![(0, 0); COUNTERS].into(),
             cells: FxHashMap::default(),
+            latest: None,
             passes: 0,
             strangers: 0,
             _charge: self.ledger.charge(COUNTERS * size_of::<(u32, u32)>() + cells),
         }
+    }
+
+    fn awaits_code(&self, cell: &JitCell<G>) -> bool {
+        cell.unit().and_then(|id| self.unit(id)).is_some_and(|unit| unit.code.is_none())
     }
 
     /// The interpreter is about to run a position hint at `anchor`, and has called
@@ -94,8 +101,12 @@ impl<G: Guest> Tracer<G> {
             Rc::clone(cell)
         } else if places.is_hopeless() {
             return AtPlace::GiveUp;
+        } else if places.latest.as_ref().is_some_and(|cell| this.awaits_code(cell)) {
+            return AtPlace::Interpret;
         } else if places.count(key) >= this.policy.hot_place() {
             let cell = this.new_cell(anchor, UnitKind::Place);
+            places.counters.fill((0, 0));
+            places.latest = Some(Rc::clone(&cell));
             cell.history.borrow_mut().demand();
             Rc::clone(places.cells.entry(key).or_insert(cell))
         } else {

@@ -28,6 +28,17 @@ unsafe fn engine_of<'a>(context: *mut Context) -> &'a mut Engine {
     unsafe { &mut *context.cast::<Engine>() }
 }
 
+/// The instance of a generic function for a count of at most [`MOST_VARARGS`].
+macro_rules! instance {
+    ($function:ident, $count:expr) => {
+        instance!($function, $count, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24)
+    };
+    ($function:ident, $count:expr, $($each:literal)*) => {{
+        let all: [_; MOST_VARARGS as usize + 1] = [$($function::<$each> as *const ()),*];
+        all.get($count as usize).map(|function| function.expose_provenance())
+    }};
+}
+
 /// What stands in for the code of a function that is called with so many varargs.
 pub fn entry_without_code(varargs: u32) -> usize {
     unsafe extern "C" fn entry<const VARARGS: usize>(
@@ -37,12 +48,16 @@ pub fn entry_without_code(varargs: u32) -> usize {
         // SAFETY: only compiled code calls this, with a frame. Slots are laid out like values.
         unsafe { engine_of(context).interpret_call(inputs.cast(), VARARGS) }
     }
-    macro_rules! entries {
-        ($($varargs:literal)*) => { [$(entry::<$varargs> as *const ()),*] };
+    instance!(entry, varargs).expect("no unit has more varargs")
+}
+
+/// What calls any function with so many arguments, for a caller that cannot lay out its frame.
+pub(super) fn entry_of_any_function(args: usize) -> Option<usize> {
+    unsafe extern "C" fn entry<const ARGS: usize>(context: *mut Context, call: *const Slot) -> i64 {
+        // SAFETY: only compiled code calls this, with a function and its arguments.
+        unsafe { engine_of(context).interpret_any(std::slice::from_raw_parts(call.cast(), 1 + ARGS)) }
     }
-    let entries: [_; MOST_VARARGS as usize + 1] =
-        entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
-    entries[varargs as usize].expose_provenance()
+    instance!(entry, args)
 }
 
 /// The finisher of most units.
@@ -92,11 +107,7 @@ impl Engine {
             (proto, std::slice::from_raw_parts(inputs, count))
         };
         if !self.may_interpret() {
-            let mut call: Vec<_> = inputs.iter().map(Value::copy_of).collect();
-            call.rotate_left(varargs);
-            (self.unfinished, self.segments.is_unwinding) =
-                (Some((call, Unfinished::Deferred)), true);
-            return -1;
+            return self.defer(inputs, varargs);
         }
         self.interpret_in_segment(Errand::Call, |this| {
             let (base, varargs) = (varargs as u32 + 1, varargs as u32);
@@ -107,6 +118,23 @@ impl Engine {
             let frame = Frame { pc, base, results: 0, varargs, want, flags: 0, nesting: 0 };
             Ok(stack.push(heap, frame)?)
         })
+    }
+
+    #[inline(never)]
+    fn interpret_any(&mut self, call: &[Value]) -> i64 {
+        if !self.may_interpret() {
+            return self.defer(call, 0);
+        }
+        self.interpret_in_segment(Errand::Call, |this| this.call_above(0, call, Want::COMPILED))
+    }
+
+    /// Leaves a call to the outermost interpreter. Its function comes after so many `varargs`.
+    #[cold]
+    fn defer(&mut self, inputs: &[Value], varargs: usize) -> i64 {
+        let mut call: Vec<_> = inputs.iter().map(Value::copy_of).collect();
+        call.rotate_left(varargs);
+        (self.unfinished, self.segments.is_unwinding) = (Some((call, Unfinished::Deferred)), true);
+        -1
     }
 
     /// Runs the frames that `start` puts on a new segment, and gives what compiled code would.

@@ -36,7 +36,8 @@ pub(super) const PART: Part = Part {
         &NativeDef::helper("recall", Access::ReadsTables, |_, args| {
             Ret::one(args.table(1)?.raw_get(args.get(2)))
         }),
-        &NativeDef::helper("is_metered", Access::NoTables, |vm, _| Ret::one(vm.fuel.is_metered())),
+        // The recorder also keeps those of its arguments green that are constants.
+        &NativeDef::helper("may_skip", Access::NoTables, |vm, _| Ret::one(!vm.fuel.is_metered())),
         &NativeDef::helper("bits_of_float", Access::NoTables, |_, args| {
             Ret::one(Value::from(args.float(1)?.to_bits() as i64))
         }),
@@ -81,7 +82,7 @@ const CODE: &str = r#"
         return ...
       end
       return function(...)
-        if is_metered() then return f(...) end
+        if not may_skip(...) then return f(...) end
         local count, a, b, c = select('#', ...), ...
         local node = recall(root, count + 1) or add(root, count + 1)
         if count > 0 then node = descend(node, a) end

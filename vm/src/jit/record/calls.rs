@@ -14,7 +14,7 @@ use crate::builtin::{Builtin, Text};
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
-use crate::jit::helpers;
+use crate::jit::{helpers, nested};
 use crate::jit::position::{Activity, Link, Position};
 use crate::native::{Access, Args, Ret};
 
@@ -115,8 +115,12 @@ impl Recorder<'_, '_> {
         // A compiled call could only yield by unwinding.
         let yielding_root = self.yieldable_root().filter(|_| proto.has_yielded.get());
         let closure = self.payload(&mut call[0]);
-        let may_be_indirect = !proto.function.is_vararg && !must_inline && yielding_root.is_none();
-        if may_be_indirect && !call[0].is_constant() && self.is_megamorphic() {
+        let may_be_indirect = !must_inline && yielding_root.is_none() && !call[0].is_constant();
+        if may_be_indirect && self.is_megamorphic() {
+            if proto.function.is_vararg {
+                let entry = nested::entry_of_any_function(call.len() - 1).ok_or(Untraceable)?;
+                return Ok(self.call_unit(Operand::int(entry as i64), &call, link, 0, write));
+            }
             self.demand(Anchor { proto, pc: 0, varargs: 0 });
             call.resize(call.len().max(1 + params), Traced::NIL);
             let proto = self.load(closure, Field::Proto);

@@ -4,6 +4,7 @@
 //! never changes.
 
 use moonwake_heap::{Tag, Value, flag};
+use moonwake_syntax::{Instr, Reg, Src};
 use moonwake_tracer::{Location, Tracer};
 
 use super::Recorded;
@@ -20,7 +21,15 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Option<Vec<Symbol>>> {
         let at = Location { function: self.frame().proto, pc: self.frame().pc };
         Ok(Some(match (hint, args) {
-            (Hint::IsMetered, _) => vec![self.constant(self.vm.fuel.is_metered()).symbol],
+            (Hint::MaySkip, args) => {
+                let mut function = self.slot(self.base() - 1)?;
+                if !self.is_megamorphic() {
+                    self.promote(&mut function);
+                }
+                let constants = args.iter().chain([&function]).filter_map(|a| a.symbol.boxed.as_const());
+                constants.for_each(|constant| self.trace.promote(constant));
+                vec![self.constant(!self.vm.fuel.is_metered()).symbol]
+            }
             (Hint::Promote, [value, ..]) => {
                 if value.is_constant() || !self.is_megamorphic() {
                     let green = self.make_green(value);
@@ -33,6 +42,9 @@ impl Recorder<'_, '_> {
             (Hint::Position, greens) if (1..=MOST_GREENS).contains(&greens.len()) => {
                 if let Some(assumption) = usefulness(&at.function, at.pc) {
                     self.trace.assume(assumption);
+                    for source in self.copied_variables(greens.len()) {
+                        self.make_green(&mut self.register(source)?);
+                    }
                     let greens: Vec<_> = greens.iter_mut().map(|g| self.make_green(g)).collect();
                     self.trace.position(&greens, self.shadow.frames.len());
                 }
@@ -43,12 +55,29 @@ impl Recorder<'_, '_> {
                 match known
                     .filter(|value| !value.is_nil() && node.is_constant() && key.is_constant())
                 {
-                    Some(value) => vec![self.constant_from(value, [node, key])],
+                    Some(value) => {
+                        let found = self.constant(value).symbol;
+                        found.boxed.as_const().inspect(|&constant| self.trace.promote(constant));
+                        vec![found]
+                    }
                     None => vec![self.raw_get(node, key)?.symbol],
                 }
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// The variables that the instructions before this call have copied into its arguments. A unit
+    /// that starts at the call has not seen that.
+    fn copied_variables(&self, count: usize) -> Vec<Reg> {
+        let (proto, pc) = (self.frame().proto, self.frame().pc);
+        let Instr::Call { func, .. } = proto.instr(pc) else { return Vec::new() };
+        let source = |pc| match proto.instr(pc) {
+            Instr::Move { dst, src: Src::Reg(src) } if dst > func && src < func => Some(src),
+            _ => None,
+        };
+        let is_live = |&reg: &Reg| self.register(reg).is_ok();
+        (0..pc).rev().take(count).filter_map(source).filter(is_live).collect()
     }
 
     /// Specializes for a value, in every slot of the frame that holds it.
