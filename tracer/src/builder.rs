@@ -215,7 +215,7 @@ impl<G: Guest> Builder<'_, G> {
             return ExitId(u32::MAX);
         }
         let (state, version, counts) = (state(self), self.version, ExitCounts::default());
-        let has_greens = self.draft.colouring.is_in_use() && kind != ExitKind::Poll;
+        let has_greens = self.draft.colouring.is_in_use();
         let greens = if has_greens { self.greens_at(kind, &state) } else { GreensId::NONE };
         let exit =
             Exit { kind, state, greens, bridge: None, version, counts, follows_effect: false };
@@ -241,8 +241,8 @@ impl<G: Guest> Builder<'_, G> {
         let kept = constants.filter(|green| !overwritten.contains(&green.0));
         let greens = self.draft.colouring.greens(frames.len(), kept);
         match kind {
-            // A bridge has just one way in.
-            ExitKind::Retry => self.unit.greens.intern(greens),
+            // A bridge has just one way in, and a poll leads to no trace.
+            ExitKind::Retry | ExitKind::Poll => self.unit.greens.intern(greens),
             _ => self.unit.greens.intern_at(position, greens),
         }
     }

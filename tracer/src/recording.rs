@@ -15,8 +15,8 @@ use crate::greens::GreensId;
 use crate::policy::{Policy, SystemClock};
 use crate::unit::{End, Exit, MOST_OPEN_RESULTS, Step, Trace, TraceId};
 use crate::{
-    Builder, CallKey, CallProgress, ExitId, ExitKind, Guest, PositionId, Sequel, Unit, UnitId,
-    Untraceable, Upcoming,
+    Builder, CallKey, CallProgress, Check, ExitId, ExitKind, Guest, PositionId, Sequel, Unit,
+    UnitId, Untraceable, Upcoming,
 };
 
 /// An instruction gets no more versions than this.
@@ -127,7 +127,16 @@ impl<G: Guest> Follower<'_, G> {
             let (upcoming, exits) = (self.guest.upcoming(), self.unit.exits.len());
             self.recording.draft.ops.clear();
             self.recording.draft.before = None;
-            let sequel = self.build(&upcoming, G::record);
+            let may_head_loop =
+                self.trace().has_context && self.is_at_start() && self.recording.version == 0;
+            let sequel = self.build(&upcoming, |guest, builder| {
+                // A loop of the interpreted program may close here, and loops start with a poll.
+                if may_head_loop {
+                    let exit = builder.exit(ExitKind::Poll, |builder| guest.state(builder));
+                    builder.guard(Check::NoInterrupt, exit);
+                }
+                guest.record(builder)
+            });
             let Some(followed) = self.recording.followed else {
                 return self.commit(&upcoming, sequel, exits);
             };
@@ -153,13 +162,18 @@ impl<G: Guest> Follower<'_, G> {
         self.unit.trace(self.recording.trace)
     }
 
+    fn is_at_start(&self) -> bool {
+        self.recording.followed.unwrap_or(self.trace().steps.len()) == 0
+    }
+
     fn build<T>(
         &mut self,
         upcoming: &Upcoming<G::Function>,
         write: impl FnOnce(&mut G, &mut Builder<G>) -> T,
     ) -> T {
-        let Recording { followed, version, .. } = *self.recording;
-        let is_first = followed.unwrap_or(self.trace().steps.len()) == 0;
+        let (Recording { followed, version, .. }, is_first) =
+            (&*self.recording, self.is_at_start());
+        let (followed, version) = (*followed, *version);
         let (draft, version) = (&mut self.recording.draft, if is_first { version } else { 0 });
         let mut builder =
             Builder::new(self.unit, draft, upcoming.location, version, followed.is_none());

@@ -61,13 +61,15 @@ pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32) {
 }
 
 fn exit_for<G: Guest>(unit: &mut Unit<G>, poll: u32, often: u32) -> Option<ExitId> {
-    let state = unit.exits[poll as usize].state.clone();
-    unit.joins.get(&state.position())?;
+    let Exit { ref state, greens, .. } = unit.exits[poll as usize];
+    let state = state.clone();
+    unit.joins.get(&(state.position(), greens))?;
     let known = unit.speculations.0.entry(poll).or_insert_with(|| {
         let (kind, counts) = (ExitKind::Jump, ExitCounts::speculative());
         unit.exits.push(Exit {
             kind,
             state,
+            greens,
             bridge: None,
             version: 0,
             counts,

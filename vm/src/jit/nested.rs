@@ -55,7 +55,9 @@ pub fn entry_without_code(varargs: u32) -> usize {
 pub(super) fn entry_of_any_function(args: usize) -> Option<usize> {
     unsafe extern "C" fn entry<const ARGS: usize>(context: *mut Context, call: *const Slot) -> i64 {
         // SAFETY: only compiled code calls this, with a function and its arguments.
-        unsafe { engine_of(context).interpret_any(std::slice::from_raw_parts(call.cast(), 1 + ARGS)) }
+        unsafe {
+            engine_of(context).interpret_any(std::slice::from_raw_parts(call.cast(), 1 + ARGS))
+        }
     }
     instance!(entry, args)
 }

@@ -14,8 +14,8 @@ use crate::builtin::{Builtin, Text};
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
-use crate::jit::{helpers, nested};
 use crate::jit::position::{Activity, Link, Position};
+use crate::jit::{helpers, nested};
 use crate::native::{Access, Args, Ret};
 
 /// The most arguments or results of a recorded call.

@@ -26,7 +26,8 @@ impl Recorder<'_, '_> {
                 if !self.is_megamorphic() {
                     self.promote(&mut function);
                 }
-                let constants = args.iter().chain([&function]).filter_map(|a| a.symbol.boxed.as_const());
+                let constants =
+                    args.iter().chain([&function]).filter_map(|a| a.symbol.boxed.as_const());
                 constants.for_each(|constant| self.trace.promote(constant));
                 vec![self.constant(!self.vm.fuel.is_metered()).symbol]
             }
