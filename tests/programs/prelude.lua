@@ -19,6 +19,14 @@ end
 local function printable(v) return (type(v) == "string" or type(v) == "number" and v == v) and v or "?" end
 local function finite(v) v = num(v) return v == v and v or 0 end
 local function note_key(_, key) note(key) end
+local has_hints, hints = pcall(require, "moonwake.hints")
+if not has_hints then
+  local function same(v) return v end
+  hints = { promote = same, position = same, pure = same, freeze = same }
+end
+local FROZEN = hints.freeze { 3, 1, 4.5, "t", 2, x = 5, y = false }
+local described = hints.pure(function(a, b) return type(a) .. tostring(math.type(b)), a == b end)
+local halved = hints.pure(function(n) return n // 2 end)
 local function first(...) return (...) end
 local function pass(...) return ... end
 local function spread(n, ...) if n & 1 == 0 then return ... end return n, ... end
