@@ -165,21 +165,8 @@ def removed(suite: Suite, _runs: int) -> None:
     print_table(["", "Allocations", "Guards", "Operations"], rows)
 
 
-def ablation(suite: Suite, runs: int) -> None:
-    usage = subprocess.run([MOONWAKE, "--help"], capture_output=True, text=True, check=True).stdout
-    options = ["-" + name.strip() for name in usage.split("Passes:")[1].split(",")] + ["none"]
-    times = race([[MOONWAKE, f"--opt={option}"] for option in ["all", *options]], suite, runs)
-    rows = []
-    for index, option in enumerate(options, 1):
-        slowdowns = {name: timings[index].wall / timings[0].wall for name, timings in times.items()}
-        worst = max(slowdowns, key=slowdowns.__getitem__)
-        mean = geometric_mean(slowdowns.values())
-        rows.append([f"`--opt={option}`", f"{mean:.2f}", f"{slowdowns[worst]:.2f} ({worst})"])
-    print_table(["", "Mean slowdown", "Worst"], rows)
-
-
 def main() -> None:
-    with_checkout = {table.__name__: table for table in (awfy, memory, removed, ablation)}
+    with_checkout = {table.__name__: table for table in (awfy, memory, removed)}
     alone = {table.__name__: table for table in (cliffs, programs, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=with_checkout | alone)

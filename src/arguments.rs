@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use moonwake::{JitMode, Options, Pass};
+use moonwake::{Dumps, JitMode, Options, Pass};
 use moonwake_backend::Target;
 
 pub fn usage(program: &str) -> String {
@@ -31,7 +31,10 @@ Limits:
 Options of the JIT:
   --jit=MODE        on (the default), off, or eager to compile early and reproducibly
   --opt=PASSES      none, or a list such as -virtuals,-heap to switch those off
-  --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error
+  --dump=STAGES     print any of bytecode, raw, opt, resume, clif and asm to standard error,
+                    or hot: at the end, only what the hottest loops do in each round
+  --dump-at=PLACE   dump only the code that includes FILE or FILE:LINE
+  --bench           time the script with and without the JIT, and count what each pass saves
   --stats[=FILE]    sum up what the JIT did, on standard error or as JSON in FILE
   --count           with --stats, count the operations that compiled code runs, slowly
   --explain         tell where the time went, and what in the source could be faster
@@ -53,6 +56,7 @@ pub enum Task<'a> {
     #[default]
     Run,
     Optimize(&'a Path),
+    Bench,
     Help,
 }
 
@@ -83,6 +87,7 @@ pub struct Arguments<'a> {
     pub shows_each_pass: bool,
     pub target: Target,
     pub explains: bool,
+    pub dumps_hot: bool,
     pub report: Option<&'a Path>,
     pub writes_perf_map: bool,
     pub stats: Option<StatsOutput<'a>>,
@@ -107,13 +112,14 @@ fn requirement(word: &[u8]) -> Step<'_> {
     }
 }
 
-const WITH_VALUES: [&str; 9] = [
+const WITH_VALUES: [&str; 10] = [
     "--fuel",
     "--timeout",
     "--max-memory",
     "--jit",
     "--opt",
     "--dump",
+    "--dump-at",
     "--report",
     "--stress",
     "--target",
@@ -136,7 +142,7 @@ fn choose<T>(option: &str, word: &str, choices: Vec<(&str, T)>) -> Result<T, Str
 impl<'a> Arguments<'a> {
     /// Reads the words of a command line, the first of which names the program.
     pub fn parse(words: &[&'a [u8]]) -> Result<Arguments<'a>, String> {
-        let mut arguments = Arguments::default();
+        let (mut arguments, mut benches) = (Arguments::default(), false);
         let mut rest = words.iter().copied().enumerate().skip(1);
         while let Some((index, word)) = rest.next() {
             let mut operand = |attached: Option<&'a [u8]>| {
@@ -156,6 +162,7 @@ impl<'a> Arguments<'a> {
                 }
                 b"-W" => arguments.steps.push(Step::ShowWarnings),
                 b"-h" | b"--help" => arguments.task = Task::Help,
+                b"--bench" => benches = true,
                 b"--explain" => arguments.explains = true,
                 b"--perf-map" => arguments.writes_perf_map = true,
                 b"--each-pass" => arguments.shows_each_pass = true,
@@ -183,6 +190,10 @@ impl<'a> Arguments<'a> {
             }
         }
         let runs_lua = arguments.script.is_some() || !arguments.steps.is_empty();
+        let jit = &mut arguments.options.jit;
+        if jit.dump_at.is_some() && jit.dumps == Dumps::default() && !arguments.dumps_hot {
+            jit.dumps.opt = true;
+        }
         match arguments.task {
             Task::Run if arguments.shows_each_pass => {
                 Err("'--each-pass' needs '--optimize'".into())
@@ -191,8 +202,23 @@ impl<'a> Arguments<'a> {
                 Err("'--target' needs '--optimize'".into())
             }
             Task::Optimize(_) if runs_lua => Err("'--optimize' takes one trace and no Lua".into()),
+            Task::Optimize(_) if arguments.dumps_hot || benches => {
+                Err("'--dump=hot' and '--bench' need a program to run".into())
+            }
+            Task::Run if benches && !runs_lua => Err("'--bench' needs a script".into()),
+            Task::Run if benches && arguments.looks_at_one_run() => {
+                Err("'--bench' makes many runs, so it takes no option that is about one".into())
+            }
+            Task::Run if benches => Ok(Arguments { task: Task::Bench, ..arguments }),
             _ => Ok(arguments),
         }
+    }
+
+    fn looks_at_one_run(&self) -> bool {
+        let jit = &self.options.jit;
+        let dumps = self.dumps_hot || jit.dumps != Dumps::default();
+        let tells = self.explains || self.report.is_some() || self.stats.is_some();
+        dumps || tells || self.is_interactive || jit.counts_operations || jit.mode != JitMode::On
     }
 
     fn set(&mut self, word: &str) -> Result<(), String> {
@@ -220,6 +246,7 @@ impl<'a> Arguments<'a> {
             Some(("--target", name)) => {
                 self.target = name.parse().map_err(|_| refusal("one of x86_64, aarch64"))?;
             }
+            Some(("--dump-at", place)) => jit.dump_at = Some(place.parse().map_err(refusal)?),
             Some(("--opt", passes)) => jit.passes = passes.parse().map_err(|e| format!("{e}"))?,
             Some((option @ "--dump", stages)) => {
                 for stage in stages.split(',') {
@@ -230,6 +257,7 @@ impl<'a> Arguments<'a> {
                         ("resume", &mut jit.dumps.resume),
                         ("clif", &mut jit.dumps.clif),
                         ("asm", &mut jit.dumps.asm),
+                        ("hot", &mut self.dumps_hot),
                     ];
                     *choose(option, stage, dumps)? = true;
                 }

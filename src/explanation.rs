@@ -1,4 +1,4 @@
-//! `--explain`, `--report` and `--perf-map`.
+//! `--explain`, `--report`, `--dump=hot` and `--perf-map`.
 
 use std::fs::File;
 use std::io::Write;
@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use moonwake::Lua;
-use moonwake_report::Profile;
-use moonwake_vm::command::{observe, write_perf_map};
+use moonwake_report::{Profile, Selection};
+use moonwake_vm::command::{Watch, observe, write_perf_map};
 
 use crate::arguments::Arguments;
 use crate::{above_standard_files, complain};
@@ -15,6 +15,8 @@ use crate::{above_standard_files, complain};
 /// What has been asked for.
 pub struct Explanation<'a> {
     prints_summary: bool,
+    dumps_hot: bool,
+    dump_at: Option<Selection>,
     report: Option<(&'a Path, File)>,
 }
 
@@ -31,6 +33,21 @@ fn create_perf_map() -> Result<File, String> {
     file.map_err(|error| format!("cannot write {path}: {error}"))
 }
 
+/// How long this thread has had a processor.
+pub fn processor_seconds() -> Option<f64> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes to the structure given.
+    let status = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    (status == 0).then_some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+}
+
+/// Tells a misspelled `--dump-at` from a quiet one.
+pub fn check_selection(arguments: &Arguments) {
+    if let Some(place) = arguments.options.jit.dump_at.as_ref().filter(|it| !it.has_matched()) {
+        complain(&[format!("# No compiled code includes {place}.").as_bytes()]);
+    }
+}
+
 impl<'a> Explanation<'a> {
     /// Opens the file now, so that a bad path does not cost a whole run.
     pub fn prepare(arguments: &Arguments<'a>) -> Result<Explanation<'a>, String> {
@@ -39,7 +56,8 @@ impl<'a> Explanation<'a> {
             file.map(|file| (path, file)).map_err(|error| failure(path, &error))
         };
         let report = arguments.report.map(open).transpose()?;
-        Ok(Explanation { prints_summary: arguments.explains, report })
+        let (dumps_hot, dump_at) = (arguments.dumps_hot, arguments.options.jit.dump_at.clone());
+        Ok(Explanation { prints_summary: arguments.explains, dumps_hot, dump_at, report })
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -50,13 +68,19 @@ impl<'a> Explanation<'a> {
         if arguments.writes_perf_map {
             write_perf_map(lua, create_perf_map()?).map_err(|error| error.to_string())?;
         }
-        if self.is_wanted() {
-            observe(lua, self.report.is_some()).map_err(|error| error.to_string())?;
+        if self.is_wanted() || self.dumps_hot {
+            let mut watch = Watch::default();
+            (watch.time, watch.names) = (self.is_wanted(), self.dumps_hot);
+            watch.counts = self.dumps_hot || self.report.is_some();
+            observe(lua, watch).map_err(|error| error.to_string())?;
         }
         Ok(())
     }
 
     pub fn write(self, title: &str, profile: &Profile) -> Result<(), String> {
+        if self.dumps_hot {
+            complain(&[profile.hot_dump(self.dump_at.as_ref()).trim_end().as_bytes()]);
+        }
         if self.prints_summary {
             complain(&[profile.explain().trim_end().as_bytes()]);
         }

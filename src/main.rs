@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod arguments;
+mod bench;
 mod explanation;
 mod repl;
 mod session;
@@ -46,6 +47,7 @@ fn run(program: &[u8], words: &[&[u8]]) -> Result<i32, String> {
     match arguments.task {
         Task::Run => session::run(program, words, &arguments),
         Task::Optimize(path) => traces::optimize(path, &arguments).and(Ok(0)),
+        Task::Bench => bench::run(words, &arguments),
         Task::Help => {
             write_output(format!("{}\n", usage()).as_bytes());
             Ok(0)

@@ -10,7 +10,7 @@ use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
 use moonwake_vm::command::{load_input, take_profile, write_output};
 
 use crate::arguments::{Arguments, Step};
-use crate::explanation::Explanation;
+use crate::explanation::{Explanation, check_selection, processor_seconds};
 use crate::signals::{self, interruptibly};
 use crate::{complain, repl, statistics};
 
@@ -45,7 +45,11 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     };
     report.zip(lua.stats().ok()).map(|(report, stats)| report.write(&stats)).transpose()?;
     let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
-    take_profile(&lua).map(|profile| explanation.write(&title, &profile)).transpose()?;
+    if let Some(mut profile) = take_profile(&lua) {
+        profile.time.processor = processor_seconds();
+        explanation.write(&title, &profile)?;
+    }
+    check_selection(arguments);
     abandon(lua);
     Ok(status)
 }

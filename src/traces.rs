@@ -7,11 +7,11 @@ use std::path::Path;
 
 use moonwake_ir::{Graph, ParseError};
 use moonwake_optimizer::Pass;
-use moonwake_report::Profile;
+use moonwake_report::{Profile, Selection, marked_text, sizes};
 use moonwake_resume::Slots;
 
 use crate::arguments::Arguments;
-use crate::explanation::Explanation;
+use crate::explanation::{Explanation, check_selection};
 
 /// What starts each section of a dump. A title, a colon and the stage follow.
 const HEADING: &str = "# ==== ";
@@ -20,6 +20,16 @@ struct Trace<'a> {
     /// What its dump calls it, unless it is alone.
     title: Option<&'a str>,
     graph: Graph,
+    lines: Vec<&'a str>,
+}
+
+impl Trace<'_> {
+    /// Whether one of its comments, which start with `FILE:LINE`, is about a selected line.
+    fn is_in(&self, selection: &Selection) -> bool {
+        let comments = self.lines.iter().filter_map(|line| line.strip_prefix("# "));
+        let mut places = comments.filter_map(|text| text.split("  ").next()?.rsplit_once(':'));
+        places.any(|(file, line)| line.parse().is_ok_and(|line| selection.includes(file, line)))
+    }
 }
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
@@ -46,7 +56,7 @@ fn title_of_trace(line: &str) -> Option<&str> {
 /// Reads one trace, or else the traces of a dump. A trace may have comments that look like headings.
 fn parse(text: &str) -> Result<Vec<Trace<'_>>, ParseError> {
     let error = match moonwake_ir::parse(text) {
-        Ok(graph) => return Ok(vec![Trace { title: None, graph }]),
+        Ok(graph) => return Ok(vec![Trace { title: None, graph, lines: text.lines().collect() }]),
         Err(error) => error,
     };
     let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
@@ -57,7 +67,7 @@ fn parse(text: &str) -> Result<Vec<Trace<'_>>, ParseError> {
                 error.line += lines_before;
                 error
             })?;
-            traces.push(Trace { title, graph });
+            traces.push(Trace { title, graph, lines: section.into() });
         }
         lines_before += section.len();
     }
@@ -117,26 +127,28 @@ fn optimize_trace(trace: &Trace, arguments: &Arguments) -> Result<String, Failur
     _ = std::io::stderr().write_all(later_stages(&graph, trace.title, arguments)?.as_bytes());
     let text = match arguments.shows_each_pass {
         true => each_pass(&trace.graph, arguments)?,
+        false if trace.title.is_some() => marked_text(&graph),
         false => graph.to_string(),
     };
     let Some(title) = trace.title else { return Ok(text) };
-    let (before, after) = (size(&trace.graph), size(&graph));
-    Ok(format!("{HEADING}{title}: optimized, operations {before} -> {after}\n{text}\n"))
+    Ok(format!("{HEADING}{title}: optimized, {}\n{text}\n", sizes(&trace.graph, &graph)))
 }
 
 pub fn optimize(path: &Path, arguments: &Arguments) -> Result<(), String> {
     let name = path.display();
     let bytes = read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     let text = String::from_utf8_lossy(&bytes);
-    let traces = parse(&text).map_err(|error| format!("{name}:{error}"))?;
+    let mut traces = parse(&text).map_err(|error| format!("{name}:{error}"))?;
+    traces.retain(|trace| arguments.options.jit.dump_at.as_ref().is_none_or(|at| trace.is_in(at)));
+    check_selection(arguments);
     if traces.len() > 1 && (arguments.explains || arguments.report.is_some()) {
         let count = traces.len();
         return Err(format!("'--explain' and '--report' take one trace, and {name} has {count}"));
     }
     let explanation = Explanation::prepare(arguments)?;
-    if explanation.is_wanted() {
+    if let Some(trace) = traces.first().filter(|_| explanation.is_wanted()) {
         let passes = arguments.options.jit.passes.clone();
-        let profile = Profile::of_trace(traces[0].graph.clone(), passes);
+        let profile = Profile::of_trace(trace.graph.clone(), passes);
         let profile = profile.map_err(|error| format!("{name}: {error}"))?;
         explanation.write(&name.to_string(), &profile)?;
     }

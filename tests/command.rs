@@ -353,13 +353,18 @@ fn a_whole_dump_is_optimized() {
     assert!(count > 1, "{raw}");
     let each = raw.split("# ==== ").skip(1).map(|section| optimize(&format!("# {section}")));
     let together = optimized.split("# ==== ").skip(1).map(|s| s.split_once('\n').unwrap().1);
-    assert_eq!(together.collect::<String>(), each.map(|text| text + "\n").collect::<String>());
+    let together = together.collect::<String>().replace("# steady state\n", "");
+    assert_eq!(together, each.map(|text| text + "\n").collect::<String>());
     assert_eq!(optimize(&optimized).matches("# ==== ").count(), count);
 
     assert_eq!(optimize(&dump("--dump=bytecode,raw,resume,clif,asm")), optimized);
     let from_first_heading = &raw[raw.find("# ==== ").unwrap()..];
     let untidy = format!("\u{feff}{}", from_first_heading.trim_end().replace('\n', "\r\n"));
     assert_eq!(optimize(&untidy), optimized);
+
+    let at = |place: &str| feed(&mut moonwake(&["--optimize", "-", place]), raw.as_bytes()).1;
+    assert_eq!(at("--dump-at=(command line):2"), optimized);
+    assert_eq!(at("--dump-at=(command line):1"), "");
 
     let damaged = file("damaged.dump", format!("{raw}nonsense()\n").as_bytes());
     fails(&["--optimize", &damaged], &format!("{damaged}:{}:1: ", raw.lines().count() + 1));

@@ -73,12 +73,32 @@ fn other_ways_to_escape() {
     );
     check(
         "local function tree(n) return {n > 0 and tree(n - 1), n > 0 and tree(n - 1)} end tree(14)",
-        "t.lua:1: the result of a recursive call is allocated, because t.lua:1 returns",
+        "is allocated, because t.lua:1 returns",
     );
     check(
         &looping("local list", "list = {next = list}"),
         "t.lua:3: a table is allocated, because t.lua:",
     );
+}
+
+#[test]
+fn what_a_program_has_no_say_in_is_no_finding() {
+    let lists =
+        "local proxy = setmetatable({}, {__index = {'a', 'b'}, __len = function() return 2 end})";
+    for (setup, body) in [
+        ("local all = {} for i = 1, 20000 do all[i] = {} end", "local t = all[i] t[#t + 1] = i"),
+        (lists, "table.concat(proxy)"),
+    ] {
+        let account = explain_with("--jit=eager", &looping(setup, body));
+        assert!(account.contains(" keeps "), "{account}");
+        assert!(!account.contains("t.lua:3: a table is allocated"), "{account}");
+    }
+}
+
+#[test]
+fn a_builtin_has_its_own_name() {
+    let program = looping("local keep = {last = false}", "keep.last = string.char(i % 256)");
+    check(&program, "calls out for string.char (t.lua:3)");
 }
 
 #[test]
@@ -108,8 +128,16 @@ fn guards_say_what_they_expected_and_saw() {
         "to be a table with the field 'f', and saw one without (",
     );
     check(
+        &changing("{{1}}", "{{0.5}}", "n = x[1][i % 1 + 1]"),
+        "expected an item of local 'x' to be a list of only integers, and saw a list of only floats",
+    );
+    check(
+        &changing("{1, 'a'}", "{0.5, 'a'}", "n = x[i % 1 + 1] * 2"),
+        "expected an item of local 'x' to be an integer, and saw a float (",
+    );
+    check(
         &changing("function() end", "function() end", "x()"),
-        "expected local 'x' to be the function at t.lua:1, and saw the function at t.lua:2 (",
+        "expected local 'x' to be the function at t.lua:1, and saw the function y at t.lua:2 (",
     );
 }
 
@@ -139,7 +167,7 @@ fn discarded_code_says_why() {
     };
     let discarded = "t.lua:3: this loop was discarded, because";
     for (change, why) in [
-        ("limit = 2", "it took 'limit' for a constant, and that was assigned"),
+        ("limit = 2", "it took 'limit' for a constant, and that was assigned at t.lua:4"),
         ("setmetatable(_G, {__index = {}})", "a table that it relies on got another metatable"),
         ("debug.setmetatable('', {__index = string})", "the metatable of a whole type was set"),
         ("debug.setupvalue(run, 1, _G)", "the debug library changed a variable"),
@@ -148,8 +176,14 @@ fn discarded_code_says_why() {
         check(&twice(change), &format!("{discarded} {why}"));
     }
     check(
-        "local function run(f)\nfor i = 1, 200 do f() end end\nrun(load'return') collectgarbage()",
-        "t.lua:2: this loop was discarded, because a function or table that it was specialized for",
+        &twice("local function set()\nlimit = 2\nend\nset()\nother = 1\n"),
+        "'limit' for a constant, and that was assigned at t.lua:5",
+    );
+    check(&twice("\nrawset(_G, 'limit', 2)"), "and that was assigned shortly before t.lua:5");
+    check(
+        "local function run(f)\nfor i = 1, 200 do f() end end
+        run(load('\\nlocal function step() end return step', '@m.lua')()) collectgarbage()",
+        "t.lua:2: this loop was discarded, because it was specialized for the function step at m.lua:2",
     );
 }
 

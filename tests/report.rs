@@ -1,4 +1,5 @@
-//! `--report`. With `MOONWAKE_BROWSER=1`, `chromium` from the path also works the page.
+//! `--report`. With `MOONWAKE_BROWSER=1`, `chromium` from the path also works the page, and with
+//! `MOONWAKE_FIREFOX=1` so does `firefox`.
 
 mod support;
 
@@ -7,21 +8,25 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::sync::Mutex;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
+use base64::Engine;
 use serde_json::Value;
 use support::{moonwake, text};
 
 const HOSTILE_NAME: &[u8] = b"<img src=x onerror=alert(1)> &\"'.lua";
 const PROGRAM: &[u8] = b"local function make(i) return {x = i} end\r
 local keep = {last = false} -- </script><img src=x onerror=alert(1)><!-- \xff\xfe\r
+local function fill(scale)\r
 for i = 1, 200000 do\r
   local p = make(i)\r
-  keep['</script>; \"'] = i\r
-  if i < 199000 then keep.last = p end\r
-end";
+  keep['</script>; \"'] = i * scale\r
+  if i < 199000 then keep.last = p else keep.late = i end\r
+end end\r
+fill(0.3) for _ = 1, 99 do end";
 
 fn folder(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("report-{name}"));
@@ -42,12 +47,18 @@ fn page(folder: &Path) -> String {
 
 fn data(page: &str, id: &str) -> Value {
     let rest = page.split_once(&format!("id=\"{id}\">")).unwrap().1;
-    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+    let content = rest.split_once("</script>").unwrap().0;
+    if id == "run" {
+        return serde_json::from_str(content).unwrap();
+    }
+    let packed = base64::engine::general_purpose::STANDARD.decode(content).unwrap();
+    serde_json::from_slice(&miniz_oxide::inflate::decompress_to_vec_zlib(&packed).unwrap()).unwrap()
 }
 
 fn hostile_page(folder: &Path) -> String {
     let name = OsStr::from_bytes(HOSTILE_NAME);
-    fs::write(folder.join(name), PROGRAM).unwrap();
+    // The empty lines give the source something to scroll.
+    fs::write(folder.join(name), [PROGRAM, &[b'\n'; 99]].concat()).unwrap();
     let output = reporting(folder).arg(name).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{}", text(&output.stderr));
     page(folder)
@@ -99,10 +110,11 @@ fn a_text_trace_gets_its_passes_and_its_resume_data() {
     let output = reporting(&folder).args(["--optimize", "a.trace"]).output().unwrap();
     assert!(text(&output.stdout).contains("guard_true(i0)"));
     let unit = data(&page(&folder), "unit-1");
-    let optimized = &unit["traces"]["optimized"];
+    let steps = unit["traces"]["steps"].as_array().unwrap();
+    let optimized = &steps.last().unwrap()[1];
     assert_eq!(optimized["fates"][0].as_array().unwrap()[..2], ["removed", "virtuals"]);
     assert_eq!(optimized["blocks"][0]["rows"][0][5][1], "v0 = Node{value: i0}");
-    assert_eq!(unit["steps"].as_array().unwrap().len(), moonwake_optimizer::Pass::ALL.len());
+    assert_eq!(steps.len(), moonwake_optimizer::Pass::ALL.len());
 }
 
 #[test]
@@ -116,37 +128,104 @@ fn a_huge_source_is_left_out() {
 }
 
 #[test]
-fn the_page_works_in_a_browser() {
-    if std::env::var_os("MOONWAKE_BROWSER").is_none_or(|value| value != "1") {
+fn functions_have_the_names_that_their_lines_give_them() {
+    let folder = folder("names");
+    let code = "local M, sum = {}, 0
+        local function plain(n) for i = 1, n do sum = sum + i end end
+        function M.dotted(n) for i = 1, n do sum = sum + i end end
+        function M:method(n) for i = 1, n do sum = sum + i end end
+        M.first, M.x = 1, 2; M.a = function(k) return k end; M.b = function(n) for i = 1, n do end end
+        plain(99) M.dotted(99) M:method(99) M.b(99)
+        pcall(function() for i = 1, 99 do end end)";
+    assert!(reporting(&folder).args(["-e", code]).output().unwrap().status.success());
+    let mut units = data(&page(&folder), "run")["units"].as_array().unwrap().clone();
+    units.sort_by_key(|unit| unit["id"].as_u64());
+    let names: Vec<_> = units.iter().map(|unit| unit["name"].as_str().unwrap_or("")).collect();
+    assert_eq!(names, ["plain", "M.dotted", "M:method", "M.b", ""]);
+}
+
+#[test]
+fn each_of_many_units_has_its_traces_and_its_code() {
+    let folder = folder("many");
+    let body = "t[1] = t[2] + i t[2] = t[1] ~ i ".repeat(5);
+    let code = format!("t = {{1, 2}} {}", format!("for i = 1, 30 do {body} end\n").repeat(100));
+    assert!(reporting(&folder).args(["-e", &code]).output().unwrap().status.success());
+    let page = page(&folder);
+    let units = data(&page, "run")["units"].as_array().unwrap().clone();
+    assert!(units.len() >= 100 && page.len() < 4_000_000, "{}, {}", units.len(), page.len());
+    for unit in units.iter().filter(|unit| unit["balance"].is_string()) {
+        let code = &data(&page, &format!("unit-{}", unit["id"]))["traces"]["code"];
+        assert!(code.as_array().unwrap().iter().any(|line| line[1].is_number()), "{code}");
+    }
+}
+
+/// Has the browser that `start` sets up run `visitor` in the page, if `variable` asks for that.
+fn visit(variable: &str, name: &str, visitor: &str, start: impl Fn(&Path) -> Command) {
+    static ONE_BROWSER: Mutex<()> = Mutex::new(());
+    if std::env::var_os(variable).is_none_or(|value| value != "1") {
         return;
     }
-    let folder = folder("browser");
-    let visitor = format!("<script>{}</script></body>", include_str!("report_visitor.js"));
-    fs::write(folder.join("visited.html"), hostile_page(&folder).replace("</body>", &visitor))
+    let _turn = ONE_BROWSER.lock();
+    let folder = folder(name);
+    let script = format!("<script>{}{visitor}</script></body>", include_str!("report/helpers.js"));
+    fs::write(folder.join("visited.html"), hostile_page(&folder).replace("</body>", &script))
         .unwrap();
+    fs::create_dir(folder.join("profile")).unwrap();
+    let (log, output) = std::io::pipe().unwrap();
+    let mut browser = start(&folder.join("profile"));
+    browser.arg(folder.join("visited.html")).stdout(output.try_clone().unwrap()).stderr(output);
+    let mut browser = browser.spawn().expect("the browser is on the path");
+    let (sender, verdicts) = channel();
+    std::thread::spawn(move || {
+        let mut lines = BufReader::new(log).lines().map_while(Result::ok);
+        sender.send(lines.find(|line| line.contains("verdict: ") || line.contains("Uncaught")))
+    });
+    let verdict = verdicts.recv_timeout(Duration::from_secs(120));
+    browser.kill().and_then(|()| browser.wait()).unwrap();
+    assert!(matches!(&verdict, Ok(Some(line)) if line.contains("verdict: passed")), "{verdict:?}");
+}
+
+fn chromium(profile: &Path, size: &str) -> Command {
     let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
+    browser.args(["--headless", "--disable-gpu", "--no-first-run", "--enable-logging=stderr"]);
     browser.args(["--disable-background-networking", "--disable-component-update"]);
-    browser.args(["--window-size=1280,800", "--enable-logging=stderr"]);
+    browser.args(["--disable-quic", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]);
     // SAFETY: this call has no conditions.
     if unsafe { libc::geteuid() } == 0 {
         browser.arg("--no-sandbox");
     }
-    browser.arg(format!("--user-data-dir={}", folder.join("profile").display()));
-    browser.arg(folder.join("visited.html")).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut browser = browser.spawn().expect("chromium is on the path");
-    let (log, (sender, verdicts)) = (browser.stderr.take().unwrap(), channel());
-    std::thread::spawn(move || {
-        let mut lines = BufReader::new(log).lines().map_while(Result::ok);
-        sender.send(lines.find(|line| line.contains(":CONSOLE")))
+    browser.arg(format!("--user-data-dir={}", profile.display()));
+    browser.arg(format!("--window-size={size}"));
+    browser
+}
+
+#[test]
+fn the_page_works_in_a_wide_window() {
+    let visitor = include_str!("report/wide.js");
+    visit("MOONWAKE_BROWSER", "wide", visitor, |profile| chromium(profile, "1280,800"));
+}
+
+#[test]
+fn the_page_works_in_a_narrow_window() {
+    let visitor = include_str!("report/narrow.js");
+    visit("MOONWAKE_BROWSER", "narrow", visitor, |profile| chromium(profile, "500,800"));
+}
+
+#[test]
+fn the_page_works_in_firefox() {
+    visit("MOONWAKE_FIREFOX", "firefox", include_str!("report/short.js"), |profile| {
+        let settings = [
+            ("devtools.console.stdout.content", true),
+            ("network.dns.disabled", true),
+            ("network.manage-offline-status", false),
+            ("network.captive-portal-service.enabled", false),
+            ("network.connectivity-service.enabled", false),
+        ];
+        let lines = settings.map(|(name, value)| format!("user_pref(\"{name}\", {value});\n"));
+        fs::write(profile.join("user.js"), lines.concat()).unwrap();
+        let mut browser = Command::new("firefox");
+        browser.args(["--headless", "--offline", "--no-remote", "--profile"]).arg(profile);
+        browser.env("HOME", profile);
+        browser
     });
-    let verdict = verdicts.recv_timeout(Duration::from_secs(90));
-    browser.kill().and_then(|()| browser.wait()).unwrap();
-    assert!(matches!(&verdict, Ok(Some(line)) if line.contains("\"passed\"")), "{verdict:?}");
 }

@@ -3,7 +3,8 @@
 //! Invariant: the bytes need no relocation, so they run wherever they are put.
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::Signature;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{DebugTag, InstBuilder, Signature};
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
@@ -21,11 +22,34 @@ pub(crate) struct Generator {
 
 impl Generator {
     pub fn new(target: Target) -> Result<Generator, Error> {
-        Ok(Generator {
-            isa: target.isa()?,
-            context: cranelift_codegen::Context::new(),
-            builder_context: FunctionBuilderContext::new(),
-        })
+        target.isa().map(Generator::with)
+    }
+
+    pub fn with(isa: OwnedTargetIsa) -> Generator {
+        let context = cranelift_codegen::Context::new();
+        Generator { isa, context, builder_context: FunctionBuilderContext::new() }
+    }
+
+    /// Takes the source locations out of the function that has been built.
+    pub fn forget_locations(&mut self) {
+        self.context.func.srclocs.clear();
+    }
+
+    /// Turns them into debug tags, which are all that Cranelift's listing shows of where an
+    /// instruction comes from. Its verifier allows those only on calls and sequence points.
+    ///
+    /// A branch loses its tag, so each block starts with a sequence point that has the same.
+    pub fn tag_locations(&mut self) {
+        let function = &mut self.context.func;
+        for block in function.layout.blocks().collect::<Vec<_>>() {
+            let mut pairs: Vec<_> = function.layout.block_insts(block).map(|it| (it, it)).collect();
+            let point = FuncCursor::new(function).at_first_inst(block).ins().sequence_point();
+            pairs.extend(function.layout.last_inst(block).map(|branch| (point, branch)));
+            for (tagged, located) in pairs {
+                let location = Some(function.srcloc(located)).filter(|it| !it.is_default());
+                function.debug_tags.set(tagged, location.map(|it| DebugTag::User(it.bits())));
+            }
+        }
     }
 
     /// The convention of `extern "C"`.

@@ -23,7 +23,7 @@ use std::{fmt, io};
 
 pub use compiler::{Code, Compiler, Settings};
 pub use context::{Bump, Context, Finisher, MAX_INLINE_SIZE, Runtime, run, take_exit};
-pub use listing::{Listing, listing};
+pub use listing::{Listing, instructions, listing};
 use moonwake_ir::{Slot, VerifyError};
 pub use moonwake_resume::{Resumed, ResumedFrame, Slots};
 pub use target::Target;

@@ -40,8 +40,13 @@ impl Target {
     pub const HOST: Target = Target(None);
 
     pub(crate) fn isa(self) -> Result<OwnedTargetIsa, Error> {
+        self.isa_that(cfg!(debug_assertions))
+    }
+
+    /// The same, with or without Cranelift's checks of its input.
+    pub(crate) fn isa_that(self, verifies: bool) -> Result<OwnedTargetIsa, Error> {
         let mut flags = settings::builder();
-        let checks = if cfg!(debug_assertions) { "true" } else { "false" };
+        let checks = if verifies { "true" } else { "false" };
         // The optimizer has done all folding and hoisting, and Cranelift's would only cost time.
         for (name, value) in [
             ("opt_level", "none"),

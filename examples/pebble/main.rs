@@ -11,7 +11,7 @@ mod tests;
 use std::error::Error;
 use std::io::Write;
 
-use moonwake_tracer::{JitMode, JitOptions, Tracer};
+use moonwake_tracer::{JitMode, JitOptions, Tracer, Watch};
 
 const USAGE: &str =
     "usage: pebble [--interpret | --eager] [--dump] [--stats] [--explain] [--report=FILE] FILE";
@@ -40,7 +40,9 @@ fn command(
     let program = syntax::Program::parse(path, &source)?;
     let mut machine = machine::Machine::new(program, options, output, errors);
     if explains || report.is_some() {
-        Tracer::observe(&mut machine, report.is_some())?;
+        let mut watch = Watch::default();
+        (watch.time, watch.counts) = (true, report.is_some());
+        Tracer::observe(&mut machine, watch)?;
     }
     machine.run()?;
     for (name, figure) in machine.tracer.stats().figures().into_iter().filter(|_| prints_stats) {

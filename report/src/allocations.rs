@@ -2,10 +2,10 @@
 //!
 //! Invariant: the parts of one object, such as a table and its array, get one description.
 
-use moonwake_ir::{Descr, Op, OpClass, Opcode};
+use moonwake_ir::{Descr, Op, OpClass, Opcode, Operand};
 use moonwake_optimizer::{Escape, Forcing};
 
-use crate::steady::{callee, purpose};
+use crate::calls::{STORE, callee, purpose, purpose_of};
 use crate::{Compilation, Profile};
 
 pub struct Escaping {
@@ -13,9 +13,11 @@ pub struct Escaping {
     pub object: &'static str,
     /// Such as `a.lua:5 stores it in a table`.
     pub reason: String,
+    /// Empty if the program has no say in it.
     pub advice: &'static str,
 }
 
+const GROWTH: &str = "room for a table to grow";
 const REUSE: &str = "Store its fields instead, or update an object that is already there.";
 const PASS_FIELDS: &str = "Pass and return its fields as separate values.";
 const ONE_FORM: &str = "Keep its fields in local variables, and build it where it is needed.";
@@ -32,9 +34,28 @@ fn object(compilation: &Compilation, allocation: &Op) -> &'static str {
         "Closure" => "a closure",
         "Cell" => "a captured variable",
         "Str" => "a string",
-        "Table" | "Spill" | "Values" | "Ints" | "Floats" => "a table",
+        "Table" => "a table",
+        "Spill" | "Values" | "Ints" | "Floats" | "Booleans" | "Mixed" | "Window" | "Hash" => {
+            if is_part_of_new_object(compilation, allocation) {
+                "a table"
+            } else {
+                GROWTH
+            }
+        }
         _ => "an object",
     }
+}
+
+/// Whether the line that allocates `part` stores it in an object that it has also allocated, as a
+/// constructor does.
+fn is_part_of_new_object(compilation: &Compilation, part: &Op) -> bool {
+    let on_its_line = || compilation.raw.ops().filter(|op| op.origin == part.origin);
+    let is_new = |object: Operand| {
+        let allocations = on_its_line().filter(|op| op.opcode.class() == OpClass::Allocate);
+        allocations.filter_map(|op| op.result).any(|var| object == var.into())
+    };
+    let stores = on_its_line().filter(|op| op.opcode == Opcode::SetField);
+    stores.filter(|op| op.args[1].as_var() == part.result).any(|op| is_new(op.args[0]))
 }
 
 pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing) -> Escaping {
@@ -62,11 +83,10 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
     let is_variable = matches!(by.descr, Descr::Field(id) if raw.descrs[id].name == "variable");
     let (reason, advice) = match (holder.unwrap_or(forcing).reason, callee(raw, by)) {
         (Escape::Stored, _) if is_variable => (format!("{there} stores {it} in an upvalue"), REUSE),
-        (Escape::Stored, _)
-        | (
-            Escape::Passed,
-            Some("set" | "set_index" | "set_unnamed" | "set_object" | "set_list" | "push"),
-        ) => (format!("{there} stores {it} in a table"), REUSE),
+        (Escape::Stored, _) => (format!("{there} stores {it} in a table"), REUSE),
+        (Escape::Passed, Some(name)) if purpose_of(name) == STORE => {
+            (format!("{there} stores {it} in a table"), REUSE)
+        }
         (Escape::Passed, _) if by.opcode == Opcode::CallUnit => {
             (format!("{there} passes {it} to a function that is not inlined"), PASS_FIELDS)
         }
@@ -93,7 +113,13 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
         (Escape::Carried, _) => (format!("{there} carries {it} into the next iteration"), ONE_FORM),
         (other, _) => (format!("{other}, at {there}"), ONE_FORM),
     };
+    let allocation = compilation.raw_op(forcing.allocation);
     let advice = match object {
+        _ if compilation.site_of(allocation).is_some_and(|site| site.is_library) => "",
+        GROWTH => "",
+        "a string" if callee(raw, allocation) == Some("slice") => {
+            "Work with positions in the whole string, or with the numbers that string.byte gives."
+        }
         "a string" => "Compare or look up its parts, or collect them for one table.concat.",
         "a closure" | "a captured variable" => {
             "Define the function once, outside, and pass what it captures as arguments."

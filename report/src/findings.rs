@@ -1,36 +1,49 @@
 //! What made the program slower than it need be, the costliest first.
 //!
-//! Invariant: a cost is an estimate in seconds. It orders the findings, and is never shown.
+//! Invariant: a finding's cost is time that was measured in what it names. Only a run that is too
+//! short to measure gets findings that cost nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use moonwake_optimizer::{Escape, Forcing};
+
+use crate::calls::{self, callee};
+use crate::exits::{describe_exit, describe_setback};
 use crate::profile::total;
-use crate::steady::{Steady, callee};
-use crate::{Aspect, Cause, Exit, Obstacle, Place, Profile, Setback, Unit, allocations};
+use crate::steady::Steady;
+use crate::text::times;
+use crate::{
+    Aspect, Cause, Exit, Obstacle, Place, Profile, Setback, Spot, Unit, Work, allocations,
+};
 
-/// Roughly what it takes to leave compiled code, interpret a little, and come back.
-const SECONDS_PER_EXIT: f64 = 1e-7;
 /// What takes less than this share of the run is not worth changing.
-const NEGLIGIBLE: f64 = 0.01;
+const NEGLIGIBLE: f64 = 0.005;
+/// A few samples, which chance alone may give to anything.
+const NOISE_SECONDS: f64 = 0.0035;
+/// About how many times as long the interpreter takes for what compiled code does inline.
+const SPEEDUP: f64 = 3.0;
 
+#[derive(Default)]
 pub struct Finding {
+    /// The unit in which it cost most.
     pub unit: Option<u64>,
+    /// That unit's exit, if it is about one.
+    pub exit: Option<u32>,
     pub place: Option<Place>,
     /// What happens there, and why.
-    pub text: String,
+    text: String,
     /// How often it happened, where that is counted.
-    pub times: u64,
+    times: u64,
     pub advice: &'static str,
-    cost: f64,
-}
-
-pub fn times(count: u64) -> String {
-    let digits = count.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    if count == 1 { "once".into() } else { groups.collect::<Vec<_>>().join(",") + " times" }
+    pub seconds: f64,
 }
 
 impl Finding {
+    fn new(unit: &Unit, place: Option<Place>, told: (String, &'static str), seconds: f64) -> Self {
+        let (text, advice) = told;
+        Finding { unit: Some(unit.id), place, text, advice, seconds, ..Finding::default() }
+    }
+
     /// The text with its count.
     pub fn sentence(&self) -> String {
         if self.times == 0 {
@@ -41,195 +54,208 @@ impl Finding {
     }
 }
 
-/// What happens at an exit, and what to do about it.
-pub fn describe_exit(exit: &Exit) -> (String, &'static str) {
-    match &exit.cause {
-        Cause::Guard { aspect, subject, expected, saw } => {
-            let advice = match aspect {
-                Aspect::Type => {
-                    "Each type gets its own code. Keep to one: 0.0 is a float, 0 is not."
-                }
-                Aspect::Shape => {
-                    "Give these tables the same fields, in the same order, from the start."
-                }
-                Aspect::Callee => "Each function gets its own code. Group the work by function.",
-                Aspect::Value => "Move the unusual case out of the loop, if it is frequent.",
-            };
-            (format!("a guard expected {subject} to be {expected}, and saw {saw}"), advice)
-        }
-        Cause::Branch => (
-            "a branch led here before this path was compiled".into(),
-            "This ends once the path is compiled. Fewer paths in one loop compile sooner.",
-        ),
-        Cause::LoopEnd => ("the loop ended".into(), ""),
-        Cause::Call => (
-            "a call could not be finished in compiled code".into(),
-            "The callee is not compiled yet, recurses very deeply, or leaves compiled code itself.",
-        ),
-        Cause::Unsupported(what) => (
-            format!("{what} is not compiled, and is left to the interpreter"),
-            "Move it out of the hot code, or do more work between two of them.",
-        ),
-        Cause::Full => (
-            "this path is not compiled, because its loop or function is too large".into(),
-            "Move rare cases into functions of their own.",
-        ),
-    }
+/// What the findings of all units are measured against.
+struct Survey<'a> {
+    profile: &'a Profile,
+    is_unranked: bool,
+    interpreted: BTreeMap<Option<Place>, f64>,
+    /// What a second of allocating costs, with its share of the collector's time.
+    allocation_markup: f64,
 }
 
-/// What became of a unit, and what to do about it.
-pub fn describe_setback(setback: &Setback) -> (String, &'static str) {
-    let discarded = |why: &str, advice| (format!("was discarded, because {why}"), advice);
-    let early = "Do that before the hot code first runs.";
-    match setback {
-        Setback::Assigned(name) => discarded(
-            &format!("it took '{name}' for a constant, and that was assigned"),
-            "Keep a value that changes in a local variable, or pass it as an argument.",
-        ),
-        Setback::Metatable => discarded("a table that it relies on got another metatable", early),
-        Setback::Table => discarded("a table that it relies on was reorganized or is weak", early),
-        Setback::TypeMetatable => discarded("the metatable of a whole type was set", early),
-        Setback::DebugLibrary => discarded("the debug library changed a variable", early),
-        Setback::Finalizers => discarded("finalizers or weak tables came into use", early),
-        Setback::Collected => discarded(
-            "a function or table that it was specialized for was collected",
-            "Make functions and metatables once, rather than for each use.",
-        ),
-        Setback::Memory => discarded(
-            "the program came near its memory limit",
-            "Allow more memory. The JIT only uses what the program leaves.",
-        ),
-        Setback::Unrecorded => (
-            "is not compiled, because none of it could be recorded".into(),
-            "Look for a debug hook or a coroutine switch at its start.",
-        ),
-        Setback::Refused(why) => {
-            (format!("is not compiled: {why}"), "Split it into smaller functions.")
-        }
-    }
+fn makes_string(name: &str) -> bool {
+    matches!(name, "concat" | "slice" | "join")
 }
 
-fn of_exits(profile: &Profile, unit: &Unit, is_hot: bool) -> Vec<Finding> {
-    let interpreted = |place| {
-        let samples = profile.time.interpreter.iter();
-        samples.filter(|sample| sample.0 == place).map(|sample| sample.1).sum::<f64>()
-    };
-    let finding = |exit: &Exit| {
-        let mut cost = exit.count as f64 * SECONDS_PER_EXIT;
+fn allocates(spot: &Spot) -> bool {
+    spot.work == Work::Allocation || matches!(&spot.work, Work::Call(name) if makes_string(name))
+}
+
+impl<'a> Survey<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        // The interpreter and the library allocate too, in an unknown part of their time.
+        const ALLOCATING: f64 = 0.25;
+        let of_units = |counts: fn(&Spot) -> bool| {
+            profile.units.iter().map(|unit| unit.seconds_in(counts)).sum::<f64>()
+        };
+        let calling = of_units(|spot| matches!(spot.work, Work::Call(_)) && !allocates(spot));
+        let elsewhere = ALLOCATING * (calling + total(&profile.time.interpreter));
+        let allocating = (of_units(allocates) + elsewhere).max(f64::EPSILON);
+        Survey {
+            profile,
+            is_unranked: profile.is_too_short_to_rank(),
+            interpreted: profile.time.interpreter.iter().copied().collect(),
+            allocation_markup: 1.0 + profile.time.collector / allocating,
+        }
+    }
+
+    /// The interpreter's time on the lines that a unit is for.
+    fn interpreted_in(&self, unit: &Unit, also: Option<Place>) -> f64 {
+        let sites = unit.compilation.iter().flat_map(|compilation| &compilation.sites);
+        let own = sites.filter(|site| site.lines.len() == 1).map(|site| site.lines[0]);
+        let places: BTreeSet<_> = own.chain(unit.place).chain(also).collect();
+        places.into_iter().filter_map(|place| self.interpreted.get(&Some(place))).sum()
+    }
+
+    fn of_exit(&self, unit: &Unit, exit: &Exit) -> Option<Finding> {
+        let mut seconds = exit.seconds;
         let is_notable = match exit.cause {
             Cause::LoopEnd => return None,
-            Cause::Unsupported(_) => {
-                let nearby = interpreted(exit.place).max(interpreted(unit.place));
-                // A little of that is only the warming up of code that was compiled after all.
-                if nearby > profile.seconds() / 5.0 {
-                    cost = cost.max(nearby);
-                }
-                is_hot && exit.count > 0
+            // That was only the warming up of a path which then got its code.
+            Cause::Branch | Cause::Guard { aspect: Aspect::Value, .. } if exit.is_bridged => {
+                return None;
             }
-            Cause::Guard { aspect, .. } => is_hot && aspect != Aspect::Value,
+            Cause::Unsupported(_) => {
+                // A unit that does so little is not entered, and so never takes its exit.
+                let is_shunned = !exit.is_bridged && exit.count == 0 && unit.seconds() == 0.0;
+                if is_shunned {
+                    seconds = self.interpreted_in(unit, exit.place);
+                }
+                exit.count > 0 || seconds > self.profile.seconds() / 5.0
+            }
+            Cause::Guard { aspect: Aspect::Value, .. } => false,
+            Cause::Guard { .. } => {
+                seconds += unit.seconds_in(|spot| spot.bridge_of == Some(exit.id));
+                true
+            }
             _ => false,
         };
-        let ((text, advice), times) = (describe_exit(exit), exit.count);
-        let finding = Finding { unit: Some(unit.id), place: exit.place, text, times, advice, cost };
-        (is_notable || cost > profile.seconds() * NEGLIGIBLE).then_some(finding)
-    };
-    unit.exits.iter().filter_map(finding).collect()
-}
-
-fn of_code(profile: &Profile, unit: &Unit, steady: &Steady) -> Vec<Finding> {
-    let compilation = steady.compilation;
-    let mut found = BTreeMap::new();
-    // Collecting is the other part of an allocation's price.
-    let markup = 1.0 + profile.time.collector / profile.compiled_seconds().max(f64::EPSILON);
-    let forcings = compilation.journal.forcings.iter();
-    for forcing in forcings.filter(|f| !f.peeled && steady.kept.contains(&f.allocation)) {
-        let place = compilation.place_of(compilation.raw_op(forcing.allocation));
-        let escaping = allocations::describe(profile, compilation, forcing);
-        let text = format!("{} is allocated, because {}", escaping.object, escaping.reason);
-        let cost = unit.seconds_at(place).max(unit.seconds() * NEGLIGIBLE) * markup;
-        let subject = if place.is_some() { escaping.object.into() } else { text.clone() };
-        found.entry((place, subject)).or_insert((text, escaping.advice, cost));
+        let finding = Finding::new(unit, exit.place, describe_exit(exit), seconds);
+        let finding = Finding { exit: Some(exit.id), times: exit.count, ..finding };
+        (is_notable || !self.is_unranked).then_some(finding)
     }
-    for &op in &steady.emitted {
-        let (text, advice) = match callee(&compilation.optimized, op) {
-            Some("get_name" | "look_up") => (
-                "a field is looked up by name each time, because the tables here vary too much",
-                "Give these tables the same fields, in the same order, from the start.",
-            ),
-            Some("join") => (
-                "a string is allocated, because it is built from a number or is long",
-                "Use numbers as keys, or collect the parts for one table.concat.",
-            ),
-            _ => continue,
+
+    fn of_allocations(&self, unit: &Unit, steady: &Steady) -> Vec<Finding> {
+        let (compilation, mut found) = (steady.compilation, BTreeMap::new());
+        let forcings = compilation.journal.forcings.iter();
+        let forcings = forcings.filter(|f| !f.peeled && steady.kept.contains(&f.allocation));
+        let (held, holders): (Vec<&Forcing>, _) = forcings.partition(|f| f.reason == Escape::Held);
+        for forcing in holders.into_iter().chain(held) {
+            let allocation = compilation.raw_op(forcing.allocation);
+            let place = compilation.place_of(allocation);
+            let work = callee(&compilation.raw, allocation);
+            let is_its = |spot: &Spot| match &spot.work {
+                _ if spot.place != place || spot.is_library => false,
+                Work::Call(name) => work == Some(name),
+                other => *other == Work::Allocation && work.is_none(),
+            };
+            let seconds = unit.seconds_in(is_its) * self.allocation_markup;
+            if seconds == 0.0 && !self.is_unranked {
+                continue;
+            }
+            let escaping = allocations::describe(self.profile, compilation, forcing);
+            let text = format!("{} is allocated, because {}", escaping.object, escaping.reason);
+            // Time is known by line, so one object stands for those of its line.
+            let key = (place, work, place.is_none().then(|| text.clone()));
+            if !escaping.advice.is_empty() || place.is_none() {
+                let finding = Finding::new(unit, place, (text, escaping.advice), seconds);
+                found.entry(key).or_insert(finding);
+            }
+        }
+        found.into_values().collect()
+    }
+
+    fn of_calls(&self, unit: &Unit, steady: Option<&Steady>) -> Vec<Finding> {
+        let measured = unit.samples.iter().filter_map(|(spot, seconds)| match &spot.work {
+            Work::Call(name) if !spot.is_library => Some((spot.place, &name[..], *seconds)),
+            _ => None,
+        });
+        let listed = steady.iter().flat_map(|Steady { compilation, emitted, .. }| {
+            emitted.iter().filter_map(|op| {
+                let is_own = compilation.site_of(op).is_some_and(|site| !site.is_library);
+                let name = callee(&compilation.optimized, op).filter(|_| is_own)?;
+                Some((compilation.place_of(op), name, 0.0))
+            })
+        });
+        let all = measured.chain(listed);
+        // Where a short string is made, the finding is about why it has to be.
+        let all = all.filter(|&(_, name, _)| !matches!(name, "concat" | "slice"));
+        let all = all.filter(|&(_, name, _)| !self.is_unranked || calls::is_always_slow(name));
+        let finding = |(place, name, seconds): (_, &str, f64)| {
+            let markup = if makes_string(name) { self.allocation_markup } else { 1.0 };
+            Some(Finding::new(unit, place, calls::describe(name)?, seconds * markup))
         };
-        let place = compilation.place_of(op);
-        found.insert((place, text.into()), (text.into(), advice, unit.seconds_at(place)));
+        all.filter_map(finding).collect()
     }
-    let finding = |((place, _), (text, advice, cost))| Finding {
-        unit: Some(unit.id),
-        place,
-        text,
-        times: 0,
-        advice,
-        cost,
-    };
-    found.into_iter().map(finding).collect()
-}
 
-fn of_setback(unit: &Unit) -> Option<Finding> {
-    let (fate, advice) = describe_setback(unit.setback.as_ref()?);
-    let (text, cost) = (format!("this {} {fate}", unit.kind), unit.compile_seconds);
-    Some(Finding { unit: Some(unit.id), place: unit.place, text, times: 1, advice, cost })
+    fn of_setback(&self, unit: &Unit) -> Option<Finding> {
+        let (fate, advice) = describe_setback(self.profile, unit)?;
+        let is_same = |other: &&Unit| (other.place, &other.kind) == (unit.place, &unit.kind);
+        let attempts = || self.profile.units.iter().filter(is_same);
+        // Code that was not needed again is no loss. The attempts share the time without code.
+        let is_refused = matches!(unit.setback, Some(Setback::Unrecorded | Setback::Refused(_)));
+        let is_missed = is_refused || attempts().any(|other| other.id > unit.id);
+        let interpreted = if is_missed { self.interpreted_in(unit, None) } else { 0.0 };
+        let seconds = interpreted / attempts().count() as f64;
+        let told = (format!("this {} {fate}", unit.kind), advice);
+        let finding = Finding::new(unit, unit.place, told, seconds);
+        Some(Finding { times: 1, ..finding })
+    }
+
+    fn of_unit(&self, unit: &Unit) -> Vec<Finding> {
+        let steady = (self.is_unranked || unit.seconds() > 0.0).then(|| Steady::of(unit)).flatten();
+        let mut all: Vec<_> = unit.exits.iter().filter_map(|it| self.of_exit(unit, it)).collect();
+        all.extend(self.of_setback(unit));
+        all.extend(steady.iter().flat_map(|steady| self.of_allocations(unit, steady)));
+        all.extend(self.of_calls(unit, steady.as_ref().filter(|_| self.is_unranked)));
+        all
+    }
 }
 
 fn of_obstacle(profile: &Profile) -> Option<Finding> {
-    let cost = total(&profile.time.interpreter);
-    let is_behind = cost > profile.seconds() / 2.0 && profile.background_seconds() > cost / 10.0;
-    let (text, advice) = match profile.obstacle {
-        None if !is_behind || profile.is_too_short_to_rank() => return None,
-        None => (
-            "most of the run was interpreted, while the compiler was still at work",
-            "Its time is spread over much code. A longer run, or a spare core, gets further.",
-        ),
-        Some(Obstacle::Off) => {
-            ("nothing is compiled, because the JIT is off", "Leave out --jit=off.")
-        }
-        Some(Obstacle::Hook) => (
+    let (text, advice) = match profile.obstacle? {
+        Obstacle::Off => ("nothing is compiled, because the JIT is off", "Leave out --jit=off."),
+        Obstacle::Hook => (
             "nothing is compiled while a debug hook is set",
             "Remove it with debug.sethook() before the hot code runs.",
         ),
-        Some(Obstacle::NoExecutableMemory) => (
+        Obstacle::NoExecutableMemory => (
             "nothing is compiled, because the system denies this process executable memory",
             "Look for systemd's MemoryDenyWriteExecute, SELinux's execmem or a seccomp filter.",
         ),
-        Some(Obstacle::UnsupportedHost) => (
+        Obstacle::UnsupportedHost => (
             "nothing is compiled, because there is no code generator for this machine",
             "The JIT needs a 64-bit Unix on a processor that Cranelift supports.",
         ),
     };
-    Some(Finding { unit: None, place: None, text: text.into(), times: 0, advice, cost })
+    let seconds = total(&profile.time.interpreter);
+    Some(Finding { text: text.into(), advice, seconds, ..Finding::default() })
+}
+
+/// Weighs what the program waited for the JIT against what the compiled code has saved it.
+fn of_balance(profile: &Profile) -> Option<Finding> {
+    let spent = profile.time.recorder + profile.time.compiler;
+    let is_inline = |spot: &Spot| !matches!(spot.work, Work::Call(_));
+    let inline: f64 = profile.units.iter().map(|unit| unit.seconds_in(is_inline)).sum();
+    let is_loss = spent > inline * (SPEEDUP - 1.0) && !profile.is_too_short_to_rank();
+    let text = format!(
+        "the JIT did not pay: the program waited {spent:.2} s for it, and ran compiled code for \
+         {:.2} s",
+        profile.compiled_seconds()
+    );
+    let advice = "Its time is spread over much code, or it ends too soon. Try --jit=off.";
+    is_loss.then(|| Finding { text, advice, seconds: spent, ..Finding::default() })
 }
 
 pub fn of(profile: &Profile) -> Vec<Finding> {
-    let mut all: Vec<_> = of_obstacle(profile).into_iter().collect();
-    let negligible = profile.seconds() * NEGLIGIBLE;
-    for (rank, unit) in profile.ranked_units().into_iter().enumerate() {
-        let is_hot = rank == 0 || unit.seconds() > negligible || profile.is_too_short_to_rank();
-        all.extend(of_exits(profile, unit, is_hot));
-        all.extend(of_setback(unit));
-        if is_hot && let Some(steady) = Steady::of(unit) {
-            all.extend(of_code(profile, unit, &steady));
-        }
-    }
+    let survey = Survey::new(profile);
+    let mut all: Vec<_> = profile.units.iter().flat_map(|unit| survey.of_unit(unit)).collect();
+    all.extend(of_balance(profile));
+    let by_cost =
+        |a: &Finding, b: &Finding| b.seconds.total_cmp(&a.seconds).then(b.times.cmp(&a.times));
+    all.sort_by(by_cost);
     // A line that is inlined in several units is still one thing to change.
     let mut merged = BTreeMap::<_, Finding>::new();
     for finding in all {
-        let (cost, times) = (finding.cost, finding.times);
+        let (seconds, times) = (finding.seconds, finding.times);
         let same = merged.entry((finding.place, finding.text.clone()));
-        let same = same.or_insert(Finding { cost: 0.0, times: 0, ..finding });
-        (same.cost, same.times) = (same.cost + cost, same.times + times);
+        let same = same.or_insert(Finding { seconds: 0.0, times: 0, ..finding });
+        (same.seconds, same.times) = (same.seconds + seconds, same.times + times);
     }
-    let mut findings: Vec<_> = merged.into_values().collect();
-    findings.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+    let least = (profile.seconds() * NEGLIGIBLE).max(NOISE_SECONDS);
+    let matters = |finding: &Finding| survey.is_unranked || finding.seconds >= least;
+    let mut findings: Vec<_> = merged.into_values().filter(matters).collect();
+    findings.extend(of_obstacle(profile));
+    findings.sort_by(by_cost);
     findings
 }

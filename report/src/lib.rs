@@ -1,7 +1,8 @@
 //! Explains what the JIT did, in the terms of the user's source.
 //!
 //! A [`Profile`] is plain data, which the VM gathers. [`Profile::explain`] sums it up in a screen
-//! of text, and [`Profile::to_html`] shows all of it in one page.
+//! of text, [`Profile::hot_dump`] lists the code that ran most, and [`Profile::to_html`] shows all
+//! of it in one page.
 //!
 //! Invariant: nothing here looks at a running VM.
 //!
@@ -22,10 +23,19 @@
 #![warn(missing_docs)]
 
 mod allocations;
+mod calls;
+mod exits;
 mod findings;
+mod hot;
 mod page;
 mod profile;
+mod selection;
 mod steady;
 mod summary;
+mod text;
+mod variables;
 
 pub use profile::*;
+pub use selection::Selection;
+pub use steady::{marked_text, sizes};
+pub use text::grouped;

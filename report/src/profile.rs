@@ -2,6 +2,8 @@
 //!
 //! Invariant: it holds copies, so it outlives the VM and the units that it describes.
 
+use std::cmp::Reverse;
+
 use moonwake_ir::{Graph, Op};
 use moonwake_optimizer::{Error, Journal, OpRef, Options, optimize_with_journal};
 
@@ -54,6 +56,10 @@ pub struct Time {
     pub compiler: f64,
     /// The interpreter's time once more, by why it had no code to run, largest first.
     pub reasons: Vec<(&'static str, f64)>,
+    /// How much of the interpreter's time went into recording.
+    pub recorder: f64,
+    /// The processor's time for the whole run, if that is known.
+    pub processor: Option<f64>,
 }
 
 /// Why nothing is compiled.
@@ -77,10 +83,14 @@ pub struct Unit {
     pub id: u64,
     /// What it is, such as `loop` or `function`.
     pub kind: String,
+    /// What the source calls the function that it is, or is in.
+    pub name: Option<String>,
     /// Where it starts.
     pub place: Option<Place>,
     /// The time in its compiled code.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<(Spot, f64)>,
+    /// How many operations that code has run, if they were counted.
+    pub operations_run: u64,
     /// How often it was compiled.
     pub compilations: u32,
     /// How long that took altogether.
@@ -91,6 +101,59 @@ pub struct Unit {
     pub exits: Vec<Exit>,
     /// What put an end to it.
     pub setback: Option<Setback>,
+    /// What in the program caused that.
+    pub culprit: Option<Culprit>,
+    /// A unit that inlines more has taken its place.
+    pub is_superseded: bool,
+}
+
+/// A part of a unit's code whose time is measured by itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spot {
+    /// The line that it counts for.
+    pub place: Option<Place>,
+    /// See [`Site::is_library`].
+    pub is_library: bool,
+    /// See [`Site::bridge_of`].
+    pub bridge_of: Option<u32>,
+    /// What it does.
+    pub work: Work,
+}
+
+/// What a spot does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Work {
+    /// Anything but the following.
+    #[default]
+    Inline,
+    /// It makes an object, and fills it.
+    Allocation,
+    /// It runs the runtime's function of this name.
+    Call(String),
+}
+
+/// Where a recorded operation comes from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// Its line, and then the calls that it is inlined into.
+    pub lines: Vec<Place>,
+    /// It is in a function without source, which the first of those lines calls.
+    pub is_library: bool,
+    /// It is in another version of an instruction, which runs when this exit's guard fails.
+    pub bridge_of: Option<u32>,
+}
+
+/// What made a unit's code wrong or useless.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Culprit {
+    /// The write on this line.
+    Write(Place),
+    /// Something that the program did shortly before it came to this line.
+    Before(Place),
+    /// This object, such as `the function at a.lua:3`, died.
+    Dead(String),
 }
 
 /// A graph on its way through the optimizer and the backend.
@@ -102,10 +165,19 @@ pub struct Compilation {
     pub optimized: Graph,
     /// How the one became the other.
     pub journal: Journal,
-    /// For each origin of the graphs: its line, and then the calls that it is inlined into.
-    pub sites: Vec<Vec<Place>>,
-    /// The listing of its machine code, if that was asked for.
-    pub machine_code: String,
+    /// The passes that ran.
+    pub passes: Options,
+    /// The calls in `raw` by which the unit runs itself.
+    pub self_calls: Vec<OpRef>,
+    /// By origin.
+    pub sites: Vec<Site>,
+    /// The operation of `raw` that takes each exit, or that leads to its bridge.
+    pub guards: Vec<(u32, OpRef)>,
+    /// By position in snapshots: what the source calls each value. Empty unless it was asked for.
+    pub names: Vec<Vec<Option<String>>>,
+    /// By block of `optimized`: how often it was entered, and then how often each guard with a
+    /// bridge was passed. Empty unless it was asked for.
+    pub runs: Vec<Vec<u64>>,
 }
 
 /// A way from compiled code back to the interpreter.
@@ -117,6 +189,8 @@ pub struct Exit {
     pub place: Option<Place>,
     /// How often it was taken. That is never if the unit was not worth entering.
     pub count: u64,
+    /// The time in the interpreter from there until compiled code next ran.
+    pub seconds: f64,
     /// Whether the path behind it has since been recorded.
     pub is_bridged: bool,
     /// Why it was first taken.
@@ -214,27 +288,33 @@ impl Profile {
     /// The profile of optimizing `raw`, which has no source and never runs.
     pub fn of_trace(raw: Graph, passes: Options) -> Result<Profile, Error> {
         let (optimized, journal) = optimize_with_journal(&raw, &passes)?;
-        let compilation = Some(Compilation { raw, optimized, journal, ..Compilation::default() });
+        let compilation = Compilation { raw, optimized, journal, ..Compilation::default() };
+        let compilation = Some(Compilation { passes: passes.clone(), ..compilation });
         let unit = Unit { id: 1, kind: "trace".into(), compilation, ..Unit::default() };
         Ok(Profile { units: vec![unit], passes, ..Profile::default() })
     }
 
-    /// `file.lua:12`. A long path loses its folders, unless another file needs them to differ.
+    /// `file.lua:12`. A long path keeps only the folders that it needs to differ from the others.
     pub(crate) fn name_of(&self, place: Option<Place>) -> String {
         const LONGEST_PATH: usize = 24;
         let Some(Place { file, line }) = place else { return "[no source]".into() };
-        let path = &self.files[file].name;
-        let base = path.rsplit('/').next().unwrap_or(path);
-        let is_namesake =
-            |other: &File| other.name != *path && other.name.rsplit('/').next() == Some(base);
-        let is_whole = path.len() <= LONGEST_PATH || self.files.iter().any(is_namesake);
-        format!("{}:{line}", if is_whole { path } else { base })
+        let path = &self.files[file].name[..];
+        let is_own = |end: &&str| {
+            let shares = |other: &str| other.ends_with(end) || other == &end[1..];
+            self.files.iter().all(|other| other.name == path || !shares(&other.name))
+        };
+        let mut ends = path.rmatch_indices('/').map(|(at, _)| &path[at..]);
+        let end = ends.find(is_own).filter(|_| path.len() > LONGEST_PATH);
+        format!("{}:{line}", end.map_or(path, |end| &end[1..]))
     }
 
     pub(crate) fn title_of(&self, unit: &Unit) -> String {
-        match unit.place {
-            Some(_) => format!("{} at {}", unit.kind, self.name_of(unit.place)),
-            None => unit.kind.clone(),
+        let (kind, place) = (&unit.kind, self.name_of(unit.place));
+        match &unit.name {
+            _ if unit.place.is_none() => kind.clone(),
+            None => format!("{kind} at {place}"),
+            Some(name) if unit.is_function() => format!("{kind} {name} at {place}"),
+            Some(name) => format!("{kind} in {name} at {place}"),
         }
     }
 
@@ -250,18 +330,23 @@ impl Profile {
     /// The units, those that took longest first.
     pub(crate) fn ranked_units(&self) -> Vec<&Unit> {
         let mut units: Vec<_> = self.units.iter().collect();
-        units.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+        // The bits of floats that are not negative are in their order.
+        units.sort_by_cached_key(|unit| Reverse((unit.seconds().to_bits(), unit.operations_run)));
         units
     }
 }
 
 impl Unit {
-    pub(crate) fn seconds(&self) -> f64 {
-        total(&self.samples)
+    pub(crate) fn is_function(&self) -> bool {
+        self.kind.starts_with("function")
     }
 
-    pub(crate) fn seconds_at(&self, place: Option<Place>) -> f64 {
-        self.samples.iter().filter(|sample| sample.0 == place).map(|sample| sample.1).sum()
+    pub(crate) fn seconds(&self) -> f64 {
+        self.seconds_in(|_| true)
+    }
+
+    pub(crate) fn seconds_in(&self, counts: impl Fn(&Spot) -> bool) -> f64 {
+        self.samples.iter().filter(|(spot, _)| counts(spot)).fold(0.0, |sum, (_, time)| sum + time)
     }
 }
 
@@ -270,7 +355,22 @@ impl Compilation {
         &self.raw[at.block].ops[at.index]
     }
 
+    pub(crate) fn site_of(&self, op: &Op) -> Option<&Site> {
+        self.sites.get(op.origin?.index())
+    }
+
     pub(crate) fn place_of(&self, op: &Op) -> Option<Place> {
-        self.sites.get(op.origin?.index())?.first().copied()
+        self.site_of(op)?.lines.first().copied()
+    }
+
+    /// How often each operation of a block of `optimized` has run, if that was counted.
+    pub(crate) fn runs_in(&self, block: usize) -> Option<Vec<u64>> {
+        let mut counts = self.runs.get(block)?.iter().copied();
+        let mut count = counts.next()?;
+        let runs = self.optimized.blocks[block].ops.iter().map(|op| {
+            let next = if op.edge().is_some() { counts.next().unwrap_or(0) } else { count };
+            std::mem::replace(&mut count, next)
+        });
+        Some(runs.collect())
     }
 }

@@ -5,10 +5,21 @@
 
 use std::collections::BTreeSet;
 
-use moonwake_ir::{Descr, Graph, Op, OpClass, Opcode};
+use moonwake_ir::{Block, Graph, Op, OpClass, Opcode};
 use moonwake_optimizer::OpRef;
 
 use crate::{Compilation, Unit};
+
+/// What operations are counted as.
+const CLASSES: [(&str, Option<OpClass>); 3] = [
+    ("operations", None),
+    ("guards", Some(OpClass::Guard)),
+    ("allocations", Some(OpClass::Allocate)),
+];
+
+fn is_of(class: Option<OpClass>, op: &Op) -> bool {
+    class.is_none_or(|class| op.opcode.class() == class)
+}
 
 /// By block: whether control can come back to it.
 pub fn cyclic_blocks(graph: &Graph) -> Vec<bool> {
@@ -35,34 +46,46 @@ pub fn cyclic_blocks(graph: &Graph) -> Vec<bool> {
     (0..count).map(is_cyclic).collect()
 }
 
-/// The name of the function that `op` calls.
-pub fn callee<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
-    let Descr::Function(id) = op.descr else { return None };
-    Some(&graph.descrs[id].name)
+/// `operations 167 -> 74 in the steady state + 117 outside, guards 46 -> 15 + 29, ...`
+pub fn sizes(raw: &Graph, optimized: &Graph) -> String {
+    let cyclic = cyclic_blocks(optimized);
+    let parts = CLASSES.map(|(name, class)| {
+        let count = |block: &Block| block.ops.iter().filter(|op| is_of(class, op)).count();
+        let before: usize = raw.blocks.iter().map(count).sum();
+        let [steady, other]: [usize; 2] = [true, false].map(|is_steady| {
+            let blocks = optimized.blocks.iter().zip(&cyclic).filter(|(_, is)| **is == is_steady);
+            blocks.map(|(block, _)| count(block)).sum()
+        });
+        match class {
+            _ if !cyclic.contains(&true) => format!("{name} {before} -> {other}"),
+            None => format!("{name} {before} -> {steady} in the steady state + {other} outside"),
+            Some(_) => format!("{name} {before} -> {steady} + {other}"),
+        }
+    });
+    parts.join(", ")
 }
 
-/// What a call that stayed does, for people who know Lua and not the VM.
-pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
-    if op.opcode == Opcode::CallUnit {
-        return Some("a function that is not inlined");
-    }
-    Some(match callee(graph, op)? {
-        "get" | "find_entry" | "get_unnamed" => "a hash lookup",
-        "get_name" | "look_up" => "a lookup by name",
-        "set" | "set_index" | "set_unnamed" | "set_object" | "set_list" | "push" => {
-            "a general table store"
+/// The text of a graph, with a comment before each block that is in a loop.
+pub fn marked_text(graph: &Graph) -> String {
+    let is_head = |line: &str| {
+        let label = line.strip_prefix('L').and_then(|rest| rest.split_once(": ["));
+        line.starts_with('[') || label.is_some_and(|(number, _)| number.parse::<u32>().is_ok())
+    };
+    let (mut text, mut cyclic) = (String::new(), cyclic_blocks(graph).into_iter());
+    for line in graph.to_string().split_inclusive('\n') {
+        if is_head(line) && cyclic.next() == Some(true) {
+            text += "# steady state\n";
         }
-        "join" | "concat" => "concatenation",
-        "slice" | "character" => "string.sub",
-        "length" => "# on a table that is no list",
-        "next_entry" => "next",
-        "compare_strings" | "strings_equal" => "string comparison",
-        "compare_numbers" => "comparison of an integer with a float",
-        "float_mod" => "% on floats",
-        "float_pow" => "^",
-        "shift_left" => "a variable shift",
-        name => name,
-    })
+        text += line;
+    }
+    text
+}
+
+/// By block: whether it runs each time round. In a function, or without a loop, all do.
+pub fn steady_blocks(unit: &Unit, optimized: &Graph) -> Vec<bool> {
+    let cyclic = cyclic_blocks(optimized);
+    let takes_all = unit.is_function() || !cyclic.contains(&true);
+    cyclic.into_iter().map(|is_cyclic| is_cyclic || takes_all).collect()
 }
 
 pub struct Steady<'a> {
@@ -82,7 +105,7 @@ impl<'a> Steady<'a> {
         let compilation = unit.compilation.as_ref()?;
         let Compilation { raw, optimized, journal, .. } = compilation;
         let (before, after) = (cyclic_blocks(raw), cyclic_blocks(optimized));
-        let takes_all = unit.kind.starts_with("function") || !after.contains(&true);
+        let takes_all = unit.is_function() || !after.contains(&true);
         let ops = |graph: &'a Graph, cyclic: &[bool]| {
             let blocks = graph.blocks.iter().zip(cyclic).filter(|(_, is)| takes_all || **is);
             blocks.flat_map(|(block, _)| &block.ops).collect()
@@ -109,13 +132,8 @@ impl<'a> Steady<'a> {
 
     /// `keeps 9 of 61 operations, 2 of 17 guards, 0 of 3 allocations`.
     pub fn balance(&self) -> String {
-        let classes = [
-            ("operations", None),
-            ("guards", Some(OpClass::Guard)),
-            ("allocations", Some(OpClass::Allocate)),
-        ];
-        let parts = classes.into_iter().filter_map(|(name, class)| {
-            let counts = |op: &&Op| class.is_none_or(|class| op.opcode.class() == class);
+        let parts = CLASSES.into_iter().filter_map(|(name, class)| {
+            let counts = |op: &&Op| is_of(class, op);
             let recorded = self.recorded.iter().copied().filter(counts).count();
             let kept = self.kept.iter().map(|&op| self.compilation.raw_op(op)).filter(counts);
             let rebuilt = if class == Some(OpClass::Allocate) { self.rebuilt } else { 0 };

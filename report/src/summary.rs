@@ -2,11 +2,14 @@
 //!
 //! Invariant: names from the program cannot move the cursor or start a line of their own.
 
+use std::collections::BTreeMap;
+
 use moonwake_ir::{Op, Opcode};
 
+use crate::calls::{purpose, purpose_of};
 use crate::profile::total;
-use crate::steady::{Steady, purpose};
-use crate::{Place, Profile, Unit, findings};
+use crate::steady::Steady;
+use crate::{Place, Profile, Unit, Work, findings};
 
 const MOST_HOT_SPOTS: usize = 4;
 const MOST_CALLS: usize = 2;
@@ -30,7 +33,10 @@ impl Profile {
         let mut given = vec![""];
         for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
             let place = finding.place.map(|place| self.name_of(Some(place)) + ": ");
-            lines.push(format!("{number:4}. {}{}", place.unwrap_or_default(), finding.sentence()));
+            let share = (!self.is_too_short_to_rank())
+                .then(|| format!("{:.0}% ", self.percent(finding.seconds).max(1.0)));
+            let [share, place] = [share, place].map(Option::unwrap_or_default);
+            lines.push(format!("{number:4}. {share}{place}{}", finding.sentence()));
             if !given.contains(&finding.advice) {
                 given.push(finding.advice);
                 lines.push(format!("      {}", finding.advice));
@@ -63,7 +69,9 @@ impl Profile {
 
     /// Whether there are too few samples to tell hot code from the rest.
     pub(crate) fn is_too_short_to_rank(&self) -> bool {
-        self.compiled_seconds() + total(&self.time.interpreter) < 0.1
+        // On a busy machine, a short run has its samples wherever it was kept waiting.
+        let sampled = self.compiled_seconds() + total(&self.time.interpreter);
+        sampled.min(self.time.processor.unwrap_or(sampled)) < 0.1
     }
 
     fn percent(&self, seconds: f64) -> f64 {
@@ -120,11 +128,15 @@ impl Profile {
         let mut lines = vec![format!("{} {}", self.title_of(unit), steady.balance())];
         let compilation = steady.compilation;
         let call = |&op| Some((purpose(&compilation.optimized, op)?, compilation.place_of(op)));
-        let mut calls: Vec<(&str, Option<Place>)> =
-            steady.emitted.iter().filter_map(call).collect();
-        calls.sort_unstable();
-        calls.dedup();
-        calls.sort_by(|a, b| unit.seconds_at(b.1).total_cmp(&unit.seconds_at(a.1)));
+        let mut times: BTreeMap<(&str, Option<Place>), f64> =
+            steady.emitted.iter().filter_map(call).map(|call| (call, 0.0)).collect();
+        for (spot, seconds) in &unit.samples {
+            if let Work::Call(name) = &spot.work {
+                *times.entry((purpose_of(name), spot.place)).or_default() += seconds;
+            }
+        }
+        let mut calls: Vec<_> = times.keys().copied().collect();
+        calls.sort_by(|a, b| times[b].total_cmp(&times[a]));
         let shown = calls.iter().take(MOST_CALLS);
         let mut shown: Vec<_> =
             shown.map(|&(purpose, place)| format!("{purpose} ({})", self.name_of(place))).collect();
@@ -139,9 +151,8 @@ impl Profile {
     /// Whether the hottest of a unit's loops over arrays runs on vectors, or what keeps it from that.
     fn account_of_vectors(&self, unit: &Unit, steady: &Steady) -> Option<String> {
         let compilation = steady.compilation;
-        let hotter = |a: &Option<Place>, b: &Option<Place>| {
-            unit.seconds_at(*a).total_cmp(&unit.seconds_at(*b))
-        };
+        let seconds = |place: &Option<Place>| unit.seconds_in(|spot| spot.place == *place);
+        let hotter = |a: &Option<Place>, b: &Option<Place>| seconds(a).total_cmp(&seconds(b));
         let is_access = |op: &&&Op| matches!(op.opcode, Opcode::VecLoad | Opcode::VecStore);
         let accesses = steady.emitted.iter().filter(is_access);
         let vectorized = accesses.map(|op| (compilation.place_of(op), "vectorized".to_owned()));

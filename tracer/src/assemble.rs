@@ -9,6 +9,7 @@ use moonwake_ir::{
     self as ir, Block, BlockId, Const, Edge, FieldId, FrameId, Graph, Kind, Op, OpClass, Opcode,
     Operand, Origin, Saved, Snapshot, Var,
 };
+use moonwake_optimizer::OpRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::greens::GreensId;
@@ -35,6 +36,8 @@ pub struct Extras<'a> {
 pub struct Region {
     pub graph: Graph,
     pub bridges: u64,
+    /// The operation at which each exit is taken or followed. Empty unless there are origins.
+    pub guards: Vec<(u32, OpRef)>,
 }
 
 impl Region {
@@ -101,6 +104,7 @@ struct Assembler<'a, G: Guest> {
     /// What the variables of the trace being copied have become.
     vars: Vec<Operand>,
     frames: FxHashMap<*const FrameState, FrameId>,
+    guards: Vec<(u32, OpRef)>,
 }
 
 /// The region of all that `unit` has recorded, unless that is nothing.
@@ -121,6 +125,7 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
         origin: None,
         vars: Vec::new(),
         frames: FxHashMap::default(),
+        guards: Vec::new(),
     };
     // The inputs are the frame as it lies on the stack, up to the last live slot.
     let slots = unit.slots(position);
@@ -136,7 +141,7 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
     }
     let reached = unit.traces.iter().zip(&assembler.predecessors).filter(|(_, count)| **count > 0);
     let bridges = reached.filter(|(trace, _)| trace.is_bridge).count() as u64;
-    Some(Region { graph: assembler.graph, bridges })
+    Some(Region { graph: assembler.graph, bridges, guards: assembler.guards })
 }
 
 fn may_allocate(op: &Op) -> bool {
@@ -156,6 +161,14 @@ impl<G: Guest> Assembler<'_, G> {
 
     fn push(&mut self, op: Op) {
         self.graph[self.block].ops.push(Op { origin: self.origin, ..op });
+    }
+
+    /// The next operation stands for `exit`.
+    fn note_guard(&mut self, exit: ExitId) {
+        if self.extras.origins.is_some() {
+            let index = self.graph[self.block].ops.len();
+            self.guards.push((exit.0, OpRef { block: self.block, index }));
+        }
     }
 
     fn compute(&mut self, kind: Kind, op: Op) -> Operand {
@@ -238,6 +251,7 @@ impl<G: Guest> Assembler<'_, G> {
     }
 
     fn leave(&mut self, exit: ExitId) -> Option<Arrival> {
+        self.note_guard(exit);
         let exit = self.resume(exit);
         self.push(Op { exit, ..Op::new(Opcode::Leave, &[]) });
         None
@@ -282,6 +296,7 @@ impl<G: Guest> Assembler<'_, G> {
             End::Call(count, exit) => self.continue_call(self.map(count.into()), exit),
             End::Exit(exit) => match self.successor(exit) {
                 Some(arrival) => {
+                    self.note_guard(exit);
                     self.force(exit);
                     self.go_to(arrival)
                 }
@@ -306,6 +321,7 @@ impl<G: Guest> Assembler<'_, G> {
         let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
         let polls = self.extras.polls.filter(|_| op.opcode == Opcode::GuardNoInterrupt);
         let polls = polls.map(|word| (word, exit.clone()));
+        ExitId::of(op).inspect(|&id| self.note_guard(id));
         self.push(Op { args, result, exit, descr: op.descr, ..Op::new(op.opcode, &[]) });
         if let Some((word, exit)) = polls {
             self.count_down(word, exit);
@@ -333,6 +349,7 @@ impl<G: Guest> Assembler<'_, G> {
             None => Op::new(Opcode::IntGe, &[count, Operand::int(0)]),
         };
         let (holds, resume) = (self.compute(Kind::Int, test), self.resume(exit));
+        self.note_guard(exit);
         self.push(Op { exit: resume, ..Op::new(Opcode::GuardTrue, &[holds]) });
         self.force(exit);
         let args = self.deliver(count, exit, last.1);

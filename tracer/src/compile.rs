@@ -9,16 +9,17 @@ use std::time::Instant;
 use moonwake_backend::{self as backend, Code, Compiler, Finisher, Runtime, Settings, Slots};
 use moonwake_ir::{BlockId, Graph, Opcode, Operand};
 use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
-use moonwake_report::{Compilation, Obstacle};
+use moonwake_report::{Obstacle, marked_text, sizes};
 
 use crate::census::Census;
-use crate::observer::Probe;
-use crate::{JitOptions, UnitId, memory, stress, word};
+use crate::observer::{Observed, Probe};
+use crate::{Dumps, JitOptions, UnitId, memory, stress, word};
 
 pub struct Job {
     pub unit: UnitId,
     /// What dumps call it.
     pub title: String,
+    pub dumps: Dumps,
     pub graph: Graph,
     /// The word from which compiled calls read this unit's entry.
     pub entry_word: Operand,
@@ -39,7 +40,7 @@ impl Job {
 
     fn instrument(&self, graph: &mut Graph) {
         self.tally.inspect(|tally| tally.instrument(graph));
-        self.probe.as_ref().inspect(|probe| probe.add_marks(graph));
+        self.probe.as_ref().inspect(|probe| probe.instrument(graph));
         self.stress.as_ref().inspect(|plan| plan.instrument(graph));
         self.heat.inspect(|&word| word::count_polls(graph, word));
     }
@@ -132,7 +133,7 @@ pub struct Account {
     /// The stages that were asked for.
     pub dump: String,
     /// What the job's probe saw.
-    pub compilation: Option<Compilation>,
+    pub observed: Option<Observed>,
 }
 
 impl Account {
@@ -169,7 +170,7 @@ impl Pipeline {
         });
         account.seconds = started.elapsed().as_secs_f64();
         if let Err(refusal) = &code
-            && self.options.dumps.shows_traces()
+            && job.dumps.shows_traces()
         {
             account.show(&job, &format!("not compiled: {}", refusal.message), &"");
         }
@@ -180,7 +181,7 @@ impl Pipeline {
         &self,
         job: &Job,
         graph: &Graph,
-        observed: Option<(&Probe, &mut Option<Compilation>)>,
+        observed: Option<(&Probe, &mut Option<Observed>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
         let (calls, mut passes) = (job.self_calls(graph), self.options.passes.clone());
@@ -198,11 +199,11 @@ impl Pipeline {
     }
 
     fn settings(&self, job: &Job) -> Settings {
-        let JitOptions { dumps, passes, .. } = &self.options;
+        let (dumps, passes) = (job.dumps, &self.options.passes);
         let mut settings = Settings::default();
         settings.clif = dumps.clif;
         settings.quick = job.heat.is_some();
-        settings.asm = dumps.asm || job.probe.as_ref().is_some_and(Probe::wants_machine_code);
+        settings.asm = dumps.asm;
         settings.slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
         settings
     }
@@ -219,36 +220,29 @@ impl Pipeline {
     }
 
     fn compile(&mut self, job: &Job, account: &mut Account) -> Result<Compiled, Refusal> {
-        let (dumps, before) = (self.options.dumps, account.recorded);
+        let (dumps, before) = (job.dumps, account.recorded);
         if dumps.raw {
             account.show(job, &format!("raw, {} operations", before.ops), &job.graph);
         }
         let started = Instant::now();
-        let observed = job.probe.as_ref().map(|probe| (probe, &mut account.compilation));
+        let observed = job.probe.as_ref().map(|probe| (probe, &mut account.observed));
         let optimized = self.optimize(job, &job.graph, observed)?;
         account.optimize_seconds = started.elapsed().as_secs_f64();
         let mut recursive_body = None;
         if let Some(mut body) = optimized.worker().cloned() {
             if dumps.opt {
-                account.show(job, "optimized for its calls of itself", &body);
+                let stage =
+                    format!("optimized for its calls of itself, {}", sizes(&job.graph, &body));
+                account.show(job, &stage, &marked_text(&body));
             }
             job.instrument(&mut body);
             recursive_body = Some(self.generate(job, &body)?);
         }
         let mut graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
-        let after = Census::of(graph.ops());
-        account.emitted = after;
+        account.emitted = Census::of(graph.ops());
         if dumps.opt {
-            let stage = format!(
-                "optimized, operations {} -> {}, guards {} -> {}, allocations {} -> {}",
-                before.ops,
-                after.ops,
-                before.guards,
-                after.guards,
-                before.allocations,
-                after.allocations
-            );
-            account.show(job, &stage, &graph);
+            let stage = format!("optimized, {}", sizes(&job.graph, &graph));
+            account.show(job, &stage, &marked_text(&graph));
         }
         if dumps.resume {
             let listing = moonwake_resume::listing(&graph, self.settings(job).slots);
@@ -258,11 +252,7 @@ impl Pipeline {
         job.instrument(&mut graph);
         let code = self.generate(job, &graph)?;
         code.clif().inspect(|text| account.show(job, "Cranelift IR", text));
-        let hottest = recursive_body.as_ref().unwrap_or(&code);
-        if let (Some(compilation), Some(text)) = (&mut account.compilation, hottest.asm()) {
-            compilation.machine_code = text.into();
-        }
-        if let Some(text) = code.asm().filter(|_| dumps.asm) {
+        if let Some(text) = code.asm() {
             account.show(job, &format!("machine code, {} bytes", code.size()), &text);
         }
         Ok(Compiled { code, recursive_body, twin: None })

@@ -216,6 +216,22 @@ pub unsafe trait Guest: Sized {
         None
     }
 
+    /// A constant in a few words, such as `the function at a.lua:3`. A collector may have found it
+    /// dead, but has freed nothing yet.
+    fn describe(&self, constant: Self::Constant) -> Option<String> {
+        self.name(constant).map(|(_, name)| name)
+    }
+
+    /// What the source calls a function.
+    fn function_name(&self, _function: Self::Function) -> Option<String> {
+        None
+    }
+
+    /// The variable of the source that a live slot holds.
+    fn slot_name(&self, _position: &Self::Position, _slot: u32) -> Option<String> {
+        None
+    }
+
     /// The innermost instruction with a source that the interpreter is running.
     fn interpreting(&self) -> Option<Location<Self::Function>> {
         None

@@ -47,8 +47,8 @@ pub use guest::{
     Assumption, CallKey, CallProgress, CallResults, Failure, Frame, Guest, Location, Upcoming,
 };
 pub use memory::Charge;
-pub use moonwake_report::{Aspect, Cause, File, Obstacle, Profile, Setback};
-pub use observer::{Phase, Sources};
+pub use moonwake_report::{Aspect, Cause, File, Obstacle, Profile, Selection, Setback};
+pub use observer::{Phase, Sources, Watch};
 pub use options::{Dumps, JitMode, JitOptions};
 pub use policy::Tier;
 pub use stats::Stats;

@@ -13,12 +13,21 @@ pub const OVERHEAD: usize = 16;
 
 /// The sum of all charges.
 #[derive(Clone, Default)]
-pub struct Ledger(Rc<Cell<usize>>);
+pub struct Ledger {
+    sum: Rc<Cell<usize>>,
+    /// The sum of the ledger that this is a part of.
+    whole: Option<Rc<Cell<usize>>>,
+}
 
 impl Ledger {
     #[inline]
     pub fn total(&self) -> usize {
-        self.0.get()
+        self.sum.get()
+    }
+
+    /// A ledger whose charges count in this one too.
+    pub fn part(&self) -> Ledger {
+        Ledger { sum: Rc::default(), whole: Some(Rc::clone(&self.sum)) }
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {
@@ -36,7 +45,9 @@ pub struct Charge {
 
 impl Charge {
     pub(crate) fn set(&mut self, bytes: usize) {
-        self.ledger.0.set(self.ledger.total() - self.bytes + bytes);
+        for sum in self.ledger.whole.iter().chain([&self.ledger.sum]) {
+            sum.set(sum.get() - self.bytes + bytes);
+        }
         self.bytes = bytes;
     }
 }

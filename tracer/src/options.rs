@@ -41,6 +41,8 @@ pub struct JitOptions {
     pub passes: moonwake_optimizer::Options,
     /// What it prints.
     pub dumps: Dumps,
+    /// It prints only the units that include this place.
+    pub dump_at: Option<crate::Selection>,
     /// Compiled code counts the operations that it runs, for the statistics. That slows it down.
     pub counts_operations: bool,
     /// The statistics say where the time went, and why any was spent in the interpreter. That

@@ -108,15 +108,21 @@ fn fill<'f>(
         tagged_places: Vec::new(),
         tables: FxHashSet::default(),
     };
+    let sizes = graph.blocks.iter().map(|block| block.ops.len() as u32);
+    let firsts: Vec<_> = sizes.scan(0, |sum, n| Some(std::mem::replace(sum, *sum + n))).collect();
     lowering.enter();
     for block in order {
         lowering.here = lowering.dominance.start(block);
         lowering.tagged_places.clear();
         lowering.start_block(block);
-        for op in &graph[block].ops {
+        for (number, op) in (firsts[block.index()]..).zip(&graph[block].ops) {
+            if linkage.is_listing {
+                lowering.builder.set_srcloc(clif::SourceLoc::new(number));
+            }
             lowering.op(op);
             lowering.here = lowering.here.after(op);
         }
+        lowering.builder.set_srcloc(clif::SourceLoc::default());
     }
     lowering.finish_exits();
     (lowering.builder, lowering.tables.into_iter().collect())

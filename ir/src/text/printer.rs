@@ -150,7 +150,10 @@ impl<'a> Printer<'a> {
             && let Some(address) = op.args.first().and_then(|entry| entry.as_int())
         {
             let next = self.units.len() + 1;
-            args[0] = format!("&{}", self.units.entry(address).or_insert(next));
+            let name = format!("&{}", self.units.entry(address).or_insert(next));
+            // A recursive body gets its own entry as its first input.
+            let count = if op.args.get(1) == op.args.first() { 2 } else { 1 };
+            args[..count].fill(name);
         }
         if op.opcode == Opcode::TagOf {
             // Any tag's number may be the result, so all of them are in use.

@@ -4,34 +4,37 @@
 
 /**
  * @typedef {[file: number, line: number]} Place
- * @typedef {{name: string, seconds: number, lines: ?string[],
+ * @typedef {{name: string, seconds: number, lines: ?string[], units: Record<number, number[]>,
  *   times: Record<number, [compiled: number, interpreted: number]>}} SourceFile
- * @typedef {{unit: ?number, place: ?Place, text: string, advice: string}} Finding
- * @typedef {{id: number, kind: string, place: ?Place, seconds: number, compilations: number,
- *   compileSeconds: number, balance: ?string, setback: ?string}} Unit
+ * @typedef {{unit: ?number, exit: ?number, place: ?Place, text: string, advice: string,
+ *   seconds: ?number}} Finding
+ * @typedef {{id: number, kind: string, name: ?string, place: ?Place, seconds: number,
+ *   compilations: number, compileSeconds: number, balance: ?string, setback: ?string,
+ *   isSuperseded: boolean}} Unit
+ * @typedef {{unit: number, id: number, place: ?Place, count: number, seconds: number, text: string,
+ *   isBridged: boolean, isFailure: boolean}} Exit
  * @typedef {{title: string, seconds: number, parts: [string, number][], backgroundSeconds: number,
- *   passes: [name: string, summary: string][], files: SourceFile[], findings: Finding[],
- *   units: Unit[]}} Run
+ *   passes: Record<string, string>, files: SourceFile[], findings: Finding[], units: Unit[],
+ *   exits: Exit[], exitCount: number}} Run
  * @typedef {[text: string, site: ?number, source: number, target: ?number, exit: ?number,
  *   resume: ?string[]]} Row
  * @typedef {{head: string, isCyclic: boolean, rank: number, rows: Row[]}} Block
  * @typedef {[verb: string, pass: ?string, rule: string]} Fate
  * @typedef {{blocks: Block[], fates: (?Fate)[]}} Stage
- * @typedef {{sites: Place[][], raw: Block[], optimized: Stage,
- *   escapes: [allocation: number, by: number, reason: string][]}} Traces
- * @typedef {{id: number, place: ?Place, count: number, text: string, isBridged: boolean,
- *   isFailure: boolean}} Exit
- * @typedef {{exits: ?Exit[], traces: ?Traces, steps: ?(?Stage)[], code: ?string}} Detail
+ * @typedef {{sites: Place[][], raw: Block[], steps: ?[pass: string, stage: ?Stage][],
+ *   optimized: Stage, runs: number[], guards: [exit: number, recorded: number][],
+ *   escapes: [allocation: number, by: number, reason: string][],
+ *   code: [text: string, optimized: ?number][]}} Traces
+ * @typedef {{exits: Exit[], traces: ?Traces}} Detail
  * @typedef {Node | string | null | undefined | false} Child
  */
 
 /** @param {string} id */
-function embedded(id) {
-  return JSON.parse(document.getElementById(id)?.textContent ?? "null");
-}
+const embedded = (id) => document.getElementById(id)?.textContent ?? "";
 
 /** @type {Run} */
-const run = embedded("run");
+const run = JSON.parse(embedded("run"));
+const unitsById = new Map(run.units.map((unit) => [unit.id, unit]));
 const LEFT_OUT = "This was left out to keep the page small. Hotter code comes first.";
 
 /**
@@ -75,6 +78,12 @@ function percent(seconds) {
  */
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
+/** @param {number} count */
+const timesOf = (count) => (count === 1 ? "once" : counted(count, "time"));
+
+/** @param {string} text */
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+
 /** @param {Place} place */
 const nameOf = ([file, line]) => `${run.files[file].name}:${line}`;
 
@@ -85,8 +94,78 @@ const nameOf = ([file, line]) => `${run.files[file].name}:${line}`;
 const shortNameOf = (place) => nameOf(place).replace(/^.*\//s, "");
 
 /** @param {Place} place */
+const textOf = ([file, line]) => run.files[file].lines?.[line - 1]?.trim().slice(0, 200) ?? "";
+
+/**
+ * @param {Place | null | undefined} a
+ * @param {Place} b
+ */
+const isAt = (a, b) => a?.[0] === b[0] && a[1] === b[1];
+
+/**
+ * @param {string} href
+ * @param {(Child | Child[])[]} children
+ */
+const link = (href, ...children) => element("a", { href }, ...children);
+
+/** @param {Place} place */
 const linkTo = (place) =>
   element("a", { href: `#source/${place.join("/")}`, title: nameOf(place) }, shortNameOf(place));
+
+/** @param {Unit} unit */
+const labelOf = ({ kind, name }) =>
+  (!name ? kind : kind === "function" ? `${kind} ${name}` : `${kind} in ${name}`);
+
+/** @param {Unit} unit */
+const titleOf = (unit) => labelOf(unit) + (unit.place ? ` at ${shortNameOf(unit.place)}` : "");
+
+/** @param {Unit} unit */
+const stateOf = (unit) => (unit.isSuperseded ? " (superseded)" : unit.setback ? " (gone)" : "");
+
+/**
+ * @param {string} label
+ * @param {() => void} act
+ */
+function button(label, act) {
+  const node = element("button", {}, label);
+  node.addEventListener("click", act);
+  return node;
+}
+
+/**
+ * Makes the links in `node` one stop of the Tab key, within which the arrow keys move.
+ * @template {HTMLElement | SVGElement} E
+ * @param {E} node
+ */
+function roving(node) {
+  const links = [...node.querySelectorAll("a")];
+  let stop = links[0];
+  links.forEach((link) => (link.tabIndex = link === stop ? 0 : -1));
+  node.addEventListener("focusin", ({ target }) => {
+    stop.tabIndex = -1;
+    stop = links.find((link) => link === target) ?? stop;
+    stop.tabIndex = 0;
+  });
+  node.addEventListener("keydown", (event) =>
+    links[moved(/** @type {KeyboardEvent} */ (event), links.indexOf(stop), links.length)]?.focus());
+  return node;
+}
+
+/**
+ * Where a key leads from `index` in a list, or -1 if it is not for that.
+ * @param {KeyboardEvent} event
+ * @param {number} index
+ * @param {number} length
+ */
+function moved(event, index, length) {
+  /** @type {Record<string, number>} */
+  const moves = {
+    ArrowUp: -1, ArrowDown: 1, PageUp: -15, PageDown: 15, Home: -Infinity, End: Infinity,
+  };
+  if (!(event.key in moves) || event.altKey || !length) return -1;
+  event.preventDefault();
+  return Math.max(0, Math.min(length - 1, index + moves[event.key]));
+}
 
 /**
  * A frame with a heading, whose content scrolls.
@@ -97,6 +176,14 @@ function pane(heading, ...content) {
   const body = element("div", { class: "scroll" }, content);
   return element("section", { class: "pane" }, element("h3", {}, heading), body);
 }
+
+/**
+ * Replaces the content of a pane.
+ * @param {HTMLElement} node
+ * @param {(Child | Child[])[]} content
+ */
+const refill = (node, ...content) =>
+  node.lastElementChild?.replaceChildren(element("div", {}, ...content));
 
 /** Rows of which one can be chosen, by mouse or with the arrow keys. */
 class Chooser {
@@ -118,13 +205,8 @@ class Chooser {
       if (index >= 0) onChoose(index);
     });
     this.node.addEventListener("keydown", (event) => {
-      /** @type {Record<string, number>} */
-      const moves = {
-        ArrowUp: -1, ArrowDown: 1, PageUp: -15, PageDown: 15, Home: -Infinity, End: Infinity,
-      };
-      if (!(event.key in moves) || !rows.length) return;
-      event.preventDefault();
-      onChoose(Math.max(0, Math.min(rows.length - 1, this.index + moves[event.key])));
+      const index = moved(event, this.index, rows.length);
+      if (index >= 0) onChoose(index);
     });
   }
 
@@ -142,70 +224,12 @@ class Chooser {
     this.index = indexes[0] ?? this.index;
     this.marked = indexes.map((at) => this.rows[at]);
     this.marked.forEach((row) => row.classList.add("related"));
-    const id = `chosen-in-${this.node.ariaLabel?.replaceAll(" ", "-")}`;
+    const id = `chosen-in-${this.node.getAttribute("aria-label")?.replaceAll(" ", "-")}`;
     if (this.rows[index]) fill(this.rows[index], { id, "aria-selected": "true" }, []);
     this.node.setAttribute("aria-activedescendant", this.rows[index] ? id : "");
     const [first, view] = [this.marked[0], this.node.parentElement];
     if (!first || !view) return;
     const top = first.getBoundingClientRect().top - view.getBoundingClientRect().top;
     if (top < 0 || top > view.clientHeight - 20) view.scrollTop += top - view.clientHeight / 3;
-  }
-}
-
-/** One file at a time, shaded by where the time went. */
-class SourcePane {
-  /** @param {(place: Place) => void} onChoose */
-  constructor(onChoose) {
-    this.onChoose = onChoose;
-    this.file = -1;
-    /** @type {?Chooser} */
-    this.lines = null;
-    const hottest = [...run.files.entries()].sort((a, b) => b[1].seconds - a[1].seconds);
-    const options = hottest.map(([value, { name, seconds }]) =>
-      element("option", { value }, `${name} (${percent(seconds)})`));
-    this.menu = fill(document.createElement("select"), { "aria-label": "File" }, options);
-    this.menu.addEventListener("change", () => this.showHottestLine(Number(this.menu.value)));
-    this.node = pane(["Source ", this.menu]);
-    this.node.classList.add("source");
-  }
-
-  /** @param {number} file */
-  showHottestLine(file) {
-    const times = Object.entries(run.files[file].times);
-    times.sort((a, b) => b[1][0] + b[1][1] - a[1][0] - a[1][1]);
-    this.show([file, Number(times[0]?.[0] ?? 1)]);
-  }
-
-  /** @param {Place} place */
-  show([file, line]) {
-    if (file !== this.file) {
-      this.file = file;
-      this.menu.value = String(file);
-      this.lines = this.list(file);
-      this.node.lastElementChild?.replaceChildren(this.lines?.node ?? note(LEFT_OUT));
-    }
-    this.lines?.mark(line - 1);
-  }
-
-  /** @param {number} file */
-  list(file) {
-    const { lines, times } = run.files[file];
-    if (!lines) return null;
-    const all = run.files.flatMap((other) => Object.values(other.times));
-    const most = all.reduce((most, [a, b]) => Math.max(most, a + b), Number.MIN_VALUE);
-    const rows = lines.map((text, index) => {
-      const [compiled, interpreted] = times[index + 1] ?? [0, 0];
-      const seconds = compiled + interpreted;
-      const title = `${percent(compiled)} compiled, ${percent(interpreted)} interpreted`;
-      const style = `--shade: ${(0.6 * Math.sqrt(seconds / most)).toFixed(2)}`;
-      return element("div", { class: "row", role: "option", ...(seconds ? { title, style } : {}) },
-        element("span", { class: "share" }, seconds ? percent(seconds) : ""),
-        element("span", { class: "number" }, String(index + 1)),
-        element("span", { class: "text" }, text));
-    });
-    return new Chooser("Source", rows, rows, (index) => {
-      this.show([file, index + 1]);
-      this.onChoose([file, index + 1]);
-    });
   }
 }

@@ -70,11 +70,13 @@ function graphOf(unit, { optimized: { blocks }, sites }) {
     for (const end of [index, target]) touching[end].add(path);
     return path;
   }));
+  let count = 0;
+  const starts = blocks.map(({ rows }) => (count += rows.length) - rows.length);
   const nodes = blocks.map(({ rows, isCyclic }, index) => {
     const { x, y } = points[index];
     const place = sites[rows[0][1] ?? -1]?.[0];
     const exits = counted(rows.filter((row) => row[5]).length, "exit");
-    const href = `#unit/${unit.id}/traces/block/${index}`;
+    const href = `#unit/${unit.id}/traces?optimized=${starts[index]}`;
     const name = place ? shortNameOf(place).replace(/^.+(.{18})$/s, "…$1") : "";
     const node = shape("a", { href, class: isCyclic ? "cyclic" : null },
       shape("rect", { x: x - NODE.width / 2, y, width: NODE.width, height: NODE.height, rx: 6 }),
@@ -89,5 +91,50 @@ function graphOf(unit, { optimized: { blocks }, sites }) {
   });
   const tip = { id: "arrow", markerWidth: 6, markerHeight: 6, refX: 6, refY: 3, orient: "auto" };
   const arrow = shape("marker", tip, shape("path", { d: "M0,0 L6,3 L0,6 z" }));
-  return shape("svg", { width, height, "aria-label": "Blocks and edges" }, arrow, edges, nodes);
+  const attributes = { viewBox: `0 0 ${width} ${height}`, "aria-label": "Blocks and edges" };
+  return { picture: roving(shape("svg", attributes, arrow, edges, nodes)), width, height };
+}
+
+/**
+ * @param {Unit} unit
+ * @param {Traces} traces
+ * @param {URLSearchParams} choice
+ * @returns {View}
+ */
+function graphView(unit, traces, choice) {
+  const [LEAST, MOST, STEP] = [0.01, 3, 1.4];
+  const { picture, width, height } = graphOf(unit, traces);
+  const key = faint(" blue ones are in a loop; a dashed edge is taken when a guard fails");
+  const frame = pane(["Optimized blocks", key], picture);
+  const view = /** @type {HTMLElement} */ (frame.lastElementChild);
+  const caption = faint();
+  let scale = Number(choice.get("zoom") ?? 1);
+  if (!(scale >= LEAST && scale <= MOST)) throw new BadAddress("there is no such zoom");
+  const resize = () => {
+    fill(picture, { width: width * scale, height: height * scale }, []);
+    caption.textContent = `${(100 * scale).toFixed(0)}%`;
+  };
+  /** Keeps the point at `x` and `y` of the view where it is. */
+  const zoom = (/** @type {number} */ to, x = view.clientWidth / 2, y = view.clientHeight / 2) => {
+    const margin = Math.max(0, (view.clientWidth - width * scale) / 2);
+    const [left, top] = [(view.scrollLeft + x - margin) / scale, (view.scrollTop + y) / scale];
+    scale = Math.max(LEAST, Math.min(MOST, Number(to.toPrecision(3))));
+    resize();
+    view.scrollTo(left * scale - x, top * scale - y);
+    remember(`#unit/${unit.id}/graph?zoom=${scale}`);
+  };
+  const fit = () => zoom(0.98 * Math.min(1, view.clientWidth / width, view.clientHeight / height));
+  view.addEventListener("wheel", (event) => {
+    if (!event.ctrlKey) return;
+    event.preventDefault();
+    const { left, top } = view.getBoundingClientRect();
+    zoom(scale * STEP ** (-event.deltaY / 200), event.clientX - left, event.clientY - top);
+  }, { passive: false });
+  const tools = element("div", { class: "stepper" },
+    button("Zoom out", () => zoom(scale / STEP)), button("Zoom in", () => zoom(scale * STEP)),
+    button("Fit", fit), caption, faint("Ctrl and the wheel zoom too."));
+  resize();
+  frame.classList.add("graph");
+  const open = () => view.scrollTo((view.scrollWidth - view.clientWidth) / 2, 0);
+  return { nodes: [tools, frame], open };
 }

@@ -1,5 +1,10 @@
-// The frame of the page, and the view that its address names:
-// `#source/FILE/LINE`, or `#unit/ID/TAB` with what to choose there.
+// The frame of the page, and the view that its address names.
+
+const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const searchBox = fill(document.createElement("input"),
+  { type: "search", placeholder: "Search  ( / )", "aria-label": "Search" }, []);
+const overview = new Overview();
+const isLoaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
 
 /**
  * @param {string} selector
@@ -27,131 +32,176 @@ function showHeader() {
         element("b", {}, `${run.seconds.toFixed(2)} s`), legend, background)));
 }
 
-function showUnits() {
-  const links = run.units.map(({ id, kind, place, seconds, setback }) =>
-    element("a", { href: `#unit/${id}`, title: place && nameOf(place) },
-      element("span", {}, place ? [shortNameOf(place), faint(` ${kind}`)] : kind,
-        setback && faint(" (gone)")),
-      run.seconds > 0 && element("b", {}, percent(seconds))));
+function showNavigation() {
+  // A long name gives way, and the line's number stays.
+  const where = (/** @type {Place} */ [file, line]) => element("span", { class: "where faint" },
+    element("span", { class: "cut" }, run.files[file].name.replace(/^.*\//s, "")), `:${line}`);
+  const links = run.units.map((unit) =>
+    element("a", { href: `#unit/${unit.id}`, title: `${labelOf(unit)} ${unit.place ? nameOf(unit.place) : ""}` },
+      element("span", { class: "cut" }, labelOf(unit), faint(stateOf(unit))),
+      run.seconds > 0 && element("b", {}, percent(unit.seconds)),
+      unit.place && where(unit.place)));
   show("nav",
-    element("a", { href: "#source" }, element("b", {}, run.files.length ? "Findings and source" : "Findings")),
+    searchBox,
+    link("#source", element("b", {}, run.files.length ? "Findings and source" : "Findings")),
+    run.files.length > 0 && link("#exits", element("b", {}, "Exits")),
     element("h3", { class: "faint" }, links.length ? "Compiled code" : "Nothing was compiled"),
-    links);
-}
-
-/** @param {Finding} finding */
-function findingNode({ unit, place, text, advice }) {
-  const href = `#unit/${unit}/traces${place ? `/line/${place.join("/")}` : ""}`;
-  return element("li", {},
-    element("p", {}, place ? [linkTo(place), ": ", text] : text[0].toUpperCase() + text.slice(1), "."),
-    element("p", { class: "faint" }, `${advice} `,
-      unit !== null && element("a", { href }, "See the trace")));
-}
-
-/** The overview stays as it is while its links move through the source. */
-const overview = {
-  source: new SourcePane(() => {}),
-  /** @type {?HTMLElement} */
-  node: null,
-};
-
-/** @param {number[]} place */
-function showOverview([file, line]) {
-  const { source } = overview;
-  const findings = run.findings.length
-    ? element("ol", { class: "findings" }, run.findings.map(findingNode))
-    : note("Found nothing to change.");
-  overview.node ??= element("div", { class: "grid overview" },
-    pane(["Findings", faint(" the costliest first")], findings), run.files.length > 0 && source.node);
-  if (!overview.node.isConnected) show("main", overview.node);
-  if (run.files[file]) source.show([file, line]);
-  else if (run.files.length) source.showHottestLine(Number(source.menu.value));
+    roving(element("div", { class: "units" }, links)));
 }
 
 /**
  * @param {Unit} unit
- * @param {?Exit[]} exits
+ * @returns {Promise<Detail>}
  */
-function exitsOf(unit, exits) {
-  if (!exits?.length) return note(exits ? "It never went back to the interpreter." : LEFT_OUT);
-  const cells = (/** @type {string} */ tag, /** @type {Child[]} */ contents) =>
-    element("tr", {}, contents.map((content) => element(tag, {}, content)));
-  const rows = exits.map(({ id, place, count, text, isBridged }) => cells("td", [
-    count ? count.toLocaleString("en") : "–",
-    place && linkTo(place),
-    text,
-    isBridged ? faint("bridged")
-      : element("a", { href: `#unit/${unit.id}/traces/exit/${id}` }, `exit ${id}`),
-  ]));
-  return element("table", {}, cells("th", ["Times", "Where", "Why", "Guard"]), rows);
+async function detailOf(unit) {
+  // The units' data comes last, so that the overview need not wait for it.
+  await isLoaded;
+  const bytes = Uint8Array.from(atob(embedded(`unit-${unit.id}`)), (byte) => byte.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const detail = await new Response(stream).json();
+  if (detail.traces?.steps) detail.traces.optimized = detail.traces.steps.at(-1)[1];
+  return detail;
 }
 
 /**
  * @param {Unit} unit
- * @param {string[]} address
+ * @param {string} tab
+ * @param {URLSearchParams} choice
+ * @returns {Promise<View>}
  */
-function showUnit(unit, [tab = "traces", kind, ...numbers]) {
-  /** @type {Detail} */
-  const detail = embedded(`unit-${unit.id}`);
-  const { traces, code, exits } = detail;
-  const names = { traces: "Traces", exits: "Exits", graph: "Graph", code: "Machine code" };
+async function unitView(unit, tab, choice) {
+  const names = { traces: "Traces", code: "Machine code", graph: "Graph", exits: "Exits" };
+  if (!Object.hasOwn(names, tab)) throw new BadAddress(`a unit has no part called ${tab}`);
+  const detail = await detailOf(unit);
+  const { traces } = detail;
   const tabs = Object.entries(names).map(([key, name]) => element("a",
     { href: `#unit/${unit.id}/${key}`, "aria-current": key === tab ? "page" : null }, name));
-  const history = `compiled ${unit.compilations === 1 ? "once" : `${unit.compilations} times`}`
-    + `, in ${(1000 * unit.compileSeconds).toFixed(1)} ms`;
+  const cost = `${timesOf(unit.compilations)}, in ${(1000 * unit.compileSeconds).toFixed(1)} ms`;
   const heading = element("div", {},
-    element("h2", {}, unit.kind, unit.place && ` at ${nameOf(unit.place)}`),
+    element("h2", {}, labelOf(unit), unit.place && [" at ", linkTo(unit.place)]),
     element("p", { class: "faint" },
       unit.balance && `It ${unit.balance}. `,
-      unit.compilations > 0 && `It was ${history}. `,
+      unit.compilations > 0 && `It was compiled ${cost}. `,
+      unit.isSuperseded && "A unit that inlines more has taken its place.",
       unit.setback && `It ${unit.setback}.`));
-  const present = (/** @type {Child[]} */ ...content) =>
-    show("main", heading, element("div", { class: "tabs" }, tabs), content);
   const missing = note(unit.balance ? LEFT_OUT : "The run ended without code for it.");
-  if (tab === "exits") {
-    const key = faint(" once an exit is bridged, the path behind it is compiled too");
-    present(pane(["Ways back to the interpreter", key], exitsOf(unit, exits)));
-  } else if (tab === "code") {
-    const key = faint(" with a store for the sampler wherever the source line changes");
-    present(code ? pane(["Machine code", key], element("pre", { tabindex: 0 }, code))
-      : code === "" ? note("This trace was only optimized.") : missing);
-  } else if (!traces) {
-    present(missing);
-  } else if (tab === "graph") {
-    const key = faint(" blue ones are in a loop; a dashed edge is taken when a guard fails");
-    const picture = graphOf(unit, traces);
-    present(pane(["Optimized blocks", key], picture));
-    picture.querySelector("a")?.scrollIntoView({ block: "nearest", inline: "center" });
-  } else {
-    const view = new TracesView(unit, detail, traces);
-    present(...view.nodes);
-    view.open(kind, numbers.map(Number));
-  }
+  /** @type {View} */
+  const view = tab === "exits" ? exitsView(detail.exits, false)
+    : !traces ? { nodes: [missing] }
+    : tab === "graph" ? graphView(unit, traces, choice)
+    : new (tab === "code" ? CodeView : TracesView)(unit, detail, traces, choice);
+  view.nodes.unshift(heading, element("div", { class: "tabs" }, tabs));
+  return view;
 }
 
-function showAddress() {
-  const start = run.files.length || !run.units.length ? "source" : `unit/${run.units[0].id}`;
-  const [view, ...rest] = (location.hash.slice(1) || start).split("/");
-  const unit = run.units.find(({ id }) => view === "unit" && id === Number(rest[0]));
-  // The units' data comes last, so that the overview need not wait for it.
-  if (unit && document.readyState === "loading") {
-    return addEventListener("DOMContentLoaded", showAddress);
+/**
+ * @param {string} address
+ * @returns {Promise<View>}
+ */
+async function viewOf(address) {
+  const [, name, rest] = address.match(/^#?([^/]*)\/?(.*)$/s) ?? [];
+  if (name === "source") return overview.view(rest);
+  if (name === "exits" && !rest) return exitsView(run.exits, true);
+  if (name === "search") {
+    const query = new URLSearchParams(`q=${rest}`).get("q") ?? "";
+    if (searchBox.value !== query) searchBox.value = query;
+    return searchView(query);
   }
-  const hadFocus = document.querySelector("main")?.contains(document.activeElement);
-  for (const link of document.querySelectorAll("nav a")) {
-    const isCurrent = link.getAttribute("href") === (unit ? `#unit/${unit.id}` : "#source");
-    link.ariaCurrent = isCurrent ? "page" : null;
-  }
-  if (unit) showUnit(unit, rest.slice(1));
-  else showOverview(rest.map(Number));
-  // The link that led here is gone, and the keyboard would have to start from the top again.
-  const next = document.querySelector(".tabs [aria-current], .source .rows");
-  if (hadFocus && document.activeElement === document.body && next instanceof HTMLElement) {
-    next.focus({ preventScroll: true });
-  }
+  if (name !== "unit") throw new BadAddress("the report has no such part");
+  const [, id, tab, query] = rest.match(/^([^/?]*)\/?([^?]*)\??(.*)$/s) ?? [];
+  const unit = unitsById.get(Number(id));
+  if (!unit) throw new BadAddress(`there is no unit ${id}`);
+  return unitView(unit, tab || "traces", new URLSearchParams(query));
 }
 
+/** @param {Child[]} nodes */
+function present(nodes) {
+  if (nodes.length > 1 || main.firstChild !== nodes[0]) show("main", nodes);
+}
+
+/** Counts the calls of `showAddress`, of which only the latest may finish. */
+let turn = 0;
+
+/**
+ * @param {boolean} isFollowed Whether a link or the history has led here, and not the page's start.
+ * @param {Parameters<typeof restore>[0]} state
+ */
+async function showAddress(isFollowed, state) {
+  const start = run.files.length || !run.units.length ? "#source" : `#unit/${run.units[0].id}`;
+  const [address, own] = [location.hash || start, ++turn];
+  forget();
+  main.setAttribute("aria-busy", "true");
+  /** @type {HTMLElement | undefined} */
+  let result;
+  try {
+    const view = await viewOf(address);
+    if (own !== turn) return;
+    present(view.nodes);
+    view.open?.();
+    result = view.result;
+  } catch (error) {
+    if (own !== turn) return;
+    const why = error instanceof BadAddress ? error.message : `it could not be read (${error})`;
+    present([element("div", { role: "alert" }, element("h2", {}, "This address leads nowhere"),
+      element("p", {}, element("code", {}, address), `: ${why}. It may be from another run's report. `,
+        link(start, "Go to the start"), "."))]);
+  }
+  for (const node of document.querySelectorAll("nav a")) {
+    const isCurrent = `${address.split("?")[0]}/`.startsWith(`${node.getAttribute("href")}/`);
+    if (isCurrent) node.setAttribute("aria-current", "page");
+    else node.removeAttribute("aria-current");
+    const list = isCurrent && node.closest(".units");
+    const top = node instanceof HTMLElement && list ? node.offsetTop - list.scrollTop : 0;
+    if (list && (top < 0 || top > list.clientHeight - 20)) list.scrollTop += top;
+  }
+  const isTyping = document.activeElement === searchBox && address.startsWith("#search");
+  if (isFollowed && !isTyping && !main.contains(document.activeElement)) enterContent(result);
+  if (!restore(state) && !isTyping && (isFollowed || location.hash)) (result ?? main).scrollIntoView();
+  memory.shown = location.hash;
+  main.removeAttribute("aria-busy");
+}
+
+/**
+ * Gives the keyboard to the first thing that it can move in.
+ * @param {HTMLElement} part
+ */
+function enterContent(part = main) {
+  const first = part.querySelector(".pane [tabindex='0']");
+  (first instanceof HTMLElement || first instanceof SVGElement ? first : main).focus({ preventScroll: true });
+}
+
+function listen() {
+  addEventListener("hashchange", () => showAddress(true, history.state));
+  addEventListener("scroll", () => remember(), true);
+  addEventListener("click", (event) => {
+    const href = event.target instanceof Element && event.target.closest("a")?.getAttribute("href");
+    if (!href || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    store();
+    forget();
+    // The browser does nothing for a link to where it is, but the reader may have scrolled away.
+    if (href === location.hash) showAddress(true, null);
+  });
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.target === searchBox) return;
+    event.preventDefault();
+    searchBox.focus();
+    searchBox.select();
+  });
+  searchBox.addEventListener("input", () => {
+    const address = `#search/${encodeURIComponent(searchBox.value)}`;
+    store();
+    history[location.hash.startsWith("#search") ? "replaceState" : "pushState"](null, "", address);
+    showAddress(true, null);
+  });
+  searchBox.addEventListener("keydown", ({ key }) => key === "Enter" && enterContent());
+  document.querySelector(".skip")?.addEventListener("click", () => {
+    enterContent();
+    main.scrollIntoView();
+  });
+}
+
+history.scrollRestoration = "manual";
 showHeader();
-showUnits();
-showAddress();
-addEventListener("hashchange", showAddress);
+showNavigation();
+listen();
+showAddress(false, history.state);

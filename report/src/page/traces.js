@@ -1,201 +1,230 @@
-// A unit's recorded and optimized traces side by side, linked to each other and to the source.
+// A unit's code at two levels side by side, linked to each other and to the source.
 
-/** @param {Block[]} blocks */
-const rowsOf = (blocks) => blocks.flatMap((block) => block.rows);
-
-/**
- * The indexes of the rows that pass a test.
- * @param {Row[]} rows
- * @param {(row: Row) => boolean} test
- */
-const indexesOf = (rows, test) => [...rows.keys()].filter((index) => test(rows[index]));
-
-/**
- * A guard's resume data. Dumps spell out at the first guard what later ones share with it.
- * @param {Row[]} rows
- * @param {number} index
- */
-function resumeData(rows, index) {
-  const earlier = rows.slice(0, index + 1).map((row) => row[5] ?? []).reverse();
-  /** @type {(section: string) => string[]} */
-  const spellOut = (section) => {
-    if (!/^F\d+$/.test(section)) return [section.replace(/^F\d+ /, "")];
-    const defines = (/** @type {string} */ other) => other.startsWith(`${section} at `);
-    const home = earlier.find((sections) => sections.some(defines)) ?? [];
-    return home.slice(0, home.findIndex(defines) + 1).flatMap(spellOut);
-  };
-  const again = earlier[0][0]?.match(/^(exit \d+) again$/);
-  const own = (again && earlier.find((sections) => sections[0] === again[1])) ?? earlier[0];
-  const sections = new Set(own.flatMap(spellOut).filter((text) => !/^exit \d+$/.test(text)));
-  const virtuals = new Map(earlier.flat().map((text) => [text.match(/^v\d+(?= = )/)?.[0], text]));
-  for (const section of sections) {
-    for (const name of section.replace(/"(\\.|[^"\\])*"/g, "").match(/\bv\d+\b/g) ?? []) {
-      sections.add(virtuals.get(name) ?? section);
-    }
-  }
-  return [...sections].map((text) => {
-    const kind = /^v\d+ = /.test(text) ? "build" : /^set\w+\(/.test(text) ? "store" : "frame";
-    return `${kind}  ${text}`;
-  });
-}
-
-class TracesView {
+/** What both of these views have: two lists, the source, and an account of what is chosen. */
+class PairView {
   /**
    * @param {Unit} unit
-   * @param {Detail} detail
-   * @param {Traces} traces
+   * @param {string} tab
+   * @param {Operations} operations
+   * @param {URLSearchParams} choice
    */
-  constructor(unit, detail, traces) {
-    this.traces = traces;
-    this.steps = detail.steps;
-    this.exits = new Map(detail.exits?.map((exit) => [exit.id, exit]));
-    this.rawRows = rowsOf(traces.raw);
-    this.stage = traces.optimized;
-    this.rows = this.rawRows;
-    /** @type {Chooser[]} The recorded trace, and the optimized one. */
+  constructor(unit, tab, operations, choice) {
+    this.unit = unit;
+    this.tab = tab;
+    this.operations = operations;
+    this.choice = choice;
+    /** @type {Chooser[]} */
     this.lists = [];
     this.panes = [pane(""), pane("")];
-    this.details = pane("Operation");
+    this.details = pane("Details");
     this.details.classList.add("details");
-    this.source = run.files.length ? new SourcePane((place) => this.chooseLine(place)) : null;
+    this.source = run.files.length
+      ? new SourcePane((place) => this.select("line", place.join("/"))) : null;
     this.details.classList.toggle("wide", !this.source);
-    this.place = unit.place;
-    const last = run.passes.length;
-    const range = { type: "range", min: 0, max: last, value: last, "aria-label": "Passes applied" };
-    this.slider = fill(document.createElement("input"), range, []);
-    this.slider.addEventListener("input", () => this.step(0));
-    this.caption = element("span", { "aria-live": "polite" });
-    const buttons = Object.entries({ Previous: -1, Next: 1 }).map(([label, by]) => {
-      const button = element("button", {}, label);
-      button.addEventListener("click", () => this.step(by));
-      return button;
-    });
-    this.nodes = [
-      element("div", { class: "stepper" }, "Passes", this.slider, buttons, this.caption),
-      element("div", { class: "grid traces" }, this.panes, this.source?.node, this.details),
-    ];
+    /** @type {Child[]} */
+    this.nodes = [element("div", { class: "grid traces" }, this.panes, this.source?.node, this.details)];
+    /** @type {HTMLElement | undefined} */
+    this.result = undefined;
   }
 
   /**
-   * Shows the view once it is in the page.
-   * @param {string | undefined} kind What to choose: an `exit`, a `block`, a `line`, or nothing.
-   * @param {number[]} numbers Which one.
-   */
-  open(kind, numbers) {
-    this.step(0);
-    if (this.place) this.source?.show(this.place);
-    if (kind === "line") {
-      this.source?.show([numbers[0], numbers[1]]);
-      this.chooseLine([numbers[0], numbers[1]]);
-    } else if (kind === "block") {
-      this.choose(1, this.rows.indexOf(this.stage.blocks[numbers[0]]?.rows[0]));
-    } else if (kind === "exit") {
-      const takes = (/** @type {Row} */ row) => row[4] === numbers[0];
-      const index = this.rows.findLastIndex(takes);
-      if (index >= 0) this.choose(1, index);
-    }
-  }
-
-  /** @param {number} by */
-  step(by) {
-    this.slider.valueAsNumber += by;
-    const count = this.slider.valueAsNumber;
-    const { raw, optimized } = this.traces;
-    const [name, summary] = run.passes[count - 1] ?? ["none", "The trace as it was recorded."];
-    const isLast = count === run.passes.length;
-    let remark = summary;
-    if (isLast) {
-      this.stage = optimized;
-    } else if (this.steps) {
-      const latest = this.steps.slice(0, count).findLast((stage) => stage);
-      this.stage = latest ?? { blocks: raw, fates: [] };
-      if (count && !this.steps[count - 1]) remark += " It changes nothing here.";
-    } else {
-      const later = new Set(run.passes.slice(count).map(([pass]) => pass));
-      const fates = optimized.fates.map((fate) => (later.has(fate?.[1] ?? "") ? null : fate));
-      this.stage = { blocks: optimized.blocks, fates };
-      remark += " For a unit like this, only the marks on the left change.";
-    }
-    this.caption.replaceChildren(
-      element("b", {}, isLast ? `all ${count}` : count ? `${count}: ${name}` : name), " ",
-      faint(isLast ? "Step back to see what each one adds." : remark));
-    this.rows = rowsOf(this.stage.blocks);
-    this.lists = [raw, this.stage.blocks].map((blocks, side) => this.list(blocks, side));
-    this.explain(note("Choose an operation or a line, by mouse or with Tab and the arrow keys."));
-  }
-
-  /**
-   * Fills one of the two panes.
-   * @param {Block[]} blocks
    * @param {number} side
+   * @param {Child[]} heading
+   * @param {Chooser} list
    */
-  list(blocks, side) {
-    /** @type {HTMLElement[]} */
-    const rows = [];
-    const content = blocks.map((block) => {
-      const nodes = [element("div", { class: "head" }, block.isCyclic ? "↻ " : "", block.head)];
-      let comment = "";
-      for (const row of block.rows) {
-        const place = this.siteOf(row)[0];
-        if (place && shortNameOf(place) !== comment) {
-          comment = shortNameOf(place);
-          const text = run.files[place[0]].lines?.[place[1] - 1]?.trim().slice(0, 200) ?? "";
-          nodes.push(element("div", { class: "comment" }, `${comment}  ${text}`));
-        }
-        rows.push(this.rowNode(row, side));
-        nodes.push(rows[rows.length - 1]);
-      }
-      const style = `contain-intrinsic-height: ${nodes.length}lh`;
-      return element("div", { class: "block", role: "group", style }, nodes);
-    });
-    const label = side ? "Optimized" : "Recorded";
-    const list = new Chooser(label, rows, content, (index) => this.choose(side, index));
-    const key = side ? "↻ marks a block in a loop" : "and the passes that took them";
-    const [heading, body] = this.panes[side].children;
-    heading.replaceChildren(label, faint(` ${counted(rows.length, "operation")}; ${key}`));
+  put(side, heading, list) {
+    const [title, body] = this.panes[side].children;
+    title.replaceChildren(element("span", {}, heading));
     body.replaceChildren(list.node);
-    return list;
+    this.lists[side] = list;
   }
 
   /**
-   * @param {Row} row
-   * @param {number} side
+   * Chooses one thing in place of all others, and notes that in the address.
+   * @param {string} kind
+   * @param {string | number} value
    */
-  rowNode([text, , source, , exit], side) {
-    const [verb, pass, rule] = (!side && this.stage.fates[source]) || [];
-    const taken = side && exit !== null ? this.exits.get(exit) : undefined;
-    const isCostly = /^(\w+ = )?(new|call_(?!result))/.test(text);
-    const kind = text.startsWith("guard") ? "guard" : isCostly ? "costly" : "";
-    const badge = taken?.isFailure && taken.count ? `failed ${taken.count.toLocaleString("en")}×`
-      : verb === "removed" ? pass ?? rule : verb && `${verb}: ${pass}`;
-    return element("div", { class: `row ${kind} ${verb ?? ""}`, role: "option" },
-      element("span", { class: "text" }, text),
-      badge && element("span", { class: "badge" }, badge));
+  select(kind, value) {
+    const step = this.choice.get("step");
+    this.choice = new URLSearchParams({ ...(step && { step }), [kind]: String(value) });
+    this.showChoice();
+    this.remember();
   }
 
-  /** @param {Row} row */
-  siteOf(row) {
-    return this.traces.sites[row[1] ?? -1] ?? [];
+  remember() {
+    const query = decodeURIComponent(String(this.choice));
+    remember(`#unit/${this.unit.id}/${this.tab}${query && "?"}${query}`);
+  }
+
+  /** Shows what `choice` names. */
+  showChoice() {
+    const [kind, value] = [...this.choice].find(([key]) => key !== "step") ?? [];
+    if (kind === undefined || value === undefined) {
+      if (this.unit.place) this.source?.show(this.unit.place);
+      this.explain(note("Choose a row or a line, by mouse or with Tab and the arrow keys."));
+    } else if (kind === "line") {
+      const place = parsePlace(value);
+      this.source?.show(place);
+      const findings = run.findings.filter((finding) => isAt(finding.place, place));
+      this.explain(element("p", {}, linkTo(place), this.markLine(place)),
+        findings.map(({ text, advice }) => element("p", {}, `Here ${text}. `, faint(advice))));
+      this.result ??= this.panes[0];
+    } else {
+      this.showRow(kind, value);
+    }
+  }
+
+  /**
+   * Marks the rows of a line, and says how many there are.
+   * @param {Place} _place
+   */
+  markLine(_place) {
+    return "";
+  }
+
+  /**
+   * @param {string} kind
+   * @param {string} _value
+   */
+  showRow(kind, _value) {
+    throw new BadAddress(`this view has nothing called ${kind}`);
   }
 
   /** @param {(Child | Child[])[]} content */
   explain(...content) {
-    this.details.lastElementChild?.replaceChildren(element("div", {}, ...content));
+    refill(this.details, ...content);
+  }
+
+  /**
+   * @param {boolean} isOptimized
+   * @param {number} index
+   * @param {Child} more
+   */
+  explainOperation(isOptimized, index, more) {
+    const { operations } = this;
+    const [place] = operations.siteOf((isOptimized ? operations.optimized : operations.recorded)[index]);
+    if (place) this.source?.show(place);
+    const [text, ...rest] = operations.describe(isOptimized, index);
+    this.explain(text, more && element("p", {}, more), ...rest);
+  }
+
+  /** @param {number} side */
+  putOptimized(side) {
+    const count = counted(this.operations.optimized.length, "operation");
+    this.put(side, ["Optimized", faint(` ${count}; ↻ marks the steady state`)],
+      this.operations.list(true, (index) => this.select("optimized", index)));
+  }
+}
+
+/** The recorded trace, and what the passes make of it. */
+class TracesView extends PairView {
+  /**
+   * @param {Unit} unit
+   * @param {Detail} detail
+   * @param {Traces} traces
+   * @param {URLSearchParams} choice
+   */
+  constructor(unit, detail, traces, choice) {
+    super(unit, "traces", new Operations(detail, traces, traces.optimized), choice);
+    this.detail = detail;
+    this.steps = traces.steps ?? [];
+    const last = this.steps.length;
+    const value = indexIn(last + 1, choice.get("step") ?? String(last), "step");
+    const range = { type: "range", min: 0, max: last, value, "aria-label": "Passes applied" };
+    this.slider = fill(document.createElement("input"), range, []);
+    this.slider.addEventListener("input", () => this.step(0));
+    this.caption = element("span", { "aria-live": "polite" });
+    this.nodes.unshift(last > 0 && element("div", { class: "stepper" }, "Passes", this.slider,
+      button("Previous", () => this.step(-1)), button("Next", () => this.step(1)), this.caption));
+  }
+
+  open() {
+    this.showStep();
+    this.showChoice();
+  }
+
+  /**
+   * What is chosen stays so, as the recorded operation behind it.
+   * @param {number} by
+   */
+  step(by) {
+    const { choice, lists } = this;
+    this.slider.valueAsNumber += by;
+    if (choice.has("optimized") || choice.has("exit")) {
+      this.choice = new URLSearchParams({ recorded: String(lists[0].index) });
+    }
+    if (this.slider.valueAsNumber === this.steps.length) this.choice.delete("step");
+    else this.choice.set("step", this.slider.value);
+    const offsets = this.panes.map((node) => node.children[1].scrollTop);
+    this.showStep();
+    this.panes.forEach((node, side) => (node.children[1].scrollTop = offsets[side]));
+    this.showChoice();
+    this.remember();
+  }
+
+  showStep() {
+    const { traces } = this.operations;
+    const count = this.slider.valueAsNumber;
+    const isLast = count === this.steps.length;
+    const [pass, changed] = this.steps[count - 1] ?? [];
+    const latest = this.steps.slice(0, count).findLast(([, stage]) => stage)?.[1];
+    const stage = isLast ? traces.optimized : latest ?? { blocks: traces.raw, fates: [] };
+    const remark = isLast ? "Step back to see what each one adds."
+      : !pass ? "The trace as it was recorded."
+      : run.passes[pass] + (changed ? "" : " It changes nothing here.");
+    this.caption.replaceChildren(
+      element("b", {}, isLast ? `all ${count}` : pass ? `${count}: ${pass}` : "none"), " ", faint(remark));
+    this.operations = new Operations(this.detail, traces, stage);
+    const size = counted(this.operations.recorded.length, "operation");
+    const key = traces.steps ? "the step that took each" : "the pass whose rule took each";
+    this.put(0, ["Recorded", faint(` ${size}, with ${key}`)],
+      this.operations.list(false, (index) => this.select("recorded", index)));
+    this.putOptimized(1);
   }
 
   /** @param {Place} place */
-  chooseLine(place) {
-    const isThere = (/** @type {Row} */ row) => this.siteOf(row)[0]?.join() === place.join();
-    const [before, after] = [this.rawRows, this.rows].map((rows, side) => {
-      const indexes = indexesOf(rows, isThere);
+  markLine(place) {
+    const { operations } = this;
+    const [before, after] = [operations.recorded, operations.optimized].map((rows, side) => {
+      const indexes = operations.at(rows, place);
       this.lists[side].mark(-1, indexes);
       return indexes.length;
     });
-    const findings = run.findings.filter((finding) => finding.place?.join() === place.join());
-    this.explain(
-      element("p", {}, `${shortNameOf(place)} has ${counted(before, "recorded operation")} here, `,
-        `and ${after} after the optimizer.`),
-      findings.map(({ text, advice }) => element("p", {}, `Here ${text}. `, faint(advice))));
+    return ` has ${counted(before, "recorded operation")} here, and ${after} after the optimizer.`;
+  }
+
+  /**
+   * @param {string} kind
+   * @param {string} value
+   */
+  showRow(kind, value) {
+    const { recorded, optimized } = this.operations;
+    if (kind === "recorded") this.choose(0, indexIn(recorded.length, value, "operation"));
+    else if (kind === "optimized") this.choose(1, indexIn(optimized.length, value, "operation"));
+    else if (kind === "exit") this.showExit(indexIn(Infinity, value, "exit"));
+    else super.showRow(kind, value);
+  }
+
+  /** @param {number} id */
+  showExit(id) {
+    const { operations } = this;
+    const guard = operations.optimized.findLastIndex((row) => operations.exitIdOf(row) === id);
+    const recorded = operations.traces.guards.find(([exit]) => exit === id)?.[1];
+    const exit = operations.exits.get(id);
+    const account = exit && element("p", {},
+      `Exit ${id} was taken ${timesOf(exit.count)}: ${exit.text}. No guard has it now.`);
+    if (guard >= 0) {
+      this.choose(1, guard);
+    } else if (recorded !== undefined) {
+      this.choose(0, recorded);
+      if (operations.exitIdOf(operations.recorded[recorded]) !== id && account) this.explain(account);
+    } else if (exit && account) {
+      if (exit.place) this.source?.show(exit.place);
+      if (exit.place) this.markLine(exit.place);
+      this.explain(account);
+    } else {
+      throw new BadAddress(`there is no exit ${id}`);
+    }
   }
 
   /**
@@ -203,33 +232,84 @@ class TracesView {
    * @param {number} index
    */
   choose(side, index) {
-    const rows = side ? this.rows : this.rawRows;
-    if (!rows[index]) return;
-    const [text, , source, target, exit, resume] = rows[index];
-    const copies = indexesOf(this.rows, (row) => row[2] === source);
+    const { operations } = this;
+    const source = side ? operations.optimized[index][2] : index;
+    const copies = operations.copiesOf(source);
     this.lists[0].mark(side ? -1 : index, [source]);
     this.lists[1].mark(side ? index : -1, copies);
-    const site = this.siteOf(rows[index]);
-    if (site[0]) this.source?.show(site[0]);
-    const [verb, pass, rule] = this.stage.fates[source] ?? [];
-    /** @type {Record<string, string>} */
-    const verbs = { removed: "Removed", hoisted: "Taken out of the loop", changed: "Changed" };
-    const escape = copies.length ? this.traces.escapes.findLast(([at]) => at === source) : null;
-    const taken = exit === null ? undefined : this.exits.get(exit);
-    const history = taken ? `Taken ${counted(taken.count, "time")}: ${taken.text}.`
-      : run.seconds ? "Never failed." : "";
-    this.explain(
-      element("pre", {}, text),
-      site.length > 0 && element("p", {}, site.flatMap((place, depth) =>
-        [depth ? ", inlined at " : "From ", linkTo(place)])),
-      verb && element("p", {}, verbs[verb], pass && [" by ", element("b", {}, pass)], `: ${rule}.`),
-      escape && element("p", {}, `It stays, because ${escape[2]}: `,
-        element("code", {}, this.rawRows[escape[1]][0])),
-      target !== null && text.startsWith("guard")
-        && element("p", {}, `If it fails, compiled code goes on at L${target}.`),
-      resume && [
-        element("p", {}, exit !== null && `Exit ${exit}. `, history, " To resume the interpreter:"),
-        element("pre", {}, resumeData(rows, index).join("\n")),
-      ]);
+    const copy = side ? index : copies.at(-1);
+    const hasCode = copy !== undefined && operations.stage === operations.traces.optimized;
+    this.explainOperation(side === 1, index,
+      hasCode && link(`#unit/${this.unit.id}/code?optimized=${copy}`, "See its machine code"));
+    this.result ??= this.panes[side];
+  }
+}
+
+/** The optimized trace, and its machine code. */
+class CodeView extends PairView {
+  /**
+   * @param {Unit} unit
+   * @param {Detail} detail
+   * @param {Traces} traces
+   * @param {URLSearchParams} choice
+   */
+  constructor(unit, detail, traces, choice) {
+    super(unit, "code", new Operations(detail, traces, traces.optimized), choice);
+    const isLabel = (/** @type {string} */ text) => !text.startsWith(" ");
+    this.instructions = traces.code.filter(([text]) => !isLabel(text));
+    /** @type {Parameters<typeof listingOf>[1]} */
+    const groups = [{ head: "", items: [] }];
+    for (const [text, index] of traces.code) {
+      const row = this.operations.optimized[index ?? -1];
+      const place = row && this.operations.siteOf(row)[0];
+      if (isLabel(text)) groups.push({ head: text, items: [] });
+      else groups[groups.length - 1].items.push({ node: rowNode(text.trim(), ""), place });
+    }
+    this.putOptimized(0);
+    const key = faint(` ${counted(this.instructions.length, "instruction")} from Cranelift; addresses are stand-ins`);
+    this.put(1, ["Machine code", key],
+      listingOf("Machine code", groups, (index) => this.select("instruction", index), true));
+  }
+
+  open() {
+    this.showChoice();
+  }
+
+  /** @param {number[]} operations */
+  instructionsOf(operations) {
+    const wanted = new Set(operations);
+    return [...this.instructions.keys()].filter((at) => wanted.has(this.instructions[at][1] ?? -1));
+  }
+
+  /** @param {Place} place */
+  markLine(place) {
+    const operations = this.operations.at(this.operations.optimized, place);
+    const instructions = this.instructionsOf(operations);
+    this.lists[0].mark(-1, operations);
+    this.lists[1].mark(-1, instructions);
+    return ` has ${counted(operations.length, "operation")} here, `
+      + `and ${counted(instructions.length, "instruction")}.`;
+  }
+
+  /**
+   * @param {string} kind
+   * @param {string} value
+   */
+  showRow(kind, value) {
+    if (kind !== "optimized" && kind !== "instruction") return super.showRow(kind, value);
+    const side = kind === "optimized" ? 0 : 1;
+    const index = indexIn(this.lists[side].rows.length, value, side ? kind : "operation");
+    const operation = side ? this.instructions[index][1] : index;
+    const own = operation === null ? [] : this.instructionsOf([operation]);
+    this.lists[0].mark(side ? -1 : index, operation === null ? [] : [operation]);
+    this.lists[1].mark(side ? index : -1, own);
+    this.result ??= this.panes[1];
+    if (operation === null) {
+      return this.explain(note("This belongs to the way in or out, and to no one operation."));
+    }
+    this.explainOperation(true, operation, element("span", {},
+      own.length ? `It has ${counted(own.length, "instruction")}. `
+        : "It needs no instruction, or is part of those of the operation that uses it. ",
+      link(`#unit/${this.unit.id}/traces?optimized=${operation}`, "See what was recorded")));
   }
 }

@@ -53,9 +53,13 @@ impl Account {
         self.seconds[reason as usize] += self.sampler.take_interpreted();
     }
 
+    pub fn recording_seconds(&self) -> f64 {
+        self.sampler.seconds(Phase::Recorder.into())
+    }
+
     /// The reasons that have any time, with their seconds, largest first.
     pub fn ranked(&self) -> Vec<(&'static str, f64)> {
-        let recording = ("being recorded", self.sampler.seconds(Phase::Recorder.into()));
+        let recording = ("being recorded", self.recording_seconds());
         let all = NAMES.into_iter().zip(self.seconds).chain([recording]);
         let mut reasons: Vec<_> = all.filter(|reason| reason.1 > 0.0).collect();
         reasons.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -1,27 +1,30 @@
 //! Finds where the time goes. The program's thread keeps a mark of what it is doing in one word,
 //! and another thread looks at that every millisecond.
-//!
-//! Invariant: marks are added to a graph after the optimizer, so they change none of its decisions.
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use moonwake_ir::{Const, Descr, Graph, Op, Opcode, Operand};
-use moonwake_optimizer::{Error, OpRef, Options, Recursive, optimize_recursive_with_journal};
-use moonwake_report::{Compilation, Place};
+use moonwake_ir::{Const, Operand};
 use rustc_hash::FxHashMap;
 
 use super::Phase;
 use crate::interrupt::InterruptHandle;
-use crate::word::add_unmanaged_word;
 
 const PERIOD: Duration = Duration::from_millis(1);
 
-/// A phase, or a line of a unit.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub const MARK_OFFSET: usize = offset_of!(Shared, mark);
+
+/// A phase, a spot of a unit's code, or an exit.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Mark(usize);
+
+impl From<Mark> for Operand {
+    fn from(Mark(number): Mark) -> Operand {
+        Operand::int(number as i64)
+    }
+}
 
 impl From<Phase> for Mark {
     fn from(phase: Phase) -> Mark {
@@ -30,8 +33,10 @@ impl From<Phase> for Mark {
 }
 
 impl Mark {
-    pub fn of_code(number: usize) -> Mark {
-        Mark(Phase::Compiler as usize + 1 + number)
+    /// One that is no phase, and differs from all others.
+    pub fn fresh() -> Mark {
+        static NEXT: AtomicUsize = AtomicUsize::new(Phase::Compiler as usize + 1);
+        Mark(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -41,6 +46,8 @@ impl Mark {
 struct Shared {
     header: u64,
     mark: AtomicUsize,
+    /// The mark of the exit that has led to the interpreter, or 0. It gets that time too.
+    exit: AtomicUsize,
     seconds: Mutex<FxHashMap<Mark, f64>>,
 }
 
@@ -50,14 +57,15 @@ impl Shared {
     }
 }
 
-/// Its thread ends by itself once this is dropped.
+/// Its thread ends by itself once this is dropped. The default has none, and measures nothing.
+#[derive(Default)]
 pub struct Sampler {
     shared: Arc<Shared>,
 }
 
 impl Sampler {
     pub fn start(interrupt: InterruptHandle) -> std::io::Result<Sampler> {
-        let sampler = Sampler { shared: Arc::default() };
+        let sampler = Sampler::default();
         let watched = Arc::downgrade(&sampler.shared);
         let mut last = Instant::now();
         let sample = move || {
@@ -65,9 +73,13 @@ impl Sampler {
                 std::thread::sleep(PERIOD);
                 let mark = Mark(shared.mark.load(Ordering::Relaxed));
                 let since = std::mem::replace(&mut last, Instant::now());
-                *shared.seconds().entry(mark).or_default() += (last - since).as_secs_f64();
+                let seconds = (last - since).as_secs_f64();
+                *shared.seconds().entry(mark).or_default() += seconds;
                 // The interpreter leaves no marks. It is asked where it is.
                 if mark == Phase::Interpreter.into() {
+                    if let exit @ 1.. = shared.exit.load(Ordering::Relaxed) {
+                        *shared.seconds().entry(Mark(exit)).or_default() += seconds;
+                    }
                     interrupt.request();
                 }
             }
@@ -89,70 +101,12 @@ impl Sampler {
         self.shared.seconds().remove(&Phase::Interpreter.into()).unwrap_or(0.0)
     }
 
-    pub fn probe(
-        &self,
-        marks: Vec<Mark>,
-        lines: Vec<Vec<Place>>,
-        wants_machine_code: bool,
-    ) -> Probe {
-        let shared = Const::Ref(Arc::as_ptr(&self.shared) as u64).into();
-        Probe { shared, marks, lines, wants_machine_code }
-    }
-}
-
-/// Goes with a job whose compilation is watched.
-pub struct Probe {
-    shared: Operand,
-    /// By origin.
-    marks: Vec<Mark>,
-    /// By origin: its line, and then the calls that it is inlined into.
-    lines: Vec<Vec<Place>>,
-    wants_machine_code: bool,
-}
-
-impl Probe {
-    pub fn wants_machine_code(&self) -> bool {
-        self.wants_machine_code
+    pub fn set_exit(&self, exit: Option<Mark>) {
+        self.shared.exit.store(exit.map_or(0, |mark| mark.0), Ordering::Relaxed);
     }
 
-    /// Optimizes `raw`, and leaves a record of that whose machine code is still to come.
-    pub fn optimize(
-        &self,
-        raw: &Graph,
-        self_calls: &[OpRef],
-        passes: &Options,
-        record: &mut Option<Compilation>,
-    ) -> Result<Recursive, Error> {
-        let (graphs, journal) = optimize_recursive_with_journal(raw, self_calls, passes)?;
-        let (raw, optimized, sites) = (raw.clone(), graphs.body().clone(), self.lines.clone());
-        *record = Some(Compilation { raw, optimized, journal, sites, machine_code: String::new() });
-        Ok(graphs)
-    }
-
-    /// Makes `graph` leave a mark wherever it comes to another line.
-    pub fn add_marks(&self, graph: &mut Graph) {
-        let field = add_unmanaged_word(&mut graph.descrs, "Sampler", offset_of!(Shared, mark));
-        for block in &mut graph.blocks {
-            let mut current = None;
-            for op in std::mem::take(&mut block.ops) {
-                let mark = op.origin.map(|origin| self.marks[origin.index()]);
-                let must_follow = matches!(
-                    op.opcode,
-                    Opcode::GuardNoOverflow
-                        | Opcode::GuardOverflow
-                        | Opcode::CallResult
-                        | Opcode::FinishCall
-                );
-                if let Some(Mark(number)) = mark.filter(|_| mark != current && !must_follow) {
-                    let store =
-                        Op::new(Opcode::SetField, &[self.shared, Operand::int(number as i64)]);
-                    block.ops.push(Op { descr: Descr::Field(field), ..store });
-                    current = mark;
-                }
-                // The callee leaves marks of its own.
-                current = current.filter(|_| op.opcode != Opcode::CallUnit);
-                block.ops.push(op);
-            }
-        }
+    /// The object that has the mark, at [`MARK_OFFSET`].
+    pub fn operand(&self) -> Operand {
+        Const::Ref(Arc::as_ptr(&self.shared) as u64).into()
     }
 }

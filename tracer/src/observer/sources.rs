@@ -4,7 +4,7 @@
 //! called it.
 
 use moonwake_ir::Origin;
-use moonwake_report::{File, Place};
+use moonwake_report::{File, Place, Selection, Site};
 use rustc_hash::FxHashMap;
 
 use crate::unit::Trace;
@@ -130,29 +130,41 @@ impl Sources {
         format!("{name}:{line}  {text:.100}")
     }
 
-    /// One origin for each line in each chain of inlined calls. Also gives those chains, innermost
-    /// line first.
-    pub(crate) fn origins<G: Guest>(
-        &mut self,
-        guest: &G,
-        unit: &Unit<G>,
-    ) -> (Origins, Vec<Vec<Place>>) {
-        let (mut origins, mut chains) = (Origins::default(), Vec::new());
+    /// Whether a unit has an instruction from a line that is selected.
+    pub(crate) fn selects<G: Guest>(guest: &G, unit: &Unit<G>, selection: &Selection) -> bool {
+        let mut sources = Sources::default();
+        let own = sources.describe(guest, unit).1;
+        let steps = unit.traces.iter().flat_map(|trace| &trace.steps);
+        let places: Vec<_> = steps.map(|step| sources.place(guest, step.location)).collect();
+        let is_selected = |at: Place| selection.includes(&sources.files[at.file].name, at.line);
+        places.into_iter().chain([own]).flatten().any(is_selected)
+    }
+
+    /// One origin for each site, and those sites.
+    pub(crate) fn origins<G: Guest>(&mut self, guest: &G, unit: &Unit<G>) -> (Origins, Vec<Site>) {
+        let (mut origins, mut sites) = (Origins::default(), Vec::new());
         let mut numbers = FxHashMap::default();
-        for Trace { start, steps, .. } in &unit.traces {
+        let exits = (0..).zip(&unit.exits);
+        let bridged: FxHashMap<_, u32> =
+            exits.filter_map(|(id, exit)| Some((exit.bridge?, id))).collect();
+        for (trace, Trace { start, steps, .. }) in (0..).zip(&unit.traces) {
             let mut frames = self.frames(guest, unit, *start);
+            let mut bridge_of = bridged.get(&trace).copied();
             let of_steps = steps.iter().map(|step| {
+                let place = self.place(guest, step.location);
                 frames.resize((step.depth as usize).saturating_sub(1), None);
-                frames.push(self.place(guest, step.location));
-                let chain: Vec<_> = frames.iter().rev().flatten().copied().collect();
-                *numbers.entry(chain).or_insert_with_key(|chain| {
-                    origins.comments.push(self.comment(chain.first()));
-                    chains.push(chain.clone());
-                    Origin(chains.len() as u32 - 1)
+                frames.push(place);
+                let lines = frames.iter().rev().flatten().copied().collect();
+                // After its first instruction, a bridge does what the trace would have done.
+                let site = Site { lines, is_library: place.is_none(), bridge_of: bridge_of.take() };
+                *numbers.entry(site).or_insert_with_key(|site| {
+                    origins.comments.push(self.comment(site.lines.first()));
+                    sites.push(site.clone());
+                    Origin(sites.len() as u32 - 1)
                 })
             });
             origins.of_steps.push(of_steps.collect());
         }
-        (origins, chains)
+        (origins, sites)
     }
 }

@@ -34,7 +34,8 @@ use crate::recording::{Recording, Start};
 use crate::stress::Stress;
 use crate::thread::CompilerThread;
 use crate::{
-    ExitKind, Guest, JitCell, JitMode, JitOptions, Phase, Stats, Unit, UnitId, UnitKind, Word,
+    ExitKind, Guest, JitCell, JitMode, JitOptions, Location, Phase, Stats, Unit, UnitId, UnitKind,
+    Watch, Word,
 };
 
 /// The JIT of one program.
@@ -352,9 +353,8 @@ impl<G: Guest> Tracer<G> {
     /// Whether the JIT may grow.
     #[inline]
     pub fn has_memory(guest: &mut G) -> bool {
-        // A profile keeps graphs, and must not crowd out the code that it is about.
-        let most = if guest.tracer().observer.is_some() { 8 * MOST_MEMORY } else { MOST_MEMORY };
-        guest.tracer().ledger.total() < guest.memory_allowance().min(most)
+        let extra = guest.tracer().observer.as_deref().map_or(0, Observer::extra_memory);
+        guest.tracer().ledger.total() < guest.memory_allowance().min(MOST_MEMORY + extra)
     }
 
     /// Tells the guest what the JIT holds, if that has changed. The tracer's own actions end with
@@ -392,19 +392,23 @@ impl<G: Guest> Tracer<G> {
         Some(result)
     }
 
-    /// Starts gathering a profile, which slows compiled code a little and takes a thread. Code that
+    /// Starts gathering a profile, which slows compiled code a little. Code that
     /// has been compiled already is not covered.
-    pub fn observe(guest: &mut G, keeps_machine_code: bool) -> std::io::Result<()> {
+    pub fn observe(guest: &mut G, watch: Watch) -> std::io::Result<()> {
         let handle = Self::interrupt_handle(guest);
         let this = guest.tracer();
-        if this.account.is_none() {
+        if this.account.is_none() && watch.time {
             this.account = Some(Box::new(Account::start(handle.clone())?));
         }
         if this.observer.is_none() {
-            this.observer =
-                Some(Box::new(Observer::start(handle, keeps_machine_code, &this.ledger)?));
+            this.observer = Some(Box::new(Observer::start(handle, watch, &this.ledger)?));
         }
         Ok(())
+    }
+
+    /// The instruction at `write` has broken an assumption of a unit. Only a profile cares.
+    pub fn blame(guest: &mut G, id: UnitId, write: Location<G::Function>) {
+        Self::with_observer(guest, |observer, guest| observer.blame_write(guest, id, write));
     }
 
     /// Ends what [`observe`](Self::observe) began, and discards the code that was compiled meanwhile.
@@ -417,9 +421,9 @@ impl<G: Guest> Tracer<G> {
             Self::discard_unit(guest, id, Discard::Invalid, None);
         }
         let this = guest.tracer();
-        let reasons = this.account.as_ref().map(|account| account.ranked()).unwrap_or_default();
+        let account = this.account.as_deref();
+        let profile = observer.into_profile(this.options.passes.clone(), this.obstacle, account);
         this.account.take_if(|_| !this.options.accounts_for_time);
-        let profile = observer.into_profile(this.options.passes.clone(), this.obstacle, reasons);
         Self::report_memory(guest);
         Some(profile)
     }

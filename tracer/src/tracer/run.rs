@@ -143,7 +143,7 @@ impl<G: Guest> Tracer<G> {
         let Departure { unit: id, exit: exit_id, unwound } = departure;
         let this = guest.tracer();
         this.stats.guard_failures += 1;
-        if this.observer.as_ref().is_some_and(|observer| !observer.knows_exit(id, exit_id)) {
+        if this.observer.as_ref().is_some_and(|observer| !observer.note_departure(id, exit_id)) {
             Self::observe_exit(guest, id, exit_id);
         }
         let (may_record, has_memory) = (may_record && guest.may_record(), Self::has_memory(guest));

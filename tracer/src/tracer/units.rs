@@ -16,7 +16,9 @@ use crate::compile::{Compiled, Job, Outcome, Pipeline};
 use crate::observer::Origins;
 use crate::policy::{Discard, WhenHeated};
 use crate::thread::CompilerThread;
-use crate::{Assumption, Guest, JitMode, Phase, Unit, UnitId, UnitKind, Word, speculation};
+use crate::{
+    Assumption, Dumps, Guest, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word, speculation,
+};
 
 /// Compiling.
 impl<G: Guest> Tracer<G> {
@@ -46,8 +48,9 @@ impl<G: Guest> Tracer<G> {
 
     /// The job for all that `unit` has recorded, unless that is nothing.
     fn prepare(guest: &mut G, unit: &mut Unit<G>, is_refinement: bool) -> Option<Job> {
-        let is_dumped = guest.tracer().options.dumps.shows_traces();
-        let (origins, probe) =
+        let dumps = Self::dumps_for(guest, unit);
+        let is_dumped = dumps.shows_traces();
+        let (origins, mut probe) =
             Self::with_observer(guest, |observer, guest| observer.probe(guest, unit)).unzip();
         let origins = origins.or_else(|| is_dumped.then(|| Origins::by_line(guest, unit)));
         let is_by_step = origins.is_none() && guest.tracer().stress.is_some();
@@ -63,6 +66,9 @@ impl<G: Guest> Tracer<G> {
         let this = guest.tracer();
         if this.options.passes.has(Pass::Hoist) {
             speculation::invite(unit, &mut region.graph, this.policy.hot_exit());
+        }
+        if let Some(probe) = &mut probe {
+            probe.set_guards(&region);
         }
         let stress = this.stress.as_ref().and_then(|stress| {
             let extras = Extras { forced_exits: Some(stress.word()), origins: None, ..extras };
@@ -94,7 +100,25 @@ impl<G: Guest> Tracer<G> {
         let entry_word = unit.cell().entry_word();
         let (heat, graph) = (heat.map(|_| unit.heat.operand()), region.graph);
         let unit = unit.id();
-        Some(Job { unit, title, graph, entry_word, heat, is_refinement, probe, tally, stress })
+        Some(Job {
+            unit,
+            title,
+            dumps,
+            graph,
+            entry_word,
+            heat,
+            is_refinement,
+            probe,
+            tally,
+            stress,
+        })
+    }
+
+    fn dumps_for(guest: &mut G, unit: &Unit<G>) -> Dumps {
+        let options = &guest.tracer().options;
+        let (dumps, at) = (options.dumps, options.dump_at.clone());
+        let is_left_out = |at| dumps.shows_traces() && !Sources::selects(guest, unit, &at);
+        if at.is_some_and(is_left_out) { Dumps::default() } else { dumps }
     }
 
     /// A unit's quick code has used up its polls.
@@ -176,7 +200,7 @@ impl<G: Guest> Tracer<G> {
         } += 1;
         stats.code_bytes += code.pieces().map(|piece| piece.size() as u64).sum::<u64>();
         if let Some(mut map) = guest.perf_map() {
-            let name = crate::Sources::default().symbol(guest, unit);
+            let name = Sources::default().symbol(guest, unit);
             for piece in code.pieces() {
                 // A full disk is no reason to stop the program.
                 let line = format!("{:x} {:x} {name}\n", piece.entry(), piece.size());
@@ -250,8 +274,14 @@ impl<G: Guest> Tracer<G> {
     pub fn discard_dead(guest: &mut G, alive: impl Fn(G::Constant) -> bool) {
         for id in guest.tracer().select(|unit| !unit.constants().all(&alive)) {
             let this = guest.tracer();
-            if G::owner(this.units[&id].anchor()).is_some_and(|owner| !alive(owner)) {
+            // A unit goes together with the one that it is to supersede.
+            let Some(unit) = this.units.get(&id) else { continue };
+            let dead_owner = G::owner(unit.anchor()).filter(|&owner| !alive(owner));
+            if dead_owner.is_some() {
                 this.policy.count_dead_function();
+            }
+            if let Some(dead) = dead_owner.or_else(|| unit.constants().find(|&it| !alive(it))) {
+                Self::with_observer(guest, |observer, guest| observer.blame_death(guest, id, dead));
             }
             Self::discard(guest, id, Setback::Collected);
         }
@@ -291,8 +321,13 @@ impl<G: Guest> Tracer<G> {
     pub(super) fn discard_unit(guest: &mut G, id: UnitId, why: Discard, setback: Option<Setback>) {
         let Some(unit) = guest.tracer().units.remove(&id) else { return };
         let is_superseded = why == Discard::Superseded;
-        if setback.is_some() && (unit.code.is_some() || why == Discard::Empty) || is_superseded {
-            Self::with_observer(guest, |observer, guest| observer.note_end(guest, &unit, setback));
+        if unit.code.is_some() || setback.is_some() && why == Discard::Empty {
+            Self::with_observer(guest, |observer, guest| {
+                observer.note_end(guest, &unit, setback);
+                if is_superseded {
+                    observer.note_superseded(id);
+                }
+            });
         }
         let (this, cell) = (guest.tracer(), Rc::clone(unit.cell()));
         this.stats.invalidations += u64::from(unit.code.is_some() && !is_superseded);

@@ -2,6 +2,7 @@
 
 use moonwake_heap::interrupt;
 use moonwake_report::Profile;
+pub use moonwake_tracer::Watch;
 
 use super::state::Reach;
 use super::{Error, Function, Lua, Result};
@@ -30,11 +31,11 @@ pub fn take_interrupt(lua: &Lua) -> bool {
     lua.with_all(|vm| vm.heap.take_request(interrupt::STOP)) == Ok(true)
 }
 
-/// Starts gathering a profile, which slows compiled code a little and takes a thread.
+/// Starts gathering a profile, which slows compiled code a little.
 /// Code that has been compiled already is not covered.
-pub fn observe(lua: &Lua, keeps_machine_code: bool) -> Result<()> {
+pub fn observe(lua: &Lua, watch: Watch) -> Result<()> {
     let failure = |cause| Error::runtime(format!("cannot start sampling: {cause}"));
-    lua.with_vm(Reach::Everything, |vm| Engine::of(vm).observe(keeps_machine_code).map_err(failure))
+    lua.with_vm(Reach::Everything, |vm| Engine::of(vm).observe(watch).map_err(failure))
 }
 
 /// Ends what [`observe`] began, and discards the code that was compiled meanwhile.

@@ -82,6 +82,8 @@ fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Val
             unsafe { table.store(heap, location, value) };
             Some(())
         }
+        // The slow path knows its line, for whoever asks what has discarded compiled code.
+        None if shape.is_own && shape.is_watched(key) => None,
         None => table.set_short(heap, key, value, true).ok(),
     }
 }

@@ -8,7 +8,7 @@ mod common;
 mod fast;
 mod poll;
 
-use moonwake_heap::{Value, Want};
+use moonwake_heap::{Value, Want, interrupt};
 use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
@@ -114,6 +114,13 @@ impl Engine {
         let live = match proto.instr(pc) {
             Instr::Enter => proto.function.params,
             Instr::Loop { live, .. } => live,
+            Instr::SetGlobal { .. } | Instr::Set { .. } => {
+                self.step()?;
+                if self.heap.requests() & interrupt::INVALIDATED != 0 {
+                    self.observe_write(proto, pc);
+                }
+                return Ok(());
+            }
             _ => return self.step(),
         };
         self.step()?;

@@ -410,7 +410,9 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         }
         Field::Arity => fixed(Type::Proto, "arity", layout::PROTO_ARITY, Storage::U32),
         Field::Definition => {
-            fixed(Type::Native, "definition", layout::NATIVE_DEFINITION, Storage::Int)
+            let mut definition = place(layout::NATIVE_DEFINITION, Storage::Ref, None);
+            definition.unmanaged = true;
+            (Type::Native, "definition".into(), definition)
         }
         Field::Upvalue => fixed(Type::Native, "upvalue", size_of::<Native>(), Storage::Dyn),
         Field::Status => state("status", layout::THREAD_STATUS, Storage::U8),

@@ -18,7 +18,7 @@ use super::execute::Rebuilding;
 use super::frames::Template;
 use super::position::{Activity, Position};
 use super::record::{CallSite, Shadow};
-use super::{explain, helpers, names, nested};
+use super::{explain, helpers, names, nested, phrases};
 
 /// What the recorder remembers about a unit.
 #[derive(Default)]
@@ -214,6 +214,19 @@ unsafe impl Guest for Engine {
 
     fn name(&self, object: Gc<Header>) -> Option<(u64, String)> {
         Some((object.address() as u64, names::of_object(object, self.globals)))
+    }
+
+    fn describe(&self, object: Gc<Header>) -> Option<String> {
+        phrases::of_dead(object.classify())
+    }
+
+    fn function_name(&self, proto: Gc<Proto>) -> Option<String> {
+        names::of_function(proto)
+    }
+
+    fn slot_name(&self, position: &Position, slot: u32) -> Option<String> {
+        let Location { function, pc } = Self::location(position)?;
+        names::of_local(function, pc, slot.checked_sub(position.base())?.try_into().ok()?)
     }
 
     fn interpreting(&self) -> Option<Location<Gc<Proto>>> {

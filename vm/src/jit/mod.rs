@@ -17,6 +17,7 @@ mod guest;
 mod helpers;
 mod names;
 mod nested;
+mod phrases;
 mod places;
 mod position;
 mod record;
@@ -24,11 +25,12 @@ mod record;
 use std::ops::{Deref, DerefMut};
 
 use moonwake_heap::{
-    Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Thread, Watcher, interrupt,
+    Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Proto, Thread, Watcher, interrupt,
 };
-use moonwake_tracer::Word;
-use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId};
+use moonwake_syntax::{Instr, Pc, Src};
+use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId, Watch};
 pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats};
+use moonwake_tracer::{Location, Word};
 
 pub use self::nested::entry_without_code;
 use self::record::Shadow;
@@ -219,8 +221,24 @@ impl Engine {
 /// Profiles.
 impl Engine {
     /// Starts observing.
-    pub fn observe(&mut self, wants_machine_code: bool) -> std::io::Result<()> {
-        Tracer::observe(self, wants_machine_code)
+    pub fn observe(&mut self, watch: Watch) -> std::io::Result<()> {
+        Tracer::observe(self, watch)
+    }
+
+    /// The instruction at `pc` has just run, and some assumption is broken, perhaps by it.
+    #[cold]
+    pub fn observe_write(&mut self, proto: Gc<Proto>, pc: Pc) {
+        let key = match proto.instr(pc) {
+            Instr::SetGlobal { key, .. } | Instr::Set { key: Src::Const(key), .. } => key,
+            _ => return,
+        };
+        let key = proto.constants[key as usize].as_str();
+        // Its own changes are the latest.
+        let changes = self.heap.changes().iter().rev();
+        let own = changes.take_while(|(_, it)| matches!(*it, Change::Key(it) if Some(it) == key));
+        for unit in own.map(|&(Watcher(unit), _)| UnitId(unit)).collect::<Vec<_>>() {
+            Tracer::blame(self, unit, Location { function: proto, pc });
+        }
     }
 
     /// The interpreter serves requests.

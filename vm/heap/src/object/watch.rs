@@ -71,6 +71,11 @@ impl Shape {
         self.watches.0.borrow().get(&address(key)).is_none_or(|watch| watch.changes < VOLATILE)
     }
 
+    /// Whether anybody would be told of a change to `key`.
+    pub fn is_watched(&self, key: Gc<Str>) -> bool {
+        self.watches.0.borrow().get(&key.address()).is_some_and(|watch| !watch.watchers.is_empty())
+    }
+
     /// Has `watcher` told when the value of `key`, or the metatable, next changes.
     pub fn watch(&self, key: Option<Gc<Str>>, watcher: Watcher) {
         let watches = &mut self.watches.0.borrow_mut();
@@ -122,6 +127,11 @@ impl Shape {
 
 impl Heap {
     /// The changes that watchers have not heard of, in their order.
+    pub fn changes(&self) -> &[(Watcher, Change)] {
+        &self.changes
+    }
+
+    /// The same, which they have then heard of.
     pub fn take_changes(&mut self) -> List<(Watcher, Change)> {
         std::mem::replace(&mut self.changes, self.meter.list())
     }

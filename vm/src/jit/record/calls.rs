@@ -306,7 +306,10 @@ impl Recorder<'_, '_> {
         } else {
             let reference = self.payload(&mut call[0]);
             let actual = self.load(reference, Field::Definition);
-            self.guard_value(actual, Operand::int(std::ptr::from_ref(def) as i64));
+            self.guard_value(
+                actual,
+                moonwake_ir::Const::Ref(std::ptr::from_ref(def) as u64).into(),
+            );
         }
         let values: Vec<Value> = call.iter().map(|traced| traced.value).collect();
         // SAFETY: the vector holds the native and its arguments, and outlives the test.
