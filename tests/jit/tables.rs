@@ -65,3 +65,16 @@ fn a_loop_that_fills_an_array_makes_it_no_larger_than_needed() {
     let compiled = super::Run::of(&["--jit=eager", "-e", code]);
     assert_eq!(compiled.output.trim_end(), "true");
 }
+
+#[test]
+fn a_match_that_is_only_measured_is_never_made() {
+    let code = |pattern: &str| {
+        format!(
+            "local text, sum = ('12 '):rep(20000), 0
+             for i = 1, #text, 3 do sum = sum + #text:match('{pattern}', i) end
+             print(sum)"
+        )
+    };
+    assert_eq!(count(&code("^%d+"), "40000", "call"), 1);
+    assert_eq!(count(&code("^%d"), "20000", "call"), 0);
+}

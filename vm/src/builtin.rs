@@ -55,6 +55,7 @@ builtins! {
         Select b"select",
         SetMetatable b"setmetatable",
         ToNumber b"tonumber",
+        ToString b"tostring",
         Type b"type",
     }
     /// Of `moonwake.hints`.
@@ -85,7 +86,9 @@ builtins! {
     Text {
         Byte b"string.byte",
         Char b"string.char",
+        Find b"string.find",
         Len b"string.len",
+        Match b"string.match",
         Sub b"string.sub",
     }
     /// Of `table`.

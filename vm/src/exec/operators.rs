@@ -33,6 +33,22 @@ pub fn arith_event(op: ArithOp) -> Event {
 /// A value, and the operand that it came from.
 pub type Operand = (Value, Src);
 
+/// A part of a concatenation.
+enum Text {
+    Str(Gc<Str>),
+    Digits(Digits),
+}
+
+impl Text {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Text::Str(string) => string.bytes(),
+            Text::Digits(digits) => digits.bytes(),
+        }
+    }
+}
+
 pub fn is_textual(value: Value) -> bool {
     matches!(value.tag(), Tag::Str | Tag::Int | Tag::Float)
 }
@@ -254,16 +270,15 @@ impl Vm {
         if parts.clone().all(|part| part.tag() == Tag::Str) {
             return Ok(self.heap.concat(parts.filter_map(Value::as_str))?);
         }
-        if longest > Str::LONGEST_SMALL {
-            let texts: SmallVec<[_; 8]> = parts.filter_map(|p| self.coerce_to_string(p)).collect();
-            return Ok(self.heap.concat(texts.iter().copied())?);
+        let mut texts = SmallVec::<[Text; 8]>::new();
+        for part in parts {
+            if let Some(string) = part.as_str() {
+                texts.push(Text::Str(string));
+            } else if let Some(digits) = Digits::of(part) {
+                texts.push(Text::Digits(digits));
+            }
         }
-        let mut text = SmallVec::<[u8; 256]>::new();
-        parts.for_each(|part| match Digits::of(part) {
-            Some(digits) => text.extend_from_slice(digits.bytes()),
-            None => text.extend_from_slice(part.as_str().as_ref().map_or(&[], Gc::bytes)),
-        });
-        Ok(self.heap.small_string(&text))
+        Ok(self.heap.join(texts.iter().map(Text::bytes))?)
     }
 
     /// Works from the right. After a metamethod the instruction runs again, and finds the operands

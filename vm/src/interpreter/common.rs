@@ -102,11 +102,9 @@ fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
 
 #[inline(always)]
 pub fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
-    let table =
-        object.as_table().filter(|table| table.lacks(Event::NewIndex) && !table.is_frozen())?;
-    let index = key.as_int().filter(|_| !value.is_nil()).map(|key| key.wrapping_sub(1) as usize);
-    if let Some(index) = index
-        && table.try_set_item(heap, index, value)
+    let table = object.as_table().filter(|table| !table.is_frozen())?;
+    if let Some(key) = key.as_int()
+        && table.try_replace_item(heap, key.wrapping_sub(1) as usize, value)
     {
         return Some(());
     }
@@ -115,7 +113,13 @@ pub fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Op
 
 #[inline(never)]
 fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Option<()> {
-    table.raw_set(heap, key, value).ok()
+    if !table.lacks(Event::NewIndex) && table.raw_get(key).is_nil() {
+        return None;
+    }
+    match key.as_int() {
+        Some(key) => table.set_int(heap, key, value).ok(),
+        None => table.raw_set(heap, key, value).ok(),
+    }
 }
 
 /// The tests are ordered so that each common pair of kinds gets its own straight code.
@@ -169,10 +173,11 @@ fn compare_others(op: CompareOp, a: Value, b: Value) -> Option<bool> {
 
 #[inline(always)]
 pub fn length(value: Value) -> Option<Value> {
-    let table = value.as_table().filter(|table| table.lacks(Event::Len));
-    Some(
-        (table.map(|table| table.len()).or_else(|| value.as_str().map(|s| s.len()))? as i64).into(),
-    )
+    let len = match value.as_table() {
+        Some(table) if table.lacks(Event::Len) => table.len(),
+        _ => value.as_str()?.len(),
+    };
+    Some((len as i64).into())
 }
 
 #[inline(never)]

@@ -13,6 +13,7 @@ use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_
 
 use super::catalog::area;
 use crate::exec::store;
+use crate::library::Search;
 use crate::native::{Access, Args, Defined, NativeDef, Unfinished};
 use crate::vm::Vm;
 
@@ -204,6 +205,31 @@ pub static CHARACTER: Helper =
 
 /// `(strings and numbers…)`: their concatenation, or nil to decline.
 pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
+
+/// `(string)`: the number that it spells, or nil.
+pub static TO_NUMBER: Helper = helper!("to_number", Effects::PURE, |_, args| {
+    moonwake_syntax::parse_number(args.string(0).bytes())
+});
+
+pub const NO_MATCH: i64 = -1;
+const DECLINED: i64 = -2;
+
+/// Declares a helper `(subject, pattern, position)` that gives the start of a range in its high
+/// half and the end in its low one, or a negative number.
+macro_rules! search_helper {
+    ($name:literal, $search:ident) => {
+        helper!($name, Effects::PURE, |vm, args| {
+            let span = Search::$search.span(vm, args.string(0), args.string(1), args.int(2));
+            span.map_or(DECLINED, |span| {
+                span.map_or(NO_MATCH, |span| (span.start << 32 | span.end) as i64)
+            })
+        })
+    };
+}
+
+pub static FIND: Helper = search_helper!("find", Find);
+pub static FIND_PLAINLY: Helper = search_helper!("find_plainly", FindPlainly);
+pub static MATCH: Helper = search_helper!("match", Match);
 
 /// `(table, short string)`
 pub static GET_NAME: Helper = helper!("get_name", reads(area::FIELDS_AND_HASH), |_, args| {

@@ -27,6 +27,7 @@ mod string;
 mod table;
 mod utf8;
 
+pub use self::string::Search;
 pub use coroutine::WRAPPED;
 pub use hints::MOST_GREENS;
 pub use io::{CStream, Stream, share_with_c};

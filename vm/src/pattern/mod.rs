@@ -38,6 +38,11 @@ impl ByteSet {
         self.0[usize::from(byte >> 6)] >> (byte & 63) & 1 != 0
     }
 
+    /// A bit for each byte, from the lowest bit of the first.
+    pub fn bitmap(self) -> [u8; 32] {
+        std::array::from_fn(|index| self.0[index / 8].to_le_bytes()[index % 8])
+    }
+
     fn range(first: u8, last: u8) -> ByteSet {
         let mut set = ByteSet::EMPTY;
         (first..=last).for_each(|byte| set.0[usize::from(byte >> 6)] |= 1 << (byte & 63));
@@ -107,6 +112,8 @@ pub enum Item {
     Until(u8),
     /// As few as let the rest match.
     Lazy(ByteSet),
+    /// Follows an item that backtracks: the rest can only match before one of these bytes, or at the end.
+    Expect(ByteSet),
     Open(u8),
     Close(u8),
     Balanced(u8, u8),
@@ -131,6 +138,8 @@ pub struct Pattern {
     _charge: Charge,
     honours_anchor: bool,
     pub is_anchored: bool,
+    /// It has no special byte, so `find` takes it literally.
+    pub is_plain: bool,
     pub items: List<Item>,
     pub start: Start,
     pub captures: usize,
@@ -165,7 +174,8 @@ fn parse_set(rest: &mut &[u8]) -> Parsed<ByteSet> {
 }
 
 /// The bytes that `items` can start with, if they can only match by starting with one of those.
-fn first_bytes(items: &[Item]) -> Option<ByteSet> {
+/// With `or_end`, they may also match at the end of the subject.
+fn first_bytes(items: &[Item], or_end: bool) -> Option<ByteSet> {
     let mut first = ByteSet::EMPTY;
     for item in items.iter().take(8) {
         match *item {
@@ -174,7 +184,8 @@ fn first_bytes(items: &[Item]) -> Option<ByteSet> {
             Item::Optional(set) | Item::Greedy(set) | Item::Possessive(set) | Item::Lazy(set) => {
                 first = first.union(set);
             }
-            Item::Open(_) | Item::Close(_) => {}
+            Item::Open(_) | Item::Close(_) | Item::Expect(_) => {}
+            Item::End if or_end => return Some(first),
             _ => return None,
         }
     }
@@ -184,7 +195,8 @@ fn first_bytes(items: &[Item]) -> Option<ByteSet> {
 /// Whether giving back bytes of `set` is of no use to `rest`.
 fn never_gives_back(set: ByteSet, rest: &[Item]) -> bool {
     let next = rest.iter().find(|item| !matches!(item, Item::Open(_) | Item::Close(_)));
-    matches!(next, None | Some(Item::End)) || first_bytes(rest).is_some_and(|f| f.is_disjoint(set))
+    matches!(next, None | Some(Item::End))
+        || first_bytes(rest, false).is_some_and(|f| f.is_disjoint(set))
 }
 
 impl Pattern {
@@ -196,14 +208,15 @@ impl Pattern {
             _charge: heap.meter().charge(allocation_cost(size_of::<Pattern>())),
             honours_anchor,
             is_anchored,
+            is_plain: is_plain(text),
             items: heap.meter().list(),
             start: Start::Anything,
             captures: 0,
             positions: 0,
             unfinished: 0,
         };
-        // No byte makes more than one item.
-        heap.reserve(&mut pattern.items, text.len())?;
+        // No byte makes more than one item, and `plan` adds a few.
+        heap.reserve(&mut pattern.items, text.len() + text.len().min(32))?;
         let rest = &mut &text[usize::from(is_anchored)..];
         while !rest.is_empty() {
             let item = pattern.parse_item(rest).unwrap_or_else(|flaw| {
@@ -218,7 +231,7 @@ impl Pattern {
 
     /// Spares the matcher the attempts that are bound to fail.
     fn plan(&mut self) {
-        if let Some(set) = first_bytes(&self.items) {
+        if let Some(set) = first_bytes(&self.items, false) {
             self.start = set.only().map_or(Start::Set(set), Start::Byte);
         }
         for index in 0..self.items.len() {
@@ -227,6 +240,16 @@ impl Pattern {
             {
                 self.items[index] =
                     set.complement().only().map_or(Item::Possessive(set), Item::Until);
+            }
+        }
+        // Inserting takes time and room, so it is only done near the end of a long pattern.
+        for index in (0..self.items.len()).rev().take(32) {
+            let rest = &self.items[index + 1..];
+            if let Item::Greedy(_) | Item::Lazy(_) = self.items[index]
+                && !matches!(rest, [Item::One(_), ..])
+                && let Some(set) = first_bytes(rest, true)
+            {
+                self.items.insert(index + 1, Item::Expect(set));
             }
         }
         self.items.dedup_by(|next, item| {
@@ -246,6 +269,11 @@ impl Pattern {
             true
         });
         self.items.shrink_to_fit();
+    }
+
+    /// Its bytes, if it matches exactly one of them and has no captures.
+    pub fn single_class(&self) -> Option<ByteSet> {
+        if let [Item::One(set)] = self.items[..] { Some(set) } else { None }
     }
 
     fn open(&mut self, is_position: bool) -> Parsed<Item> {
@@ -331,9 +359,13 @@ pub fn is_hopeless(pattern: &[u8], subject: &[u8]) -> bool {
     false
 }
 
+pub fn is_plain(pattern: &[u8]) -> bool {
+    !pattern.iter().any(|&byte| is_special(byte))
+}
+
 /// Whether a pattern with this byte is more than plain text.
 #[inline(always)]
-pub fn is_special(byte: u8) -> bool {
+fn is_special(byte: u8) -> bool {
     class!(|byte| matches!(
         byte,
         b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-'

@@ -103,5 +103,6 @@ impl LibraryState {
         } = self.roots;
         marker.values([next, ipairs_step, n, integer, float, file_metatable, warner].into_iter());
         marker.values(default_files.into_iter());
+        self.patterns.forget_addresses();
     }
 }

@@ -118,6 +118,20 @@ impl Gc<Array> {
         }
     }
 
+    /// Like `store`, unless the old value or the new one is nil.
+    ///
+    /// # Safety
+    /// `index` must be below the capacity.
+    #[inline(always)]
+    pub(super) unsafe fn replace(self, heap: &mut Heap, index: usize, value: Value) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_hole = self.class() == Class::Values
+                && (value.is_nil() || self.item::<Value>(index).get().is_nil());
+            !is_hole && self.store(heap, index, value)
+        }
+    }
+
     /// Stores `value` if the array's class can hold it.
     ///
     /// # Safety

@@ -167,6 +167,14 @@ impl Gc<Table> {
         }
     }
 
+    /// Replaces the value at a zero-based index of a list, if neither is nil and the array can hold it.
+    #[inline(always)]
+    pub fn try_replace_item(self, heap: &mut Heap, index: usize, value: Value) -> bool {
+        let array = self.array.get();
+        // SAFETY: the keys of a run have places.
+        index < self.list_len() && unsafe { array.replace(heap, index, value) }
+    }
+
     /// Stores a value that is not nil at a zero-based index of a list or just after it, if that
     /// needs no new storage.
     #[inline(always)]

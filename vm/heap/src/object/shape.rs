@@ -128,14 +128,17 @@ struct Keys {
     /// Finds keys by linear probing. It is at most half full, and its size is a power of two.
     index: List<Bucket>,
     list: List<Gc<Str>>,
+    /// The indexes that it has outgrown, which the shapes from that time go on using.
+    retired: List<List<Bucket>>,
 }
 
 #[repr(C)]
 pub struct Shape {
     /// Its length is the number of slots inside the table.
     header: Header,
-    /// The shape that has the keys, which is this one or one that it extends.
-    holder: Cell<Option<Gc<Shape>>>,
+    /// An index of the holder's that has all of this shape's keys, and its size less one.
+    index: Cell<*const Bucket>,
+    mask: Cell<u32>,
     pub(crate) key_count: Cell<u32>,
     /// The location that the next key would get. Those of its own keys are lower.
     end: Cell<Location>,
@@ -159,6 +162,8 @@ pub struct Shape {
     pub meta: Meta,
     /// `__index`, if that is a key, and its slot if it has one.
     pub(super) index_event: Cell<Option<(Gc<Str>, Option<Location>)>>,
+    /// The shape that has the keys, which is this one or one that it extends.
+    holder: Cell<Option<Gc<Shape>>>,
     /// The latest transition that added a key, with that key and its location.
     last_addition: Cell<Option<Addition>>,
     /// The keys at the first locations, unless it is a table's own. Shapes that differ in their
@@ -176,7 +181,7 @@ pub struct Shape {
 /// How many shapes stores may make. The first are for literal keys, by the number of forks: records
 /// with optional fields fork without end, and must not use up what plain objects need. The last is
 /// for computed keys.
-const BUDGETS: [u32; 10] = [8192, 8192, 4096, 2048, 1024, 512, 256, 256, 256, 1024];
+const BUDGETS: [u32; 10] = [8192, 8192, 4096, 2048, 1024, 512, 256, 256, 256, 4096];
 const COMPUTED: u8 = BUDGETS.len() as u8 - 1;
 
 pub(crate) struct Shapes {
@@ -213,6 +218,8 @@ impl Shape {
     fn empty(meter: &Meter, inline_slots: usize) -> Shape {
         let shape = Shape {
             header: Header::new(Class::Shape, inline_slots as u32),
+            index: Cell::new(std::ptr::null()),
+            mask: Cell::new(0),
             holder: Cell::new(None),
             key_count: Cell::new(0),
             end: Cell::new(Location(0)),
@@ -228,7 +235,11 @@ impl Shape {
             meta: Meta::None,
             index_event: Cell::new(None),
             last_addition: Cell::new(None),
-            keys: RefCell::new(Keys { index: meter.list(), list: meter.list() }),
+            keys: RefCell::new(Keys {
+                index: meter.list(),
+                list: meter.list(),
+                retired: meter.list(),
+            }),
             residents: Default::default(),
             parent: None,
             transitions: RefCell::new(meter.map()),
@@ -242,6 +253,8 @@ impl Shape {
     /// A shape that shares this one's keys, and has no other relation to it.
     fn copy(&self, meter: &Meter) -> Shape {
         Shape {
+            index: self.index.clone(),
+            mask: self.mask.clone(),
             holder: self.holder.clone(),
             key_count: self.key_count.clone(),
             end: self.end.clone(),
@@ -305,14 +318,15 @@ impl Shape {
 
     #[inline(always)]
     pub fn find(&self, key: Gc<Str>) -> Option<Location> {
-        let (index, mut at) = (&self.shared_keys().index, key.short_hash() as usize);
+        let mut at = key.short_hash();
         loop {
-            // SAFETY: the index is never empty, and the mask keeps probes in range.
-            let (other, location) = unsafe { index.get_unchecked(at & (index.len() - 1)) }.get();
+            // SAFETY: the holder keeps the index, and the mask keeps probes in range.
+            let (other, location) =
+                unsafe { (*self.index.get().add((at & self.mask.get()) as usize)).get() };
             if other? == key {
                 return (location.0 < self.end.get().0).then_some(location);
             }
-            at += 1;
+            at = at.wrapping_add(1);
         }
     }
 
@@ -338,14 +352,16 @@ impl Shape {
         (added == key).then_some((shape, location))
     }
 
-    /// Appends to the keys that this shape holds.
-    fn append_key(&self, key: Gc<Str>) {
-        let Keys { index, list } = &mut *self.keys.borrow_mut();
+    /// Appends to the keys that this shape holds. With `is_shared`, others may be using the index.
+    fn append_key(&self, key: Gc<Str>, is_shared: bool) {
+        let Keys { index, list, retired } = &mut *self.keys.borrow_mut();
         list.push(key);
         let mut first = list.len() - 1;
         if list.len() * 2 > index.len() {
             let buckets = (list.len() * 3).next_power_of_two();
-            *index = list.allocator().list_of(std::iter::repeat_n(Cell::new(NO_KEY), buckets));
+            let larger = list.allocator().list_of(std::iter::repeat_n(Cell::new(NO_KEY), buckets));
+            let old = std::mem::replace(index, larger);
+            retired.extend(is_shared.then_some(old));
             first = 0;
         }
         for (slot, &key) in list.iter().enumerate().skip(first) {
@@ -392,9 +408,16 @@ impl Gc<Shape> {
         self.keys.borrow_mut().index.push(Cell::new(NO_KEY));
         if let Some(old) = old {
             let keys = &old.shared_keys().list[..self.key_count()];
-            keys.iter().for_each(|&key| self.append_key(key));
+            keys.iter().for_each(|&key| self.append_key(key, false));
         }
         self.holder.set(Some(self));
+        self.take_latest_index();
+    }
+
+    fn take_latest_index(self) {
+        let index = &self.shared_keys().index;
+        self.index.set(index.as_ptr());
+        self.mask.set(index.len() as u32 - 1);
     }
 
     fn plain(self) -> Gc<Shape> {
@@ -436,9 +459,10 @@ impl Heap {
         }
         let holder = shape.holder.get().expect("every shape has one");
         if holder.shared_keys().list.len() == slot {
-            holder.append_key(key);
+            holder.append_key(key, holder != shape);
             self.barrier(holder);
         }
+        shape.take_latest_index();
         shape.note_event(key, Some(shape.location(slot)));
         if let Some(number) = shape.location(slot).number().filter(|_| !shape.is_own) {
             shape.residents[number].set(Some(key));
@@ -498,8 +522,13 @@ impl Heap {
     ) -> Option<Gc<Shape>> {
         const MOST_COMPUTED_KEYS: usize = 24;
         const MOST_COMPUTED_CHILDREN: u8 = 16;
+        let known = shape.transitions.borrow().get(&Transition::Key(key)).copied();
+        if let Some(next) = known {
+            shape.last_addition.set(Some((key, next, shape.end.get())));
+            return known;
+        }
         let plain = shape.plain();
-        if !plain.transitions.borrow().contains_key(&Transition::Key(key)) {
+        if plain == shape || !plain.transitions.borrow().contains_key(&Transition::Key(key)) {
             let budget = if key_is_literal { plain.forks.min(COMPUTED - 1) } else { COMPUTED };
             let is_likely = key_is_literal
                 || shape.key_count() < MOST_COMPUTED_KEYS

@@ -214,6 +214,26 @@ impl Heap {
         }
     }
 
+    /// The string of `pieces`, one after the other.
+    #[inline]
+    pub fn join<'a>(
+        &mut self,
+        pieces: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Result<Gc<Str>, OutOfMemory> {
+        let len = pieces.clone().map(<[u8]>::len).sum();
+        let fill = |mut rest: &mut [u8]| {
+            for piece in pieces {
+                let (filled, after) = rest.split_at_mut(piece.len());
+                copy_bytes(piece, filled);
+                rest = after;
+            }
+        };
+        match len {
+            ..=Str::LONGEST_SHORT => self.string_with(len, fill),
+            _ => self.new_long_string(len, true, fill),
+        }
+    }
+
     /// The concatenation of `parts`, which have at most [`Str::LONGEST_SMALL`] bytes together.
     #[inline]
     pub fn concat_small(&mut self, parts: impl Iterator<Item = Gc<Str>> + Clone) -> Gc<Str> {

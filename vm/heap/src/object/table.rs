@@ -375,7 +375,8 @@ impl Gc<Table> {
         let fields = (0..).map_while(field).filter(|(_, value)| !value.is_nil());
         let others = old_hash.iter().flat_map(|hash| hash.present());
         let entries = fields.clone().map(|(key, value)| (key.into(), value)).chain(others);
-        let hash = heap.new_hash_part(entries.clone().count() + 1)?;
+        // Its constructor may know that more fields are to come.
+        let hash = heap.new_hash_part((entries.clone().count() + 1).max(old.inline_slots()))?;
         entries.for_each(|(key, value)| hash.append(heap, key, value));
         let mut shape = heap.dictionary_shape(old.meta);
         for (key, _) in fields.filter(|(key, _)| key.names_event()) {

@@ -33,12 +33,16 @@ impl Gc<Table> {
         }
         let shape = self.shape();
         let mut slot = cursor.saturating_sub(Table::SLOT_CURSOR) as usize;
-        while let Some(key) = shape.key(slot) {
+        while slot < shape.key_count() {
             // SAFETY: the shape has a key for this slot.
             let value = unsafe { self.load(shape.location(slot)) };
             slot += 1;
             if !value.is_nil() {
-                return Some((key.into(), value, Table::SLOT_CURSOR + slot as u64));
+                return Some((
+                    shape.key(slot - 1)?.into(),
+                    value,
+                    Table::SLOT_CURSOR + slot as u64,
+                ));
             }
         }
         let hash = self.hash()?;

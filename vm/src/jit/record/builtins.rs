@@ -43,6 +43,9 @@ impl Recorder<'_, '_> {
             Some(Builtin::Math(function)) if args.iter().all(is_number) => {
                 self.math_function(function, args)
             }
+            Some(Builtin::Text(function @ (Text::Find | Text::Match))) => {
+                self.search_string(function, args)
+            }
             Some(Builtin::Text(function)) => self.string_function(function, args),
             Some(Builtin::List(function)) => self.table_function(function, args),
             Some(Builtin::Next) if args.len() == 1 && is(&args[0], Tag::Table) => {
@@ -104,6 +107,17 @@ impl Recorder<'_, '_> {
             (Base::ToNumber, [number]) if is_number(number) => {
                 self.tag(number);
                 one(number.symbol)
+            }
+            (Base::ToNumber, [text]) if is(text, Tag::Str) => {
+                let text = self.payload(text);
+                one(Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::TO_NUMBER, &[text])))
+            }
+            (Base::ToString, [value]) if is_number(value) || is(value, Tag::Str) => {
+                match self.metamethod(value, Event::ToString)? {
+                    Some(_) => Ok(None),
+                    None if is(value, Tag::Str) => one(value.symbol),
+                    None => one(self.join(args)?),
+                }
             }
             _ => Ok(None),
         }

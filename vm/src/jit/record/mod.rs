@@ -16,6 +16,7 @@ mod items;
 mod lookups;
 mod loops;
 mod operators;
+mod patterns;
 mod shadow;
 mod stacks;
 mod stores;

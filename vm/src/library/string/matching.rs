@@ -3,13 +3,14 @@
 //! Invariant: the matcher recurses only where it may have to come back, and only so deep.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use moonwake_heap::{Gc, Str, Value};
+use moonwake_heap::{Gc, Str, Value, interrupt};
 
 use super::{start_offset, substring};
 use crate::error::{Error, Result};
 use crate::native::{Access, Args, NativeDef, Ret};
-use crate::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, Start, is_hopeless, is_special};
+use crate::pattern::{ByteSet, Flaw, Item, MOST_CAPTURES, Pattern, Start, is_hopeless, is_plain};
 use crate::vm::Vm;
 
 const DEEPEST: u32 = 200;
@@ -23,6 +24,8 @@ pub struct Match {
     captures: [(u32, u32); MOST_CAPTURES],
     /// The steps taken that have not been paid for.
     work: usize,
+    /// Compiled code can start over, so its search gives way to a request without answering it.
+    is_tentative: bool,
 }
 
 /// What a capture holds.
@@ -56,6 +59,7 @@ fn balanced_end(subject: &[u8], at: usize, open: u8, close: u8) -> Option<usize>
 #[inline(always)]
 fn may_start(items: &[Item], byte: Option<&u8>) -> bool {
     match items {
+        [Item::Expect(set), ..] => byte.is_none_or(|&byte| set.has(byte)),
         [Item::One(set), ..] | [Item::Open(_) | Item::Close(_), Item::One(set), ..] => {
             byte.is_some_and(|&byte| set.has(byte))
         }
@@ -66,6 +70,18 @@ fn may_start(items: &[Item], byte: Option<&u8>) -> bool {
 }
 
 impl Match {
+    #[cold]
+    fn pay(&mut self, vm: &Vm) -> Result<()> {
+        let work = std::mem::take(&mut self.work) as u64;
+        match self.is_tentative {
+            true if vm.heap.requests() & (interrupt::STOP | interrupt::HALT) != 0 => {
+                Err(Error::runtime("interrupted!"))
+            }
+            true => Ok(()),
+            false => vm.spend(work),
+        }
+    }
+
     fn attempt(
         &mut self,
         vm: &Vm,
@@ -79,7 +95,7 @@ impl Match {
         }
         self.work += items.len() + 1;
         if self.work >= BATCH {
-            vm.spend(std::mem::take(&mut self.work) as u64)?;
+            self.pay(vm)?;
         }
         let has = |set: &ByteSet, at: usize| subject.get(at).is_some_and(|&byte| set.has(byte));
         let mut items = items.iter();
@@ -122,13 +138,20 @@ impl Match {
                     }
                 }
                 Item::Lazy(set) => {
+                    let next = match rest {
+                        [Item::Expect(next) | Item::One(next), ..] => next,
+                        _ => &ByteSet::ALL,
+                    };
                     while has(set, at) {
-                        if let Some(end) = attempt_rest(at)? {
+                        if next.has(subject[at])
+                            && let Some(end) = attempt_rest(at)?
+                        {
                             return Ok(Some(end));
                         }
                         at += 1;
                     }
                 }
+                Item::Expect(_) => {}
                 Item::Open(index) => self.captures[usize::from(*index)].0 = at as u32,
                 Item::Close(index) => self.captures[usize::from(*index)].1 = at as u32,
                 Item::Balanced(open, close) => match balanced_end(subject, at, *open, *close) {
@@ -281,34 +304,126 @@ fn positions(range: Range<usize>) -> [Value; 2] {
     [range.start as i64 + 1, range.end as i64].map(Value::from)
 }
 
+/// What a search starts with, once the cheap answers have been tried.
+enum Prospect {
+    Hopeless,
+    Plain,
+    Pattern(Rc<Pattern>),
+}
+
+/// With `is_find`, a pattern without special bytes is plain text.
+#[inline(always)]
+fn prospect(
+    vm: &mut Vm,
+    subject: &[u8],
+    text: Gc<Str>,
+    at: usize,
+    is_find: bool,
+) -> Result<Prospect> {
+    let Some(ahead) = subject.get(at..) else { return Ok(Prospect::Hopeless) };
+    let Some(pattern) = vm.library.patterns.recent(text, true) else {
+        return Ok(match text.bytes() {
+            text if is_find && is_plain(text) => Prospect::Plain,
+            text if is_hopeless(text, ahead) => Prospect::Hopeless,
+            _ => Prospect::Pattern(vm.library.patterns.get(&vm.heap, text, true)?),
+        });
+    };
+    let may_start = match &pattern.start {
+        Start::Byte(byte) if pattern.is_anchored => ahead.first() == Some(byte),
+        Start::Set(set) if pattern.is_anchored => ahead.first().is_some_and(|&byte| set.has(byte)),
+        _ => true,
+    };
+    Ok(match may_start {
+        false => Prospect::Hopeless,
+        true if is_find && pattern.is_plain => Prospect::Plain,
+        true => Prospect::Pattern(Rc::clone(pattern)),
+    })
+}
+
+#[inline]
+fn plain_span(subject: &[u8], text: Gc<Str>, at: usize) -> Option<Range<usize>> {
+    let start = at + find_plainly(subject.get(at..)?, text.bytes())?;
+    Some(start..start + text.len())
+}
+
 pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    if args.get(4).is_truthy() || !text.bytes().iter().any(|&byte| is_special(byte)) {
-        return match subject.bytes().get(at..).and_then(|ahead| find_plainly(ahead, text.bytes())) {
-            Some(skipped) => vm.return_all(positions(at + skipped..at + skipped + text.len())),
-            None => Ret::one(Value::NIL),
-        };
-    }
-    if is_hopeless(text.bytes(), subject.bytes().get(at..).unwrap_or_default()) {
-        return Ret::one(Value::NIL);
-    }
-    let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
-    if !found.search(vm, &pattern, subject.bytes(), at, None)? {
-        return Ret::one(Value::NIL);
-    }
-    vm.return_all(positions(found.whole.clone()))?;
-    found.append_captures(vm, &pattern, subject)
+    let is_plain = args.get(4).is_truthy();
+    let span = match if is_plain {
+        Prospect::Plain
+    } else {
+        prospect(vm, subject.bytes(), text, at, true)?
+    } {
+        Prospect::Hopeless => None,
+        Prospect::Plain => plain_span(subject.bytes(), text, at),
+        Prospect::Pattern(pattern) => {
+            let mut found = Match::default();
+            if found.search(vm, &pattern, subject.bytes(), at, None)? {
+                vm.return_all(positions(found.whole.clone()))?;
+                return found.append_captures(vm, &pattern, subject);
+            }
+            None
+        }
+    };
+    span.map_or(Ret::one(Value::NIL), |span| vm.return_all(positions(span)))
 }
 
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    if is_hopeless(text.bytes(), subject.bytes().get(at..).unwrap_or_default()) {
-        return Ret::one(Value::NIL);
+    if let Prospect::Pattern(pattern) = prospect(vm, subject.bytes(), text, at, false)? {
+        let mut found = Match::default();
+        if found.search(vm, &pattern, subject.bytes(), at, None)? {
+            return found.return_captures(vm, &pattern, subject);
+        }
     }
-    let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, true)?, Match::default());
-    match found.search(vm, &pattern, subject.bytes(), at, None)? {
-        true => found.return_captures(vm, &pattern, subject),
-        false => Ret::one(Value::NIL),
+    Ret::one(Value::NIL)
+}
+
+/// A search whose result is one range of the subject.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    /// `find` without captures.
+    Find,
+    FindPlainly,
+    /// `match` with at most one capture, which is text.
+    Match,
+}
+
+impl Search {
+    /// The range, or that there is none, for compiled code that counts no fuel. It has no effect,
+    /// and gives `None` where the native must be called instead.
+    #[inline(always)]
+    pub fn span(
+        self,
+        vm: &mut Vm,
+        subject: Gc<Str>,
+        text: Gc<Str>,
+        init: i64,
+    ) -> Option<Option<Range<usize>>> {
+        let (subject, at) = (subject.bytes(), start_offset(init, subject.len()));
+        let prospect = match self {
+            Search::FindPlainly => Prospect::Plain,
+            _ => prospect(vm, subject, text, at, self == Search::Find).ok()?,
+        };
+        let pattern = match prospect {
+            Prospect::Hopeless => return Some(None),
+            Prospect::Plain => return Some(plain_span(subject, text, at)),
+            Prospect::Pattern(pattern) => pattern,
+        };
+        self.suits(&pattern).then_some(())?;
+        let mut found = Match { is_tentative: true, ..Match::default() };
+        let is_found = found.search(vm, &pattern, subject, at, None).ok()?;
+        let (start, end) = found.captures[0];
+        Some(is_found.then_some(if pattern.captures == 0 {
+            found.whole
+        } else {
+            start as usize..end as usize
+        }))
+    }
+
+    pub fn suits(self, pattern: &Pattern) -> bool {
+        pattern.captures <= usize::from(self == Search::Match)
+            && pattern.positions | pattern.unfinished == 0
     }
 }
 
