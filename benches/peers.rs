@@ -1,5 +1,6 @@
 //! Prints a table of the examples' running times beside those of `lua5.4` and `luajit`, where they
 //! are installed. `LUA54` and `LUAJIT` name other binaries, and any argument selects examples.
+//! One that is a folder, such as `benches/modules`, takes the place of `examples`.
 //!
 //! A time is the best of three runs of the whole process, compilation included. It counts only if
 //! the output is the same as the interpreter's.
@@ -38,8 +39,10 @@ impl Contender {
 }
 
 fn examples() -> Vec<PathBuf> {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").read_dir().unwrap();
+    let words = std::env::args().skip(1).filter(|word| !word.starts_with('-'));
+    let (folders, wanted): (Vec<_>, Vec<_>) = words.partition(|word| Path::new(word).is_dir());
+    let folder = folders.first().map_or("examples", String::as_str);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
     let mut paths: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| {
         let name = path.file_name().unwrap().to_string_lossy();

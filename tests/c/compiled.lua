@@ -87,3 +87,15 @@ print("objects", sum_of(function(n)
   c.setuservalue(kept[n % 10], 1, { c.concat("item ", n) })
   return #c.getuservalue(kept[n // 2 % 10] or kept[n % 10], 1)[1]
 end))
+
+-- A callback that has code of its own, and often leaves it.
+local function erratic(n)
+  if n % 97 == 0 then collectgarbage("step") end
+  if n % 89 == 0 then pcall(c.fail, "it") end
+  if n % 83 == 0 then return c.call(function() return n + 1 end, 1) end
+  return c.add(n, 1)
+end
+print("callbacks", c.iterate(erratic, 0, 3 * ROUNDS))
+print("a late error", pcall(c.iterate, function(n) return n < ROUNDS and n + 1 or error(n) end, 0, 2 * ROUNDS))
+print("late yields", coroutine.wrap(c.iterate)(function(n) return n < ROUNDS and n + 1 or coroutine.yield(n) end, 0, 2 * ROUNDS))
+print("calls that end in C", c.iterate(function(n) return c.call(math.abs, c.isyieldable() or n + 1, 1) end, 0, 50 * ROUNDS))

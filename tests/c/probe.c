@@ -279,6 +279,7 @@ FUNCTION(running) { return lua_pushboolean(L, lua_pushthread(L)), 2; }
 FUNCTION(status) { return lua_pushinteger(L, lua_status(lua_tothread(L, 1))), 1; }
 FUNCTION(height) { return lua_pushinteger(L, lua_gettop(lua_tothread(L, 1))), 1; }
 FUNCTION(newthread) { return lua_newthread(L), 1; }
+FUNCTION(peek) { return lua_pushvalue(lua_tothread(L, 1), integer_at(L, 2)), lua_xmove(lua_tothread(L, 1), L, 1), 1; }
 FUNCTION(give) { return lua_xmove(L, lua_tothread(L, 1), lua_gettop(L) - 1), 1; }
 
 FUNCTION(resume) {

@@ -120,6 +120,7 @@ pub struct Args {
     count: usize,
 }
 
+#[expect(clippy::len_without_is_empty)]
 impl Args {
     /// # Safety
     /// `function` must point to a native and `count` more values, which stay in place while the

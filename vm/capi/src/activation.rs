@@ -4,17 +4,18 @@
 //! those that wait, or is in the one call that compiled code has left unfinished.
 
 use std::ffi::c_int;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use moonwake_heap::{Frame, OutOfMemory, Value};
 use moonwake_vm::foreign::{
-    Access, Args, Error, Fault, NativeDef, Result, Ret, Unfinished, Vm, call_and_continue,
+    Access, Args, Defined, Error, Fault, NativeDef, Result, Ret, Shortcut, Unfinished, Vm,
+    call_and_continue, leave_shortcut, take_shortcut,
 };
 
 use crate::abi::status;
 use crate::control::{DEEPEST_CALLS, SPARE_CALLS, keep};
 use crate::fiber::Fiber;
-use crate::stack::Window;
+use crate::stack::{Stack, Window};
 use crate::state::{CFunction, Request, Sequel, State, Waiting};
 
 pub static C_FUNCTION: NativeDef = NativeDef {
@@ -43,7 +44,59 @@ pub fn light_function(
     keep(state, address, |vm| vm.new_native(def, &[address]).into())
 }
 
-/// A C function that has started.
+/// Gives a C function its window, and gives the window to go back to.
+#[inline(always)]
+fn enter(vm: &mut Vm, args: Args) -> Result<(&'static State, Window)> {
+    let state = State::of(vm, vm.thread)?;
+    let outer = match state.stack.try_enter(args.all()) {
+        Some(outer) => outer,
+        None => grow_and_enter(vm, state, args)?,
+    };
+    vm.heap.barrier(vm.thread);
+    // SAFETY: these natives are made from a `CFunction`, and nothing can set that upvalue.
+    state.job.set(unsafe {
+        let native = args.all().get_unchecked(0).as_native().unwrap_unchecked();
+        let address = native.upvalues().as_ptr().read().get().bits() as usize;
+        std::mem::transmute::<usize, CFunction>(address)
+    });
+    Ok((state, outer))
+}
+
+#[cold]
+fn grow_and_enter(vm: &mut Vm, state: &State, args: Args) -> Result<Window> {
+    state.shared.lend(vm);
+    state.make_room(args.all().len())?;
+    Ok(state.stack.try_enter(args.all()).expect("there is room"))
+}
+
+/// Ends a C function with its last `count` values, and hands those to `deliver`.
+#[inline(always)]
+fn leave<T>(
+    vm: &mut Vm,
+    (stack, outer): (&Stack, Window),
+    count: usize,
+    deliver: impl Fn(&mut Vm, Result<Ret>) -> T,
+) -> T {
+    if count == 0 {
+        stack.leave(outer);
+        deliver(vm, Ok(Ret::None))
+    } else if count == 1 {
+        let result = stack.get(-1);
+        stack.leave(outer);
+        deliver(vm, Ret::one(result))
+    } else {
+        let outcome = stack.last(count, |results| return_many(vm, results));
+        stack.leave(outer);
+        deliver(vm, outcome)
+    }
+}
+
+#[inline(never)]
+fn return_many(vm: &mut Vm, results: &[Value]) -> Result<Ret> {
+    vm.return_all(results.iter().map(Value::copy_of))
+}
+
+/// A C function that has a frame and a fiber.
 struct Activation {
     state: &'static State,
     /// The window to go back to when it ends.
@@ -51,27 +104,12 @@ struct Activation {
     fiber: Box<Fiber<State>>,
 }
 
+/// What becomes of a C function's request: it goes on, or its native ends for now.
+type Served = ControlFlow<Result<Ret>, Activation>;
+
 impl Activation {
     #[inline(always)]
-    fn new(vm: &mut Vm, args: Args) -> Result<Activation> {
-        let state = State::of(vm, vm.thread)?;
-        let outer = match state.stack.try_enter(args.all()) {
-            Some(outer) => outer,
-            None => grow_and_enter(vm, state, args)?,
-        };
-        vm.heap.barrier(state.thread);
-        // SAFETY: these natives are made from a `CFunction`, and nothing can set that upvalue.
-        state.job.set(unsafe {
-            let native = args.all()[0].as_native().unwrap_unchecked();
-            std::mem::transmute::<usize, CFunction>(
-                native.upvalues().get_unchecked(0).get().bits() as usize
-            )
-        });
-        Activation::on_new_fiber(state, outer)
-    }
-
-    #[inline(always)]
-    fn on_new_fiber(state: &'static State, outer: Window) -> Result<Activation> {
+    fn new(state: &'static State, outer: Window) -> Result<Activation> {
         let Some(fiber) = state.shared.fibers.take() else {
             state.abandon(outer);
             return Err(OutOfMemory.into());
@@ -79,46 +117,33 @@ impl Activation {
         Ok(Activation { state, outer, fiber })
     }
 
-    /// Runs the C code, and gives the number of its results unless it asks for something.
-    #[inline(always)]
-    fn resume(&mut self, vm: &mut Vm, is_under_compiled_code: bool) -> Option<usize> {
-        let shared = &*self.state.shared;
-        shared.lend(vm);
-        shared.is_under_compiled_code.set(is_under_compiled_code);
-        // SAFETY: a state outlives the frames of its coroutine, and their fibers.
-        let count = unsafe { self.fiber.resume(self.state) };
-        let shared = &*self.state.shared;
-        shared.running.set(None);
-        shared.is_under_compiled_code.set(false);
-        count
-    }
-
-    #[inline(always)]
-    fn end(self) {
-        self.state.shared.fibers.release(self.fiber);
-        self.state.stack.restore(self.outer);
-    }
-
-    /// Ends it with its last `count` values, and hands those to `deliver`.
-    #[inline(always)]
-    fn finish<T>(
-        self,
-        vm: &mut Vm,
-        count: usize,
-        deliver: impl Fn(&mut Vm, Result<Ret>) -> T,
-    ) -> T {
-        let stack = &self.state.stack;
-        if count == 0 {
-            self.end();
-            deliver(vm, Ok(Ret::None))
-        } else if count == 1 {
-            let result = stack.get(-1);
-            self.end();
-            deliver(vm, Ret::one(result))
-        } else {
-            let outcome = stack.last(count, |results| return_many(vm, results));
-            self.end();
-            deliver(vm, outcome)
+    /// Runs it until it ends or waits for a call. It may have made a request already.
+    fn run(mut self, vm: &mut Vm, mut has_asked: bool) -> Result<Ret> {
+        let state = self.state;
+        loop {
+            if !std::mem::take(&mut has_asked) {
+                state.shared.lend(vm);
+                // SAFETY: a state outlives the frames of its coroutine, and their fibers.
+                let count = unsafe { self.fiber.resume(state) };
+                state.shared.running.set(None);
+                if let Some(count) = count {
+                    state.shared.fibers.release(self.fiber);
+                    return leave(vm, (&state.stack, self.outer), count, |_, outcome| outcome);
+                }
+            }
+            self = match state.shared.request.take() {
+                Request::Frames => self,
+                Request::Raise(error) => return self.fail(error),
+                Request::RaiseFor { count, error } => {
+                    return self.fail(state.stack.last(count, |call| vm.blame_native(call, error)));
+                }
+                Request::Call { count, sequel, keeps_fiber } => {
+                    match self.call(vm, count, sequel, keeps_fiber) {
+                        ControlFlow::Continue(this) => this,
+                        ControlFlow::Break(outcome) => return outcome,
+                    }
+                }
+            };
         }
     }
 
@@ -129,113 +154,108 @@ impl Activation {
         Err(error)
     }
 
-    /// Runs it, in its frame, until it ends or waits for a call.
+    /// Starts the call that its last `count` values are, and ends that too if it has a shortcut.
     #[inline(always)]
-    fn run(mut self, vm: &mut Vm) -> Result<Ret> {
-        match self.resume(vm, false) {
-            Some(count) => self.finish(vm, count, |_, outcome| outcome),
-            None => self.serve(vm),
-        }
-    }
-
-    #[inline(always)]
-    fn serve(self, vm: &mut Vm) -> Result<Ret> {
-        match self.state.shared.request.take() {
-            Request::Call { count, sequel, keeps_fiber } => {
-                self.wait(vm, count, sequel, keeps_fiber)
-            }
-            other => self.serve_rare(vm, other),
-        }
-    }
-
-    #[inline(never)]
-    fn serve_rare(self, vm: &mut Vm, request: Request) -> Result<Ret> {
-        match request {
-            Request::Raise(error) => self.fail(error),
-            Request::RaiseFor { count, error } => {
-                let error = self.state.stack.last(count, |call| vm.blame_native(call, error));
-                self.fail(error)
-            }
-            Request::Frames | Request::Call { .. } => self.run(vm),
-        }
-    }
-
-    #[cold]
-    fn check_spare_depth(&self, vm: &mut Vm) -> Result<()> {
-        if vm.frame().flags & Frame::HANDLING == 0 {
-            Err(Error::runtime("C stack overflow"))
-        } else if self.state.shared.fibers.busy() < DEEPEST_CALLS + SPARE_CALLS {
-            Ok(())
-        } else {
-            Err(Fault::Handled(vm.word("error in error handling")).into())
-        }
-    }
-
-    /// Starts the call that its last `count` values are.
-    #[inline(always)]
-    fn wait(self, vm: &mut Vm, count: usize, sequel: Sequel, keeps_fiber: bool) -> Result<Ret> {
-        if self.state.shared.fibers.busy() >= DEEPEST_CALLS
-            && let Err(overflow) = self.check_spare_depth(vm)
+    fn call(self, vm: &mut Vm, count: usize, sequel: Sequel, keeps_fiber: bool) -> Served {
+        let Activation { state, outer, .. } = self;
+        let shared = &*state.shared;
+        if shared.fibers.busy() >= DEEPEST_CALLS
+            && let Err(overflow) = check_spare_depth(vm, shared.fibers.busy())
         {
-            return self.fail(overflow);
+            return ControlFlow::Break(self.fail(overflow));
         }
         let (frame, flags) = (vm.stack.frames.len() - 1, vm.frame().flags);
+        // The VM ends a hidden function's frame when that fails, so it must then be innermost.
+        let is_visible =
+            vm.stack.function(vm.frame()).as_native().is_some_and(|own| !own.def().is_helper);
         if sequel.continuation.is_none() {
             vm.frame_mut().flags |= Frame::NO_YIELD;
         }
-        if let Err(error) = self.state.stack.last(count, |call| call_and_continue(vm, call)) {
-            return self.fail(error);
+        let started = state.stack.last(
+            count,
+            #[inline(always)]
+            |call| call_and_continue(vm, call),
+        );
+        if let Err(error) = started {
+            return ControlFlow::Break(self.fail(error));
         }
-        let Activation { state, outer, fiber } = self;
         state.stack.drop(count);
-        // Other C code may use this state meanwhile, and must find it empty.
-        let own = state.stack.hide();
-        let fiber = if keeps_fiber {
-            Some(fiber)
-        } else {
-            state.shared.fibers.give_up(fiber);
-            None
-        };
+        // Other C code may use this state meanwhile, and must not take these values for the callee's.
+        let own = if sequel.shows_values { state.stack.window() } else { state.stack.hide() };
+        let may_hurry = keeps_fiber && is_visible && !shared.is_leaving_shortcut.get();
+        let shortcut = if may_hurry { take_shortcut(vm) } else { Shortcut::Untaken };
+        if let Shortcut::Returned(count) = shortcut {
+            vm.frame_mut().flags = flags;
+            state.stack.restore(own);
+            shared.lend(vm);
+            return match state.receive(|vm| vm.compiled_results(count), sequel) {
+                Ok(ending) => {
+                    state.status.set(ending);
+                    ControlFlow::Continue(self)
+                }
+                Err(error) => ControlFlow::Break(self.fail(error)),
+            };
+        }
+        let mut fiber = Some(self.fiber);
+        fiber.take_if(|_| !keeps_fiber).into_iter().for_each(|fiber| shared.fibers.give_up(fiber));
         state.waiting.borrow_mut().push(Waiting { frame, flags, outer, own, sequel, fiber });
-        Ok(Ret::Switched)
+        let mut outcome = Ok(());
+        if shortcut == Shortcut::Left {
+            shared.is_leaving_shortcut.set(true);
+            outcome = leave_shortcut(vm);
+            shared.is_leaving_shortcut.set(false);
+        }
+        ControlFlow::Break(outcome.and(Ok(Ret::Switched)))
     }
 }
 
 #[cold]
-fn grow_and_enter(vm: &mut Vm, state: &State, args: Args) -> Result<Window> {
-    state.shared.lend(vm);
-    state.make_room(args.all().len())?;
-    Ok(state.stack.try_enter(args.all()).expect("there is room"))
-}
-
-#[inline(never)]
-fn return_many(vm: &mut Vm, results: &[Value]) -> Result<Ret> {
-    vm.return_all(results.iter().map(Value::copy_of))
+fn check_spare_depth(vm: &mut Vm, depth: usize) -> Result<()> {
+    if vm.frame().flags & Frame::HANDLING == 0 {
+        Err(Error::runtime("C stack overflow"))
+    } else if depth < DEEPEST_CALLS + SPARE_CALLS {
+        Ok(())
+    } else {
+        Err(Fault::Handled(vm.word("error in error handling")).into())
+    }
 }
 
 fn call(vm: &mut Vm, args: Args) -> Result<Ret> {
-    Activation::new(vm, args)?.run(vm)
+    let (state, outer) = enter(vm, args)?;
+    Activation::new(state, outer)?.run(vm, false)
 }
 
 fn call_in_place(vm: &mut Vm, args: Args) -> i64 {
-    let mut activation = match Activation::new(vm, args) {
-        Ok(activation) => activation,
+    let (state, outer) = match enter(vm, args) {
+        Ok(entered) => entered,
         Err(error) => return vm.leave_unfinished(Unfinished::Ended(Err(error))),
     };
-    match activation.resume(vm, true) {
-        Some(count) => activation.finish(
-            vm,
-            count,
-            #[inline(always)]
-            |vm, outcome| vm.run_for_compiled_code(|_| outcome),
-        ),
-        None => leave_compiled_code(vm, activation),
-    }
+    let shared = &*state.shared;
+    shared.lend(vm);
+    shared.is_under_compiled_code.set(true);
+    // SAFETY: a state outlives its fibers. Under compiled code, whatever may run another C function
+    // asks for frames first.
+    let outcome = unsafe { shared.fibers.start_in_place(state) };
+    shared.running.set(None);
+    shared.is_under_compiled_code.set(false);
+    let Some(Some(count)) = outcome else {
+        return leave_compiled_code(vm, state, outer, outcome.is_some());
+    };
+    leave(
+        vm,
+        (&state.stack, outer),
+        count,
+        #[inline(always)]
+        |vm, outcome| vm.run_for_compiled_code(|_| outcome),
+    )
 }
 
 #[cold]
-fn leave_compiled_code(vm: &mut Vm, activation: Activation) -> i64 {
-    vm.leave_unfinished(Unfinished::Waiting(Box::new(|vm| activation.serve(vm))))
+fn leave_compiled_code(vm: &mut Vm, state: &'static State, outer: Window, has_asked: bool) -> i64 {
+    vm.leave_unfinished(match Activation::new(state, outer) {
+        Ok(activation) => Unfinished::Waiting(Box::new(move |vm| activation.run(vm, has_asked))),
+        Err(error) => Unfinished::Ended(Err(error)),
+    })
 }
 
 /// The call that a C function waits for has returned.
@@ -249,7 +269,7 @@ fn go_on(vm: &mut Vm, results: Range<usize>) -> Result<Ret> {
     match (state.receive(|vm| &vm.stack.values[results.clone()], sequel), fiber) {
         (Ok(status::OK), Some(fiber)) => {
             state.status.set(status::OK);
-            Activation { state, outer, fiber }.run(vm)
+            Activation { state, outer, fiber }.run(vm, false)
         }
         (ending, fiber) => go_on_unusually(vm, state, outer, ending, sequel, fiber),
     }
@@ -276,9 +296,9 @@ fn go_on_unusually(
     let ending = ending.inspect_err(|_| state.abandon(outer))?;
     state.status.set(if ending == status::OK { status::YIELD } else { ending });
     if let Some(fiber) = fiber {
-        return Activation { state, outer, fiber }.run(vm);
+        return Activation { state, outer, fiber }.run(vm, false);
     }
     state.continuation.set(sequel.continuation);
     state.job.set(run_continuation);
-    Activation::on_new_fiber(state, outer)?.run(vm)
+    Activation::new(state, outer)?.run(vm, false)
 }

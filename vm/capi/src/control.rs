@@ -300,7 +300,7 @@ impl State {
     /// Calls the function below the last `args` values, and leaves its results in their place.
     #[inline(always)]
     pub fn call(&self, args: usize, wanted: c_int, continuation: Option<Continuation>) {
-        let sequel = Sequel { wanted, has_verdict: false, continuation };
+        let sequel = Sequel::new(wanted, continuation);
         if self.get(-1 - args as c_int).as_closure().is_some() && self.has_caller() {
             self.ask(Request::Call { count: args + 1, sequel, keeps_fiber: true });
         } else {
@@ -308,15 +308,16 @@ impl State {
         }
     }
 
+    /// The same for anything but a Lua function that the running C function calls.
     #[inline(never)]
-    fn call_indirectly(&self, args: usize, sequel: Sequel) {
+    pub fn call_indirectly(&self, args: usize, sequel: Sequel) {
         if !self.has_caller() {
             if self.call_apart(args, sequel.wanted, Value::NIL) != status::OK {
                 self.raise(Error::value(self.pop()));
             }
         } else if !self.call_plain_native(args, sequel) {
             self.insert(args + 1, self.shared.relay);
-            let sequel = Sequel { has_verdict: true, ..sequel };
+            let sequel = sequel.with_verdict();
             self.ask(Request::Call { count: args + 2, sequel, keeps_fiber: true });
         }
     }
@@ -369,7 +370,7 @@ impl State {
         }
         self.insert(args, handler);
         self.insert(args + 2, self.shared.protect);
-        let sequel = Sequel { wanted, has_verdict: true, continuation };
+        let sequel = Sequel::new(wanted, continuation).with_verdict();
         self.ask(Request::Call { count: args + 3, sequel, keeps_fiber: true });
         self.status.get()
     }
@@ -392,7 +393,7 @@ impl State {
         self.shared.running.set(running);
         self.stay_fresh();
         self.or_raise(outcome);
-        let sequel = Sequel { wanted, has_verdict: true, continuation: None };
+        let sequel = Sequel::new(wanted, None).with_verdict();
         self.or_raise(self.receive(|vm| &vm.returns, sequel))
     }
 
@@ -427,8 +428,7 @@ impl State {
         }
         self.insert(count, self.native(&YIELD));
         self.insert(count + 1, self.shared.relay);
-        let sequel =
-            Sequel { wanted: ALL_RESULTS, has_verdict: true, continuation: Some(continuation) };
+        let sequel = Sequel::new(ALL_RESULTS, Some(continuation)).with_verdict();
         self.ask(Request::Call { count: count + 2, sequel, keeps_fiber: false });
         unreachable!("a fiber that has yielded is given up")
     }

@@ -42,21 +42,22 @@ impl<J> Suspender<J> {
     }
 }
 
+type Server<J> = ManuallyDrop<Coroutine<NonNull<J>, c_int, (), DefaultStack>>;
+
 pub struct Fiber<J: Job> {
-    coroutine: ManuallyDrop<Coroutine<NonNull<J>, c_int, (), DefaultStack>>,
+    coroutine: Server<J>,
     next_idle: Option<Box<Fiber<J>>>,
 }
 
 impl<J: Job> Fiber<J> {
-    fn on(stack: DefaultStack) -> Box<Fiber<J>> {
+    fn serve_on(stack: DefaultStack) -> Server<J> {
         let serve = |yielder: &Yielder<NonNull<J>, c_int>, mut job: NonNull<J>| {
             loop {
                 // SAFETY: the promise made to `resume`.
                 job = yielder.suspend(unsafe { job.as_ref() }.run(Suspender(yielder.into())));
             }
         };
-        let coroutine = ManuallyDrop::new(Coroutine::with_stack(stack, serve));
-        Box::new(Fiber { coroutine, next_idle: None })
+        ManuallyDrop::new(Coroutine::with_stack(stack, serve))
     }
 
     /// Starts `job` or goes on with it, and gives its result unless it has suspended itself.
@@ -115,9 +116,27 @@ impl<J: Job> Pool<J> {
         Some(fiber)
     }
 
+    /// Starts `job` on the fiber that [`Pool::take`] would give next, which must be called if the job
+    /// suspends itself. That spares a job that simply ends both steps.
+    ///
+    /// # Safety
+    /// As for [`Fiber::resume`]. The job must not use the pool before it suspends itself.
+    #[inline(always)]
+    pub unsafe fn start_in_place(&self, job: &J) -> Option<Option<usize>> {
+        // SAFETY: the caller's promises.
+        unsafe {
+            let idle = &mut *self.idle.as_ptr();
+            if idle.is_none() {
+                *idle = Pool::new_fiber();
+            }
+            Some(idle.as_mut()?.resume(job))
+        }
+    }
+
     #[cold]
     fn new_fiber() -> Option<Box<Fiber<J>>> {
-        DefaultStack::new(STACK_SIZE).ok().map(Fiber::on)
+        let coroutine = Fiber::serve_on(DefaultStack::new(STACK_SIZE).ok()?);
+        Some(Box::new(Fiber { coroutine, next_idle: None }))
     }
 
     /// Takes back a fiber whose job has ended.
@@ -129,9 +148,9 @@ impl<J: Job> Pool<J> {
     }
 
     /// Takes back a fiber in the middle of its job.
-    pub fn give_up(&self, fiber: Box<Fiber<J>>) {
-        let mut remains = ManuallyDrop::new(*fiber);
-        // SAFETY: the remains are never dropped.
-        self.release(Fiber::on(unsafe { remains.take_stack() }));
+    pub fn give_up(&self, mut fiber: Box<Fiber<J>>) {
+        // SAFETY: the coroutine is replaced at once.
+        fiber.coroutine = Fiber::serve_on(unsafe { fiber.take_stack() });
+        self.release(fiber);
     }
 }

@@ -10,6 +10,8 @@ use std::ffi::c_int;
 
 use moonwake_heap::{Heap, List, Marker, Meter, OutOfMemory, Value};
 
+use crate::abi::LARGEST_STACK;
+
 /// A C function may count on 20 free slots. Pushing makes room anyway.
 const FIRST_SIZE: usize = 24;
 
@@ -89,6 +91,14 @@ impl Stack {
         let top = self.start.get().wrapping_byte_add(window.top).min(self.top.get());
         self.top.set(top);
         self.base.set(self.start.get().wrapping_byte_add(window.base).min(top));
+    }
+
+    /// The same for the window that [`Stack::try_enter`] gave for the running function.
+    #[inline(always)]
+    pub fn leave(&self, outer: Window) {
+        debug_assert!(outer.top < self.window().base);
+        self.top.set(self.start.get().wrapping_byte_add(outer.top));
+        self.base.set(self.start.get().wrapping_byte_add(outer.base));
     }
 
     /// Hides all its values, until the window that this gives is restored.
@@ -213,7 +223,8 @@ impl Stack {
         if top + more <= len {
             return Ok(());
         }
-        let (was_armed, wanted) = (self.limit == self.start, (top + more).max(2 * len));
+        let (was_armed, wanted) =
+            (self.limit == self.start, (top + more).max(LARGEST_STACK.min(2 * len)));
         let mut storage = self.storage.borrow_mut();
         heap.reserve(&mut storage, wanted - len)?;
         storage.resize(wanted, Value::NIL);

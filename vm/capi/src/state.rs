@@ -39,6 +39,20 @@ pub struct Sequel {
     pub has_verdict: bool,
     /// Without one, the coroutine cannot yield during the call.
     pub continuation: Option<Continuation>,
+    /// Other C code can index its values meanwhile, as it can during a `lua_resume`.
+    pub shows_values: bool,
+}
+
+impl Sequel {
+    /// That of a plain call.
+    #[inline(always)]
+    pub fn new(wanted: c_int, continuation: Option<Continuation>) -> Sequel {
+        Sequel { wanted, has_verdict: false, continuation, shows_values: false }
+    }
+
+    pub fn with_verdict(self) -> Sequel {
+        Sequel { has_verdict: true, ..self }
+    }
 }
 
 /// Why a C function has suspended its fiber.
@@ -113,6 +127,9 @@ pub struct Shared {
     pub running: Cell<Option<Suspender<State>>>,
     /// Compiled code has called that function, and has not left.
     pub is_under_compiled_code: Cell<bool>,
+    /// A call that took a shortcut is being ended, which may go on with its caller. Another
+    /// shortcut meanwhile would recurse in Rust.
+    pub is_leaving_shortcut: Cell<bool>,
     pub request: Cell<Request>,
     /// A request that is taken as made after each allocation, to test the collector.
     pub stress: u8,
@@ -152,6 +169,7 @@ impl Shared {
             fibers: Pool::new(),
             running: Cell::new(None),
             is_under_compiled_code: Cell::new(false),
+            is_leaving_shortcut: Cell::new(false),
             request: Cell::default(),
             relay,
             protect,

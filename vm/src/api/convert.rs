@@ -369,7 +369,8 @@ impl<T: IntoLua> IntoLuaMulti for T {
 
     #[inline(always)]
     fn view_all(&self, each: &mut impl FnMut(View) -> bool) -> bool {
-        self.view().is_some_and(each)
+        let Some(view) = self.view() else { return false };
+        each(view)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What only the C API needs: the VM as natives see it. The `moonwake` crate does not pass it on.
 //!
-//! Invariant: this shows nothing of the JIT but its options.
+//! Invariant: this shows no more of the JIT than its options, and that a call may have a shortcut.
 
 use moonwake_heap::{Gc, Thread, Value};
 
@@ -8,6 +8,7 @@ use super::state::Reach;
 use super::{JitOptions, Lua};
 pub use crate::error::{Error, Fault, Halt, Result};
 pub use crate::exec::{Levels, assign_role, compare_primitives, is_textual, store};
+pub use crate::interpreter::Shortcut;
 use crate::jit::Engine;
 pub use crate::library::{CStream, Loaded, define_routines, share_with_c};
 pub use crate::native::{Access, Args, Defined, NativeDef, Ret, Unfinished};
@@ -39,12 +40,24 @@ pub unsafe fn free_vm(vm: *mut Vm) {
 }
 
 /// [`Vm::call_and_continue`], for a native that a trace takes for one that simply returns.
-#[inline]
+#[inline(always)]
 pub fn call_and_continue(vm: &mut Vm, call: &[Value]) -> Result<Ret> {
     if vm.recorded.is_on {
         Engine::of(vm).stop_recording();
     }
     vm.call_and_continue(call)
+}
+
+/// Tries to end the call that [`call_and_continue`] has just started, without the interpreter.
+#[inline(always)]
+pub fn take_shortcut(vm: &mut Vm) -> Shortcut {
+    let proto = vm.closure().proto;
+    Engine::of(vm).take_shortcut(proto)
+}
+
+/// Must follow [`Shortcut::Left`]. It may run the continuation of the native.
+pub fn leave_shortcut(vm: &mut Vm) -> Result<()> {
+    Engine::of(vm).finish_compiled(None, 0)
 }
 
 /// Runs the first of `call` with the others on top of the frames of `thread`, and leaves its results

@@ -7,7 +7,7 @@ use std::panic::resume_unwind;
 
 use moonwake_heap::{Gc, Status, Value as Raw, Want, interrupt};
 
-use super::direct::Live;
+use super::direct::{Live, View};
 use super::external::carried_by;
 use super::state::{Handle, Reach};
 use super::{
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::error::{Halt, clip};
 use crate::exec::{Call, pending_closables};
+use crate::interpreter::Shortcut;
 use crate::jit::Engine;
 use crate::vm::Vm;
 
@@ -92,6 +93,11 @@ enum Ending {
     /// With the values that were waiting to be closed.
     Exit(i32, Value),
     Panic,
+}
+
+#[inline(always)]
+fn view_each(values: &impl IntoLuaMulti, mut each: impl FnMut(View) -> bool) {
+    values.view_all(&mut each);
 }
 
 /// Describes the error that has ended a call, as the message handler did if it saw that one.
@@ -175,15 +181,18 @@ impl Lua {
         let converted = self.with_vm(Reach::Everything, |vm| {
             let function = function(vm);
             let call = self.place_call(vm, function, arguments)?;
-            if let Some(ending) = self.run(vm, call) {
-                unconverted = Some(ending);
-                return Ok(None);
-            }
-            let mut results = vm.returns.iter().map(Raw::copy_of);
-            let mut next = || Live { raw: results.next().unwrap_or(Raw::NIL), anchors };
+            let results = match self.run(vm, call) {
+                Ok(results) => results,
+                Err(ending) => {
+                    unconverted = Some(ending);
+                    return Ok(None);
+                }
+            };
+            let mut rest = results.iter();
+            let mut next = || Live { raw: rest.next().map_or(Raw::NIL, Raw::copy_of), anchors };
             let converted = R::from_live_arguments(&mut next);
             if converted.is_none() {
-                unconverted = Some(self.export_results(vm));
+                unconverted = Some(self.export_results(results));
             }
             Ok(converted)
         })?;
@@ -203,49 +212,76 @@ impl Lua {
         function: Raw,
         arguments: &impl IntoLuaMulti,
     ) -> Result<Call> {
-        let (mut call, mut failure) =
-            (Call::in_place(vm.stack.frame_end() + 1, 0, Want::HOST), None);
-        let place =
-            |vm: &mut Vm, at, value| vm.place(at, &[value]).map_err(|_| Error::out_of_memory(vm));
-        place(vm, call.function, function)?;
-        arguments.view_all(&mut |view| {
+        let mut call = Call::in_place(vm.stack.frame_end() + 1, 0, Want::HOST);
+        arguments.view_all(&mut |_| {
             call.args += 1;
-            let at = call.function + call.args;
-            let placed = view.import(vm, &self.0.anchors).and_then(|value| place(vm, at, value));
-            placed.map_err(|error| failure = Some(error)).is_ok()
+            true
         });
-        match failure {
-            None if call.args < Vm::MOST_VALUES => Ok(call),
-            None => Err(Error::runtime("stack overflow (too many arguments)")),
-            Some(error) => Err(error),
+        if call.args >= Vm::MOST_VALUES {
+            return Err(Error::runtime("stack overflow (too many arguments)"));
+        } else if vm.reserve_stack(call.function + 1 + call.args).is_err() {
+            return Err(Error::out_of_memory(vm));
         }
+        vm.stack.values[call.function] = function;
+        let (mut at, mut failure) = (call.function, None);
+        view_each(
+            arguments,
+            #[inline(always)]
+            |view| match view.import(vm, &self.0.anchors) {
+                Ok(value) => {
+                    at += 1;
+                    vm.stack.values[at] = value;
+                    true
+                }
+                Err(error) => {
+                    failure = Some(Box::new(error));
+                    false
+                }
+            },
+        );
+        failure.map_or(Ok(call), |error| Err(*error))
     }
 
-    fn export_results(&self, vm: &Vm) -> Box<Ending> {
+    fn export_results(&self, results: &[Raw]) -> Box<Ending> {
         let mut values = Values::default();
-        values.items.extend(vm.returns.iter().map(|&result| self.0.anchors.export(result)));
+        values.items.extend(results.iter().map(|&result| self.0.anchors.export(result)));
         Box::new(Ending::Returned(values))
     }
 
-    /// Makes the call, and leaves its results in transit unless it ends otherwise.
-    fn run(&self, vm: &mut Vm, call: Call) -> Option<Box<Ending>> {
+    /// Makes the call, and gives its results.
+    fn run<'a>(&self, vm: &'a mut Vm, call: Call) -> Result<&'a [Raw], Box<Ending>> {
         let (state, thread, frames) = (&self.0, vm.thread, vm.stack.frames.len());
         if vm.push_host_frame(call.function - 1).is_err() {
-            return Some(Box::new(Ending::Error(Error::out_of_memory(vm))));
+            return Err(Box::new(Ending::Error(Error::out_of_memory(vm))));
         }
-        if vm.recorded.is_on {
-            Engine::of(vm).stop_recording();
+        let engine = Engine::of(vm);
+        if engine.recorded.is_on {
+            engine.stop_recording();
         }
         state.depth.update(|depth| depth + 1);
-        let started = vm.call(call);
-        let halt = Engine::of(vm).run_for_host(started);
+        let started = match engine.stack.values[call.function].as_closure() {
+            None => engine.call(call),
+            Some(closure) => match engine.push_frame(closure.proto, call) {
+                Err(error) => Err(error),
+                Ok(()) => match engine.take_shortcut(closure.proto) {
+                    Shortcut::Untaken => Ok(()),
+                    Shortcut::Left => engine.finish_compiled(None, 0),
+                    Shortcut::Returned(count) => {
+                        state.depth.update(|depth| depth - 1);
+                        vm.stack.frames.pop();
+                        return Ok(vm.compiled_results(count));
+                    }
+                },
+            },
+        };
+        let halt = engine.run_for_host(started);
         state.depth.update(|depth| depth - 1);
         // The host's frame has ended only if it has caught an error.
         if halt == Halt::Returned && vm.stack.frames.len() > frames {
             vm.stack.frames.pop();
-            return None;
+            return Ok(&vm.returns);
         }
-        Some(Box::new(self.clean_up(vm, halt, thread, frames)))
+        Err(Box::new(self.clean_up(vm, halt, thread, frames)))
     }
 
     #[cold]

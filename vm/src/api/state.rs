@@ -159,7 +159,9 @@ impl Anchors {
 
     #[inline]
     pub fn lua(&self) -> Result<Lua> {
-        self.state.upgrade().map(Lua).ok_or(Error::Misuse("the VM has been dropped"))
+        self.state
+            .upgrade()
+            .map_or_else(|| Err(Error::Misuse("the VM has been dropped")), |state| Ok(Lua(state)))
     }
 }
 

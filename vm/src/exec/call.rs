@@ -33,6 +33,7 @@ pub struct Call {
 
 impl Call {
     /// A call whose results replace its function.
+    #[inline(always)]
     pub fn in_place(function: usize, args: usize, want: Want) -> Call {
         Call { function, args, results: function, want, flags: 0 }
     }
@@ -79,7 +80,7 @@ impl Vm {
     }
 
     /// Puts `values` on the stack from `at` on.
-    #[inline]
+    #[inline(always)]
     pub fn place(&mut self, at: usize, values: &[Value]) -> Result<()> {
         self.reserve_stack(at + values.len())?;
         copy(values, &mut self.stack.values[at..]);
@@ -324,16 +325,17 @@ impl Vm {
     #[inline(never)]
     fn run_continuation(&mut self, results: Range<usize>) -> Result<()> {
         let native = self.stack.function(self.frame()).as_native();
-        let go_on = native.and_then(|native| native.def().continuation);
-        match go_on.expect("a native has asked to go on")(self, results) {
+        let def = native.expect("a native waits").def();
+        match def.continuation.expect("it has asked to go on")(self, results) {
             Ok(Ret::Switched) => Ok(()),
+            Err(error) if !def.is_helper => Err(error),
             outcome => self.run_in_native_frame(|_, _| outcome),
         }
     }
 
     /// Pushes the frame that stands for the host during its call of Lua, at `at`. That catches errors,
     /// and then returns false and the error.
-    #[inline]
+    #[inline(always)]
     pub fn push_host_frame(&mut self, at: usize) -> Result<()> {
         self.place(at, &[self.library.roots.host])?;
         let frame =
@@ -468,9 +470,9 @@ impl Vm {
             Want::CONTINUATION => return self.run_continuation(first..first + count),
             Want::HOST | Want::COMPILED | Want::RESUMER => {
                 self.returns.clear();
-                values[first..first + count]
-                    .iter()
-                    .for_each(|v| self.returns.push(Value::copy_of(v)));
+                for result in &values[first..first + count] {
+                    self.returns.push(Value::copy_of(result));
+                }
                 return match want {
                     Want::HOST => {
                         Err(self.returned.take().unwrap_or_else(|| Halt::Returned.into()))

@@ -8,13 +8,25 @@ mod common;
 mod fast;
 mod poll;
 
-use moonwake_heap::{Value, Want, interrupt};
+use moonwake_heap::{Gc, Proto, Value, Want, interrupt};
 use moonwake_syntax::Instr;
 
 use crate::error::{Error, Fault, Halt, Result};
+use crate::exec::{Op, code_of};
 use crate::jit::{Engine, Jit, JitOptions, entry_without_code};
 use crate::library;
 use crate::vm::{LibraryOptions, Pending, Services, Vm};
+
+/// What has come of [`Engine::take_shortcut`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shortcut {
+    /// The frame has yet to start.
+    Untaken,
+    /// The frame is gone, and so many results are in [`Vm::compiled_results`].
+    Returned(usize),
+    /// The code has left, and [`Engine::finish_compiled`] must follow.
+    Left,
+}
 
 impl Engine {
     /// A VM with the standard library.
@@ -45,6 +57,19 @@ impl Engine {
         self.stop_recording();
         let outcome = self.vm.call_above(self.vm.stack.frame_end(), call, Want::HOST);
         self.run_for_host(outcome)
+    }
+
+    /// Runs the frame that has just been pushed for `proto` without the interpreter, if it has code.
+    #[inline(always)]
+    pub fn take_shortcut(&mut self, proto: Gc<Proto>) -> Shortcut {
+        let code = &code_of(&proto)[0];
+        let is_quiet = !self.stepping && self.heap.requests() == 0 && self.frame().varargs == 0;
+        let entry = (code.op.get() == Op::Enter && is_quiet).then(|| self.entry_at(code));
+        let Some(Some(entry)) = entry else { return Shortcut::Untaken };
+        self.frame_mut().pc = proto.code_at(1);
+        let Some(count) = self.enter_compiled(entry) else { return Shortcut::Left };
+        self.stack.frames.pop();
+        Shortcut::Returned(count)
     }
 
     /// The rest of a call from the host, whose start has had this `outcome`.

@@ -69,6 +69,14 @@ impl Vm {
         }
     }
 
+    /// The first `count` results of the compiled code that has just returned.
+    #[inline(always)]
+    pub fn compiled_results(&self, count: usize) -> &[Value] {
+        let results = &self.heap.context.results[..count];
+        // SAFETY: they are values of this VM, and slots are laid out like values.
+        unsafe { std::slice::from_raw_parts(results.as_ptr().cast(), count) }
+    }
+
     /// The outcome for which [`Vm::run_for_compiled_code`] has just given `count`.
     pub fn outcome_of_count(&mut self, count: i64) -> Result<Ret> {
         if let Some((_, Unfinished::Ended(outcome))) = self.unfinished.take_if(|_| count < 0) {

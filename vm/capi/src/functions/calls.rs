@@ -7,7 +7,7 @@ use moonwake_vm::foreign::{Access, Defined, Error, NativeDef};
 
 use crate::abi::{ALL_RESULTS, status};
 use crate::control::status_of;
-use crate::state::{KFunction, State};
+use crate::state::{KFunction, Sequel, State};
 
 /// Like those of the `coroutine` module, but no level of the stack.
 static RESUME: NativeDef = NativeDef::helper("c.resume", Access::Frames, |vm, args| {
@@ -97,7 +97,8 @@ fn operate<'a>(l: &'a State, native: &'static NativeDef, args: usize) -> (&'a St
     let before = caller.stack.len() - args;
     caller.insert(args, l.thread.into());
     caller.insert(args + 1, l.native(native));
-    caller.call(args + 1, ALL_RESULTS, None);
+    caller
+        .call_indirectly(args + 1, Sequel { shows_values: true, ..Sequel::new(ALL_RESULTS, None) });
     let count = caller.stack.len() - before - 1;
     let has_succeeded = caller.get(-1 - count as c_int).is_truthy();
     caller.stack.last(count + 1, |results| results.rotate_left(1));

@@ -145,6 +145,13 @@ extern "C" fn luaL_checkudata(l: &State, index: c_int, name: Text) -> *mut c_voi
 
 #[unsafe(no_mangle)]
 extern "C" fn luaL_checkstack(l: &State, more: c_int, purpose: Text) {
+    if !l.stack.has_room(more.max(0) as usize) {
+        grow_or_raise(l, more, purpose);
+    }
+}
+
+#[cold]
+fn grow_or_raise(l: &State, more: c_int, purpose: Text) {
     if lua_checkstack(l, more) == 0 {
         l.raise(Error::library(match purpose.given() {
             Some(purpose) => [b"stack overflow (", purpose.bytes(), b")"].concat(),

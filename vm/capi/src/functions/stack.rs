@@ -50,8 +50,13 @@ pub extern "C" fn lua_rotate(l: &State, index: c_int, steps: c_int) {
     l.stack.last(l.stack.top() - first, |values| match steps {
         1 => sink_last(values),
         -1 => raise_first(values),
-        _ => values.rotate_right(steps.rem_euclid(values.len() as c_int) as usize),
+        _ => rotate(values, steps),
     });
+}
+
+#[inline(never)]
+fn rotate(values: &mut [Value], steps: c_int) {
+    values.rotate_right(steps.rem_euclid(values.len() as c_int) as usize);
 }
 
 #[unsafe(no_mangle)]
@@ -61,9 +66,12 @@ extern "C" fn lua_copy(l: &State, from: c_int, to: c_int) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn lua_checkstack(l: &State, more: c_int) -> c_int {
+    #[cold]
+    fn grow(l: &State, more: usize) -> bool {
+        l.stack.top() + more <= LARGEST_STACK && l.stack.reserve(&l.vm().heap, more).is_ok()
+    }
     let more = more.max(0) as usize;
-    let is_allowed = l.stack.top() + more <= LARGEST_STACK;
-    (is_allowed && (l.stack.has_room(more) || l.stack.reserve(&l.vm().heap, more).is_ok())).into()
+    (l.stack.has_room(more) || grow(l, more)).into()
 }
 
 #[unsafe(no_mangle)]

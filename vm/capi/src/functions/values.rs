@@ -126,6 +126,8 @@ extern "C" fn close_file(l: &State) -> c_int {
     (l.stack.len() - before) as c_int
 }
 
+#[cold]
+#[inline(never)]
 fn stream_of(value: Value) -> Option<*mut CStream> {
     share_with_c(value, close_file as CFunction as usize).map(|stream| stream.as_ptr())
 }
@@ -133,11 +135,17 @@ fn stream_of(value: Value) -> Option<*mut CStream> {
 /// What C sees of a userdata. One that holds a Rust value has an address, but no bytes there.
 #[inline(always)]
 pub fn userdata_address(value: Value) -> *mut c_void {
-    let own = || std::ptr::with_exposed_provenance_mut(value.bits() as usize);
+    #[inline(never)]
+    fn of_rust_value(value: Value) -> *mut c_void {
+        let own = std::ptr::with_exposed_provenance_mut(value.bits() as usize);
+        stream_of(value).map_or(own, <*mut _>::cast)
+    }
     match value.as_userdata().map(|userdata| userdata.block()) {
         Some(Some(block)) => block.as_ptr().cast(),
-        Some(None) => stream_of(value).map_or_else(own, <*mut _>::cast),
-        None if value.tag() == Tag::Light => own(),
+        Some(None) => of_rust_value(value),
+        None if value.tag() == Tag::Light => {
+            std::ptr::with_exposed_provenance_mut(value.bits() as usize)
+        }
         None => std::ptr::null_mut(),
     }
 }
