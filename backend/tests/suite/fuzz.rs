@@ -60,9 +60,12 @@ impl Case {
 
     /// A loop that is counted, or that invites the optimizer to hoist its guards.
     fn of_loop(seed: u64) -> Case {
-        let text =
-            if seed.is_multiple_of(3) { loops::speculative(seed) } else { loops::counted(seed) };
-        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let write = if seed.is_multiple_of(3) { loops::speculative } else { loops::counted };
+        Case::of_written_loop(seed, &write(seed))
+    }
+
+    fn of_written_loop(seed: u64, text: &str) -> Case {
+        let graph = parse(text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
         let mut random = Random(seed);
         let worlds = (0..WORLDS + 2).map(|_| {
             let mut world = World::random(&graph, random.bits());
@@ -365,6 +368,11 @@ fn random_traces_mean_the_same_raw_optimized_and_native() {
 #[test]
 fn random_loops_mean_the_same_raw_optimized_and_native() {
     check_all(seeds(600).map(Case::of_loop));
+}
+
+#[test]
+fn loops_that_nearly_suit_a_pass_keep_their_meaning() {
+    check_all(seeds(180).map(|seed| Case::of_written_loop(seed, &loops::near_miss(seed))));
 }
 
 fn check_all(all: impl Iterator<Item = Case>) {

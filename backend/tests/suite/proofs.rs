@@ -9,7 +9,7 @@ use std::io::Write as _;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use moonwake_ir::{Const, Exit, Graph, Kind, OpClass, Opcode, Operand, Saved, Var, parse};
+use moonwake_ir::{Const, Exit, Graph, Kind, Op, OpClass, Opcode, Operand, Saved, Var, parse};
 use moonwake_optimizer::{Error, Options, optimize};
 
 use crate::generate::{Theme, generate};
@@ -253,55 +253,85 @@ fn z3_and_the_evaluator_agree_on_each_resop_and_a_wrong_rule_is_refuted() {
     assert_eq!(z3(&counterexample(&before, Some(&wrong)).unwrap()), "sat");
 }
 
-/// Adds the results of a block to `terms`, and the condition of each of its guards
-/// to `passed`.
-fn run_block(
-    graph: &Graph,
-    block: usize,
-    terms: &mut HashMap<Var, String>,
-    passed: &mut Vec<String>,
-) {
-    for op in &graph.blocks[block].ops {
+/// Words as integers that wrap. Z3 answers in this theory at once, and takes minutes on 64 bits.
+const WRAPPING: &str = "
+    (define-const all Int 18446744073709551616)
+    (define-fun fits ((x Int)) Bool (and (<= (- all) (* 2 x)) (< (* 2 x) all)))
+    (define-fun wrap ((x Int)) Int (ite (fits x) x (ite (< x 0) (+ x all) (- x all))))
+    (define-fun unsigned ((x Int)) Int (ite (< x 0) (+ x all) x))";
+
+fn integer(value: i64) -> String {
+    if value < 0 { format!("(- {})", value.unsigned_abs()) } else { value.to_string() }
+}
+
+/// Like `meaning`, for the operations that strips are tested with.
+fn arithmetic(opcode: Opcode, a: &str, b: &str) -> String {
+    let signed = |name: &str| format!("(ite ({name} {a} {b}) 1 0)");
+    let unsigned = |name: &str| format!("(ite ({name} (unsigned {a}) (unsigned {b})) 1 0)");
+    match opcode {
+        Opcode::IntAdd => format!("(wrap (+ {a} {b}))"),
+        Opcode::IntSub => format!("(wrap (- {a} {b}))"),
+        // The product is a strip's length times its step, and the claim says that it fits.
+        Opcode::IntMul => format!("(* {a} {b})"),
+        Opcode::IntRshift => format!("(div {a} {})", 1 << b.parse::<u32>().unwrap()),
+        Opcode::IntFloorDiv => format!("(div {a} {})", b.parse::<u32>().unwrap()),
+        Opcode::IntMin => format!("(ite (< {a} {b}) {a} {b})"),
+        Opcode::IntNe => signed("distinct"),
+        Opcode::IntLt => signed("<"),
+        Opcode::IntLe => signed("<="),
+        Opcode::IntGt => signed(">"),
+        Opcode::IntGe => signed(">="),
+        Opcode::UintLt => unsigned("<"),
+        Opcode::UintLe => unsigned("<="),
+        Opcode::UintGt => unsigned(">"),
+        Opcode::UintGe => unsigned(">="),
+        _ => panic!("{opcode:?} has no meaning on integers yet"),
+    }
+}
+
+/// The values of a graph's first block, and the conditions of its guards.
+fn run_first_block(graph: &Graph, inputs: [String; 3]) -> (HashMap<Var, String>, String) {
+    let block = &graph.blocks[0];
+    let mut terms: HashMap<_, _> = block.params.iter().copied().zip(inputs).collect();
+    let mut passed = String::new();
+    for op in &block.ops {
         let term = |arg: &Operand| {
-            arg.as_int().map_or_else(|| terms[&arg.as_var().unwrap()].clone(), word)
+            arg.as_int().map_or_else(|| terms[&arg.as_var().unwrap()].clone(), integer)
         };
         let args: Vec<_> = op.args.iter().map(term).collect();
         let [a, b] = [0, 1].map(|index| args.get(index).map_or("", String::as_str));
         match (op.opcode, op.result) {
-            (_, Some(result)) => _ = terms.insert(result, meaning(op.opcode, a, b).unwrap()),
-            (Opcode::GuardTrue, _) => passed.push(format!("(distinct {a} {})", word(0))),
-            (Opcode::GuardFalse, _) => passed.push(format!("(= {a} {})", word(0))),
+            (_, Some(result)) => _ = terms.insert(result, arithmetic(op.opcode, a, b)),
+            (Opcode::GuardTrue, _) => passed += &format!(" (distinct {a} 0)"),
+            (Opcode::GuardFalse, _) => passed += &format!(" (= {a} 0)"),
             _ => {}
         }
     }
+    (terms, passed)
 }
 
-/// Whether a guard of the loop can fail in an iteration that its strip runs. The loop has one block,
-/// whose parameters are the inputs. The first is a counter that goes up by `step`.
-fn strip_counterexample(raw: &Graph, optimized: &Graph, step: i64) -> String {
-    let inputs = |graph: &Graph, counter: &str| {
-        let names = [counter, "limit", "offset"].map(String::from);
-        graph.blocks[0].params.iter().copied().zip(names).collect::<HashMap<_, _>>()
-    };
-    let (mut terms, mut tests, mut guards) = (inputs(optimized, "first"), Vec::new(), Vec::new());
-    run_block(optimized, 0, &mut terms, &mut tests);
+/// Whether a guard of the loop can fail in an iteration that its strip runs. The loop has one block.
+/// Its parameters are a counter, a limit and an offset, and the first two go up by `steps`.
+fn strip_counterexample(raw: &Graph, optimized: &Graph, steps: [i64; 2]) -> String {
+    let (terms, tests) = run_first_block(optimized, ["first", "limit", "offset"].map(String::from));
     // The test's last guard compares the number of iterations, and the strip ends after as many.
-    let is_enough = optimized.blocks[0].ops.iter().rfind(|op| op.opcode == Opcode::IntGe).unwrap();
-    let count = &terms[&is_enough.args[0].as_var().unwrap()];
-    let ending = optimized.blocks[1].ops.iter().rfind(|op| op.opcode == Opcode::IntNe).unwrap();
-    let end = &terms[&ending.args[1].as_var().unwrap()];
-    let after = |iterations: &str| format!("(bvadd first (bvmul {iterations} {}))", word(step));
-    run_block(raw, 0, &mut inputs(raw, &after("iteration")), &mut guards);
+    let argument = |block: usize, opcode, at: usize| {
+        let last = optimized.blocks[block].ops.iter().rfind(|op| op.opcode == opcode).unwrap();
+        &terms[&last.args[at].as_var().unwrap()]
+    };
+    let (count, end) = (argument(0, Opcode::IntGe, 0), argument(1, Opcode::IntNe, 1));
+    let [step, limit_step] = steps.map(integer);
+    let counter = format!("(wrap (+ first (* iteration {step})))");
+    let limit = format!("(wrap (+ limit (* iteration {limit_step})))");
+    let (_, guards) = run_first_block(raw, [counter, limit, "offset".into()]);
     let declared = ["first", "limit", "offset", "iteration"]
-        .map(|name| format!("(declare-const {name} (_ BitVec 64))\n"));
+        .map(|name| format!("(declare-const {name} Int) (assert (fits {name}))\n"));
     format!(
-        "(set-option :rlimit {})\n{}(assert (and {} (bvult iteration {count})))
-         (assert (not (and (= {end} {}) {})))\n(check-sat)\n",
-        10 * EFFORT,
+        "(set-option :rlimit {EFFORT}) {WRAPPING} {}
+         (assert (and {tests} (<= 0 iteration) (< iteration {count})))
+         (assert (not (and (<= {count} 8192) (= {end} (wrap (+ first (* {count} {step})))) {guards})))
+         (check-sat)",
         declared.concat(),
-        tests.join(" "),
-        after(count),
-        guards.join(" "),
     )
 }
 
@@ -314,9 +344,10 @@ fn no_guard_that_a_strip_goes_without_could_fail_in_it() {
         "int_lt", "int_le", "int_gt", "int_ge", "int_ne", "uint_lt", "uint_le", "uint_gt",
         "uint_ge",
     ];
+    let all_steps = [[1, 0], [-1, 0], [4, 0], [-3, 0], [1, -1], [-2, 1]];
     let mut proved = 0;
-    for (comparison, step) in
-        comparisons.into_iter().flat_map(|name| [1, -1, 4].map(|step| (name, step)))
+    for (comparison, steps) in
+        comparisons.into_iter().flat_map(|name| all_steps.map(|steps| (name, steps)))
     {
         for (guard, args) in [("guard_true", "i3, i1"), ("guard_false", "i1, i3")] {
             let raw = parse(&format!(
@@ -327,21 +358,21 @@ fn no_guard_that_a_strip_goes_without_could_fail_in_it() {
                  {guard}(i4) [i0]
                  i5 = int_ne(i0, 1000)
                  guard_true(i5) [i0]
-                 i6 = int_add(i0, {step})
-                 jump(i6, i1, i2)"
+                 i6 = int_add(i0, {})
+                 i7 = int_add(i1, {})
+                 jump(i6, i7, i2)",
+                steps[0], steps[1],
             ))
             .unwrap();
             let optimized = optimize(&raw, &"strips".parse().unwrap()).unwrap();
-            // Only a counter that must stay equal to its limit keeps its guard.
-            if (guard, comparison) != ("guard_false", "int_ne") {
-                assert_eq!(
-                    z3(&strip_counterexample(&raw, &optimized, step)),
-                    "unsat",
-                    "{optimized}"
-                );
+            // A strip keeps the guard of two counters that drift apart, or that must stay equal.
+            let has_exit = |op: &Op| matches!(op.exit, Exit::Resume(_));
+            if optimized.blocks.get(1).is_some_and(|strip| !strip.ops.iter().any(has_exit)) {
+                let script = strip_counterexample(&raw, &optimized, steps);
+                assert_eq!(z3(&script), "unsat", "{optimized}");
                 proved += 1;
             }
         }
     }
-    assert_eq!(proved, 51);
+    assert_eq!(proved, 4 * 17 + 2 * 8);
 }

@@ -354,6 +354,36 @@ fn a_load_stays_behind_a_guard_that_has_a_bridge() {
 }
 
 #[test]
+fn a_guard_stays_on_a_side_that_may_never_run() {
+    check_with(
+        "-peel",
+        "L0: [p0, p1]
+         guard_future_condition() [exit 0; at 0: p0, p1]
+         guard_nonnull(p0) -> L1()
+         guard_class(p1, Leaf) [exit 1; at 1: p0]
+         i2 = call_i(1, descr=escape)
+         jump(p0, p1) -> L0
+         L1: []
+         i3 = call_i(2, descr=escape)
+         jump(p0, p1) -> L0",
+        expect![[r#"
+            L0: [p0, p1]
+            jump() -> L1
+
+            L1: []
+            guard_nonnull(p0) -> L2()
+            guard_class(p1, Leaf) [exit 1; at 1: p0]
+            i2 = call_i(1, descr=escape)
+            jump() -> L1
+
+            L2: []
+            i3 = call_i(2, descr=escape)
+            jump() -> L1
+        "#]],
+    );
+}
+
+#[test]
 fn a_strip_hands_a_stored_item_to_the_next_iteration() {
     check_with(
         "-peel",

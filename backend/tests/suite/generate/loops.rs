@@ -122,7 +122,7 @@ impl Writer {
         let operation = match self.random.below(if is_regular { 7 } else { 10 }) {
             0 => format!("int_add(i_other, {constant})"),
             1 if self.random.one_in(2) => format!("int_add({constant}, 0)"),
-            ..7 => format!("int_add({index}, {})", constant as i64 - 1),
+            1..7 => format!("int_add({index}, {})", constant as i64 - 1),
             7 => format!("int_sub({}, {index})", LENGTH - 3),
             8 => format!("int_mul({index}, {})", self.choose(&[2, 3])),
             _ => format!("int_and({}, 63)", self.value('i')),
@@ -263,6 +263,91 @@ pub fn counted(seed: u64) -> String {
         false => format!("guard_true({more}) -> Lend({results})\njump({again}) -> Lloop"),
     });
     this.line("Lend: [i_a, i_b]\nfinish(i_a, i_b)");
+    this.text
+}
+
+/// Loops that a pass must nearly, but not quite, treat like a common one. Chance seldom writes them.
+/// Each has its type of array and its body, which defines `i_sum` if it changes `i_total`.
+const NEAR_MISSES: [(&str, &str); 9] = [
+    // The sides of a branch do the same to different arguments.
+    (
+        "Ints",
+        "i1 = load(p0, i_at); i2 = int_lt(i1, 3); guard_true(i2) -> L1(); i3 = int_add(i1, 1)
+         jump(i3) -> L2; L1: []; i4 = int_add(i_total, 1); jump(i4) -> L2; L2: [i_sum]",
+    ),
+    // The iteration that leaves has stored already.
+    (
+        "Ints",
+        "i1 = load(p0, i_at); i2 = int_add(i1, 1); store(p0, i_at, i2); i3 = int_and(i2, 7)
+         guard_true(i3) -> Lend(i_total)",
+    ),
+    // A second store may replace the item that the next iteration loads.
+    (
+        "Ints",
+        "i1 = load(p0, i_before); i2 = int_add(i1, 1); store(p0, i_at, i2); store(p1, i_at, 7)
+         i_sum = int_add(i_total, i1)",
+    ),
+    // The store truncates it.
+    (
+        "Bytes",
+        "i1 = load(p0, i_before); i2 = int_add(i1, 200); store(p0, i_at, i2); i_sum = int_add(i_total, i1)",
+    ),
+    // Whether iterations depend on each other shows only at run time.
+    ("Ints", "i1 = load(p0, i_either); i2 = int_add(i1, 1); store(p1, i_at, i2)"),
+    ("Ints", "store(p1, i_either, i_counter); i1 = load(p0, i_at); i_sum = int_add(i_total, i1)"),
+    // The total changes its sign.
+    ("Ints", "i1 = load(p0, i_at); i_sum = int_sub(i1, i_total)"),
+    // A guard that fails right after a strip shows the field that the strip has written last.
+    ("Ints", "store(p0, i_at, 1); setfield_gc(p_node, i_at, descr=Node.value)"),
+    // The field may be read through another name.
+    (
+        "Ints",
+        "i1 = getfield_gc_i(p_other, descr=Node.value); store(p0, i_at, i1)
+         setfield_gc(p_node, i_at, descr=Node.value)",
+    ),
+];
+
+/// One of `NEAR_MISSES`, with the guards that it needs.
+pub fn near_miss(seed: u64) -> String {
+    let (array, body) = NEAR_MISSES[seed as usize % NEAR_MISSES.len()];
+    let mut this = Writer::new(seed);
+    this.state = "i_counter, i_total".into();
+    this.line(format!(
+        "L0: [i_start, i_limit, i_offset, p0, p1, p_node, p_other]
+         i_longest = getarrayitem_gc_i(p0, {}, descr={array})
+         i_length0 = arraylen_gc(p0, descr={array})
+         i_length1 = arraylen_gc(p1, descr={array})
+         i_gap = int_and(i_limit, 1)
+         jump(i_start, 0) -> Lloop
+         Lloop: [i_counter, i_total]
+         i_at = int_add(i_counter, i_offset)
+         i_before = int_add(i_at, -1)
+         i_either = int_sub(i_at, i_gap)",
+        LENGTH - 1,
+    ));
+    for (index, length) in [("i_at", 0), ("i_at", 1), ("i_before", 0), ("i_before", 1)] {
+        let holds = format!("i_{index}_fits{length}");
+        this.line(format!("{holds} = uint_lt({index}, i_length{length})"));
+        this.guard(format!("guard_true({holds})"));
+    }
+    for line in body.split([';', '\n']) {
+        let access =
+            line.replace("load(", "getarrayitem_gc_i(").replace("store(", "setarrayitem_gc(");
+        this.line(if access == line {
+            access
+        } else {
+            access.replace(')', &format!(", descr={array})"))
+        });
+    }
+    let sum = if body.contains("i_sum") { "i_sum" } else { "i_total" };
+    this.line(format!(
+        "i_next = int_add(i_counter, 1)
+         i_more = int_lt(i_next, i_limit)
+         guard_true(i_more) -> Lend({sum})
+         jump(i_next, {sum}) -> Lloop
+         Lend: [i_result]
+         finish(i_result)"
+    ));
     this.text
 }
 

@@ -4,6 +4,8 @@
 //! reductions are regrouped, which changes nothing. Two accesses trade places only if they belong to
 //! neighbouring iterations, so the test turns away the one distance at which they would meet.
 
+use std::collections::hash_map::Entry;
+
 use moonwake_ir::{Descr, Graph, Kind, LANES, Op, OpClass, Opcode, Operand, Storage, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -292,10 +294,10 @@ impl Carried {
                     }
                 } else if !vector_form(op).takes_vector_at(at) {
                     writer.first_value(arg);
-                } else if !this.vectors.contains_key(&arg) {
+                } else if let Entry::Vacant(vector) = this.vectors.entry(arg) {
                     let first = writer.first_value(arg);
                     let lanes = [first, writer.add(first, slope)];
-                    this.vectors.insert(arg, pack(writer, lanes));
+                    vector.insert(pack(writer, lanes));
                     if let Some(var) = arg.as_var().filter(|_| slope != 0) {
                         this.counters
                             .push((var, pack(writer, [Operand::int(slope * LANES as i64); LANES])));
