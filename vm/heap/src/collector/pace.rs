@@ -247,16 +247,17 @@ impl Heap {
             (self.collector.list_bytes() + self.strings.bytes(), self.footprint());
         let needed = 4 * lists + 2 * stack + 3 * self.pace.allowance + self.space.old_bytes() / 16;
         let wanted = needed + footprint.min(MARGIN);
-        let total = wanted + self.space.resident_bytes() + self.meter.bytes();
-        // Asking takes system calls, so an answer stands until the next major collection.
-        let is_granted = || {
-            total <= self.pace.granted.get()
-                || system_can_spare(wanted) && {
-                    self.pace.granted.set(total);
-                    true
-                }
-        };
-        self.space.is_on_reserve() || footprint > SMALL_HEAP && !is_granted()
+        self.space.is_on_reserve() || footprint > SMALL_HEAP && !self.is_granted(wanted)
+    }
+
+    /// Whether the system would give `bytes` more. Asking takes system calls, so this asks for more
+    /// than it needs, and the answer stands until the next major collection.
+    fn is_granted(&self, bytes: usize) -> bool {
+        let total = bytes + self.space.resident_bytes() + self.meter.bytes();
+        if total > self.pace.granted.get() && system_can_spare(bytes + MARGIN) {
+            self.pace.granted.set(total + MARGIN / 2);
+        }
+        total <= self.pace.granted.get() || system_can_spare(bytes)
     }
 
     fn is_over_limit(&self) -> bool {
@@ -358,6 +359,10 @@ impl Heap {
         (pace.allocated, pace.bulk, pace.promoted) = (0, 0, promoted);
         // Objects that survive a small nursery often die in a larger one.
         let wanted = (work * 8 * size_of::<Value>()).max(pace.nursery / 4 * 3);
+        // A long string that is being built takes no work, but each version that survives brings a
+        // major collection nearer.
+        let wanted =
+            wanted.max(promoted.saturating_sub(work * 2 * size_of::<Value>()).saturating_mul(64));
         // Deep stacks and arrays that are written all over take their time whatever survives.
         let overhead = work.saturating_sub(promoted / size_of::<u64>());
         pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(MIN_NURSERY);
