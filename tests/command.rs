@@ -98,8 +98,13 @@ fn a_dumped_function_is_a_script() {
 
 /// Users have stored chunks like these, so the files must never be made again.
 #[test]
-fn chunks_of_the_first_format_still_run() {
-    let path = |name| format!("{}/tests/chunks/format1_{name}.luac", env!("CARGO_MANIFEST_DIR"));
+fn chunks_of_every_format_still_run() {
+    [1, 2].into_iter().for_each(run_stored_chunks);
+}
+
+fn run_stored_chunks(number: u8) {
+    let folder = env!("CARGO_MANIFEST_DIR");
+    let path = |name| format!("{folder}/tests/chunks/format{number}_{name}.luac");
     let printed = "moon -166666 166669 42 2\ttrue\t";
     for mode in ["--jit=off", "--jit=eager"] {
         prints(&[mode, &path("main"), "a", "b"], &format!("{printed}sample.lua:28: here\n"));

@@ -209,6 +209,27 @@ fn garbage_that_survives_one_collection_does_not_pile_up() -> Result<()> {
 }
 
 #[test]
+fn loading_data_takes_little_more_memory_than_its_text() -> Result<()> {
+    let numbers = (0..1000).map(|n| format!("{},", n % 61)).collect::<String>();
+    let record =
+        |n| format!("  {{\n    id = {n},\n    kind = 'wall',\n    at = {{ 1.5, {n} }},\n  }},\n");
+    let sources = [
+        format!("return {{ {} }}", format!("{{ {numbers} }},\n").repeat(200)),
+        format!("return {{\n{}}}", (0..20_000).map(record).collect::<String>()),
+    ];
+    for (source, len) in sources.iter().zip([200, 20_000]) {
+        let lua = vm(JitMode::Off);
+        let chunk = lua.load(source);
+        PEAK.set(HELD.get());
+        let before = HELD.get();
+        assert_eq!(chunk.eval::<Table>()?.raw_len()?, len);
+        let peak = (PEAK.get() - before) as usize;
+        assert!(peak < 4 * source.len(), "{peak} bytes for {} of text", source.len());
+    }
+    Ok(())
+}
+
+#[test]
 fn short_lived_garbage_brings_back_a_dropped_peak() -> Result<()> {
     let program = "local peak, ring = {}, {}
         for i = 1, 100000 do peak[i] = { i, i } end
