@@ -200,7 +200,7 @@ const GREEDY: &[&str] = &[
     // Little is live, but it is spread over many blocks.
     "local kept = {} for size = 41, 250, 8 do local t, s = {}, ('x'):rep(size)
        for i = 1, 4e6 // size do t[i] = s .. 'y' end
-       for i = 1, #t, 40 do kept[#kept + 1] = t[i] end end",
+       for i = 1, #t, 10 do kept[#kept + 1] = t[i] end end",
     "collectgarbage('stop') local t while true do t = { t } end",
 ];
 

@@ -47,6 +47,7 @@ pub trait Mutator {
 }
 
 /// How far a major collection has got. Dead objects stay intact until `SweepingBlocks`.
+#[expect(clippy::large_enum_variant, reason = "a heap has only one")]
 enum Phase {
     Idle,
     Marking(Marker),

@@ -356,13 +356,13 @@ impl Heap {
         // A program gets through large objects much faster than a collection gets through small ones.
         let discount = if pace.is_observed { 0 } else { pace.bulk / 8 * 7 };
         pace.allocated_since_major = pace.allocated_since_major.saturating_add(growth - discount);
+        let is_bulky = pace.bulk > growth / 8 * 7;
         (pace.allocated, pace.bulk, pace.promoted) = (0, 0, promoted);
         // Objects that survive a small nursery often die in a larger one.
         let wanted = (work * 8 * size_of::<Value>()).max(pace.nursery / 4 * 3);
         // A long string that is being built takes no work, but each version that survives brings a
         // major collection nearer.
-        let wanted =
-            wanted.max(promoted.saturating_sub(work * 2 * size_of::<Value>()).saturating_mul(64));
+        let wanted = if is_bulky { wanted.max(promoted.saturating_mul(64)) } else { wanted };
         // Deep stacks and arrays that are written all over take their time whatever survives.
         let overhead = work.saturating_sub(promoted / size_of::<u64>());
         pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(MIN_NURSERY);
