@@ -245,3 +245,12 @@ fn a_loop_over_numbers_is_vectorized_or_says_why_not() {
         check(&format!("{setup}\nfor _ = 1, 100 do for i = 1, 20000 do\n{body}\nend end"), line);
     }
 }
+
+#[test]
+fn a_hint_that_sees_too_many_values_is_named() {
+    let setup = "local hints, n = require 'moonwake.hints', 0";
+    let finding = "t.lua:3: the hint `promote` is ignored, because it sees too many values";
+    check(&looping(setup, "n = n + hints.promote(i)"), finding);
+    let body = "for j = 1, 20 do hints.position(i, j) end";
+    check(&looping(setup, body), "t.lua:3: the hint `position` is ignored");
+}

@@ -222,6 +222,13 @@ fn of_obstacle(profile: &Profile) -> Option<Finding> {
     Some(Finding { text: text.into(), advice, seconds, ..Finding::default() })
 }
 
+/// The program asked for this, so it is told whatever it cost.
+fn of_wasted_hint(&(name, place): &(&str, Option<Place>)) -> Finding {
+    let text = format!("the hint `{name}` is ignored, because it sees too many values");
+    let advice = "Give a hint only values that are few, and that come again and again.";
+    Finding { place, text, advice, ..Finding::default() }
+}
+
 /// Weighs what the program waited for the JIT against what the compiled code has saved it.
 fn of_balance(profile: &Profile) -> Option<Finding> {
     let spent = profile.time.recorder + profile.time.compiler;
@@ -257,5 +264,5 @@ pub fn of(profile: &Profile) -> Vec<Finding> {
     let mut findings: Vec<_> = merged.into_values().filter(matters).collect();
     findings.extend(of_obstacle(profile));
     findings.sort_by(by_cost);
-    findings
+    profile.wasted_hints.iter().map(of_wasted_hint).chain(findings).collect()
 }

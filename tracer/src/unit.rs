@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use moonwake_ir::{self as ir, Descrs, Kind, Op, Operand, SnapshotId, Var};
+use moonwake_ir::{self as ir, Const, Descrs, Kind, Op, Opcode, Operand, SnapshotId, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -369,6 +369,23 @@ impl<G: Guest> Unit<G> {
         let caller = self.caller(call)?;
         let position = G::after_call(self.position(caller), self.position(call), count)?;
         Some((self.caller(caller), position))
+    }
+
+    /// Makes the instructions megamorphic that guard for one of these objects.
+    pub(crate) fn stop_specializing_for(&mut self, addresses: &[u64]) {
+        let is_named =
+            |arg: &Operand| matches!(arg, Operand::Const(Const::Ref(at)) if addresses.contains(at));
+        let is_guard_for =
+            |op: &Op| op.opcode == Opcode::GuardValue && op.args.iter().any(is_named);
+        for trace in &self.traces {
+            for (index, Step { location, .. }) in trace.steps.iter().enumerate() {
+                if trace.ops[trace.ops_of(index)].iter().any(is_guard_for)
+                    && !self.megamorphic.contains(location)
+                {
+                    self.megamorphic.push(*location);
+                }
+            }
+        }
     }
 
     /// Counts memory that an entry of its tables has come to own.

@@ -70,6 +70,10 @@ impl Budget {
         self.steps
     }
 
+    pub fn backlog(&self) -> usize {
+        self.backlog
+    }
+
     pub fn begin_job(&mut self) {
         self.backlog += 1;
     }

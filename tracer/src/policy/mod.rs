@@ -3,7 +3,7 @@
 //! A hot anchor gets a unit, which is *explored*: the recorder follows the program through the
 //! traces that it has, and adds one wherever the program goes another way. So most bridges are in
 //! the first compilation. Later, hot exits are explored likewise, and the unit is compiled again
-//! once they have failed often enough to pay for that. The price doubles, so the total stays near
+//! once they have failed often enough to pay for that. The price rises, so the total stays near
 //! linear in the unit's size.
 //!
 //! A unit starts *warm*: it inlines little, and gets quick code that counts its polls. So each
@@ -74,6 +74,8 @@ struct Thresholds {
     /// Instructions that add no trace after which exploring ends, besides those of the unit's size.
     /// By tier.
     quiet_steps: [usize; 2],
+    /// The price of compiling again doubles after each so many compilations.
+    doubling: u32,
     /// Polls of quick code before it is looked at again, besides those for each of its operations.
     heat: i64,
     heat_per_op: i64,
@@ -82,9 +84,10 @@ struct Thresholds {
 const USUAL: Thresholds = Thresholds {
     hot_loop: 120,
     hot_function: 800,
-    hot_exit: 16,
+    hot_exit: 12,
     hot_unwinding: 10_000,
     quiet_steps: [60, 200],
+    doubling: 4,
     heat: 10_000,
     heat_per_op: 100,
 };
@@ -94,6 +97,7 @@ const EAGER: Thresholds = Thresholds {
     hot_exit: 2,
     hot_unwinding: 3,
     quiet_steps: [0; 2],
+    doubling: 2,
     heat: 5,
     heat_per_op: 0,
 };
@@ -529,10 +533,13 @@ impl<C: Clock> Policy<C> {
         let is_hot = exit.failures.is_multiple_of(hot_exit)
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
-        let price = if self.is_eager { 1 + progress.ops / 64 } else { 50 + progress.ops / 3 };
+        // A busy compiler does more good with code that has none yet.
+        let usual = (20 + progress.ops / 2) * (1 + self.budget.backlog());
+        let price = if self.is_eager { 1 + progress.ops / 64 } else { usual };
         let is_due = (progress.has_new_traces() || exit.is_speculative && exit.failures > hot_exit)
             && !progress.is_compiling
-            && progress.failures >= price << (progress.compilations / 2).min(20);
+            && progress.failures
+                >= price << (progress.compilations / self.thresholds.doubling).min(20);
         if !has_memory || self.is_stopped {
             AtExit::Wait
         } else if is_hot && is_worth_exploring && may_record && self.allows_recording() {
@@ -587,6 +594,12 @@ impl<C: Clock> Policy<C> {
             history.forgets_at = now + history.forgets_every;
         }
         history.discards += 1;
+    }
+
+    /// An object that a unit names has died. Tells whether its successors should stop specializing
+    /// for that kind of object, since their code would not last either.
+    pub fn distrusts_mortals(&self, history: &History, progress: &Progress) -> bool {
+        !self.is_eager && !progress.has_paid && history.discards > 0
     }
 
     /// A unit went because its function died. Code that is loaded, run and dropped crowds the

@@ -173,7 +173,7 @@ fn an_exit_is_explored_less_and_less_often() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.compile(&mut policy, 0.0);
     let mut exit = ExitCounts::default();
-    for failures in [16, 64 - 16, 256 - 64] {
+    for failures in [12, 48 - 12, 192 - 48] {
         assert_eq!(spot.fail(&policy, &mut exit, 1, true), Some((failures, AtExit::Explore)));
     }
 }
@@ -184,7 +184,7 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
     spot.compile(&mut policy, 0.0);
     let mut exit = ExitCounts::default();
     let mut prices = Vec::new();
-    for unwound in [1, 1, 1, 100] {
+    for unwound in [1, 1, 1, 1, 1, 100] {
         spot.record(&mut policy, 1, 0);
         let (failures, action) = spot.fail(&policy, &mut exit, unwound, false).unwrap();
         assert_eq!(action, AtExit::Compile);
@@ -192,7 +192,7 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
         spot.submit(&mut policy);
         policy.finished(0.0, spot.unit.as_mut());
     }
-    assert_eq!(prices, [118, 238, 240, 5]);
+    assert_eq!(prices, [122, 124, 126, 256, 260, 3]);
     assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
 }
 

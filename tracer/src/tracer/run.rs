@@ -165,6 +165,10 @@ impl<G: Guest> Tracer<G> {
         if unit.is_past_loop(position) || unit.cell().unit() != Some(id) {
             return;
         }
+        // Only what compiling again would spare counts towards its price.
+        let exit = unit.exit(exit_id);
+        let is_mended = exit.kind == ExitKind::Call || unit.successor(exit).is_some();
+        let unwound = if is_mended { unwound } else { 0 };
         let counts = &mut unit.exits[exit_id.0 as usize].counts;
         match this.policy.left(&mut unit.progress, counts, unwound, may_record, has_memory) {
             AtExit::Wait => {}

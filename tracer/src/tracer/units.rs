@@ -280,7 +280,15 @@ impl<G: Guest> Tracer<G> {
             if dead_owner.is_some() {
                 this.policy.count_dead_function();
             }
-            if let Some(dead) = dead_owner.or_else(|| unit.constants().find(|&it| !alive(it))) {
+            let dead: Vec<_> = unit.constants().filter(|&constant| !alive(constant)).collect();
+            let distrusts =
+                this.policy.distrusts_mortals(&unit.cell().history.borrow(), &unit.progress);
+            if distrusts && dead_owner.is_none() {
+                let addresses: Vec<_> =
+                    dead.iter().filter_map(|&it| Some(guest.name(it)?.0)).collect();
+                Self::with_unit(guest, id, |_, unit| unit.stop_specializing_for(&addresses));
+            }
+            if let Some(dead) = dead_owner.or(dead.first().copied()) {
                 Self::with_observer(guest, |observer, guest| observer.blame_death(guest, id, dead));
             }
             Self::discard(guest, id, Setback::Collected);
