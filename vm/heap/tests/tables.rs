@@ -165,7 +165,8 @@ fn random_stores_agree_with_a_map() {
 
 #[test]
 fn dense_keys_are_in_an_array_whatever_their_order() {
-    let orders: [(fn(i64) -> i64, Class); 6] = [
+    type Order = fn(i64) -> i64;
+    let orders: [(Order, Class); 6] = [
         (|n| n, Class::Ints),
         (|n| n + 5000, Class::Ints),
         (|n| 1000 - n, Class::Ints),
