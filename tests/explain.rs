@@ -96,6 +96,17 @@ fn what_a_program_has_no_say_in_is_no_finding() {
 }
 
 #[test]
+fn a_general_store_that_keeps_its_loop_from_vectors_is_a_finding() {
+    let program = |index| {
+        let setup = "local t = {} for i = 1, 99 do t[i] = 0.5 end";
+        format!("{setup}\nfor _ = 1, 99 do for j = 1, 99 do\nt[{index}] = t[j] + 0.5\nend end")
+    };
+    let finding = "t.lua:3: a store makes a list grow, or changes the type of its items";
+    check(&program("j * 1000"), finding);
+    assert!(!explain_with("--jit=eager", &program("j")).contains(finding));
+}
+
+#[test]
 fn a_builtin_has_its_own_name() {
     let program = looping("local keep = {last = false}", "keep.last = string.char(i % 256)");
     check(&program, "calls out for string.char (t.lua:3)");

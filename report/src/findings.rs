@@ -13,7 +13,8 @@ use crate::profile::total;
 use crate::steady::Steady;
 use crate::text::times;
 use crate::{
-    Aspect, Cause, Exit, Obstacle, Place, Profile, Setback, Spot, Unit, Work, allocations,
+    Aspect, Cause, Compilation, Exit, Obstacle, Place, Profile, Setback, Spot, Unit, Work,
+    allocations,
 };
 
 /// What takes less than this share of the run is not worth changing.
@@ -178,6 +179,26 @@ impl<'a> Survey<'a> {
         all.filter_map(finding).collect()
     }
 
+    /// A store that rarely takes the general way still slows each round, if that is what keeps its
+    /// loop from running on vectors. So it costs the time of its whole line.
+    fn of_scalar_loops(&self, unit: &Unit, compilation: &Compilation) -> Vec<Finding> {
+        const STORE: &str = "set_index";
+        let obstacles = compilation.journal.scalar_loops.iter().map(|it| compilation.raw_op(it.by));
+        let lines: BTreeSet<_> = obstacles.filter_map(|op| compilation.place_of(op)).collect();
+        let graph = &compilation.optimized;
+        // Every loop that fills a list may push, so only its time can make that a finding.
+        let is_general = |name| name == STORE || name == "push" && !self.is_unranked;
+        let stores = graph.ops().filter(|op| callee(graph, op).is_some_and(is_general));
+        let sites = stores.filter_map(|op| compilation.site_of(op)).filter(|it| !it.is_library);
+        let places = sites.filter_map(|site| site.lines.first().copied());
+        let places: BTreeSet<_> = places.filter(|place| lines.contains(place)).collect();
+        let finding = |place| {
+            let is_its = |spot: &Spot| spot.place == Some(place) && spot.work == Work::Inline;
+            Some(Finding::new(unit, Some(place), calls::describe(STORE)?, unit.seconds_in(is_its)))
+        };
+        places.into_iter().filter_map(finding).collect()
+    }
+
     fn of_setback(&self, unit: &Unit) -> Option<Finding> {
         let (fate, advice) = describe_setback(self.profile, unit)?;
         let is_same = |other: &&Unit| (other.place, &other.kind) == (unit.place, &unit.kind);
@@ -197,6 +218,7 @@ impl<'a> Survey<'a> {
         let mut all: Vec<_> = unit.exits.iter().filter_map(|it| self.of_exit(unit, it)).collect();
         all.extend(self.of_setback(unit));
         all.extend(steady.iter().flat_map(|steady| self.of_allocations(unit, steady)));
+        all.extend(steady.iter().flat_map(|it| self.of_scalar_loops(unit, it.compilation)));
         all.extend(self.of_calls(unit, steady.as_ref().filter(|_| self.is_unranked)));
         all
     }

@@ -104,7 +104,7 @@ impl Profile {
         let mut spots = Vec::new();
         let compiled = self.ranked_units().into_iter().filter(|unit| unit.compilation.is_some());
         for (rank, unit) in compiled.take(MOST_HOT_SPOTS).enumerate() {
-            if rank == 0 || unit.seconds() > smallest {
+            if rank == 0 || unit.seconds() > smallest || self.is_too_short_to_rank() {
                 spots.push((unit.seconds(), self.account_of_unit(unit)));
             }
         }

@@ -206,10 +206,11 @@ impl Observer {
         }
     }
 
-    /// A unit must go, since `object` has died.
-    pub fn blame_death<G: Guest>(&mut self, guest: &G, id: UnitId, object: G::Constant) {
+    /// A unit must go, since these objects have died.
+    pub fn blame_death<G: Guest>(&mut self, guest: &G, id: UnitId, dead: &[G::Constant]) {
         if let Some(Record { unit, .. }) = self.records.get_mut(&id) {
-            unit.culprit = guest.describe(object).map(Culprit::Dead);
+            unit.culprit =
+                dead.iter().find_map(|&object| guest.describe(object)).map(Culprit::Dead);
         }
     }
 

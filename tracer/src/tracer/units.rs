@@ -288,9 +288,8 @@ impl<G: Guest> Tracer<G> {
                     dead.iter().filter_map(|&it| Some(guest.name(it)?.0)).collect();
                 Self::with_unit(guest, id, |_, unit| unit.stop_specializing_for(&addresses));
             }
-            if let Some(dead) = dead_owner.or(dead.first().copied()) {
-                Self::with_observer(guest, |observer, guest| observer.blame_death(guest, id, dead));
-            }
+            let dead: Vec<_> = dead_owner.into_iter().chain(dead).collect();
+            Self::with_observer(guest, |observer, guest| observer.blame_death(guest, id, &dead));
             Self::discard(guest, id, Setback::Collected);
         }
     }

@@ -254,7 +254,9 @@ impl Scene<'_> {
         let class = classes.find(|class| format!("{class:?}") == array).unwrap_or(Class::Values);
         let (expected, saw) =
             (format!("a list of {}", of_items(class)), of_list(value.as_table()?));
-        (expected != saw).then(|| guard(Aspect::Type, &name, expected, saw))
+        // Every list starts empty, so the program has no say in that.
+        let aspect = if value.as_table()?.len() == 0 { Aspect::Value } else { Aspect::Type };
+        (expected != saw).then(|| guard(aspect, &name, expected, saw))
     }
 
     fn wrong_object(&self, operand: Operand, expected: Object) -> Option<Cause> {
