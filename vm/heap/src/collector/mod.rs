@@ -109,8 +109,9 @@ pub unsafe fn collect(mutator: &mut impl Mutator, is_full: bool) {
         Plan::Minor => _ = collect_young(mutator),
         Plan::Slice(budget) => {
             let caused_work = collect_young(mutator);
-            // Marking must outrun what the program adds to it.
-            advance(mutator, budget.saturating_add(2 * caused_work));
+            // Marking must outrun what the program has added to it since the last slice.
+            let lead = if mutator.heap().collector.is_idle() { 0 } else { 2 * caused_work };
+            advance(mutator, budget.saturating_add(lead));
         }
         Plan::Full => collect_all(mutator),
     }
