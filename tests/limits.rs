@@ -239,7 +239,8 @@ fn the_sandbox_reaches_nothing_outside() -> Result<()> {
         table.sort(names)
         return table.concat(names, ' ')";
     let expected = "_VERSION assert collectgarbage error getmetatable ipairs load next os.clock os.date \
-        os.difftime os.time package.config pairs pcall print rawequal rawget rawlen rawset require \
+        os.difftime os.time package.config pairs pcall preload.moonwake.hints \
+        print rawequal rawget rawlen rawset require \
         searchers.1 select setmetatable string.byte string.char string.find string.format string.gmatch \
         string.gsub string.len string.lower string.match string.pack string.packsize string.rep \
         string.reverse string.sub string.unpack string.upper tonumber tostring type warn xpcall";

@@ -115,10 +115,10 @@ impl<G: Guest> Tracer<G> {
         let period = this.policy.hot_unwinding();
         let mut resumed = this.resumed.take().unwrap_or_default();
         let (mut last, mut unwound) = (None, 0);
-        // SAFETY: the guest vouches for its context, and nothing has collected or dropped code.
-        while unsafe { (*guest.context()).pending_exits() } > inner
-            && let Some(token) = unsafe { take_exit(guest.context(), &mut resumed) }
-        {
+        // SAFETY: the guest vouches for its context.
+        while unsafe { (*guest.context()).pending_exits() } > inner {
+            // SAFETY: nothing has collected or dropped code since the run.
+            let Some(token) = (unsafe { take_exit(guest.context(), &mut resumed) }) else { break };
             let (this, id) = (guest.tracer(), UnitId(token));
             let unit = this.units.get(&id).unwrap_or_else(|| &this.retired_units[&id]);
             // SAFETY: the unit is boxed, and rebuilding makes no call of the tracer.
