@@ -49,6 +49,19 @@ struct Outcome {
     failure: Option<String>,
 }
 
+impl Outcome {
+    /// Lua 5.4.4 blames a division by zero on an earlier line.
+    fn forget_lines_of_divisions(&mut self) {
+        let mut parts: Vec<_> = self.output.split(": attempt to ").collect();
+        for next in 1..parts.len() {
+            if ["divide by zero", "perform 'n"].iter().any(|start| parts[next].starts_with(start)) {
+                parts[next - 1] = parts[next - 1].trim_end_matches(|c: char| c.is_ascii_digit());
+            }
+        }
+        self.output = parts.join(": attempt to ");
+    }
+}
+
 /// A folder in which programs are run.
 struct Bench(PathBuf);
 
@@ -101,11 +114,14 @@ impl Bench {
             Rival::Compiled(options) => (counting(options), &["2"]),
             Rival::Reference(path) => (Command::new(path), &["2"]),
         };
-        let expected = self.run(moonwake(&["--jit=off"]), &arguments[..1]);
+        let mut expected = self.run(moonwake(&["--jit=off"]), &arguments[..1]);
         if let Some(failure) = expected.failure {
             return Err(failure);
         }
-        let actual = self.run(command, arguments);
+        let mut actual = self.run(command, arguments);
+        if let Rival::Reference(_) = rival {
+            [&mut expected, &mut actual].into_iter().for_each(Outcome::forget_lines_of_divisions);
+        }
         if actual.failure.is_some() {
             return Ok(actual.failure);
         } else if actual == expected {

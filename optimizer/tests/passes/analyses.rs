@@ -222,7 +222,7 @@ fn a_worker_takes_the_result_of_a_call_on_a_green_input() {
         f2 = call_f(f0, 0.3, descr=pow)
         f3 = call_f(f1, f2, descr=pow)
         guard_stack_room() -> L1()
-        i4 = call_unit(&1, 2, f0, f3, f2)
+        i4 = call_unit(&1, &1, f0, f3, f2)
         finish_call(i4)
 
         L1: []

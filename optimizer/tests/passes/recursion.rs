@@ -46,7 +46,7 @@ fn tags_are_checked_once() {
             i1 = unbox_i(d0, descr=integer)
             i2 = int_rshift(i1, 1)
             guard_stack_room() -> L1()
-            i3 = call_unit(&1, 2, i2)
+            i3 = call_unit(&1, &1, i2)
             i4 = call_result_i(i3, 0)
             guard_value(i3, 1) [d0]
             d5 = box(i4, descr=integer)

@@ -11,7 +11,7 @@ use moonwake_ir::Slot;
 use super::Tracer;
 use crate::policy::AtExit;
 use crate::recording::Start;
-use crate::{ExitId, ExitKind, Guest, JitCell, Phase, PositionId, Unit, UnitId};
+use crate::{ExitId, ExitKind, Guest, JitCell, JitMode, Phase, PositionId, Unit, UnitId};
 
 /// Code that is ready to [`run`](Tracer::run), until the next call that takes the guest.
 #[derive(Debug)]
@@ -165,10 +165,10 @@ impl<G: Guest> Tracer<G> {
         if unit.is_past_loop(position) || unit.cell().unit() != Some(id) {
             return;
         }
-        // Only what compiling again would spare counts towards its price.
+        // Only what compiling again would spare counts towards its price, unless that is eager.
         let exit = unit.exit(exit_id);
         let is_mended = exit.kind == ExitKind::Call || unit.successor(exit).is_some();
-        let unwound = if is_mended { unwound } else { 0 };
+        let unwound = if is_mended || this.options.mode == JitMode::Eager { unwound } else { 0 };
         let counts = &mut unit.exits[exit_id.0 as usize].counts;
         match this.policy.left(&mut unit.progress, counts, unwound, may_record, has_memory) {
             AtExit::Wait => {}

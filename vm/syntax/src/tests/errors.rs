@@ -116,7 +116,7 @@ fn long_chains_do_not_recurse() {
         ("local x; x = x", " and x or x", ""),
         ("if x", " and x", " then end"),
         ("if x then", " elseif x then", " end"),
-        ("return {", "1,", "}"),
+        ("return {", "x,", "}"),
         ("", "do local x end ", ""),
         ("", "if x then goto out end ", "::out::"),
     ];
