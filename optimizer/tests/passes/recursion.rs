@@ -123,7 +123,7 @@ fn results_that_are_read_in_another_block_stay_whole() {
         expect![[r#"
             L0: [i0]
             guard_stack_room() -> L1()
-            i1 = call_unit(&1, 2)
+            i1 = call_unit(&1, &1)
             jump(i1) -> L2
 
             L1: []
@@ -166,7 +166,7 @@ fn results_that_the_guest_may_read_stay_whole() {
 
             L1: []
             guard_stack_room() -> L2()
-            i1 = call_unit(&1, 2)
+            i1 = call_unit(&1, &1)
             leave() [i1]
 
             L2: []
