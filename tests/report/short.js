@@ -2,6 +2,9 @@
 visit(async () => {
   await follow(having(".findings li", "a table is allocated").querySelector(".faint a"));
   sees(`${RECORDED} .related`, "new_with_vtable");
+  // That may have been the unit of `make`, if the run was too short to rank them.
+  await go("#source");
+  await follow(having("nav .units a", "loop in fill"));
   click(having(`${OPTIMIZED} .row`, "float_mul"));
   await follow(having(".details a", "machine code"));
   sees(`${CODE} .related`, "mul");
