@@ -102,7 +102,18 @@ def cliffs(runs: int) -> None:
 
 def programs(runs: int) -> None:
     suite = scripts(Path("benches/programs"), DEBIAN_LIBRARIES)
-    compare(suite, ["One core", "JIT off", "LuaJIT", "lua5.4"], ["JIT off", "lua5.4"], runs)
+    compare(suite, ["One core", "JIT off", "lua5.4"], ["JIT off", "lua5.4"], runs)
+
+
+def applications(checkouts: Path, runs: int) -> None:
+    folder = Path("benches/applications")
+    rows = [line.split("\t") for line in (folder / "sources.tsv").read_text().splitlines()[1:]]
+    suite = {name: Workload(folder, [f"{name}.lua", str(checkouts / Path(repository).name)]) for name, repository, *_ in rows}
+    compare(suite, ["One core", "JIT off", "lua5.4"], ["JIT off", "lua5.4"], runs)
+
+
+def idioms(runs: int) -> None:
+    compare(scripts(Path("benches/idioms")), ["LuaJIT", "lua5.4"], ["LuaJIT", "lua5.4"], runs)
 
 
 def memory(suite: Suite, runs: int) -> None:
@@ -167,14 +178,16 @@ def removed(suite: Suite, _runs: int) -> None:
 
 def main() -> None:
     with_checkout = {table.__name__: table for table in (awfy, memory, removed)}
-    alone = {table.__name__: table for table in (cliffs, programs, startup)}
+    alone = {table.__name__: table for table in (cliffs, idioms, programs, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=with_checkout | alone)
-    parser.add_argument("checkout", type=Path, nargs="?", help="a clone of github.com/smarr/are-we-fast-yet")
+    parser.add_argument("table", choices=[*with_checkout, *alone, "applications"])
+    parser.add_argument("checkout", type=Path, nargs="?", help="a clone of smarr/are-we-fast-yet, or the folder of the applications")
     parser.add_argument("--runs", type=int, default=3, help="how many runs to take the best of")
     arguments = parser.parse_args()
     if arguments.table in alone:
         alone[arguments.table](arguments.runs)
+    elif arguments.checkout and arguments.table == "applications":
+        applications(arguments.checkout.resolve(), arguments.runs)
     elif arguments.checkout:
         with_checkout[arguments.table](are_we_fast_yet(arguments.checkout), arguments.runs)
     else:
