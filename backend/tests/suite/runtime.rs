@@ -217,7 +217,10 @@ fn dropped_code_gives_its_pages_back() {
     let (graph, mut compiler) = (parse("[]\nfinish()").unwrap(), Compiler::new(RUNTIME).unwrap());
     let page = |_| compiler.compile(&graph, Settings::default()).unwrap().entry() / 4096;
     let pages: std::collections::HashSet<usize> = (0..400).map(page).collect();
-    assert!(pages.len() < 400, "no page was used twice");
+    // SAFETY: this only asks whether the page is mapped. An emulator may never use one twice.
+    let is_mapped =
+        |&&page: &&usize| unsafe { libc::msync((page * 4096) as *mut _, 1, libc::MS_ASYNC) } == 0;
+    assert!(pages.iter().filter(is_mapped).count() < 200, "the pages are still there");
 }
 
 #[test]

@@ -57,7 +57,12 @@ impl Vm {
         if !pending.is_empty() {
             self.unwind(survivors);
             let at = self.stack.frame_end();
-            return self.close_all(at, &pending, handler, Some(error), Want::NONE);
+            self.close_all(at, &pending, handler, Some(error), Want::NONE)?;
+            // A coroutine that an error has ended is only being closed, and cannot be suspended.
+            if catcher.is_none() {
+                self.frame_mut().flags |= Frame::NO_YIELD;
+            }
+            return Ok(());
         }
         if catcher.is_none() {
             return self.fail_coroutine(error);
