@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
 use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
-use moonwake_vm::command::{load_input, take_profile, write_output};
+use moonwake_vm::command::{background, load_input, take_profile, write_output};
 
 use crate::arguments::{Arguments, Step};
 use crate::explanation::{Explanation, check_selection, processor_seconds};
@@ -69,7 +69,7 @@ fn exit_if_stuck(program: &[u8], timeout: Duration) -> Result<(), String> {
         complain(&[&program, b": ", &message(Error::Limit(Limit::Time))]);
         signals::exit_at_once(1);
     };
-    let thread = std::thread::Builder::new().spawn(wait);
+    let thread = background::spawn("moonwake-watchdog", wait);
     thread.map(drop).map_err(|cause| format!("cannot keep time: {cause}"))
 }
 

@@ -20,6 +20,8 @@
 #![warn(missing_docs)]
 
 mod assemble;
+#[doc(hidden)]
+pub mod background;
 mod builder;
 mod cell;
 mod census;

@@ -1,46 +1,103 @@
 //! The thread that compiles while the program goes on.
 //!
-//! Invariant: a job is charged for from when it is submitted until its outcome is taken.
+//! Invariant: a job is charged for from when it is submitted until its outcome is taken. Between
+//! two jobs the thread has nothing of its own, so a forked process can give its work to a new one.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::Thread;
 
+use crate::background;
 use crate::compile::{Job, Outcome, Pipeline};
 use crate::interrupt::InterruptHandle;
 use crate::memory::Charge;
 
+struct Workshop {
+    pipeline: Mutex<Pipeline>,
+    jobs: Mutex<VecDeque<Job>>,
+    outcomes: Mutex<VecDeque<Outcome>>,
+    done: InterruptHandle,
+    is_closed: AtomicBool,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Workshop {
+    /// Compiles the oldest job, and tells whether there was one.
+    fn serve(&self) -> bool {
+        let Some(job) = lock(&self.jobs).pop_front() else { return false };
+        let outcome = lock(&self.pipeline).run(job);
+        lock(&self.outcomes).push_back(outcome);
+        self.done.request();
+        true
+    }
+
+    fn hire(self: &Arc<Self>) -> Option<Thread> {
+        let this = Arc::clone(self);
+        let work = move || {
+            while !this.is_closed.load(Ordering::Acquire) {
+                if !background::step(|| this.serve()) {
+                    std::thread::park();
+                }
+            }
+        };
+        Some(background::spawn("moonwake-compiler", work).ok()?.thread().clone())
+    }
+}
+
 /// A thread that compiles. It ends by itself once this is dropped, after the job that it is at.
 pub struct CompilerThread {
-    jobs: Sender<Job>,
-    outcomes: Receiver<Outcome>,
+    workshop: Arc<Workshop>,
+    thread: Thread,
+    /// That of the process that has the thread.
+    generation: u32,
     /// One for each job whose outcome has not been taken, oldest first.
     charges: VecDeque<Charge>,
 }
 
 impl CompilerThread {
     /// Gives `None` if the host has no threads. `done` is requested after each job.
-    pub fn start(mut pipeline: Pipeline, done: InterruptHandle) -> Option<CompilerThread> {
-        let ((jobs, queue), (results, outcomes)) = (channel::<Job>(), channel());
-        let work = move || {
-            let _ =
-                queue.iter().all(|job| results.send(pipeline.run(job)).is_ok() && done.request());
-        };
-        std::thread::Builder::new().name("moonwake-compiler".into()).spawn(work).ok()?;
-        Some(CompilerThread { jobs, outcomes, charges: VecDeque::new() })
+    pub fn start(pipeline: Pipeline, done: InterruptHandle) -> Option<CompilerThread> {
+        let (pipeline, (jobs, outcomes, is_closed)) = (pipeline.into(), Default::default());
+        let workshop = Arc::new(Workshop { pipeline, jobs, outcomes, done, is_closed });
+        let (thread, generation) = (workshop.hire()?, background::generation());
+        Some(CompilerThread { workshop, thread, generation, charges: VecDeque::new() })
+    }
+
+    fn follow_fork(&mut self) {
+        if self.generation != background::generation()
+            && let Some(thread) = self.workshop.hire()
+        {
+            (self.thread, self.generation) = (thread, background::generation());
+        }
     }
 
     pub fn submit(&mut self, job: Job, charge: Charge) {
+        self.follow_fork();
         self.charges.push_back(charge);
-        let _ = self.jobs.send(job);
+        lock(&self.workshop.jobs).push_back(job);
+        self.thread.unpark();
     }
 
     pub fn finished(&mut self) -> Option<Outcome> {
-        let outcome = self.outcomes.try_recv().ok()?;
+        self.charges.front()?;
+        self.follow_fork();
+        let outcome = lock(&self.workshop.outcomes).pop_front()?;
         self.charges.pop_front();
         Some(outcome)
     }
 
     pub fn backlog(&self) -> usize {
         self.charges.len()
+    }
+}
+
+impl Drop for CompilerThread {
+    fn drop(&mut self) {
+        self.workshop.is_closed.store(true, Ordering::Release);
+        self.thread.unpark();
     }
 }

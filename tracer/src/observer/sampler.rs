@@ -10,6 +10,7 @@ use moonwake_ir::{Const, Operand};
 use rustc_hash::FxHashMap;
 
 use super::Phase;
+use crate::background;
 use crate::interrupt::InterruptHandle;
 
 const PERIOD: Duration = Duration::from_millis(1);
@@ -71,20 +72,22 @@ impl Sampler {
         let sample = move || {
             while let Some(shared) = watched.upgrade() {
                 std::thread::sleep(PERIOD);
-                let mark = Mark(shared.mark.load(Ordering::Relaxed));
-                let since = std::mem::replace(&mut last, Instant::now());
-                let seconds = (last - since).as_secs_f64();
-                *shared.seconds().entry(mark).or_default() += seconds;
-                // The interpreter leaves no marks. It is asked where it is.
-                if mark == Phase::Interpreter.into() {
-                    if let exit @ 1.. = shared.exit.load(Ordering::Relaxed) {
-                        *shared.seconds().entry(Mark(exit)).or_default() += seconds;
+                background::step(|| {
+                    let mark = Mark(shared.mark.load(Ordering::Relaxed));
+                    let since = std::mem::replace(&mut last, Instant::now());
+                    let seconds = (last - since).as_secs_f64();
+                    *shared.seconds().entry(mark).or_default() += seconds;
+                    // The interpreter leaves no marks. It is asked where it is.
+                    if mark == Phase::Interpreter.into() {
+                        if let exit @ 1.. = shared.exit.load(Ordering::Relaxed) {
+                            *shared.seconds().entry(Mark(exit)).or_default() += seconds;
+                        }
+                        interrupt.request();
                     }
-                    interrupt.request();
-                }
+                });
             }
         };
-        std::thread::Builder::new().name("moonwake-sampler".into()).spawn(sample)?;
+        background::spawn("moonwake-sampler", sample)?;
         Ok(sampler)
     }
 

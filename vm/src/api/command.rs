@@ -2,7 +2,7 @@
 
 use moonwake_heap::interrupt;
 use moonwake_report::Profile;
-pub use moonwake_tracer::Watch;
+pub use moonwake_tracer::{Watch, background};
 
 use super::state::Reach;
 use super::{Error, Function, Lua, Result};

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use moonwake_heap::interrupt;
+use moonwake_tracer::background;
 
 use super::{Error, Result};
 
@@ -51,7 +52,7 @@ impl Interrupter {
 pub(super) struct Alarm {
     pub interrupter: Interrupter,
     /// Dropping the sender wakes the thread early.
-    timer: RefCell<Option<(Sender<()>, JoinHandle<()>)>>,
+    timer: RefCell<Option<(Sender<()>, JoinHandle<()>, u32)>>,
 }
 
 impl Alarm {
@@ -76,9 +77,14 @@ impl Alarm {
     }
 
     fn cancel(&self) {
-        if let Some((wake, thread)) = self.timer.take() {
-            drop(wake);
-            thread.join().ok();
+        if let Some((wake, thread, generation)) = self.timer.take() {
+            if generation == background::generation() {
+                drop(wake);
+                thread.join().ok();
+            } else {
+                // The thread has stayed in the parent process.
+                std::mem::forget((wake, thread));
+            }
         }
         if self.interrupter.0.is_late.swap(false, Ordering::SeqCst) {
             self.acknowledge();
@@ -95,10 +101,10 @@ impl Alarm {
                 interrupter.stop();
             }
         };
-        let thread = std::thread::Builder::new().name("moonwake-deadline".into()).spawn(wait);
+        let thread = background::spawn("moonwake-deadline", wait);
         let thread =
             thread.map_err(|cause| Error::runtime(format!("cannot keep time: {cause}")))?;
-        self.timer.replace(Some((wake, thread)));
+        self.timer.replace(Some((wake, thread, background::generation())));
         Ok(())
     }
 
