@@ -128,6 +128,56 @@ fn limits_end_a_program_inside_c_functions() {
     assert!(run(&["--max-memory=8M"], probe(), wasteful).starts_with("kept through"));
 }
 
+fn process() -> &'static str {
+    static PATH: OnceLock<String> = OnceLock::new();
+    PATH.get_or_init(|| compile("process", "process", &sources().join("process.c"), &[]))
+}
+
+/// Loads a new loop, and runs it until compiled code has removed its tables.
+const UNTIL_COMPILED: &str = "local function until_compiled()
+    local spin = load 'local n = 0 for i = 1, 20000 do n = n + ({i})[1] end return n'
+    collectgarbage 'stop'
+    for _ = 1, 20000 do
+      local before = collectgarbage 'count'
+      spin()
+      if collectgarbage 'count' - before < 100 then return true end
+      collectgarbage()
+    end
+  end ";
+
+#[test]
+fn a_blocked_signal_does_not_reach_the_vms_own_threads() {
+    let program =
+        format!("{UNTIL_COMPILED} print(until_compiled(), require 'process'.await_signal())");
+    for options in [&[][..], &["--timeout=600", "--stats"]] {
+        let printed = run(options, process(), &program);
+        assert!(printed.starts_with("true\ttrue\n"), "{printed}");
+    }
+}
+
+#[test]
+fn a_forked_process_goes_on_compiling() {
+    let program = format!(
+        "{UNTIL_COMPILED} assert(until_compiled())
+        local is_child, status = require 'process'.split()
+        print(is_child, status, until_compiled())"
+    );
+    for options in [&[][..], &["--timeout=600"]] {
+        assert_eq!(run(options, process(), &program), "true\t0\ttrue\nfalse\t0\ttrue\n");
+    }
+}
+
+#[test]
+fn a_test_for_leaks_does_not_see_the_jit() {
+    let program = "local c = require 'probe'
+        local function count() collectgarbage() collectgarbage() return collectgarbage 'count' end
+        for _ = 1, 5000 do c.userdata(10, 0) end
+        local before = count()
+        for _ = 1, 5000 do c.userdata(10, 0) end
+        print(math.abs(count() - before) < 2)";
+    assert_eq!(run(&["--jit=eager"], probe(), program), "true\n");
+}
+
 #[test]
 fn a_coroutine_that_waits_in_c_cannot_be_cloned() {
     let program = "local t = coroutine.create(require 'probe'.yield) coroutine.resume(t, 0)

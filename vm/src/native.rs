@@ -7,7 +7,9 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use moonwake_backend::Context;
 use moonwake_heap::{Catch, Gc, Native, Str, Table, Value};
+use moonwake_ir::Slot;
 
 use crate::builtin::Builtin;
 use crate::error::{Error, FROZEN, Result};
@@ -31,6 +33,7 @@ pub enum Access {
 }
 
 pub type NativeFn = fn(&mut Vm, Args) -> Result<Ret>;
+pub type Entry = unsafe extern "C" fn(*mut Context, *const Slot, usize) -> Slot;
 pub type Continuation = fn(&mut Vm, Range<usize>) -> Result<Ret>;
 
 /// When a native's body in Lua runs instead of its Rust function, and how its frames behave.
@@ -59,6 +62,8 @@ pub struct NativeDef {
     /// [`Access::WritesTables`], and waits for its frame before it does more. Its result is like
     /// that of [`Vm::run_for_compiled_code`].
     pub in_place: Option<fn(&mut Vm, Args) -> i64>,
+    /// The same with the convention of compiled code, where one call less is worth having.
+    pub entry: Option<Entry>,
     /// Runs in the native's frame once a call by [`Vm::call_and_continue`] has returned. It is told
     /// where on the stack the results are.
     pub continuation: Option<Continuation>,
@@ -77,6 +82,7 @@ impl NativeDef {
             is_helper: false,
             is_repeatable: false,
             in_place: None,
+            entry: None,
             continuation: None,
             is_foreign: false,
         }

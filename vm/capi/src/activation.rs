@@ -8,8 +8,8 @@ use std::ops::{ControlFlow, Range};
 
 use moonwake_heap::{Frame, OutOfMemory, Value};
 use moonwake_vm::foreign::{
-    Access, Args, Defined, Error, Fault, NativeDef, Result, Ret, Shortcut, Unfinished, Vm,
-    call_and_continue, leave_shortcut, take_shortcut,
+    Access, Args, Context, Defined, Error, Fault, NativeDef, Result, Ret, Shortcut, Slot,
+    Unfinished, Vm, call_and_continue, enter_native, leave_shortcut, take_shortcut,
 };
 
 use crate::abi::status;
@@ -20,6 +20,7 @@ use crate::state::{CFunction, Request, Sequel, State, Waiting};
 
 pub static C_FUNCTION: NativeDef = NativeDef {
     in_place: Some(call_in_place),
+    entry: Some(enter_from_compiled_code),
     continuation: Some(go_on),
     is_foreign: true,
     ..NativeDef::new("c.function", Access::Frames, call)
@@ -27,7 +28,7 @@ pub static C_FUNCTION: NativeDef = NativeDef {
 
 /// One that is no level of the stack, such as the function that calls a hook.
 pub static HIDDEN_C_FUNCTION: NativeDef =
-    NativeDef { is_helper: true, in_place: None, ..C_FUNCTION };
+    NativeDef { is_helper: true, in_place: None, entry: None, ..C_FUNCTION };
 
 /// The first upvalue of a native that runs `function`.
 pub fn address_value(function: CFunction) -> Value {
@@ -225,6 +226,24 @@ fn call(vm: &mut Vm, args: Args) -> Result<Ret> {
     Activation::new(state, outer)?.run(vm, false)
 }
 
+/// # Safety
+/// Only compiled code may call this.
+unsafe extern "C" fn enter_from_compiled_code(
+    context: *mut Context,
+    slots: *const Slot,
+    count: usize,
+) -> Slot {
+    // SAFETY: the caller's promise.
+    unsafe {
+        enter_native(
+            (context, slots, count),
+            #[inline(always)]
+            |vm, args| call_in_place(vm, args),
+        )
+    }
+}
+
+#[inline(always)]
 fn call_in_place(vm: &mut Vm, args: Args) -> i64 {
     let (state, outer) = match enter(vm, args) {
         Ok(entered) => entered,

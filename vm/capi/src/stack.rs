@@ -187,7 +187,15 @@ impl Stack {
     #[inline(always)]
     pub fn try_enter(&self, call: &[Value]) -> Option<Window> {
         let (outer, first) = (self.window(), self.top.get());
-        (!call.is_empty() && self.try_push_all(call)).then(|| {
+        let has_room = match call {
+            [] => false,
+            // Most calls are short, and a loop would cost them more than their values.
+            [_] => self.try_push_all(&call[..1]),
+            [_, _] => self.try_push_all(&call[..2]),
+            [_, _, _] => self.try_push_all(&call[..3]),
+            _ => self.try_push_all(call),
+        };
+        has_room.then(|| {
             self.base.set(first.wrapping_add(1));
             outer
         })

@@ -1,8 +1,10 @@
 //! What only the C API needs: the VM as natives see it. The `moonwake` crate does not pass it on.
 //!
-//! Invariant: this shows no more of the JIT than its options, and that a call may have a shortcut.
+//! Invariant: this shows no more of the JIT than its options, and the short ways of a call.
 
+pub use moonwake_backend::Context;
 use moonwake_heap::{Gc, Thread, Value};
+pub use moonwake_ir::Slot;
 
 use super::state::Reach;
 use super::{JitOptions, Lua};
@@ -10,6 +12,7 @@ pub use crate::error::{Error, Fault, Halt, Result};
 pub use crate::exec::{Levels, assign_role, compare_primitives, is_textual, store};
 pub use crate::interpreter::Shortcut;
 use crate::jit::Engine;
+pub use crate::jit::enter_native;
 pub use crate::library::{CStream, Loaded, define_routines, share_with_c};
 pub use crate::native::{Access, Args, Defined, NativeDef, Ret, Unfinished};
 pub use crate::text::Digits;

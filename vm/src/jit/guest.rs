@@ -174,6 +174,7 @@ unsafe impl Guest for Engine {
 
     fn memory_changed(&mut self, bytes: usize) {
         self.jit.charge.set(bytes);
+        self.vm.jit_bytes = bytes;
     }
 
     fn size_of_notes(notes: &Notes) -> usize {

@@ -360,10 +360,25 @@ pub fn native_call(def: &'static NativeDef) -> Helper {
     // Any native may burn fuel.
     let [reads, writes] = [reads, effects.writes].map(|areas| Areas(areas.0 | area::RUNTIME.0));
     let effects = Effects { reads, writes, ..effects };
-    match def.in_place {
+    let helper = match def.in_place {
         None => helper!(def.name, effects, |vm, args| call_native(vm, args, call_plainly)),
         Some(_) => helper!(def.name, effects, |vm, args| call_native(vm, args, call_in_place)),
-    }
+    };
+    Helper { function: def.entry.unwrap_or(helper.function), ..helper }
+}
+
+/// The body of a [`NativeDef::entry`], given that native's [`NativeDef::in_place`].
+///
+/// # Safety
+/// The other arguments must be those that the entry was called with.
+#[inline(always)]
+pub unsafe fn enter_native(
+    (context, slots, count): (*mut Context, *const Slot, usize),
+    in_place: impl Fn(&mut Vm, Args) -> i64,
+) -> Slot {
+    // SAFETY: only compiled code calls an entry, with `count` arguments.
+    let (vm, call) = unsafe { (vm_of(context), std::slice::from_raw_parts(slots, count)) };
+    Value::from(call_native(vm, Arguments(call), in_place)).to_slot()
 }
 
 #[inline(always)]
@@ -387,10 +402,16 @@ fn call_in_place(vm: &mut Vm, args: Args) -> i64 {
 fn call_native(vm: &mut Vm, call: Arguments, start: impl Fn(&mut Vm, Args) -> i64) -> i64 {
     // SAFETY: the slots are a native and its arguments, which are laid out like values.
     let count = start(vm, unsafe { Args::new(call.0.as_ptr().cast(), call.0.len() - 1) });
-    if count < 0
-        && let Some((values, _)) = &mut vm.unfinished
-    {
-        values.extend(call.values(0));
+    if count < 0 {
+        keep_unfinished_call(vm, call);
     }
     count
+}
+
+#[cold]
+#[inline(never)]
+fn keep_unfinished_call(vm: &mut Vm, call: Arguments) {
+    if let Some((values, _)) = &mut vm.unfinished {
+        values.extend(call.values(0));
+    }
 }

@@ -32,6 +32,7 @@ use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId, Wa
 pub use moonwake_tracer::{Dumps, JitMode, JitOptions, Phase, Stats};
 use moonwake_tracer::{Location, Word};
 
+pub use self::helpers::enter_native;
 pub use self::nested::entry_without_code;
 use self::record::Shadow;
 use crate::vm::{Broken, Vm};
@@ -229,10 +230,15 @@ impl Engine {
     #[cold]
     pub fn observe_write(&mut self, proto: Gc<Proto>, pc: Pc) {
         let key = match proto.instr(pc) {
-            Instr::SetGlobal { key, .. } | Instr::Set { key: Src::Const(key), .. } => key,
+            Instr::SetGlobal { key, .. } | Instr::Set { key: Src::Const(key), .. } => {
+                proto.constants.get(key as usize)
+            }
+            Instr::Set { key: Src::Reg(key), .. } => {
+                self.stack.values.get(self.frame().base as usize + usize::from(key))
+            }
             _ => return,
         };
-        let key = proto.constants[key as usize].as_str();
+        let key = key.and_then(|key| key.as_str());
         // Its own changes are the latest.
         let changes = self.heap.changes().iter().rev();
         let own = changes.take_while(|(_, it)| matches!(*it, Change::Key(it) if Some(it) == key));

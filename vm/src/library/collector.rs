@@ -56,7 +56,7 @@ fn collectgarbage(vm: &mut Vm, args: Args) -> Result<Ret> {
             vm.collect(true, vm.stack.frame_end());
             finalize(vm, 0.into())
         }
-        Request::Count => Ret::one(vm.heap.bytes_in_use() as f64 / 1024.0),
+        Request::Count => Ret::one(vm.program_bytes() as f64 / 1024.0),
         Request::Step => {
             let bytes = (args.int_or(2, 0)?.max(0) as usize).saturating_mul(1024);
             let is_full = vm.heap.request_step(bytes, !settings.is_generational);

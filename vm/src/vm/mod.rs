@@ -89,6 +89,8 @@ pub struct Vm {
     pub unfinished: Option<(Vec<Value>, Unfinished)>,
     /// Whether to print the bytecode of each chunk that is loaded.
     pub shows_bytecode: bool,
+    /// The part of the heap's count that is the JIT's traces and code.
+    pub jit_bytes: usize,
     pub services: Services,
 }
 
@@ -106,6 +108,11 @@ impl Vm {
     pub const DEFAULT_FRAME_LIMIT: usize = 200_000;
     /// The most values that one call may pass or return.
     pub const MOST_VALUES: usize = 1_000_000;
+
+    /// The memory that the program is told of. The JIT's would look like a leak of its own.
+    pub fn program_bytes(&self) -> usize {
+        self.heap.bytes_in_use().saturating_sub(self.jit_bytes)
+    }
 
     /// A VM without any library.
     ///
@@ -141,6 +148,7 @@ impl Vm {
             recorded: Recorded::default(),
             unfinished: None,
             shows_bytecode: false,
+            jit_bytes: 0,
             services,
             heap,
         }

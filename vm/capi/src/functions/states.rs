@@ -129,7 +129,7 @@ extern "C" fn lua_setcstacklimit(_: &State, _: c_int) -> c_int {
 extern "C" fn moonwake_control_collector(l: &State, request: c_int, arguments: Arguments) -> c_int {
     const GENERATIONAL: c_int = 10;
     const INCREMENTAL: c_int = 11;
-    let bytes = l.vm().heap.bytes_in_use();
+    let bytes = l.vm().program_bytes();
     let (word, count) = match request {
         0 => ("stop", 0),
         1 => ("restart", 0),
