@@ -152,6 +152,72 @@ fn guards_say_what_they_expected_and_saw() {
     );
 }
 
+/// What the report says of each exit of a loop whose `x` changes.
+fn exits(first: &str, second: &str, body: &str) -> String {
+    let report =
+        format!("{}/exits-{:?}.html", env!("CARGO_TARGET_TMPDIR"), std::thread::current().id());
+    let setup = format!("local n, x, y = 0, {first}, {second}");
+    let program = looping(&setup, &format!("{body}\nif i == 100 then x = y end"));
+    let mut command = moonwake(&["--jit=eager", &format!("--report={report}"), "-e", &program]);
+    assert!(command.output().unwrap().status.success());
+    let page = std::fs::read_to_string(report).unwrap();
+    let run = page.split_once("id=\"run\">").unwrap().1.split_once("</script>").unwrap().0;
+    let run: serde_json::Value = serde_json::from_str(run).unwrap();
+    let exits = run["exits"].as_array().unwrap().iter();
+    exits.map(|exit| format!("{}\n", exit["text"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn guards_on_the_runtimes_own_data_are_put_into_words() {
+    for (first, second, body, words) in [
+        ("{}", "{}", "x[#x + 1] = i", "and saw a list with room for another item"),
+        (
+            "{1}",
+            "{[5] = 1, [6] = 1, [7] = 1}",
+            "x[i + 1] = 0",
+            "the key to be just after the end of local 'x', and saw",
+        ),
+        ("{}", "{}", "table.insert(x, i)", "local 'x' to be a list with room for another item"),
+        (
+            "{1, 2}",
+            "{1}",
+            "n = x[2]",
+            "the key to be within local 'x', and saw 2 where the length is 1",
+        ),
+        ("{1}", "{1, [-99] = 2}", "n = x[i + 9]", "local 'x' to be a plain list, and saw"),
+        (
+            "{[print] = 1}",
+            "{[type] = 1}",
+            "n = x[print]",
+            "local 'x' to be a table with the key, and saw a table without",
+        ),
+        (
+            "'a1'",
+            "'ab'",
+            "n = x:find('%d+')",
+            "the outcome of string.find to be a match, and saw no match",
+        ),
+        ("'ab'", "'a'", "n = x:byte(2)", "the position to be within the string, and saw outside"),
+        ("3", "70", "n = i << x", "local 'x' to be from 0 to below 64, and saw"),
+        (
+            "{1, 'a'}",
+            "{0.5, 'a'}",
+            "for _, v in ipairs(x) do n = v end",
+            "the loop's next item to be a string, and saw a float",
+        ),
+        (
+            "{}",
+            "setmetatable({}, {})",
+            "n = getmetatable(x)",
+            "local 'x' to be one without a metatable",
+        ),
+    ] {
+        let exits = exits(first, second, body);
+        assert!(exits.contains(words), "no {words:?} for {body:?} in\n{exits}");
+        assert!(!exits.contains("when this was recorded"), "{body}: {exits}");
+    }
+}
+
 #[test]
 fn a_field_of_many_shapes() {
     let table =
@@ -190,12 +256,36 @@ fn discarded_code_says_why() {
         &twice("local function set()\nlimit = 2\nend\nset()\nother = 1\n"),
         "'limit' for a constant, and that was assigned at t.lua:5",
     );
+    check(&twice("local key = 'limit'\n_G[key] = 2\n"), "and that was assigned at t.lua:5");
     check(&twice("\nrawset(_G, 'limit', 2)"), "and that was assigned shortly before t.lua:5");
     check(
-        "local function run(f)\nfor i = 1, 200 do f() end end
+        "local function run(f)\nfor i = 1, 200 do\nf() end end
         run(load('\\nlocal function step() end return step', '@m.lua')()) collectgarbage()",
-        "t.lua:2: this loop was discarded, because it was specialized for the function step at m.lua:2",
+        "t.lua:2: this loop was discarded, because t.lua:3 was specialized for the function step at m.lua:2",
     );
+}
+
+#[test]
+fn discards_with_one_cause_are_one_finding() {
+    let program = "local function run(f)
+        for i = 1, 200 do f() end
+        for i = 1, 200 do f() end end
+        run(load('return 1', '@m.lua')) collectgarbage()";
+    let account = explain_with("--jit=eager", program);
+    assert_eq!(account.matches("was discarded").count(), 1, "{account}");
+    assert!(account.contains("it was specialized for the loaded chunk m.lua"), "{account}");
+    assert!(account.contains("and that was collected (3 times)"), "{account}");
+}
+
+#[test]
+fn work_inside_the_library_has_the_name_that_the_program_calls() {
+    let program =
+        looping("local n = 0", "n = #('a b c'):gsub('%a', function(c) return c .. i end)");
+    let account = explain_with("--jit=eager", &program);
+    assert!(account.contains("string.gsub"), "{account}");
+    for internal in ["gsub_", "[no source]", " of L"] {
+        assert!(!account.contains(internal), "{account}");
+    }
 }
 
 #[test]

@@ -62,6 +62,7 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
     let (raw, by) = (&compilation.raw, compilation.raw_op(forcing.by));
     let object = object(compilation, compilation.raw_op(forcing.allocation));
     let there = match compilation.place_of(by) {
+        None if !compilation.sites.is_empty() => "a library function".into(),
         None => format!("operation {} of L{}", forcing.by.index + 1, forcing.by.block.0),
         place => profile.name_of(place),
     };
@@ -99,6 +100,7 @@ pub fn describe(profile: &Profile, compilation: &Compilation, forcing: &Forcing)
             "A key must be a real object. Make it once, outside the loop, if you can.",
         ),
         (Escape::Returned, _) => (format!("{there} returns {it}"), PASS_FIELDS),
+        (Escape::Accessed, _) if object == "a string" => (format!("{there} reads its bytes"), ""),
         (Escape::Accessed, _) => (
             format!("{there} indexes {it} with a key that varies"),
             "Use constant keys, or make it once, outside the loop.",

@@ -32,6 +32,16 @@ pub fn purpose_of(name: &str) -> &str {
         "length" => "# on a table that is no list",
         "find" | "find_plainly" => "string.find",
         "match" => "string.match",
+        "gsub_start" | "gsub_step" | "gsub_captures" => "string.gsub",
+        "format_plainly" => "string.format",
+        "plain_text" => "tostring",
+        "print_piece" => "print",
+        "concatenation" | "join_pieces" => "table.concat",
+        "insertion" => "table.insert",
+        "removal" => "table.remove",
+        "unpacking" | "spread" => "table.unpack",
+        "movement" => "table.move",
+        "sorting" => "table.sort",
         "to_number" => "tonumber",
         "next_entry" => "next",
         "compare_strings" | "strings_equal" => "string comparison",
@@ -87,8 +97,15 @@ pub fn describe(name: &str) -> Option<(String, &'static str)> {
         "% on floats" => return called("Use integers: math.floor and // give them, / does not."),
         "^" => return called("Multiply for a small power, shift for one of 2, or use math.sqrt."),
         "a coroutine's stack" => return called("Reuse one coroutine for many jobs."),
-        "string.find" | "string.match" | "string.gmatch" | "string.gsub" => {
-            return called("Test the first byte with string.byte before you try the pattern.");
+        "string.find" | "string.match" => {
+            return called(
+                "If it mostly fails, test a byte first. If subjects repeat, keep its results.",
+            );
+        }
+        "string.gmatch" | "string.gsub" => {
+            return called(
+                "Go over the text once, with one pattern. If it repeats, keep the result.",
+            );
         }
         "string.format" | "tostring" => return called("Format only what is shown, and only once."),
         "table.insert" | "table.remove" => {

@@ -43,7 +43,7 @@ pub fn describe_setback(profile: &Profile, unit: &Unit) -> Option<(String, &'sta
     let there = match unit.culprit {
         Some(Culprit::Write(place)) => format!(" at {}", profile.name_of(Some(place))),
         Some(Culprit::Before(place)) => format!(" shortly before {}", profile.name_of(Some(place))),
-        Some(Culprit::Dead(_)) | None => String::new(),
+        Some(Culprit::Dead(..)) | None => String::new(),
     };
     let discarded = |why: &str, advice| (format!("was discarded, because {why}{there}"), advice);
     let early = "Do that before the hot code first runs.";
@@ -58,12 +58,14 @@ pub fn describe_setback(profile: &Profile, unit: &Unit) -> Option<(String, &'sta
         Setback::DebugLibrary => discarded("the debug library changed a variable", early),
         Setback::Finalizers => discarded("finalizers or weak tables came into use", early),
         Setback::Collected => {
-            let dead = match &unit.culprit {
-                Some(Culprit::Dead(object)) => object,
-                _ => "a function or a table",
+            let (dead, user) = match &unit.culprit {
+                Some(Culprit::Dead(object, user)) => (&object[..], *user),
+                _ => ("a function or a table", None),
             };
+            let is_elsewhere = user.is_some() && user != unit.place;
+            let user = if is_elsewhere { profile.name_of(user) } else { "it".into() };
             discarded(
-                &format!("it was specialized for {dead}, and that was collected"),
+                &format!("{user} was specialized for {dead}, and that was collected"),
                 "Make functions and metatables once, rather than for each use.",
             )
         }

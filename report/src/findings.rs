@@ -13,7 +13,7 @@ use crate::profile::total;
 use crate::steady::Steady;
 use crate::text::times;
 use crate::{
-    Aspect, Cause, Compilation, Exit, Obstacle, Place, Profile, Setback, Spot, Unit, Work,
+    Aspect, Cause, Compilation, Culprit, Exit, Obstacle, Place, Profile, Setback, Spot, Unit, Work,
     allocations,
 };
 
@@ -21,8 +21,9 @@ use crate::{
 const NEGLIGIBLE: f64 = 0.005;
 /// A few samples, which chance alone may give to anything.
 const NOISE_SECONDS: f64 = 0.0035;
-/// About how many times as long the interpreter takes for what compiled code does inline.
-const SPEEDUP: f64 = 3.0;
+/// About how many times as long the interpreter takes for what compiled code does inline, by the
+/// geometric mean of Are We Fast Yet.
+const SPEEDUP: f64 = 8.0;
 
 #[derive(Default)]
 pub struct Finding {
@@ -35,6 +36,8 @@ pub struct Finding {
     text: String,
     /// How often it happened, where that is counted.
     times: u64,
+    /// Findings with the same cause are one, wherever they are.
+    cause: Option<String>,
     pub advice: &'static str,
     pub seconds: f64,
 }
@@ -210,7 +213,12 @@ impl<'a> Survey<'a> {
         let seconds = interpreted / attempts().count() as f64;
         let told = (format!("this {} {fate}", unit.kind), advice);
         let finding = Finding::new(unit, unit.place, told, seconds);
-        Some(Finding { times: 1, ..finding })
+        let cause = match (&unit.setback, &unit.culprit) {
+            (Some(Setback::Collected), Some(Culprit::Dead(object, _))) => Some(object.clone()),
+            (_, Some(_)) => Some(fate),
+            (_, None) => None,
+        };
+        Some(Finding { times: 1, cause, ..finding })
     }
 
     fn of_unit(&self, unit: &Unit) -> Vec<Finding> {
@@ -277,7 +285,8 @@ pub fn of(profile: &Profile) -> Vec<Finding> {
     let mut merged = BTreeMap::<_, Finding>::new();
     for finding in all {
         let (seconds, times) = (finding.seconds, finding.times);
-        let same = merged.entry((finding.place, finding.text.clone()));
+        let own = || (finding.place, finding.text.clone());
+        let same = merged.entry(finding.cause.clone().map_or_else(own, |cause| (None, cause)));
         let same = same.or_insert(Finding { seconds: 0.0, times: 0, ..finding });
         (same.seconds, same.times) = (same.seconds + seconds, same.times + times);
     }

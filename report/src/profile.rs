@@ -152,8 +152,8 @@ pub enum Culprit {
     Write(Place),
     /// Something that the program did shortly before it came to this line.
     Before(Place),
-    /// This object, such as `the function at a.lua:3`, died.
-    Dead(String),
+    /// This object, such as `the function at a.lua:3`, died. The code used it on this line.
+    Dead(String, Option<Place>),
 }
 
 /// A graph on its way through the optimizer and the backend.
@@ -294,10 +294,15 @@ impl Profile {
         Ok(Profile { units: vec![unit], passes, ..Profile::default() })
     }
 
-    /// `file.lua:12`. A long path keeps only the folders that it needs to differ from the others.
+    /// `file.lua:12`.
     pub(crate) fn name_of(&self, place: Option<Place>) -> String {
-        const LONGEST_PATH: usize = 24;
         let Some(Place { file, line }) = place else { return "[no source]".into() };
+        format!("{}:{line}", self.short_name_of(file))
+    }
+
+    /// A long path keeps only the folders that it needs to differ from the others.
+    pub(crate) fn short_name_of(&self, file: usize) -> &str {
+        const LONGEST_PATH: usize = 24;
         let path = &self.files[file].name[..];
         let is_own = |end: &&str| {
             let shares = |other: &str| other.ends_with(end) || other == &end[1..];
@@ -305,7 +310,7 @@ impl Profile {
         };
         let mut ends = path.rmatch_indices('/').map(|(at, _)| &path[at..]);
         let end = ends.find(is_own).filter(|_| path.len() > LONGEST_PATH);
-        format!("{}:{line}", end.map_or(path, |end| &end[1..]))
+        end.map_or(path, |end| &end[1..])
     }
 
     pub(crate) fn title_of(&self, unit: &Unit) -> String {

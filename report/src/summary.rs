@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use moonwake_ir::{Op, Opcode};
+use moonwake_optimizer::Hindrance;
 
 use crate::calls::{purpose, purpose_of};
 use crate::profile::total;
@@ -139,7 +140,7 @@ impl Profile {
         calls.sort_by(|a, b| times[b].total_cmp(&times[a]));
         let shown = calls.iter().take(MOST_CALLS);
         let mut shown: Vec<_> =
-            shown.map(|&(purpose, place)| format!("{purpose} ({})", self.name_of(place))).collect();
+            shown.map(|&(purpose, place)| self.with_line(purpose, place)).collect();
         shown.extend(
             (calls.len() > MOST_CALLS).then(|| format!("{} more", calls.len() - MOST_CALLS)),
         );
@@ -156,11 +157,18 @@ impl Profile {
         let is_access = |op: &&&Op| matches!(op.opcode, Opcode::VecLoad | Opcode::VecStore);
         let accesses = steady.emitted.iter().filter(is_access);
         let vectorized = accesses.map(|op| (compilation.place_of(op), "vectorized".to_owned()));
-        let scalar = compilation.journal.scalar_loops.iter().map(|scalar| {
+        // A loop that calls out is seldom one over numbers, and the account has named its calls.
+        let scalar =
+            compilation.journal.scalar_loops.iter().filter(|it| it.reason != Hindrance::Call);
+        let scalar = scalar.map(|scalar| {
             let place = compilation.place_of(compilation.raw_op(scalar.by));
             (place, format!("not vectorized, because {}", scalar.reason))
         });
         let (place, text) = scalar.chain(vectorized).max_by(|a, b| hotter(&a.0, &b.0))?;
-        Some(if place.is_some() { format!("{text} ({})", self.name_of(place)) } else { text })
+        Some(self.with_line(&text, place))
+    }
+
+    fn with_line(&self, text: &str, place: Option<Place>) -> String {
+        if place.is_some() { format!("{text} ({})", self.name_of(place)) } else { text.into() }
     }
 }

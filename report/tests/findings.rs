@@ -102,8 +102,8 @@ fn a_jit_that_costs_more_than_it_saves_did_not_pay() {
         let time = Time { interpreter: vec![(line(2), 9.0)], recorder, ..Time::default() };
         Profile { time, ..profile(Unit::default()) }
     };
-    check(&waiting(3.0), &["30% the JIT did not pay: the program waited 3.00 s for it"]);
-    check(&waiting(1.0), &[]);
+    check(&waiting(8.0), &["80% the JIT did not pay: the program waited 8.00 s for it"]);
+    check(&waiting(3.0), &[]);
 }
 
 #[test]

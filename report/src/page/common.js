@@ -4,7 +4,8 @@
 
 /**
  * @typedef {[file: number, line: number]} Place
- * @typedef {{name: string, seconds: number, lines: ?string[], units: Record<number, number[]>,
+ * @typedef {{name: string, shortName: string, seconds: number, lines: ?string[],
+ *   units: Record<number, number[]>,
  *   times: Record<number, [compiled: number, interpreted: number]>}} SourceFile
  * @typedef {{unit: ?number, exit: ?number, place: ?Place, text: string, advice: string,
  *   seconds: ?number}} Finding
@@ -88,10 +89,10 @@ const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const nameOf = ([file, line]) => `${run.files[file].name}:${line}`;
 
 /**
- * For where there is no room for folders.
+ * With only the folders that tell it from other files.
  * @param {Place} place
  */
-const shortNameOf = (place) => nameOf(place).replace(/^.*\//s, "");
+const shortNameOf = ([file, line]) => `${run.files[file].shortName}:${line}`;
 
 /** @param {Place} place */
 const textOf = ([file, line]) => run.files[file].lines?.[line - 1]?.trim().slice(0, 200) ?? "";
@@ -120,7 +121,9 @@ const labelOf = ({ kind, name }) =>
 const titleOf = (unit) => labelOf(unit) + (unit.place ? ` at ${shortNameOf(unit.place)}` : "");
 
 /** @param {Unit} unit */
-const stateOf = (unit) => (unit.isSuperseded ? " (superseded)" : unit.setback ? " (gone)" : "");
+function stateOf({ isSuperseded, setback, balance }) {
+  return isSuperseded ? " (replaced)" : !setback ? "" : balance ? " (discarded)" : " (no code)";
+}
 
 /**
  * @param {string} label

@@ -34,13 +34,14 @@ function showHeader() {
 
 function showNavigation() {
   // A long name gives way, and the line's number stays.
-  const where = (/** @type {Place} */ [file, line]) => element("span", { class: "where faint" },
-    element("span", { class: "cut" }, run.files[file].name.replace(/^.*\//s, "")), `:${line}`);
+  const where = (/** @type {Unit} */ unit) => element("span", { class: "where faint" },
+    unit.place && [element("span", { class: "cut" }, run.files[unit.place[0]].shortName), `:${unit.place[1]}`],
+    stateOf(unit));
   const links = run.units.map((unit) =>
     element("a", { href: `#unit/${unit.id}`, title: `${labelOf(unit)} ${unit.place ? nameOf(unit.place) : ""}` },
-      element("span", { class: "cut" }, labelOf(unit), faint(stateOf(unit))),
+      element("span", { class: "cut" }, labelOf(unit)),
       run.seconds > 0 && element("b", {}, percent(unit.seconds)),
-      unit.place && where(unit.place)));
+      where(unit)));
   show("nav",
     searchBox,
     link("#source", element("b", {}, run.files.length ? "Findings and source" : "Findings")),

@@ -175,6 +175,7 @@ impl Profile {
             let lines = json!(self.files[file].lines);
             files[file] = json!({
                 "name": self.files[file].name,
+                "shortName": self.short_name_of(file),
                 "seconds": seconds(file),
                 "times": times[file],
                 "units": users[file],

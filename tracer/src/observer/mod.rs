@@ -207,11 +207,15 @@ impl Observer {
     }
 
     /// A unit must go, since these objects have died.
-    pub fn blame_death<G: Guest>(&mut self, guest: &G, id: UnitId, dead: &[G::Constant]) {
-        if let Some(Record { unit, .. }) = self.records.get_mut(&id) {
-            unit.culprit =
-                dead.iter().find_map(|&object| guest.describe(object)).map(Culprit::Dead);
-        }
+    pub fn blame_death<G: Guest>(&mut self, guest: &G, unit: &Unit<G>, dead: &[G::Constant]) {
+        let Some(record) = self.records.get_mut(&unit.id()) else { return };
+        let culprit = |&object| {
+            let description = guest.describe(object)?;
+            let user = guest.name(object).and_then(|it| self.sources.user(guest, unit, it.0));
+            Some(Culprit::Dead(description, user))
+        };
+        let has_no_line = |culprit: &Culprit| matches!(culprit, Culprit::Dead(_, None));
+        record.unit.culprit = dead.iter().filter_map(culprit).min_by_key(has_no_line);
     }
 
     pub fn note_superseded(&mut self, id: UnitId) {

@@ -3,7 +3,7 @@
 //! Invariant: a function without a source has no places. What it does counts for the line that
 //! called it.
 
-use moonwake_ir::Origin;
+use moonwake_ir::{Const, Operand, Origin};
 use moonwake_report::{File, Place, Selection, Site};
 use rustc_hash::FxHashMap;
 
@@ -121,6 +121,24 @@ impl Sources {
         id: PositionId,
     ) -> Option<Place> {
         self.frames(guest, unit, id).into_iter().flatten().next_back()
+    }
+
+    /// The first line whose operations name the object at `address`.
+    pub(crate) fn user<G: Guest>(
+        &mut self,
+        guest: &G,
+        unit: &Unit<G>,
+        address: u64,
+    ) -> Option<Place> {
+        let is_it = |arg: &Operand| matches!(arg.as_const(), Some(Const::Ref(at) | Const::Dyn(_, at)) if at == address);
+        let mut users = unit.traces.iter().flat_map(|trace| {
+            let names_it =
+                |step| trace.ops[trace.ops_of(step)].iter().any(|op| op.args.iter().any(is_it));
+            (0..trace.steps.len())
+                .filter(move |&step| names_it(step))
+                .map(|step| trace.steps[step].location)
+        });
+        users.find_map(|location| self.place(guest, location))
     }
 
     fn comment(&self, place: Option<&Place>) -> String {

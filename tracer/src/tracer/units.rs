@@ -289,7 +289,11 @@ impl<G: Guest> Tracer<G> {
                 Self::with_unit(guest, id, |_, unit| unit.stop_specializing_for(&addresses));
             }
             let dead: Vec<_> = dead_owner.into_iter().chain(dead).collect();
-            Self::with_observer(guest, |observer, guest| observer.blame_death(guest, id, &dead));
+            Self::with_unit(guest, id, |guest, unit| {
+                Self::with_observer(guest, |observer, guest| {
+                    observer.blame_death(guest, unit, &dead)
+                })
+            });
             Self::discard(guest, id, Setback::Collected);
         }
     }

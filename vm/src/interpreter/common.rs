@@ -118,6 +118,12 @@ fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Optio
     }
     match key.as_int() {
         Some(key) => table.set_int(heap, key, value).ok(),
+        // As for a field, the slow path knows the line.
+        None if table.shape().is_own
+            && key.as_str().is_some_and(|key| table.shape().is_watched(key)) =>
+        {
+            None
+        }
         None => table.raw_set(heap, key, value).ok(),
     }
 }

@@ -17,13 +17,18 @@ pub fn of_tag(tag: Tag) -> String {
     }
 }
 
-pub fn of_shape(shape: Gc<Shape>) -> String {
+fn of_fields(shape: Gc<Shape>) -> String {
     const MOST_KEYS: usize = 5;
     let mut keys: Vec<_> =
         (0..MOST_KEYS).map_while(|slot| shape.key(slot)).map(Gc::to_text).collect();
     keys.extend((shape.key_count() > MOST_KEYS).then(|| "...".into()));
-    let meta = if shape.meta == Meta::None { "" } else { " with a metatable" };
-    format!("a table {{{}}}{meta}", keys.join(", "))
+    format!("a table {{{}}}", keys.join(", "))
+}
+
+pub fn of_shape(shape: Gc<Shape>) -> String {
+    // A table's own shape does not know whether there is one.
+    let has_metatable = shape.meta != Meta::None && !shape.is_own;
+    of_fields(shape) + if has_metatable { " with a metatable" } else { "" }
 }
 
 /// Two shapes, so that they can be told apart even if their first keys are the same.
@@ -37,7 +42,10 @@ pub fn of_shapes(expected: Gc<Shape>, saw: Gc<Shape>) -> (String, String) {
         (Some(key), _) => (format!("a table with the field '{key}'"), "one without".into()),
         (_, Some(key)) => (format!("a table without the field '{key}'"), "one with it".into()),
         _ if expected.meta != saw.meta => (of_shape(expected), "one with another metatable".into()),
-        _ => (of_shape(expected), "one that was built in another way".into()),
+        _ if (0..expected.key_count()).any(|slot| expected.key(slot) != saw.key(slot)) => {
+            (of_shape(expected), "one with these fields in another order".into())
+        }
+        _ => (of_shape(expected), "one with the same fields from another constructor".into()),
     }
 }
 
@@ -62,7 +70,9 @@ fn of_table(table: Gc<Table>) -> String {
     match table.len() {
         len @ 1.. if table.shape().key_count() == 0 => format!("a list of length {len}"),
         _ if table.shape().key_count() == 0 && table.hash().is_some() => "a hash table".into(),
-        _ => of_shape(table.shape()),
+        _ if table.metatable().is_some() => of_fields(table.shape()) + " with a metatable",
+        _ if table.shape().key_count() == 0 => "an empty table".into(),
+        _ => of_fields(table.shape()),
     }
 }
 
@@ -72,7 +82,8 @@ fn of_function(proto: Gc<Proto>) -> String {
     let file = path.rsplit('/').next().filter(|_| path.len() > LONGEST_PATH).unwrap_or(&path);
     let name = names::of_function(proto).map(|name| name + " ").unwrap_or_default();
     match (proto.line(0), proto.function.first_line) {
-        (Some(_), 0) => format!("the loaded chunk {file}").trim_end().into(),
+        (Some(_), 0) if file.is_empty() => "a loaded chunk".into(),
+        (Some(_), 0) => format!("the loaded chunk {file}"),
         (Some(_), line) => format!("the function {name}at {file}:{line}"),
         (None, _) => "a function without source".into(),
     }
@@ -97,9 +108,7 @@ pub fn of_dead(object: Object) -> Option<String> {
     match object {
         // A shape goes with its metatable.
         Object::Shape(shape) => match shape.meta {
-            Meta::Fixed(metatable) => {
-                Some(format!("{} as a metatable", of_shape(metatable.shape())))
-            }
+            Meta::Fixed(metatable) => Some(of_table(metatable)),
             Meta::None | Meta::Varying => None,
         },
         other => of_object(other),
