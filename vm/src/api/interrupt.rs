@@ -51,8 +51,14 @@ impl Interrupter {
 /// A VM's end of its interrupters, and the thread that waits for its deadline.
 pub(super) struct Alarm {
     pub interrupter: Interrupter,
-    /// Dropping the sender wakes the thread early.
-    timer: RefCell<Option<(Sender<()>, JoinHandle<()>, u32)>>,
+    timer: RefCell<Option<Timer>>,
+}
+
+struct Timer {
+    /// Dropping it wakes the thread early.
+    wake: Sender<()>,
+    thread: JoinHandle<()>,
+    generation: u32,
 }
 
 impl Alarm {
@@ -77,7 +83,7 @@ impl Alarm {
     }
 
     fn cancel(&self) {
-        if let Some((wake, thread, generation)) = self.timer.take() {
+        if let Some(Timer { wake, thread, generation }) = self.timer.take() {
             if generation == background::generation() {
                 drop(wake);
                 thread.join().ok();
@@ -104,7 +110,7 @@ impl Alarm {
         let thread = background::spawn("moonwake-deadline", wait);
         let thread =
             thread.map_err(|cause| Error::runtime(format!("cannot keep time: {cause}")))?;
-        self.timer.replace(Some((wake, thread, background::generation())));
+        self.timer.replace(Some(Timer { wake, thread, generation: background::generation() }));
         Ok(())
     }
 
