@@ -228,6 +228,7 @@ fn call(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 /// # Safety
 /// Only compiled code may call this.
+#[expect(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
 unsafe extern "C" fn enter_from_compiled_code(
     context: *mut Context,
     slots: *const Slot,
