@@ -11,7 +11,7 @@ use moonwake_resume::{ResumeData, Slots};
 
 use crate::context::Unit;
 use crate::generator::Generator;
-use crate::lower::{Linkage, lower};
+use crate::lower::{Convention, Linkage, Lowered, Role, lower};
 use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
 use crate::{Error, Finisher, Runtime, Target};
@@ -29,6 +29,9 @@ pub struct Settings {
     /// Prefers a quick compilation to quick code, where the host and the graph allow. It has no
     /// effect together with `asm`.
     pub quick: bool,
+    /// Has Cranelift generate the code, as `asm` does. Otherwise it only does so for vectors, and on
+    /// other hosts than x86-64.
+    pub cranelift: bool,
 }
 
 /// Compiles graphs for one guest. It reuses its working memory, and may move to another thread.
@@ -47,9 +50,45 @@ impl Compiler {
 
     /// Verifies and compiles a graph, which need not be optimized.
     pub fn compile(&mut self, graph: &Graph, settings: Settings) -> Result<Code, Error> {
-        static TOKENS: AtomicU64 = AtomicU64::new(0);
         moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-        let (resume, plan) = ResumeData::new(graph, settings.slots).map_err(Error::Resume)?;
+        self.compile_as(Role::Alone, graph, settings)
+    }
+
+    /// Compiles a *worker*: a graph whose first input is its own address, which it only uses to call
+    /// itself behind a `guard_stack_room`. These calls pass their inputs in registers. So only the
+    /// worker and the graphs of [`compile_entry`](Self::compile_entry) may call the code. It
+    /// must not get a [`Finisher`], since its callers may rely on what it writes.
+    pub fn compile_worker(&mut self, graph: &Graph, settings: Settings) -> Result<Code, Error> {
+        moonwake_ir::verify(graph).map_err(Error::Malformed)?;
+        let convention = Convention::of(graph, self.generator.convention())?;
+        let code =
+            self.compile_as(Role::Worker(&convention), &convention.prepare(graph), settings)?;
+        Ok(Code { convention: Some(convention), ..code })
+    }
+
+    /// Compiles a graph that calls `worker` by its address, as that calls itself.
+    pub fn compile_entry(
+        &mut self,
+        graph: &Graph,
+        worker: &Code,
+        settings: Settings,
+    ) -> Result<Code, Error> {
+        moonwake_ir::verify(graph).map_err(Error::Malformed)?;
+        let role = worker.convention.as_ref().map(|it| Role::Entry(worker.entry(), it));
+        self.compile_as(role.unwrap_or(Role::Alone), graph, settings)
+    }
+
+    fn compile_as(&mut self, role: Role, graph: &Graph, settings: Settings) -> Result<Code, Error> {
+        static TOKENS: AtomicU64 = AtomicU64::new(0);
+        role.check(graph)?;
+        let is_own = cfg!(target_arch = "x86_64")
+            && !settings.cranelift
+            && !settings.asm
+            && graph.vectors.is_empty();
+        // The careful allocator gives no register to what only exits need, if others could use it.
+        let encode =
+            if is_own && !settings.quick { ResumeData::saving_late } else { ResumeData::new };
+        let (resume, plan) = encode(graph, settings.slots).map_err(Error::Resume)?;
         let token = AtomicU64::new(TOKENS.fetch_add(1, Ordering::Relaxed));
         let unit =
             Arc::new(Unit { resume, runtime: self.runtime, token, finisher: OnceLock::new() });
@@ -63,20 +102,21 @@ impl Compiler {
             allocate: self.trampolines.as_ref().map_or(0, |all| all.allocate()),
             remember: self.trampolines.as_ref().map_or(0, |all| all.remember()),
             is_listing: false,
+            role,
         };
-        let tables = lower(graph, &plan, linkage, &mut self.generator);
+        let Lowered { tables, odds } = lower(graph, &plan, linkage, &mut self.generator);
         let clif = settings.clif.then(|| self.generator.clif());
-        let may_be_quick = settings.quick && !settings.asm && graph.vectors.is_empty();
-        let quick = may_be_quick.then(|| self.generator.generate_quickly());
-        let quick = quick.flatten();
-        let (bytes, asm) = match &quick {
-            Some(bytes) => (&bytes[..], None),
+        let odds = (!settings.quick).then_some(&odds);
+        let quick = is_own.then(|| self.generator.generate_quickly(odds)).flatten();
+        let is_quick = quick.is_some() && settings.quick;
+        let (bytes, asm) = match quick {
+            Some(bytes) => (bytes, None),
             None => self.generator.generate(settings.asm)?,
         };
-        let (size, memory) = (bytes.len(), CodeMemory::new(bytes).map_err(Error::Memory)?);
+        let (size, memory) = (bytes.len(), CodeMemory::new(&bytes).map_err(Error::Memory)?);
         self.generator.trim();
         let _trampolines = self.trampolines.clone();
-        Ok(Code { memory, size, unit, tables, _trampolines, clif, asm, is_quick: quick.is_some() })
+        Ok(Code { memory, size, unit, tables, _trampolines, clif, asm, is_quick, convention: None })
     }
 }
 
@@ -92,6 +132,8 @@ pub struct Code {
     clif: Option<String>,
     asm: Option<String>,
     is_quick: bool,
+    /// If it is a worker.
+    convention: Option<Convention>,
 }
 
 impl Code {

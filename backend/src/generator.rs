@@ -2,12 +2,15 @@
 //!
 //! Invariant: the bytes need no relocation, so they run wherever they are put.
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{DebugTag, InstBuilder, Signature};
+use cranelift_codegen::ir::{DebugTag, ExternalName, InstBuilder, Signature};
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
+use cranelift_codegen::{FinalizedMachReloc, FinalizedRelocTarget};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
+use crate::blocks::Odds;
 use crate::{Error, Target};
 
 /// Nobody counts the working memory, so only that of a quick function of this size is kept.
@@ -86,19 +89,40 @@ impl Generator {
         self.context.func.display().to_string()
     }
 
-    /// Its machine code from the quick generator, if that can make it.
-    pub fn generate_quickly(&self) -> Option<Vec<u8>> {
-        crate::quick::generate(&self.context.func)
+    /// Its machine code from the quick generator, if that can make it. With `odds`, it takes care
+    /// over registers.
+    pub fn generate_quickly(&self, odds: Option<&Odds>) -> Option<Vec<u8>> {
+        crate::quick::generate(&self.context.func, odds)
     }
 
     /// Compiles the function that has been built. Gives its machine code, and if `lists` that as text.
-    pub fn generate(&mut self, lists: bool) -> Result<(&[u8], Option<String>), Error> {
+    pub fn generate(&mut self, lists: bool) -> Result<(Vec<u8>, Option<String>), Error> {
         self.context.set_disasm(lists);
         let compiled = self.context.compile(&*self.isa, &mut ControlPlane::default());
         let compiled = compiled.map_err(|error| Error::Codegen(format!("{:?}", error.inner)))?;
-        match compiled.buffer.relocs() {
-            [] => Ok((compiled.code_buffer(), compiled.vcode.clone())),
-            _ => Err(Error::Codegen("the processor lacks an instruction".into())),
-        }
+        let mut bytes = compiled.code_buffer().to_vec();
+        let linked =
+            compiled.buffer.relocs().iter().try_for_each(|at| link_to_start(&mut bytes, at));
+        linked.ok_or_else(|| Error::Codegen("the processor lacks an instruction".into()))?;
+        Ok((bytes, compiled.vcode.clone()))
     }
+}
+
+/// Completes a function's call of itself. Any other relocation is for a library call.
+fn link_to_start(code: &mut [u8], call: &FinalizedMachReloc) -> Option<()> {
+    let FinalizedRelocTarget::ExternalName(ExternalName::User(_)) = call.target else {
+        return None;
+    };
+    let distance = i32::try_from(call.addend - i64::from(call.offset)).ok()?;
+    let word = code.get_mut(call.offset as usize..)?.first_chunk_mut()?;
+    let bits = match call.kind {
+        Reloc::X86CallPCRel4 => distance as u32,
+        // The low 26 bits count instructions.
+        Reloc::Arm64Call if distance > -(1 << 27) => {
+            u32::from_le_bytes(*word) | (distance >> 2) as u32 & ((1 << 26) - 1)
+        }
+        _ => return None,
+    };
+    *word = bits.to_le_bytes();
+    Some(())
 }

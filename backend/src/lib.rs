@@ -1,4 +1,4 @@
-//! Compiles graphs to machine code with Cranelift, and runs that code.
+//! Compiles graphs to machine code, and runs that code.
 //!
 //! A guest makes a [`Compiler`] from its [`Runtime`], compiles a graph to [`Code`], and enters it
 //! with [`run`]. When a guard fails, [`take_exit`] gives it the frames to go on with.
@@ -8,6 +8,7 @@
 
 #![warn(missing_docs)]
 
+mod blocks;
 mod compiler;
 mod context;
 mod generator;

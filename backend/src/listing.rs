@@ -6,7 +6,7 @@ use moonwake_ir::Graph;
 use moonwake_resume::{ResumeData, Slots};
 
 use crate::generator::Generator;
-use crate::lower::{Linkage, lower};
+use crate::lower::{Linkage, Role, lower};
 use crate::{Error, Target};
 
 /// What a graph compiles to.
@@ -25,7 +25,8 @@ pub struct Listing {
 fn build(graph: &Graph, slots: Slots, generator: &mut Generator) -> Result<(), Error> {
     moonwake_ir::verify(graph).map_err(Error::Malformed)?;
     let (_, plan) = ResumeData::new(graph, slots).map_err(Error::Resume)?;
-    let linkage = Linkage { unit: 1, allocate: 2, remember: 3, is_listing: true };
+    let linkage =
+        Linkage { unit: 1, allocate: 2, remember: 3, is_listing: true, role: Role::Alone };
     lower(graph, &plan, linkage, generator);
     Ok(())
 }

@@ -22,7 +22,7 @@ pub(crate) struct Trampolines {
 
 impl Trampolines {
     pub fn new(generator: &mut Generator, runtime: Runtime) -> Result<Self, Error> {
-        let mut code = wrap(generator, runtime.allocate as usize, true)?.to_vec();
+        let mut code = wrap(generator, runtime.allocate as usize, true)?;
         let remember_offset = code.len().next_multiple_of(64);
         code.resize(remember_offset, 0);
         code.extend(wrap(generator, runtime.remember as usize, false)?);
@@ -39,7 +39,7 @@ impl Trampolines {
     }
 }
 
-fn wrap(generator: &mut Generator, function: usize, allocates: bool) -> Result<&[u8], Error> {
+fn wrap(generator: &mut Generator, function: usize, allocates: bool) -> Result<Vec<u8>, Error> {
     let results = if allocates { &[I64][..] } else { &[] };
     let wrapped = signature(generator.convention(), 2, results);
     generator.build(signature(CallConv::PreserveAll, 2, &[]), |mut builder| {

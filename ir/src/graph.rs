@@ -3,7 +3,7 @@
 //! Invariant: block 0 is the entry and its parameters are the inputs. Every block ends with its
 //! only terminator. Guards may leave a block in its middle, so a block is a linear trace.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::{
@@ -74,6 +74,12 @@ impl Op {
         Op { opcode, result: None, args, descr: Descr::None, exit: Exit::None, origin: None }
     }
 
+    /// Whether it is a guard with a bridge.
+    #[inline]
+    pub fn is_branch(&self) -> bool {
+        self.opcode != Opcode::Jump && self.edge().is_some()
+    }
+
     /// The edge of a `jump`, or of a guard with a bridge.
     #[inline]
     pub fn edge(&self) -> Option<&Edge> {
@@ -113,6 +119,9 @@ pub struct Graph {
     pub virtuals: Vec<Virtual>,
     /// Descriptions of places in the guest's program, printed as comments. Indexed by [`Origin`].
     pub origins: Vec<String>,
+    /// How likely a *branch*, a guard with a bridge, is to fail. The key is its block, and the
+    /// number of branches before it there. This only guides the layout of code, and has no text.
+    pub odds: FxHashMap<(BlockId, usize), f32>,
 }
 
 macro_rules! graph_table {

@@ -76,7 +76,14 @@ struct ExitEntry {
 impl ResumeData {
     /// Encodes the snapshots that the operations of a verified graph name.
     pub fn new(graph: &Graph, slots: Slots) -> Result<(ResumeData, Plan), Error> {
-        let plan = Plan::new(graph, slots)?;
+        let plan = Plan::new(graph, slots, true)?;
+        Ok((encode::encode(graph, &plan), plan))
+    }
+
+    /// The same for a code generator that knows exits to be rare. A variable that lives through a
+    /// loop is left to them like any other, and not stored where it is defined.
+    pub fn saving_late(graph: &Graph, slots: Slots) -> Result<(ResumeData, Plan), Error> {
+        let plan = Plan::new(graph, slots, false)?;
         Ok((encode::encode(graph, &plan), plan))
     }
 

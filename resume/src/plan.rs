@@ -81,7 +81,7 @@ impl Plan {
         self.slot_count
     }
 
-    pub(crate) fn new(graph: &Graph, sharing: Slots) -> Result<Plan, Error> {
+    pub(crate) fn new(graph: &Graph, sharing: Slots, spares_loops: bool) -> Result<Plan, Error> {
         let order = graph.block_order();
         let homes = homes(graph, &order);
         let mut collector = Collector::new(graph, &homes);
@@ -97,7 +97,7 @@ impl Plan {
         }
         let (lists, saves) = (collector.lists, Vec::new());
         let mut plan = Plan { homes, saves, exits, exit_indexes, lists, slot_count: 0 };
-        plan.saves = slots::assign(graph, &plan, &order, sharing);
+        plan.saves = slots::assign(graph, &plan, &order, sharing, spares_loops);
         let ends = plan.saves.iter().flatten().map(|save| save.slot as usize + 1);
         plan.slot_count = ends.max().unwrap_or(0);
         Ok(plan)

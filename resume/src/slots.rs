@@ -71,7 +71,7 @@ struct Liveness<'g> {
 }
 
 impl<'g> Liveness<'g> {
-    fn new(graph: &'g Graph, plan: &Plan, order: &[BlockId]) -> Self {
+    fn new(graph: &'g Graph, plan: &Plan, order: &[BlockId], spares_loops: bool) -> Self {
         let mut liveness = Liveness {
             saved: Vec::new(),
             guards: Vec::new(),
@@ -100,13 +100,15 @@ impl<'g> Liveness<'g> {
                     Exit::Edge(edge) => {
                         liveness.incoming[edge.target.index()].push((edge, at));
                         let start = liveness.starts[edge.target.index()];
-                        loop_starts.extend((start > 0).then_some(start));
+                        loop_starts.extend((start > 0 && spares_loops).then_some(start));
                     }
                 }
             }
         }
         loop_starts.sort_unstable();
-        liveness.choose_early(plan, &loop_starts, position as usize - order.len());
+        // Without loops to spare, the budget has to cover their variables too.
+        let size = (position as usize - order.len()) * if spares_loops { 1 } else { 8 };
+        liveness.choose_early(plan, &loop_starts, size);
         liveness
     }
 
@@ -235,8 +237,9 @@ pub(crate) fn assign(
     plan: &Plan,
     order: &[BlockId],
     sharing: Slots,
+    spares_loops: bool,
 ) -> Vec<Option<Save>> {
-    let liveness = Liveness::new(graph, plan, order);
+    let liveness = Liveness::new(graph, plan, order, spares_loops);
     let count = liveness.saved.len();
     let slots = if sharing == Slots::Separate && count <= MAX_VALUES {
         (0..count as u32).collect()

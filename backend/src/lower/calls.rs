@@ -79,7 +79,7 @@ impl Lowering<'_, '_> {
                 }
             }
             (Opcode::CallResult, _, Some(result)) => self.call_result(result, op),
-            _ => self.call_unit(op).into(),
+            _ => self.call_worker(op).unwrap_or_else(|| self.call_unit(op)).into(),
         }
     }
 
@@ -91,6 +91,10 @@ impl Lowering<'_, '_> {
 
     fn call_unit(&mut self, op: &Op) -> Value {
         let (entry, inputs) = (self.part(op.args[0]), self.pass(&op.args[1..]));
+        if self.recall(self.has_room.as_ref()).is_some() {
+            let entry = self.value(entry, I64);
+            return self.call(Callee::Unit, entry, &[self.context, inputs])[0];
+        }
         let (join, count) = self.new_join();
         let lacks_room = self.lacks_room(inputs);
         self.slow_path_if(lacks_room, |this| {

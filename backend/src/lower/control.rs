@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F64, I8};
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder};
-use moonwake_ir::{BlockId, Const, Descr, Edge, Exit, Graph, Kind, Op, Opcode, Operand};
+use moonwake_ir::{BlockId, Const, Descr, Edge, Exit, Graph, Kind, Op, Opcode, Operand, Var};
 use smallvec::SmallVec;
 
 use super::Lowering;
@@ -36,12 +36,23 @@ impl<'a> Entrance<'a> {
     }
 }
 
+const UNLIKELY: f32 = 0.05;
+
 type Tests = SmallVec<[Test; 2]>;
 
 impl Lowering<'_, '_> {
     /// Binds the inputs, and goes to the first block.
-    pub(super) fn enter(&mut self) {
+    pub(super) fn enter(&mut self, passed: &[clif::Value]) {
         let params = &self.graph.blocks[0].params;
+        self.bind_slots(params);
+        self.bind_passed(params, passed);
+        if !self.is_worker() {
+            self.begin_area();
+        }
+        self.jump(&Edge { target: BlockId(0), args: params.iter().map(|&p| p.into()).collect() });
+    }
+
+    fn bind_slots(&mut self, params: &[Var]) {
         for (&param, offset) in params.iter().zip((0..).step_by(SLOT_SIZE as usize)) {
             let payload = Part::Input(offset + PAYLOAD, self.register_type(param));
             self.held[param.index()] = match self.graph[param] {
@@ -49,7 +60,6 @@ impl Lowering<'_, '_> {
                 Kind::Int | Kind::Float | Kind::Ref => Held::Scalar(payload),
             };
         }
-        self.jump(&Edge { target: BlockId(0), args: params.iter().map(|&p| p.into()).collect() });
     }
 
     fn block(&mut self, id: BlockId) -> clif::Block {
@@ -106,7 +116,13 @@ impl Lowering<'_, '_> {
     /// Takes a guard's way out if `test` holds. `target` is the block for that, once there is one.
     fn fail_if(&mut self, test: Test, exit: &Exit, target: &mut Option<clif::Block>) {
         let block = target.unwrap_or_else(|| self.new_block());
-        self.branch_if(test, block);
+        if self.graph.odds.is_empty() || !matches!(exit, Exit::Edge(_)) {
+            self.branch_if(test, block);
+        } else {
+            // A branch that no recording has seen is the optimizer's, and leads to its fallback.
+            let odds = self.graph.odds.get(&self.branch).copied().unwrap_or(UNLIKELY);
+            self.branch_with_odds(test, block, odds);
+        }
         match (target.replace(block), exit) {
             (None, Exit::Resume(snapshot)) => self.fill_exit(block, *snapshot),
             (None, Exit::Edge(edge)) => self.aside(block, false, |this| this.jump(edge)),
@@ -130,6 +146,9 @@ impl Lowering<'_, '_> {
             self.fail_if(test.inverse(), &op.exit, &mut target);
         }
         self.is_aside = false;
+        if op.opcode == Opcode::GuardStackRoom && self.recall(self.has_room.as_ref()).is_none() {
+            self.has_room = Some((self.here.after(op), ()));
+        }
         let tag = match (op.descr, &op.args[..]) {
             (Descr::Tag(tag), _) | (_, &[_, Operand::Const(Const::Dyn(tag, _))]) => tag,
             _ => return,

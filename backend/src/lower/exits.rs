@@ -19,8 +19,8 @@ use moonwake_ir::{Operand, Point, SnapshotId, Storage, Var};
 use moonwake_resume::{Filled, Plan, Save};
 use rustc_hash::FxHashMap;
 
+use super::Lowering;
 use super::calls::Callee;
-use super::{Lowering, TRUSTED};
 use crate::SLOT_SIZE;
 use crate::context::{SaveArea, leave};
 
@@ -34,18 +34,24 @@ pub(super) struct Exits {
 }
 
 impl Exits {
-    pub fn new(builder: &mut FunctionBuilder, plan: &Plan, [context, inputs]: [Value; 2]) -> Exits {
+    pub fn new(builder: &mut FunctionBuilder, plan: &Plan) -> Exits {
         let size = size_of::<SaveArea>() + plan.slot_count() * SLOT_SIZE as usize;
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
         let area = builder.create_sized_stack_slot(data);
         let area_address = builder.ins().stack_addr(I64, area, 0);
-        builder.ins().store(TRUSTED, context, area_address, offset_of!(SaveArea, context) as i32);
-        builder.ins().store(TRUSTED, inputs, area_address, offset_of!(SaveArea, inputs) as i32);
         Exits { area, area_address, shared: None, blocks: FxHashMap::default() }
     }
 }
 
 impl Lowering<'_, '_> {
+    /// Tells the shared block's callee where the context and the inputs are. A worker keeps both for
+    /// its calls anyway, so it does this there. Any other graph does it first, and may then forget them.
+    pub(super) fn begin_area(&mut self) {
+        let area = self.exits.area_address;
+        self.write(self.context, (area, offset_of!(SaveArea, context) as i32));
+        self.write(self.inputs, (area, offset_of!(SaveArea, inputs) as i32));
+    }
+
     fn save_if(&self, var: Var, filled: Filled) -> Option<Save> {
         self.plan.save(var).filter(|save| save.filled == filled)
     }
@@ -101,6 +107,9 @@ impl Lowering<'_, '_> {
         self.switch_to(shared);
         self.builder.set_cold_block(shared);
         let area = self.builder.ins().stack_addr(I64, self.exits.area, 0);
+        if self.is_worker() {
+            self.begin_area();
+        }
         let unit = self.absolute(self.linkage.unit);
         let function = self.absolute(leave as *const () as usize);
         let results = self.call(Callee::Leave, function, &[area, unit]);

@@ -10,11 +10,13 @@ mod arithmetic;
 mod calls;
 mod control;
 mod exits;
+mod layout;
 mod objects;
 mod search;
 mod usage;
 mod values;
 mod vectors;
+mod workers;
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
@@ -34,6 +36,8 @@ use self::exits::Exits;
 use self::objects::Location;
 use self::usage::Usage;
 use self::values::{Held, Part, Test};
+pub(crate) use self::workers::{Convention, Role};
+use crate::blocks::Odds;
 use crate::generator::Generator;
 
 /// No access of compiled code can trap.
@@ -41,7 +45,7 @@ const TRUSTED: MemFlagsData = MemFlagsData::new().with_notrap();
 
 /// What the code refers to outside itself.
 #[derive(Clone, Copy)]
-pub(crate) struct Linkage {
+pub(crate) struct Linkage<'a> {
     /// The address of the [`Unit`](crate::context::Unit) that owns its resume data.
     pub unit: usize,
     /// The addresses of the trampolines.
@@ -49,6 +53,7 @@ pub(crate) struct Linkage {
     pub remember: usize,
     /// The code is only to be read, so addresses that change from run to run get stand-ins.
     pub is_listing: bool,
+    pub role: Role<'a>,
 }
 
 /// The signature of a function whose parameters are all words.
@@ -60,26 +65,40 @@ pub(crate) fn signature(convention: CallConv, params: usize, results: &[Type]) -
     }
 }
 
-/// Has `generator` build the translation of a verified graph. Gives the tables that the code reads.
+/// What goes with a function that has been built.
+pub(crate) struct Lowered {
+    /// The tables that its code reads.
+    pub tables: Vec<Vec<u64>>,
+    pub odds: Odds,
+}
+
+/// Has `generator` build the translation of a verified graph.
 pub(crate) fn lower(
     graph: &Graph,
     plan: &Plan,
     linkage: Linkage,
     generator: &mut Generator,
-) -> Vec<Vec<u64>> {
-    let signature = signature(generator.convention(), 2, &[I64]);
-    generator.build(signature, |builder| fill(graph, plan, linkage, builder))
+) -> Lowered {
+    let convention = generator.convention();
+    let signature = match linkage.role {
+        Role::Worker(own) => own.signature.clone(),
+        Role::Alone | Role::Entry(..) => signature(convention, 2, &[I64]),
+    };
+    generator.build(signature, |builder| fill(graph, plan, linkage, convention, builder))
 }
 
 fn fill<'f>(
     graph: &Graph,
     plan: &Plan,
     linkage: Linkage,
+    convention: CallConv,
     mut builder: FunctionBuilder<'f>,
-) -> (FunctionBuilder<'f>, Vec<Vec<u64>>) {
+) -> (FunctionBuilder<'f>, Lowered) {
     let entry = builder.create_block();
-    let [context, inputs] = [(); 2].map(|()| builder.append_block_param(entry, I64));
+    builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
+    let params = builder.block_params(entry).to_vec();
+    let (context, inputs) = (params[0], params[1]);
 
     let order = graph.block_order();
     let dominance = Dominance::new(graph);
@@ -87,9 +106,9 @@ fn fill<'f>(
         graph,
         plan,
         linkage,
-        convention: builder.func.signature.call_conv,
+        convention,
         stand_ins: Vec::new(),
-        exits: Exits::new(&mut builder, plan, [context, inputs]),
+        exits: Exits::new(&mut builder, plan),
         builder,
         context,
         inputs,
@@ -107,13 +126,17 @@ fn fill<'f>(
         remembered: FxHashMap::default(),
         tagged_places: Vec::new(),
         tables: FxHashSet::default(),
+        branch: (BlockId(0), 0),
+        odds: FxHashMap::default(),
+        has_room: None,
     };
     let sizes = graph.blocks.iter().map(|block| block.ops.len() as u32);
     let firsts: Vec<_> = sizes.scan(0, |sum, n| Some(std::mem::replace(sum, *sum + n))).collect();
-    lowering.enter();
+    lowering.enter(&params[2..]);
     for block in order {
         lowering.here = lowering.dominance.start(block);
         lowering.tagged_places.clear();
+        lowering.branch = (block, 0);
         lowering.start_block(block);
         for (number, op) in (firsts[block.index()]..).zip(&graph[block].ops) {
             if linkage.is_listing {
@@ -121,17 +144,24 @@ fn fill<'f>(
             }
             lowering.op(op);
             lowering.here = lowering.here.after(op);
+            lowering.branch.1 += usize::from(op.is_branch());
         }
         lowering.builder.set_srcloc(clif::SourceLoc::default());
     }
     lowering.finish_exits();
-    (lowering.builder, lowering.tables.into_iter().collect())
+    if !graph.odds.is_empty() {
+        layout::sink_unlikely(lowering.builder.func, &lowering.odds);
+    }
+    (
+        lowering.builder,
+        Lowered { tables: lowering.tables.into_iter().collect(), odds: lowering.odds },
+    )
 }
 
 struct Lowering<'a, 'f> {
     graph: &'a Graph,
     plan: &'a Plan,
-    linkage: Linkage,
+    linkage: Linkage<'a>,
     /// That of `extern "C"`.
     convention: CallConv,
     /// The addresses that a listing has met, in order.
@@ -151,6 +181,9 @@ struct Lowering<'a, 'f> {
     tables: FxHashSet<Vec<u64>>,
     /// Whether the latest operation that can overflow did.
     overflow: Part,
+    /// The key of the next branch in [`Graph::odds`].
+    branch: (BlockId, usize),
+    odds: Odds,
 
     dominance: Dominance,
     here: Point,
@@ -160,6 +193,7 @@ struct Lowering<'a, 'f> {
     loaded_inputs: FxHashMap<(i32, Type), (Point, Value)>,
     known_tags: FxHashMap<Var, (Point, Tag)>,
     remembered: FxHashMap<Operand, (Point, ())>,
+    has_room: Option<(Point, ())>,
     /// The dynamic places that the current block has loaded or stored, each with a value that has
     /// the tag that it holds now.
     tagged_places: Vec<(Location, Operand)>,
@@ -211,6 +245,18 @@ impl<'a> Lowering<'a, '_> {
         let (condition, next) = (self.condition(test), self.new_block());
         // Cranelift lays the second target out first.
         self.ins().brif(condition, block, &[], next, &[]);
+        self.switch_to(next);
+    }
+
+    /// The same, where `test` holds with these odds.
+    fn branch_with_odds(&mut self, test: Test, block: clif::Block, odds: f32) {
+        let current = self.builder.current_block();
+        self.odds.extend(current.map(|current| (current, odds.min(1.0 - odds))));
+        if odds <= 0.5 {
+            return self.branch_if(test, block);
+        }
+        let (condition, next) = (self.condition(test.inverse()), self.new_block());
+        self.ins().brif(condition, next, &[], block, &[]);
         self.switch_to(next);
     }
 

@@ -14,10 +14,10 @@ use super::assembler::{RBP, RBX, RDI, RSI, Register};
 use super::survey::{Form, Life, Survey};
 
 /// `rax`, `rcx`, `rdx` and the last two float registers are left for the code of one instruction.
-const INTEGER: [Register; 12] = [RSI, RDI, 8, 9, 10, 11, RBX, RBP, 12, 13, 14, 15];
+pub const INTEGER: [Register; 12] = [RSI, RDI, 8, 9, 10, 11, RBX, RBP, 12, 13, 14, 15];
 const PRESERVED: &[Register] = INTEGER.split_at(6).1;
 /// Float registers are numbered from 16 here.
-const FLOAT: [Register; 14] = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
+pub const FLOAT: [Register; 14] = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
 
 /// Where the bits of a value are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,14 +32,41 @@ pub enum Place {
     Address(i32),
 }
 
+impl Place {
+    pub fn of_register(register: Register) -> Place {
+        if register < 16 { Place::Integer(register) } else { Place::Float(register - 16) }
+    }
+}
+
 pub struct Allocation {
     places: Vec<Place>,
     /// The registers that the function must restore.
     pub saved: Vec<Register>,
+    /// By call: the registers that are saved around it, each with its slot.
+    pub sheltered: Vec<Vec<(Place, Place)>>,
     pub frame_size: i32,
 }
 
 impl Allocation {
+    /// One in which nothing has a place yet.
+    pub fn new(function: &Function, survey: &Survey) -> Allocation {
+        Allocation {
+            places: vec![Place::Nowhere; function.dfg.num_values()],
+            saved: Vec::new(),
+            sheltered: vec![Vec::new(); survey.calls.len()],
+            frame_size: survey.frame_size,
+        }
+    }
+
+    pub fn set(&mut self, value: Value, place: Place) {
+        self.places[value.as_u32() as usize] = place;
+    }
+
+    pub fn new_slot(&mut self) -> i32 {
+        self.frame_size += 8;
+        self.frame_size - 8
+    }
+
     #[inline]
     pub fn place(&self, survey: &Survey, value: Value) -> Place {
         let value = survey.source(value);
@@ -57,6 +84,7 @@ fn is_sparser(a: &Life, b: &Life) -> bool {
     u64::from(a.weight) * length(b) < u64::from(b.weight) * length(a)
 }
 
+/// The function and its calls must have the C convention.
 pub fn allocate(function: &Function, survey: &Survey) -> Allocation {
     let mut registers: Vec<Option<Register>> = vec![None; function.dfg.num_values()];
     let mut holders: [Option<Value>; 32] = [None; 32];
@@ -64,10 +92,10 @@ pub fn allocate(function: &Function, survey: &Survey) -> Allocation {
     let mut calls = &survey.calls[..];
     for &value in &survey.kept {
         let life = survey.life(value);
-        while calls.first().is_some_and(|&call| call <= life.start) {
+        while calls.first().is_some_and(|call| call.position <= life.start) {
             calls = &calls[1..];
         }
-        let crosses_call = calls.first().is_some_and(|&call| call < life.end);
+        let crosses_call = calls.first().is_some_and(|call| call.position < life.end);
         let candidates: &[Register] = match (function.dfg.value_type(value), crosses_call) {
             (F64, true) => &[],
             (F64, false) => &FLOAT,
@@ -93,25 +121,20 @@ pub fn allocate(function: &Function, survey: &Survey) -> Allocation {
             (Some(register), life.end);
     }
 
-    let mut places = vec![Place::Nowhere; registers.len()];
-    let (mut slots, mut frame_size) = (BinaryHeap::new(), survey.frame_size);
+    let (mut allocation, mut slots) = (Allocation::new(function, survey), BinaryHeap::new());
     for &value in &survey.kept {
         let (life, index) = (survey.life(value), value.as_u32() as usize);
-        places[index] = match registers[index] {
-            Some(register @ ..16) => Place::Integer(register),
-            Some(register) => Place::Float(register - 16),
+        allocation.places[index] = match registers[index] {
+            Some(register) => Place::of_register(register),
             None => {
                 let is_free = slots.peek().is_some_and(|&Reverse((end, _))| end <= life.start);
                 let free = is_free.then(|| slots.pop()).flatten().map(|Reverse((_, slot))| slot);
-                let slot = free.unwrap_or_else(|| {
-                    frame_size += 8;
-                    frame_size - 8
-                });
+                let slot = free.unwrap_or_else(|| allocation.new_slot());
                 slots.push(Reverse((life.end, slot)));
                 Place::Slot(slot)
             }
         };
     }
     let is_used = |register: &Register| holders[usize::from(*register)].is_some();
-    Allocation { places, saved: PRESERVED.iter().copied().filter(is_used).collect(), frame_size }
+    Allocation { saved: PRESERVED.iter().copied().filter(is_used).collect(), ..allocation }
 }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: every jump has a 32-bit distance, so no instruction moves once it is written.
 
+use rustc_hash::FxHashMap;
+
 pub type Register = u8;
 
 pub const RAX: Register = 0;
@@ -70,13 +72,20 @@ pub struct Assembler {
     labels: Vec<u32>,
     /// Where each jump ends, and its target.
     jumps: Vec<(u32, Label)>,
+    /// The float constants, which follow the code.
+    floats: FxHashMap<u64, Label>,
 }
 
 impl Assembler {
     /// The first `labels` exist already.
     pub fn new(labels: usize, expected_size: usize) -> Assembler {
         let bytes = Vec::with_capacity(expected_size);
-        Assembler { bytes, labels: vec![0; labels], jumps: Vec::with_capacity(labels) }
+        Assembler {
+            bytes,
+            labels: vec![0; labels],
+            jumps: Vec::with_capacity(labels),
+            floats: FxHashMap::default(),
+        }
     }
 
     #[inline]
@@ -158,6 +167,28 @@ impl Assembler {
         }
     }
 
+    /// Leaves the flags alone.
+    pub fn load_float(&mut self, register: Register, bits: u64) {
+        if bits == 0 {
+            return self.op(Width::Half, &[0x0F, 0x57], register, Operand::Register(register));
+        }
+        let label = self.floats.get(&bits).copied().unwrap_or_else(|| self.new_label());
+        self.floats.insert(bits, label);
+        // Its address is a distance from the instruction's end, like that of a jump.
+        self.bytes(&[
+            0xF2,
+            0x40 | register >> 3 << 2,
+            0x0F,
+            0x10,
+            (register & 7) << 3 | 5,
+            0,
+            0,
+            0,
+            0,
+        ]);
+        self.jumps.push((self.bytes.len() as u32, label));
+    }
+
     pub fn new_label(&mut self) -> Label {
         self.labels.push(0);
         Label(self.labels.len() as u32 - 1)
@@ -175,7 +206,33 @@ impl Assembler {
         self.jumps.push((self.bytes.len() as u32, target));
     }
 
+    pub fn call(&mut self, target: Label) {
+        self.bytes(&[0xE8, 0, 0, 0, 0]);
+        self.jumps.push((self.bytes.len() as u32, target));
+    }
+
+    /// An AVX instruction on the lowest floats of `first` and `second`.
+    pub fn float_op(&mut self, opcode: u8, to: Register, first: Register, second: Register) {
+        let inverted_high_bits = !(to >> 3 << 7 | second >> 3 << 5) & 0xE0;
+        let operands = 0xC0 | (to & 7) << 3 | second & 7;
+        self.bytes(&[0xC4, inverted_high_bits | 1, (!first & 15) << 3 | 3, opcode, operands]);
+    }
+
+    /// Pads the code with instructions that do nothing, up to a multiple of `size`.
+    pub fn align(&mut self, size: usize) {
+        const NOPS: [&[u8]; 4] =
+            [&[0x90], &[0x66, 0x90], &[0x0F, 0x1F, 0x40, 0], &[0x0F, 0x1F, 0x84, 0, 0, 0, 0, 0]];
+        while let missing @ 1.. = self.bytes.len().wrapping_neg() % size {
+            self.bytes(NOPS[missing.ilog2().min(3) as usize]);
+        }
+    }
+
     pub fn finish(mut self) -> Vec<u8> {
+        for (bits, label) in std::mem::take(&mut self.floats) {
+            self.align(8);
+            self.bind(label);
+            self.bytes(&bits.to_le_bytes());
+        }
         for (end, Label(label)) in self.jumps {
             let distance = self.labels[label as usize].wrapping_sub(end);
             self.bytes[end as usize - 4..end as usize].copy_from_slice(&distance.to_le_bytes());

@@ -1,7 +1,7 @@
 //! Moves values between places, one by one or all at once.
 //!
 //! Invariant: a move leaves the flags alone. It uses `rax` only if its target is no integer
-//! register, and moves that form a cycle use `rcx`.
+//! register, and moves that form a cycle use `rcx`, or else the last float register.
 
 use smallvec::SmallVec;
 
@@ -40,6 +40,7 @@ impl Assembler {
                 self.op(Width::Word, &[0xC7], 0, Operand::stack(at));
                 self.bytes(&bits.to_le_bytes()[..4]);
             }
+            (Float(to), Constant(bits)) => self.load_float(to, bits),
             (Float(_) | Slot(_), _) => {
                 self.copy(Integer(RAX), from);
                 self.copy(to, Integer(RAX));
@@ -50,6 +51,8 @@ impl Assembler {
     /// Makes the moves as if each read its source before any wrote its target.
     pub fn copy_all(&mut self, mut moves: Moves) {
         moves.retain(|&mut (to, from)| to != from && to != Place::Nowhere);
+        let is_taken = moves.iter().any(|&(to, from)| [to, from].contains(&Place::Integer(RCX)));
+        let spare = if is_taken { Place::Float(15) } else { Place::Integer(RCX) };
         while let Some(&(first, _)) = moves.first() {
             let (count, mut index) = (moves.len(), 0);
             while let Some(&(to, from)) = moves.get(index) {
@@ -62,7 +65,6 @@ impl Assembler {
             }
             if moves.len() == count {
                 // Only cycles are left. This opens one, which is done before the next is opened.
-                let spare = Place::Integer(RCX);
                 self.copy(spare, first);
                 moves.iter_mut().filter(|(_, from)| *from == first).for_each(|m| m.1 = spare);
             }

@@ -6,7 +6,10 @@
 use cranelift_codegen::ir::types::{F64, I8, I32, I64};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use crate::blocks::{block_order, successors};
 
 /// How a value comes to be there for those that use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,13 +42,25 @@ pub struct Life {
     pub partner: Option<Value>,
 }
 
+/// A call that overwrites registers.
+pub struct Call {
+    pub inst: Inst,
+    pub position: u32,
+    pub convention: CallConv,
+}
+
 pub struct Survey {
     pub order: Vec<Block>,
+    /// The position of each of those blocks, and then that of the end.
+    pub starts: Vec<u32>,
+    /// Each use of a value with its position, if they were asked for.
+    pub uses: Vec<(Value, u32)>,
+    lists_uses: bool,
     lives: Vec<Life>,
     /// The kept values, in the order of their definitions.
     pub kept: Vec<Value>,
-    /// The positions of the calls that clobber registers.
-    pub calls: Vec<u32>,
+    pub calls: Vec<Call>,
+    call_numbers: FxHashMap<Inst, usize>,
     /// Where the explicit slots end.
     pub frame_size: i32,
 }
@@ -53,33 +68,9 @@ pub struct Survey {
 /// The start of a frame, where two registers are saved around a call that preserves the others.
 pub const SAVE_AREA: i32 = 16;
 
-pub fn successors(function: &Function, block: Block) -> SmallVec<[Block; 2]> {
-    let lists = &function.dfg.value_lists;
-    match function.layout.last_inst(block).map(|inst| &function.dfg.insts[inst]) {
-        Some(InstructionData::Jump { destination, .. }) => [destination.block(lists)][..].into(),
-        Some(InstructionData::Brif { blocks, .. }) => blocks.map(|call| call.block(lists)).into(),
-        _ => SmallVec::new(),
-    }
-}
-
-/// Reverse postorder, in which a branch is followed by its cold target and then by its second.
-fn block_order(function: &Function) -> Option<Vec<Block>> {
-    let (mut order, mut is_seen) = (Vec::new(), vec![false; function.dfg.num_blocks()]);
-    let mut stack = vec![(function.layout.entry_block()?, false)];
-    while let Some((block, is_finished)) = stack.pop() {
-        if is_finished {
-            order.push(block);
-        } else if !std::mem::replace(&mut is_seen[block.as_u32() as usize], true) {
-            stack.push((block, true));
-            let mut next = successors(function, block);
-            if next.len() == 2 && !function.layout.is_cold(next[0]) {
-                next.swap(0, 1);
-            }
-            stack.extend(next.into_iter().map(|block| (block, false)));
-        }
-    }
-    order.reverse();
-    Some(order)
+pub fn convention_of(function: &Function, call: Inst) -> CallConv {
+    let signature = function.dfg.call_signature(call).expect("a call has a signature");
+    function.dfg.signatures[signature].call_conv
 }
 
 fn has_effect(opcode: Opcode) -> bool {
@@ -87,10 +78,20 @@ fn has_effect(opcode: Opcode) -> bool {
 }
 
 impl Survey {
-    pub fn new(function: &Function) -> Option<Survey> {
+    pub fn new(function: &Function, lists_uses: bool) -> Option<Survey> {
         let lives = vec![Life::default(); function.dfg.num_values()];
-        let (kept, calls, order) = (Vec::new(), Vec::new(), block_order(function)?);
-        let mut survey = Survey { order, lives, kept, calls, frame_size: SAVE_AREA };
+        let (kept, calls, order) = (Vec::new(), Vec::new(), block_order(function));
+        let mut survey = Survey {
+            order,
+            starts: Vec::new(),
+            uses: Vec::new(),
+            lists_uses,
+            lives,
+            kept,
+            calls,
+            call_numbers: FxHashMap::default(),
+            frame_size: SAVE_AREA,
+        };
         survey.count_uses(function)?;
         survey.measure(function)?;
         Some(survey)
@@ -104,6 +105,16 @@ impl Survey {
     #[inline]
     fn life_mut(&mut self, value: Value) -> &mut Life {
         &mut self.lives[value.as_u32() as usize]
+    }
+
+    /// The position after the last.
+    pub fn end(&self) -> u32 {
+        self.starts[self.order.len()]
+    }
+
+    /// The index of a call in `calls`.
+    pub fn call_number(&self, call: Inst) -> Option<usize> {
+        self.call_numbers.get(&call).copied()
     }
 
     /// The value that holds the bits of this one.
@@ -180,6 +191,7 @@ impl Survey {
             let weight = (!function.layout.is_cold(block)).into();
             here = Here { position, block_start: position, latest_effect: position, weight };
             starts[block.as_u32() as usize] = position;
+            self.starts.push(position);
             dfg.block_params(block).iter().for_each(|&param| self.define(param, here, None));
             for inst in function.layout.block_insts(block) {
                 if !self.is_emitted(function, inst) {
@@ -203,6 +215,7 @@ impl Survey {
             let earlier = targets.map(|to| starts[to.as_u32() as usize]).filter(|&to| to > 0);
             back_edges.extend(earlier.map(|start| (start, here.position)));
         }
+        self.starts.push(here.position + 1);
         self.extend_over_loops(back_edges);
         Some(())
     }
@@ -225,7 +238,10 @@ impl Survey {
                 let here = Here { weight: 0, ..here };
                 function.dfg.inst_args(inst).iter().for_each(|&arg| self.read(function, arg, here));
             }
-            _ => (life.end, life.weight) = (here.position, life.weight + here.weight),
+            _ => {
+                (life.end, life.weight) = (here.position, life.weight + here.weight);
+                self.uses.extend(self.lists_uses.then_some((value, here.position)));
+            }
         }
     }
 
@@ -233,10 +249,12 @@ impl Survey {
     fn note_control(&mut self, function: &Function, inst: Inst, here: Here) {
         let dfg = &function.dfg;
         match dfg.insts[inst] {
-            InstructionData::CallIndirect { sig_ref, .. }
-                if dfg.signatures[sig_ref].call_conv != CallConv::PreserveAll =>
-            {
-                self.calls.push(here.position);
+            InstructionData::CallIndirect { .. } | InstructionData::Call { .. } => {
+                let convention = convention_of(function, inst);
+                if convention != CallConv::PreserveAll {
+                    self.call_numbers.insert(inst, self.calls.len());
+                    self.calls.push(Call { inst, position: here.position, convention });
+                }
             }
             InstructionData::Jump { destination, .. } => {
                 let params = dfg.block_params(destination.block(&dfg.value_lists));
@@ -259,18 +277,24 @@ impl Survey {
         match function.dfg.insts[inst] {
             InstructionData::Load { arg: address, .. }
             | InstructionData::Store { args: [_, address], .. } => {
-                let Some([_, index]) = self.fold(function, address, here, &[Opcode::Iadd]) else {
-                    return;
-                };
+                // The sum has folded its own shift.
+                self.fold(function, address, here, &[Opcode::Iadd]);
+            }
+            InstructionData::Binary { opcode: Opcode::Iadd, args: [_, index] } => {
                 let shift = function.dfg.value_def(index).inst();
                 let by = shift.and_then(|shift| function.dfg.inst_args(shift).get(1).copied());
-                if by.is_some_and(|by| matches!(self.life(by).form, Form::Constant(..=3))) {
+                if by.is_some_and(|by| matches!(self.life(by).form, Form::Constant(..=4))) {
                     self.fold(function, index, here, &[Opcode::Ishl]);
                 }
             }
             InstructionData::Brif { .. }
             | InstructionData::Ternary { opcode: Opcode::Select, .. } => {
-                if let Some([left, _]) = self.fold(function, args[0], here, &[Opcode::Icmp]) {
+                if let Some([left, right]) = self.fold(function, args[0], here, &[Opcode::Icmp]) {
+                    if self.life(right).form == Form::Constant(0)
+                        && function.dfg.value_type(left) == I64
+                    {
+                        self.fold(function, left, here, &[Opcode::Band]);
+                    }
                     if self.life(left).start > here.latest_effect {
                         self.fold(function, left, here, &[Opcode::Load]);
                     }

@@ -65,7 +65,8 @@ pub struct World {
     /// For each `guard_future_condition` that was passed, how many guards had been before it.
     pub(super) future_conditions: Vec<usize>,
     /// How the called graphs ended that left through a snapshot, innermost first.
-    pub(super) left: Vec<super::End>,
+    #[doc(hidden)]
+    pub left: Vec<super::End>,
     /// The calls with effects, and what each could see.
     pub(super) calls: Vec<(Callee, View)>,
     /// The new objects that such calls have seen, and may have kept.

@@ -4,25 +4,19 @@
 //! arguments before it writes a result. Addresses are formed in `rax` and `rdx`, and the other
 //! operand of an access in `rcx`.
 
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+mod control;
+
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I8, I32, I64};
-use cranelift_codegen::ir::{
-    Block, BlockCall, Function, Inst, InstructionData, Opcode, Type, Value,
-};
-use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Type, Value};
 
 use super::allocate::{Allocation, Place};
-use super::assembler::{
-    Assembler, Condition, Label, Operand, RAX, RCX, RDI, RDX, RSI, RSP, Register, Width,
-};
-use super::moves::Moves;
+use super::assembler::{Assembler, Condition, Label, Operand, RAX, RCX, RDX, Register, Width};
 use super::survey::{Form, Survey};
 
-const ARGUMENTS: [Register; 3] = [RDI, RSI, RDX];
-const RESULTS: [Register; 2] = [RAX, RDX];
 /// The float registers that hold no value.
 const SPARE: [Register; 2] = [14, 15];
-const PAGE: i32 = 4096;
+const LOOP_ALIGNMENT: usize = 32;
 const DOUBLE: Width = Width::Float(0xF2);
 const PACKED: Width = Width::Float(0x66);
 
@@ -39,24 +33,46 @@ struct Emitter<'a> {
     survey: &'a Survey,
     allocation: &'a Allocation,
     out: Assembler,
+    has_avx: bool,
+    start: Label,
     /// What the prologue takes from the stack pointer, once it has pushed the saved registers.
     frame_size: i32,
+    /// By block: where it leads, if it has no code. It is empty for warm code.
+    shortcuts: Vec<Option<Block>>,
     next_block: Option<Block>,
 }
 
-pub fn emit(function: &Function, survey: &Survey, allocation: &Allocation) -> Option<Vec<u8>> {
+/// `frequencies` are those of the survey's blocks.
+pub fn emit(
+    function: &Function,
+    survey: &Survey,
+    allocation: &Allocation,
+    frequencies: Option<&[f32]>,
+    has_avx: bool,
+) -> Option<Vec<u8>> {
     let pushed = 8 * (allocation.saved.len() as i32 + 1);
     let frame_size = (allocation.frame_size + pushed + 15) / 16 * 16 - pushed;
-    let out = Assembler::new(function.dfg.num_blocks(), 4 * function.dfg.num_insts());
-    let mut emitter = Emitter { function, survey, allocation, out, frame_size, next_block: None };
-    emitter.enter()?;
-    let of_kind = |is_cold| {
-        survey.order.iter().copied().filter(move |&b| function.layout.is_cold(b) == is_cold)
+    let mut out = Assembler::new(function.dfg.num_blocks(), 4 * function.dfg.num_insts());
+    let (start, shortcuts) = (out.new_label(), Vec::new());
+    let mut emitter = Emitter {
+        function,
+        survey,
+        allocation,
+        out,
+        has_avx,
+        start,
+        frame_size,
+        shortcuts,
+        next_block: None,
     };
-    let mut blocks = of_kind(false).chain(of_kind(true)).peekable();
-    while let Some(block) = blocks.next() {
+    emitter.enter()?;
+    let mut blocks = emitter.lay_out(frequencies).into_iter().peekable();
+    while let Some((block, is_aligned)) = blocks.next() {
+        if is_aligned {
+            emitter.out.align(LOOP_ALIGNMENT);
+        }
         emitter.out.bind(Label(block.as_u32()));
-        emitter.next_block = blocks.peek().copied();
+        emitter.next_block = blocks.peek().map(|next| next.0);
         let insts = function.layout.block_insts(block);
         insts.filter(|&i| survey.is_emitted(function, i)).try_for_each(|i| emitter.inst(i))?;
     }
@@ -128,16 +144,28 @@ impl<'a> Emitter<'a> {
         if let Place::Address(start) = self.place(address) {
             return Operand::stack(start + offset);
         }
-        let Some(&InstructionData::Binary { args: [base, index], .. }) = self.folded(address)
-        else {
-            return Operand::Memory { base: self.register(address, RAX), index: None, offset };
-        };
+        match self.folded(address) {
+            Some(&InstructionData::Binary { args, .. }) => self.sum(args, offset),
+            _ => Operand::Memory { base: self.register(address, RAX), index: None, offset },
+        }
+    }
+
+    /// A sum as an address. The second term may be a folded shift.
+    fn sum(&mut self, [base, index]: [Value; 2], offset: i32) -> Operand {
+        if let Some(offset) = self.immediate(index).and_then(|step| step.checked_add(offset)) {
+            return Operand::Memory { base: self.register(base, RAX), index: None, offset };
+        }
         let (index, shift) = match self.folded(index) {
             Some(&InstructionData::Binary { args: [index, by], .. }) => (index, self.immediate(by)),
             _ => (index, None),
         };
-        let index = Some((self.register(index, RDX), shift.unwrap_or(0) as u8));
-        Operand::Memory { base: self.register(base, RAX), index, offset }
+        let mut index = (self.register(index, RDX), shift.unwrap_or(0) as u8);
+        if let (single, 4) = index {
+            let double = Operand::Memory { base: single, index: Some((single, 0)), offset: 0 };
+            self.out.op(Width::Word, &[0x8D], RDX, double);
+            index = (RDX, 3);
+        }
+        Operand::Memory { base: self.register(base, RAX), index: Some(index), offset }
     }
 
     /// Has `compute` fill a register, and makes that `result`. The register is none that one of the
@@ -171,96 +199,8 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// Frames, calls and control.
+/// Comparisons.
 impl Emitter<'_> {
-    fn enter(&mut self) -> Option<()> {
-        self.allocation.saved.iter().for_each(|&register| self.out.short_op(false, 0x50, register));
-        // Each page is touched in turn, so that none passes the stack's guard.
-        for _ in 0..self.frame_size / PAGE {
-            self.out.op_immediate(Width::Word, SUB, Operand::Register(RSP), PAGE);
-            self.out.copy(Place::Slot(0), Place::Integer(RAX));
-        }
-        self.out.op_immediate(Width::Word, SUB, Operand::Register(RSP), self.frame_size % PAGE);
-        let params = self.function.dfg.block_params(self.survey.order[0]);
-        self.are_words(params, ARGUMENTS.len())?;
-        let moves =
-            params.iter().zip(ARGUMENTS).map(|(&to, at)| (self.place(to), Place::Integer(at)));
-        self.out.copy_all(moves.collect());
-        (!self.function.layout.is_cold(self.survey.order[0])).then_some(())
-    }
-
-    fn are_words(&self, values: &[Value], most: usize) -> Option<()> {
-        (values.len() <= most && values.iter().all(|&v| self.type_of(v) != F64)).then_some(())
-    }
-
-    fn leave(&mut self, results: &[Value]) -> Option<()> {
-        self.are_words(results, RESULTS.len())?;
-        for (&value, register) in results.iter().zip(RESULTS) {
-            self.out.copy(Place::Integer(register), self.place(value));
-        }
-        self.out.op_immediate(Width::Word, ADD, Operand::Register(RSP), self.frame_size);
-        self.allocation.saved.iter().rev().for_each(|&saved| self.out.short_op(false, 0x58, saved));
-        self.out.bytes(&[0xC3]);
-        Some(())
-    }
-
-    fn call(&mut self, convention: CallConv, args: &[Value], results: &[Value]) -> Option<()> {
-        self.are_words(&args[1..], ARGUMENTS.len())?;
-        self.are_words(results, RESULTS.len())?;
-        let saved: &[_] = match convention {
-            CallConv::PreserveAll => &[(Place::Slot(0), RDI), (Place::Slot(8), RSI)],
-            CallConv::SystemV => &[],
-            _ => return None,
-        };
-        saved.iter().for_each(|&(slot, register)| self.out.copy(slot, Place::Integer(register)));
-        let targets = [RAX].into_iter().chain(ARGUMENTS).map(Place::Integer);
-        self.out.copy_all(targets.zip(args.iter().map(|&arg| self.place(arg))).collect());
-        self.out.op(Width::Half, &[0xFF], 2, Operand::Register(RAX));
-        saved.iter().for_each(|&(slot, register)| self.out.copy(Place::Integer(register), slot));
-        for (&result, register) in results.iter().zip(RESULTS) {
-            let (ty, place) = (self.type_of(result), self.place(result));
-            if ty != I64 && place != Place::Nowhere {
-                self.extend(ty, register, Operand::Register(register));
-            }
-            self.out.copy(place, Place::Integer(register));
-        }
-        Some(())
-    }
-
-    /// An edge's target, and the moves that it needs.
-    fn edge(&self, call: BlockCall) -> (Block, Moves) {
-        let dfg = &self.function.dfg;
-        let (block, args) = (call.block(&dfg.value_lists), call.args(&dfg.value_lists));
-        let pairs = dfg.block_params(block).iter().zip(args.filter_map(|arg| arg.as_value()));
-        let moves = pairs.map(|(&param, arg)| (self.place(param), self.place(arg)));
-        (block, moves.filter(|(to, from)| to != from).collect())
-    }
-
-    fn jump(&mut self, (block, moves): (Block, Moves), may_fall_through: bool) {
-        self.out.copy_all(moves);
-        if !may_fall_through || self.next_block != Some(block) {
-            self.out.jump(None, Label(block.as_u32()));
-        }
-    }
-
-    fn branch(&mut self, condition: Value, targets: [BlockCall; 2]) -> Option<()> {
-        let mut condition = self.test(condition)?;
-        let [mut taken, mut other] = targets.map(|call| self.edge(call));
-        if self.next_block == Some(taken.0) {
-            (condition, taken, other) = (condition.inverse(), other, taken);
-        }
-        if taken.1.is_empty() {
-            self.out.jump(Some(condition), Label(taken.0.as_u32()));
-        } else {
-            let skip = self.out.new_label();
-            self.out.jump(Some(condition.inverse()), skip);
-            self.jump(taken, false);
-            self.out.bind(skip);
-        }
-        self.jump(other, true);
-        Some(())
-    }
-
     /// Sets the flags, and gives the condition under which `value` is not zero.
     fn test(&mut self, value: Value) -> Option<Condition> {
         if let Some(comparison) = self.folded(value) {
@@ -280,12 +220,27 @@ impl Emitter<'_> {
     }
 
     fn compare_ints(&mut self, condition: IntCC, [a, b]: [Value; 2]) -> Condition {
+        if self.immediate(a).is_some() && self.immediate(b).is_none() {
+            return self.compare_ints(condition.swap_args(), [b, a]);
+        }
         let width = width_of(self.type_of(a));
-        let left = match self.folded(a) {
-            Some(&InstructionData::Load { arg, offset, .. }) => self.address(arg, offset.into()),
-            _ => self.operand(a, RAX),
+        let (left, mask) = match self.folded(a) {
+            Some(&InstructionData::Load { arg, offset, .. }) => {
+                (self.address(arg, offset.into()), None)
+            }
+            Some(&InstructionData::Binary { args: [a, mask], .. }) => {
+                (self.operand(a, RAX), Some(mask))
+            }
+            _ => (self.operand(a, RAX), None),
         };
-        if let Some(immediate) = self.immediate(b) {
+        // `test` leaves the flags as a comparison of its result with zero would.
+        if let Some(bits) = mask.and_then(|mask| self.immediate(mask)) {
+            self.out.op(Width::Word, &[0xF7], 0, left);
+            self.out.bytes(&bits.to_le_bytes());
+        } else if let Some(mask) = mask {
+            let mask = self.register(mask, RCX);
+            self.out.op(Width::Word, &[0x85], mask, left);
+        } else if let Some(immediate) = self.immediate(b) {
             self.out.op_immediate(width, CMP, left, immediate);
         } else {
             let right = self.register(b, RCX);
@@ -354,9 +309,8 @@ impl Emitter<'_> {
             InstructionData::Jump { destination, .. } => self.jump(self.edge(destination), true),
             InstructionData::Brif { arg, blocks, .. } => self.branch(arg, blocks)?,
             InstructionData::MultiAry { opcode: Opcode::Return, .. } => self.leave(args)?,
-            InstructionData::CallIndirect { opcode: Opcode::CallIndirect, sig_ref, .. } => {
-                self.call(dfg.signatures[sig_ref].call_conv, args, results)?;
-            }
+            InstructionData::CallIndirect { opcode: Opcode::CallIndirect, .. }
+            | InstructionData::Call { opcode: Opcode::Call, .. } => self.call(inst)?,
             InstructionData::Load { opcode, arg, offset, .. } => {
                 self.load(opcode, results[0], arg, offset.into())?;
             }
@@ -448,7 +402,24 @@ impl Emitter<'_> {
             Opcode::Band | Opcode::Bor | Opcode::Bxor | Opcode::Udiv | Opcode::Urem
         );
         (ty == I64 || stays_narrow).then_some(())?;
+        let commutes = matches!(
+            opcode,
+            Opcode::Iadd | Opcode::Band | Opcode::Bor | Opcode::Bxor | Opcode::Imul
+        );
+        let is_second_in_place = self.folded(b).is_none() && self.place(b) == self.place(result);
+        let [a, b] = if commutes && is_second_in_place { [b, a] } else { [a, b] };
         match opcode {
+            Opcode::Iadd if self.folded(b).is_some() || self.is_worth_lea(result, [a, b]) => {
+                let sum = self.sum([a, b], 0);
+                self.produce(result, &[], |this, to| this.out.op(Width::Word, &[0x8D], to, sum));
+            }
+            Opcode::Imul if let Some(factor) = self.immediate(b) => {
+                let from = self.operand(a, RCX);
+                self.produce(result, &[], |this, to| {
+                    this.out.op(Width::Word, &[0x69], to, from);
+                    this.out.bytes(&factor.to_le_bytes());
+                });
+            }
             Opcode::Iadd | Opcode::SaddOverflow => self.combine(ADD, result, [a, b]),
             Opcode::Isub | Opcode::SsubOverflow => self.combine(SUB, result, [a, b]),
             Opcode::Band => self.combine(AND, result, [a, b]),
@@ -495,6 +466,12 @@ impl Emitter<'_> {
             self.produce_truth(overflow, Condition::OVERFLOW);
         }
         Some(())
+    }
+
+    /// Whether `add` would need a move first, and `lea` needs no load.
+    fn is_worth_lea(&self, result: Value, [a, b]: [Value; 2]) -> bool {
+        matches!(self.place(a), first @ Place::Integer(_) if first != self.place(result))
+            && !matches!(self.place(b), Place::Slot(_))
     }
 
     /// Has `apply` turn a register that holds the first argument into `result`.
@@ -545,6 +522,11 @@ impl Emitter<'_> {
             Opcode::Fdiv => 0x5E,
             _ => return None,
         };
+        if self.has_avx {
+            let (first, second) = (self.float(a, SPARE[0]), self.float(b, SPARE[1]));
+            self.produce(result, &[], |this, to| this.out.float_op(code, to, first, second));
+            return Some(());
+        }
         self.with_first(result, [a, b], |this, to| {
             let other = this.float(b, SPARE[1]);
             this.out.op(DOUBLE, &[0x0F, code], to, Operand::Register(other));
