@@ -120,7 +120,7 @@ impl Run {
     ) -> Result<Run, Error> {
         Run::attempt(raw, flow, options, recursion, journal).map_err(|stop| match stop {
             Stop::Error(error) => error,
-            Stop::ResultsDoNotFit => unreachable!("only a worker packs its results"),
+            Stop::ResultsDoNotFit | Stop::CallDoesNotFit => unreachable!("there is no worker"),
         })
     }
 

@@ -3,13 +3,16 @@
 //! Invariant: the entry graph has the raw graph's inputs and results. Only it and the worker ever
 //! call the worker, so the worker's signature is theirs to choose.
 
-use moonwake_ir::{Graph, Opcode, Operand};
+use moonwake_ir::{Graph, Op, Opcode, Operand};
 
 use crate::Run;
-use crate::analysis::Flow;
-
+use crate::analysis::{Flow, Summary};
 use crate::control::{Recursion, Stop, UNLINKED};
+use crate::passes::lift_loads;
 use crate::{Error, Journal, OpRef, Options, Pass};
+
+/// The most raw operations in a function that gets a worker for the facts that its calls then keep.
+const MAX_SUMMARIZED_SIZE: usize = 2500;
 
 /// A function that was optimized together with its calls of itself.
 ///
@@ -76,21 +79,57 @@ fn split(
         return Ok((Recursive { entry, worker: None }, journal));
     }
     moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-    let flow = Flow::new(graph)?;
-    let exists =
-        |op: &&OpRef| graph.blocks.get(op.block.index()).is_some_and(|b| op.index < b.ops.len());
-    let self_calls = self_calls.iter().filter(exists).map(|op| flow.op_id(op.block, op.index));
-    let survey = Run::new(graph, &flow, options, Recursion::survey(self_calls.collect()), journal)?;
-    let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
-    let Some(mut stages) = survey.recursion.split(flow.size) else { return Ok(plain) };
+    let op_at = |at: &OpRef| graph.blocks.get(at.block.index())?.ops.get(at.index);
+    let fits = |at: &&OpRef| op_at(at).is_some_and(|op| has_own_inputs(graph, op));
+    let self_calls: Vec<OpRef> = self_calls.iter().filter(fits).copied().collect();
+    let survey = |flow: &Flow| {
+        let self_calls = self_calls.iter().map(|at| flow.op_id(at.block, at.index));
+        Run::new(graph, flow, options, Recursion::survey(self_calls.collect()), journal)
+    };
 
-    let run = |recursion| Run::attempt(graph, &flow, options, recursion, journal);
+    // A survey that relies on a summary is only good for its signature.
+    let needs = [Pass::Guards, Pass::Boxes, Pass::Cse, Pass::Heap];
+    if needs.into_iter().all(|pass| options.has(pass))
+        && graph.ops().count() <= MAX_SUMMARIZED_SIZE
+        && let counts = self_calls.iter().filter_map(|at| op_at(at)?.result).collect()
+        && let Some(summary) = Summary::new(graph, counts)
+        && let Ok(flow) = Flow::with_summary(graph, Some(summary))
+        && let Ok(survey) = survey(&flow)
+        && let Some(both) = with_worker(graph, &flow, options, survey.recursion, journal)
+    {
+        return Ok(both);
+    }
+    let flow = Flow::new(graph)?;
+    let survey = survey(&flow)?;
+    let plain = (Recursive { entry: survey.graph, worker: None }, survey.journal);
+    Ok(with_worker(graph, &flow, options, survey.recursion, journal).unwrap_or(plain))
+}
+
+/// Whether `op` is a `call_unit` with the inputs that the graph takes.
+fn has_own_inputs(graph: &Graph, op: &Op) -> bool {
+    let expected = graph.blocks[0].params.iter().map(|&input| graph[input]);
+    op.opcode == Opcode::CallUnit && expected.eq(op.args[1..].iter().map(|&arg| graph.kind(arg)))
+}
+
+/// The entry graph and the worker for what a survey has found, if those pay and can be made.
+fn with_worker(
+    graph: &Graph,
+    flow: &Flow,
+    options: &Options,
+    survey: Recursion,
+    journal: bool,
+) -> Option<(Recursive, Journal)> {
+    let mut stages = survey.split(flow.size)?;
+    let run = |recursion| Run::attempt(graph, flow, options, recursion, journal);
     let run_both = |[worker, entry]: [Recursion; 2]| Ok((run(worker)?, run(entry)?));
     let mut both = run_both(stages.clone());
     if let Err(Stop::ResultsDoNotFit) = both {
         stages.iter_mut().for_each(Recursion::stop_packing_results);
         both = run_both(stages);
     }
-    let Ok((worker, entry)) = both else { return Ok(plain) };
-    Ok((Recursive { entry: entry.graph, worker: Some(worker.graph) }, worker.journal))
+    let (mut worker, mut entry) = both.ok()?;
+    if let Some(summary) = flow.summary.as_ref().filter(|_| options.has(Pass::Binding)) {
+        lift_loads(&mut entry.graph, &mut worker.graph, UNLINKED, summary, &mut worker.journal);
+    }
+    Some((Recursive { entry: entry.graph, worker: Some(worker.graph) }, worker.journal))
 }

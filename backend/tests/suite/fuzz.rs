@@ -13,11 +13,10 @@ use moonwake_ir::{BlockId, Const, Exit, Graph, Op, Opcode, Operand, SnapshotId, 
 use moonwake_optimizer::{Error, OpRef, Options, Pass, optimize, optimize_recursive};
 
 use crate::edit::{map_operands, prune};
-use crate::generate::{OWN_ENTRY, Theme, generate, loops};
-use crate::native::Native;
+use crate::generate::{OWN_ENTRY, Theme, generate, loops, recursion};
+use crate::native::{Native, WORKER_ENTRY};
 
 const WORLDS: u64 = 6;
-const WORKER_ENTRY: i64 = 8888;
 
 pub fn seeds(usual_count: u64) -> Range<u64> {
     let Ok(setting) = std::env::var("MOONWAKE_FUZZ") else { return 0..usual_count };
@@ -77,6 +76,23 @@ impl Case {
         Case { seed, graph, worlds }
     }
 
+    /// A function that calls itself, and tests the same objects at every depth.
+    fn of_recursion(seed: u64) -> Case {
+        let text = recursion::over_objects(seed);
+        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let mut random = Random(seed);
+        let worlds = (0..3 * WORLDS).map(|_| {
+            let mut world = World::random(&graph, random.bits());
+            world.inputs[0] = Const::Int(1 + random.below(3) as i64);
+            (world.own_entry, world.interrupt_after) = (Some(OWN_ENTRY), None);
+            world
+        });
+        let mut worlds: Vec<_> = worlds.collect();
+        worlds.sort_by_cached_key(|world| !progress(&graph, world));
+        worlds.truncate(WORLDS as usize);
+        Case { seed, graph, worlds }
+    }
+
     /// Every pass must also be right when others are off.
     fn options(&self) -> Options {
         let mut random = Random(!self.seed);
@@ -119,7 +135,8 @@ impl Case {
         })
     }
 
-    /// Runs the entry graph and the worker together in the evaluator, also with too little stack.
+    /// Runs the entry graph and the worker together: in the evaluator, also with too little stack,
+    /// and natively.
     fn check_recursion(&self, raw: &Graph) -> Result<(), String> {
         let both = match optimize_recursive(raw, &self_calls(raw), &self.options()) {
             Ok(both) => both,
@@ -134,10 +151,15 @@ impl Case {
             for graph in graphs() {
                 verify(graph).map_err(|error| format!("it is malformed: {error}"))?;
             }
+            let mut native =
+                units.first().map(|unit| Native::with_worker(&entry, &unit.1)).transpose()?;
             for (room, mut world) in (0..3).cycle().zip(self.worlds.iter().cloned()) {
                 world.units.clone_from(&units);
                 compare_in(&world, raw, &entry)?;
-                check_refusal(world, room, raw, &entry)?;
+                check_refusal(world.clone(), room, raw, &entry)?;
+                // The test's guest makes up what any other call does.
+                world.own_entry = None;
+                native.as_mut().map(|native| native.check(&world)).transpose()?;
             }
             Ok(())
         };
@@ -368,6 +390,26 @@ fn random_traces_mean_the_same_raw_optimized_and_native() {
 #[test]
 fn random_loops_mean_the_same_raw_optimized_and_native() {
     check_all(seeds(600).map(Case::of_loop));
+}
+
+#[test]
+fn random_recursions_mean_the_same_raw_optimized_and_native() {
+    check_all(seeds(400).map(Case::of_recursion));
+}
+
+#[test]
+fn many_random_workers_have_premises_and_share_loads() {
+    let (mut with_premises, mut with_loads) = (0, 0);
+    for Case { graph, .. } in (0..100).map(Case::of_recursion) {
+        let [all, unbound, forgetful] = [Pass::Slots, Pass::Binding, Pass::Cse].map(|pass| {
+            let options = Options::default().without(pass);
+            optimize_recursive(&graph, &self_calls(&graph), &options).unwrap().body().clone()
+        });
+        let tests = |body: &Graph| body.ops().filter(|op| op.opcode == Opcode::GuardTag).count();
+        with_premises += usize::from(tests(&all) < tests(&forgetful));
+        with_loads += usize::from(all.blocks[0].params.len() > unbound.blocks[0].params.len());
+    }
+    assert!(with_premises >= 20 && with_loads >= 20, "{with_premises} and {with_loads}");
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use moonwake_backend::{Code, Compiler, Resumed, Settings, run, take_exit};
-use moonwake_ir::eval::{End, Outcome, World, evaluate};
-use moonwake_ir::{Const, Descr, Graph, Kind, Opcode, Operand, Saved, Slot, Virtual};
+use moonwake_backend::{Code, Compiler, Error, Resumed, Settings, run, take_exit};
+use moonwake_ir::eval::{End, Outcome, Random, World, evaluate};
+use moonwake_ir::{BlockId, Const, Descr, Graph, Kind, Op, Opcode, Operand, Saved, Slot, Virtual};
 
 use crate::edit::map_operands;
 use crate::guest::{self, Guest, Site};
@@ -14,13 +14,16 @@ thread_local! {
     static COMPILER: RefCell<Compiler> = RefCell::new(Compiler::new(guest::RUNTIME).unwrap());
 }
 
+/// The entry by which a graph calls its worker.
+pub const WORKER_ENTRY: i64 = 8888;
 /// Room for any object that a world gives a constant.
 const FIXED_WORDS: usize = 300;
 
 pub struct Native<'a> {
     graph: &'a Graph,
-    /// From Cranelift, and from the quick generator.
-    codes: [Code; 2],
+    /// In the order of [`generators`].
+    codes: Vec<Code>,
+    workers: Vec<Code>,
     sites: Vec<Site>,
     fixed: BTreeMap<u64, Vec<u64>>,
 }
@@ -32,6 +35,23 @@ pub struct Work {
     pub remembered: usize,
 }
 
+fn compile(make: impl FnOnce(&mut Compiler) -> Result<Code, Error>) -> Result<Code, String> {
+    COMPILER.with_borrow_mut(make).map_err(|error| error.to_string())
+}
+
+fn calls_worker(op: &Op) -> bool {
+    op.opcode == Opcode::CallUnit && op.args[0].as_int().is_none_or(|entry| entry == WORKER_ENTRY)
+}
+
+/// The settings for Cranelift, and for the quick generator with each of its allocators.
+fn generators(settings: Settings) -> [Settings; 3] {
+    [(true, false), (false, true), (false, false)].map(|choice| {
+        let mut settings = settings;
+        (settings.cranelift, settings.quick) = choice;
+        settings
+    })
+}
+
 impl<'a> Native<'a> {
     /// Compiles a copy of `graph` whose constants and calls lead to the test's guest.
     pub fn new(graph: &'a Graph) -> Result<Self, String> {
@@ -39,8 +59,38 @@ impl<'a> Native<'a> {
     }
 
     pub fn with_settings(graph: &'a Graph, settings: Settings) -> Result<Self, String> {
-        let mut linked = graph.clone();
-        let mut fixed = BTreeMap::new();
+        let mut this = Native::without_code(graph);
+        let linked = this.link(graph);
+        for settings in generators(settings) {
+            this.codes.push(compile(|compiler| compiler.compile(&linked, settings))?);
+        }
+        Ok(this)
+    }
+
+    /// The same for an entry graph, which calls `worker` by [`WORKER_ENTRY`]. The code of each
+    /// generator also calls the other's.
+    pub fn with_worker(entry: &'a Graph, worker: &Graph) -> Result<Self, String> {
+        let mut this = Native::without_code(entry);
+        let (entry, worker) = (this.link(entry), this.link(worker));
+        let [cranelift, _, careful] = generators(Settings::default());
+        for (outer, inner) in [(careful, cranelift), (cranelift, careful), (careful, careful)] {
+            let code = compile(|compiler| compiler.compile_worker(&worker, inner))?;
+            let (mut entry, address) = (entry.clone(), Operand::int(code.entry() as i64));
+            let ops = entry.blocks.iter_mut().flat_map(|block| &mut block.ops);
+            ops.filter(|op| calls_worker(op)).for_each(|op| op.args[..2].fill(address));
+            this.codes.push(compile(|compiler| compiler.compile_entry(&entry, &code, outer))?);
+            this.workers.push(code);
+        }
+        Ok(this)
+    }
+
+    fn without_code(graph: &'a Graph) -> Self {
+        let (codes, workers, sites, fixed) = Default::default();
+        Native { graph, codes, workers, sites, fixed }
+    }
+
+    fn link(&mut self, graph: &Graph) -> Graph {
+        let (mut linked, fixed) = (graph.clone(), &mut self.fixed);
         let mut real = |at| fixed.entry(at).or_insert_with(|| vec![0; FIXED_WORDS]).as_ptr() as u64;
         map_operands(&mut linked, |operand| match operand {
             Operand::Const(Const::Ref(address @ 1..)) => Const::Ref(real(address)).into(),
@@ -49,14 +99,9 @@ impl<'a> Native<'a> {
             }
             other => other,
         });
-        let sites = link_calls(graph, &mut linked);
-        let [best, quick] = [false, true].map(|quick| {
-            let mut settings = settings;
-            settings.quick = quick;
-            let code = COMPILER.with_borrow_mut(|compiler| compiler.compile(&linked, settings));
-            code.map_err(|error| error.to_string())
-        });
-        Ok(Native { graph, codes: [best?, quick?], sites, fixed })
+        link_calls(graph, &mut linked, &mut self.sites);
+        invent_odds(&mut linked);
+        linked
     }
 
     pub fn has_quick_code(&self) -> bool {
@@ -65,47 +110,61 @@ impl<'a> Native<'a> {
 
     /// Gives nothing if the graph is undefined in `world`, or does not end there.
     pub fn check(&mut self, world: &World) -> Result<Option<Work>, String> {
-        let [best, quick] = self.codes.each_ref().map(Code::entry);
-        let work = self.check_entry(best, world)?;
-        let quick_work =
-            self.check_entry(quick, world).map_err(|fault| format!("quick: {fault}"))?;
-        (quick_work == work).then_some(work).ok_or("the two generators differ in their work".into())
+        let [cranelift, quick, careful] = [0, 1, 2].map(|at| self.codes[at].entry());
+        let work = self.check_entry(cranelift, world)?;
+        for (name, entry) in [("quick", quick), ("careful", careful)] {
+            if self.check_entry(entry, world).map_err(|fault| format!("{name}: {fault}"))? != work {
+                return Err(format!("the {name} generator differs in its work"));
+            }
+        }
+        Ok(work)
     }
 
     fn check_entry(&mut self, entry: usize, world: &World) -> Result<Option<Work>, String> {
         let descrs = &self.graph.descrs;
         let expected = evaluate(self.graph, world).ok().filter(|run| run.end != End::OutOfSteps);
+        // The code has more room on its stack than the evaluator.
+        let expected = expected.filter(|run| run.world.refused.is_none());
         let Some(expected) = expected else { return Ok(None) };
         self.fixed.retain(|address, _| world.heap.objects.contains_key(address));
         let mut guest = Guest::new(descrs, &self.sites, world, &mut self.fixed);
         let inputs: Vec<_> = world.inputs.iter().map(|&input| guest.lower(input)).collect();
-        let mut resumed = Resumed::default();
-        let context = (&raw mut guest).cast();
+        let (context, mut exits) = ((&raw mut guest).cast(), Vec::new());
         // SAFETY: the guest starts with its context and mirrors the world, where the graph is defined.
-        let (count, token) = unsafe {
-            (run(context, entry, inputs.as_ptr(), 1 << 16), take_exit(context, &mut resumed))
+        let count = unsafe {
+            let (count, mut resumed) =
+                (run(context, entry, inputs.as_ptr(), 1 << 16), Resumed::default());
+            while take_exit(context, &mut resumed).is_some() {
+                exits.push(std::mem::take(&mut resumed));
+            }
+            count
         };
 
         // Slots do not know their kinds, so those come from the evaluator.
-        let results = guest.context.results;
+        let (results, mut exits) = (guest.context.results, exits.into_iter());
         let mut lift = |like: &[Const], slots: &[Slot]| -> Vec<Const> {
             let kinds = like.iter().map(|value| value.kind()).chain(std::iter::repeat(Kind::Int));
             kinds.zip(slots).map(|(kind, &slot)| guest.lift(kind, slot)).collect()
         };
-        let end = match (&expected.end, usize::try_from(count)) {
-            (End::Finished(like), Ok(count)) => End::Finished(lift(like, &results[..count])),
-            (End::Resumed { exit, frames }, Err(_))
-                if token.is_some() && resumed.exit() == *exit =>
-            {
+        let mut end_like = |like: &End| match (like, usize::try_from(count)) {
+            (End::Finished(like), Ok(count)) => Ok(End::Finished(lift(like, &results[..count]))),
+            (End::Resumed { frames, .. }, Err(_)) if let Some(resumed) = exits.next() => {
                 let like =
                     frames.iter().map(|frame| &frame.1[..]).chain(std::iter::repeat(&[][..]));
                 let frames =
                     resumed.frames().zip(like).map(|(f, like)| (f.position, lift(like, f.values)));
-                End::Resumed { exit: *exit, frames: frames.collect() }
+                Ok(End::Resumed { exit: resumed.exit(), frames: frames.collect() })
             }
-            (End::Unwound, Err(_)) if token.is_none() => End::Unwound,
-            (end, _) => return Err(format!("{count} with exit {:?}, not {end:?}", resumed.exit())),
+            (End::Unwound, Err(_)) => Ok(End::Unwound),
+            (end, _) => Err(format!("{count}, not {end:?}")),
         };
+        let end = end_like(&expected.end)?;
+        let callees = expected.world.left.iter().rev().map(end_like);
+        guest.world.left = callees.collect::<Result<_, _>>()?;
+        guest.world.left.reverse();
+        if exits.next().is_some() {
+            return Err("too many activations have left".into());
+        }
         guest.read_heap();
         let actual = Outcome { end, world: guest.world, guards_passed: 0 };
         if !actual.agrees_with(&expected, descrs) {
@@ -125,9 +184,18 @@ impl<'a> Native<'a> {
     }
 }
 
+/// Odds move blocks and choose registers, and must change nothing else.
+fn invent_odds(graph: &mut Graph) {
+    let mut random = Random(graph.kinds.len() as u64);
+    for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
+        for number in 0..content.ops.iter().filter(|op| op.is_branch()).count() {
+            graph.odds.insert((block, number), [0.0, 0.1, 0.5, 0.9, 1.0][random.below(5)]);
+        }
+    }
+}
+
 /// Sends every call to the guest, with the index of its site as a first argument.
-fn link_calls(graph: &Graph, linked: &mut Graph) -> Vec<Site> {
-    let mut sites = Vec::new();
+fn link_calls(graph: &Graph, linked: &mut Graph, sites: &mut Vec<Site>) {
     let mut site = |callee, args: Vec<Kind>, result| {
         sites.push(Site { callee, args, result });
         Operand::int(sites.len() as i64 - 1)
@@ -140,7 +208,7 @@ fn link_calls(graph: &Graph, linked: &mut Graph) -> Vec<Site> {
         let result = op.result.map_or(Kind::Int, |var| graph[var]);
         if let Descr::Function(function) = op.descr {
             op.args.insert(0, site(Ok(function), kinds, result));
-        } else if op.opcode == Opcode::CallUnit {
+        } else if op.opcode == Opcode::CallUnit && !calls_worker(op) {
             let entry = op.args[0].as_const().unwrap();
             op.args[0] = Operand::int(guest::unit as *const () as i64);
             op.args.insert(1, site(Err(entry), kinds[1..].to_vec(), result));
@@ -157,7 +225,6 @@ fn link_calls(graph: &Graph, linked: &mut Graph) -> Vec<Site> {
             args.insert(0, Saved::Value(index));
         }
     }
-    sites
 }
 
 /// Checks a text trace in many worlds, and gives the work of those in which it ran.

@@ -135,7 +135,8 @@ fn listings_are_kept_only_on_request() {
     (settings.clif, settings.asm) = (true, true);
     let listed = compiler.compile(&graph, settings).unwrap();
     assert!(listed.clif().unwrap().contains("imul") && listed.asm().unwrap().contains("ret"));
-    let plain = compiler.compile(&graph, Settings::default()).unwrap();
+    (settings.clif, settings.asm, settings.cranelift) = (false, false, true);
+    let plain = compiler.compile(&graph, settings).unwrap();
     assert_eq!((plain.clif(), plain.asm(), plain.size()), (None, None, listed.size()));
 }
 

@@ -5,12 +5,15 @@
 
 use std::hash::BuildHasher;
 
-use moonwake_ir::{Areas, BlockId, Const, Descr, Exit, Graph, Op, OpClass, Opcode, Operand, Var};
+use moonwake_ir::{
+    Areas, BlockId, Const, Descr, Effects, Exit, Graph, Op, OpClass, Opcode, Operand, Var,
+};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::analysis::effects::effects_of;
 use crate::analysis::families::{Families, incoming_edges};
+use crate::analysis::summary::Summary;
 use crate::analysis::uses::Uses;
 use crate::{Error, OpRef};
 
@@ -63,6 +66,8 @@ pub struct Flow {
     first_op: Vec<u32>,
     /// The number of operations.
     pub size: usize,
+    /// With it, the calls that it covers are taken to change no more than it says.
+    pub summary: Option<Summary>,
 }
 
 fn successors(graph: &Graph, block: BlockId) -> impl DoubleEndedIterator<Item = BlockId> {
@@ -73,6 +78,10 @@ type Blocks = SmallVec<[BlockId; 4]>;
 
 impl Flow {
     pub fn new(graph: &Graph) -> Result<Flow, Error> {
+        Flow::with_summary(graph, None)
+    }
+
+    pub fn with_summary(graph: &Graph, summary: Option<Summary>) -> Result<Flow, Error> {
         let count = graph.blocks.len();
         let blocks = || (0..count as u32).map(BlockId);
         let mut flow = Flow {
@@ -82,6 +91,7 @@ impl Flow {
             predecessors: vec![Blocks::new(); count],
             first_op: Vec::with_capacity(count),
             size: 0,
+            summary,
         };
         for block in &graph.blocks {
             flow.first_op.push(flow.size as u32);
@@ -104,6 +114,16 @@ impl Flow {
             flow.find_live_variables(graph)?;
         }
         Ok(flow)
+    }
+
+    /// The summary, if it covers `op`.
+    pub fn summary_of(&self, op: &Op) -> Option<&Summary> {
+        self.summary.as_ref().filter(|summary| summary.covers(op))
+    }
+
+    /// What `op` may do besides the stores of a summary, if it is a call.
+    pub fn effects_of(&self, graph: &Graph, op: &Op) -> Effects {
+        self.summary_of(op).map_or_else(|| effects_of(&graph.descrs, op), |summary| summary.effects)
     }
 
     pub fn op_id(&self, block: BlockId, index: usize) -> OpId {
@@ -179,7 +199,8 @@ impl Flow {
             if is_access && allocated.contains(&op.args[0]) {
                 continue;
             }
-            let effects = effects_of(&graph.descrs, op);
+            let effects = self.effects_of(graph, op);
+            self.summary_of(op).inspect(|summary| found.stored.extend(&summary.stored));
             found.clobbered.0 |= effects.writes.0;
             found.raises |= effects.raises;
             match op.opcode.class() {

@@ -8,7 +8,6 @@ use moonwake_ir::{Areas, BlockId, Descr, Exit, Graph, Kind, Op, OpClass, Opcode,
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::analysis::effects::effects_of;
 use crate::analysis::flow::{Flow, Loop, OpId};
 
 /// The most operations that run ahead of one loop.
@@ -17,6 +16,8 @@ const MAX_HOISTED: usize = 160;
 const MAX_RECHECKED: usize = 160;
 /// An operation must be expected in this share of the iterations. Each branch halves it.
 const LEAST_SHARE: f32 = 0.3;
+/// The same for the calls of a recursion, most of which are leaves that do little.
+const LEAST_SHARE_OF_CALLS: f32 = 0.05;
 /// The most operations in a block that is copied to keep a path with a call from the others.
 const MAX_LATCH_SIZE: usize = 16;
 
@@ -39,9 +40,9 @@ impl Invariants {
         else {
             return Invariants::default();
         };
-        let sources = Sources::find(graph, blocks);
+        let sources = Sources::find(graph, blocks, |_| false);
         let scan = |edges_after_calls: FxHashSet<OpId>, clobbered| {
-            let mut scan = Scan::new(graph, flow, found, &sources, clobbered);
+            let mut scan = Scan::new(graph, flow, &found.stored, &sources, clobbered, LEAST_SHARE);
             scan.run(blocks, &invitation.exit);
             let params = &graph[blocks[0]].params;
             let is_kept = |at: &usize| !sources.changed.contains(&params[*at]);
@@ -57,13 +58,24 @@ impl Invariants {
         if pays { bold } else { plain }
     }
 
+    /// The same for a function with a summary, whose calls of itself are its back edges.
+    pub fn of_recursion(graph: &Graph, flow: &Flow) -> Invariants {
+        let invitation = &graph.blocks[0].ops[0];
+        let (Opcode::GuardFutureCondition, Exit::Resume(_), Some(summary), None) =
+            (invitation.opcode, &invitation.exit, &flow.summary, &flow.loops[0])
+        else {
+            return Invariants::default();
+        };
+        let sources = Sources::find(graph, &flow.order, |op| summary.covers(op));
+        let (stored, clobbered) = (&summary.stored, summary.effects.writes);
+        let mut scan = Scan::new(graph, flow, stored, &sources, clobbered, LEAST_SHARE_OF_CALLS);
+        scan.run(&flow.order, &invitation.exit);
+        Invariants { ops: scan.finish(), ..Invariants::default() }
+    }
+
     pub fn are_rechecked(&self) -> bool {
         !self.edges_after_calls.is_empty()
     }
-}
-
-fn writes(graph: &Graph, op: &Op) -> bool {
-    effects_of(&graph.descrs, op).writes != Areas::NONE
 }
 
 /// Whether a block is small, and does little more than to go back to `head`.
@@ -95,7 +107,7 @@ fn avoidable_calls(
         with |= inner.is_some_and(|inner| inner.clobbered != Areas::NONE);
         without &= !with || is_latch(graph, block, blocks[0]);
         for (index, op) in graph[block].ops.iter().enumerate() {
-            if writes(graph, op) {
+            if flow.effects_of(graph, op).writes != Areas::NONE {
                 (without, with) = (false, true);
             }
             let Some(edge) = op.edge() else { continue };
@@ -129,7 +141,7 @@ enum Source {
 }
 
 impl Sources {
-    fn find(graph: &Graph, blocks: &[BlockId]) -> Sources {
+    fn find(graph: &Graph, blocks: &[BlockId], is_own_call: impl Fn(&Op) -> bool) -> Sources {
         let ops = || blocks.iter().flat_map(|&block| &graph[block].ops);
         let params = blocks[1..].iter().flat_map(|&block| &graph[block].params);
         let results = ops().filter_map(|op| op.result).map(|result| (result, Source::Only(result)));
@@ -137,12 +149,14 @@ impl Sources {
         let mut this = Sources { inner, changed: FxHashSet::default() };
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
-            for edge in ops().filter_map(Op::edge) {
-                for (&param, arg) in graph[edge.target].params.iter().zip(&edge.args) {
+            let edges = ops().filter_map(Op::edge).map(|edge| (edge.target, &edge.args[..]));
+            let calls = ops().filter(|op| is_own_call(op)).map(|op| (blocks[0], &op.args[1..]));
+            for (target, args) in edges.chain(calls) {
+                for (&param, arg) in graph[target].params.iter().zip(args) {
                     let passed = arg.as_var().map_or(Source::Unseen, |arg| this.of(arg));
                     if passed == Source::Unseen {
                         continue;
-                    } else if edge.target == blocks[0] {
+                    } else if target == blocks[0] {
                         this.changed.extend((passed != Source::Only(param)).then_some(param));
                     } else if let Some(known) = this.inner.get_mut(&param) {
                         let both = if [Source::Unseen, passed].contains(known) {
@@ -205,9 +219,10 @@ type Key = (Opcode, Descr, SmallVec<[Operand; 3]>);
 struct Scan<'a> {
     graph: &'a Graph,
     flow: &'a Flow,
-    found: &'a Loop,
+    stored: &'a FxHashSet<Descr>,
     sources: &'a Sources,
     clobbered: Areas,
+    least_share: f32,
     /// The results that could be computed ahead of the loop, with their names.
     names: FxHashMap<Var, (Var, Lasting)>,
     by_key: FxHashMap<Key, Option<Var>>,
@@ -223,16 +238,18 @@ impl<'a> Scan<'a> {
     fn new(
         graph: &'a Graph,
         flow: &'a Flow,
-        found: &'a Loop,
+        stored: &'a FxHashSet<Descr>,
         sources: &'a Sources,
         clobbered: Areas,
+        least_share: f32,
     ) -> Self {
         Scan {
             graph,
             flow,
-            found,
+            stored,
             sources,
             clobbered,
+            least_share,
             names: FxHashMap::default(),
             by_key: FxHashMap::default(),
             definitions: FxHashMap::default(),
@@ -290,7 +307,7 @@ impl<'a> Scan<'a> {
     /// Tells whether the operation is a guard whose outcome is likely the same in every iteration.
     fn visit(&mut self, id: OpId, op: &Op, exit: &Exit, reach: &mut Reach) -> bool {
         let class = op.opcode.class();
-        reach.written.0 |= effects_of(&self.graph.descrs, op).writes.0;
+        reach.written.0 |= self.flow.effects_of(self.graph, op).writes.0;
         if op.opcode == Opcode::SetField
             && !matches!(self.name(op.args[0]), Some((_, Lasting::Throughout)))
         {
@@ -344,7 +361,7 @@ impl<'a> Scan<'a> {
             return Lasting::Throughout;
         };
         let areas = Areas(self.clobbered.0 | reach.written.0);
-        match (self.found.stored.contains(&op.descr), op.opcode) {
+        match (self.stored.contains(&op.descr), op.opcode) {
             _ if areas == Areas::ALL || areas.overlaps(place.area) => Lasting::Briefly,
             (false, _) => Lasting::Throughout,
             (true, Opcode::GetField) => Lasting::InTag,
@@ -357,7 +374,7 @@ impl<'a> Scan<'a> {
         let is_branch = key.0.class() == OpClass::Guard
             && key.2.iter().all(|&arg| matches!(self.graph.kind(arg), Kind::Int | Kind::Float));
         self.hoisted.len() < MAX_HOISTED
-            && reach.share >= if is_branch { 1.0 } else { LEAST_SHARE }
+            && reach.share >= if is_branch { 1.0 } else { self.least_share }
             && !reach.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Side(..)))
             && key.2.iter().all(|&arg| self.is_ready(arg, reach))
     }
@@ -420,7 +437,7 @@ impl<'a> Scan<'a> {
     fn finish(mut self) -> Vec<(OpId, Op)> {
         let mut dropped = FxHashSet::default();
         self.hoisted.retain(|(_, op)| {
-            let is_written = self.found.stored.contains(&op.descr)
+            let is_written = self.stored.contains(&op.descr)
                 && self.graph.descrs.place(op.descr).is_some_and(|place| !place.immutable);
             let is_dropped = is_written && self.scattered.contains(&op.descr)
                 || op.args.iter().any(|arg| dropped.contains(arg));

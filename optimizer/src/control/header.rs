@@ -94,6 +94,10 @@ impl BackEdge {
         self.surplus.is_empty() && !self.escaped && !self.reshaped && !self.grows
     }
 
+    pub fn has_escaped(&self) -> bool {
+        self.escaped
+    }
+
     /// `is_kept` tells whether another back edge has the header's virtual state.
     pub fn deserves_version(&self, is_kept: bool) -> bool {
         !self.has_virtual_state() && !self.grows && (is_kept || !self.escaped)

@@ -60,6 +60,11 @@ impl<'a> Interpreter<'a> {
         Path::suspend(facts, out, inputs)
     }
 
+    /// Whether this run makes the worker, which has premises where the others hoist.
+    pub fn is_worker(&self) -> bool {
+        self.recursion.is_worker()
+    }
+
     pub fn finish(self) -> Recursion {
         self.recursion
     }
@@ -80,7 +85,7 @@ impl<'a> Interpreter<'a> {
     }
 
     /// A guard that the current path is sure to fail early in a block, or early in the loop that this
-    /// block goes back to.
+    /// block goes back to. It is the block's jump if the path is sure to pass the branches before that.
     pub fn failing_guard(
         &mut self,
         facts: &mut Facts,
@@ -90,7 +95,10 @@ impl<'a> Interpreter<'a> {
         self.bindings.enter(self.raw, self.flow, block, args);
         let edge = match thread::foresee(facts, &mut self.bindings, &self.raw[block].ops)? {
             Fate::Fails(index) => return Some(OpRef { block, index }),
-            Fate::Follows(edge) => edge,
+            Fate::Follows(_, true) => {
+                return Some(OpRef { block, index: self.raw[block].ops.len() - 1 });
+            }
+            Fate::Follows(edge, false) => edge,
         };
         let block = edge.target;
         self.flow.loops[block.index()].as_ref()?;
@@ -98,7 +106,7 @@ impl<'a> Interpreter<'a> {
         self.bindings.enter(self.raw, self.flow, block, &args);
         match thread::foresee(facts, &mut self.bindings, &self.raw[block].ops)? {
             Fate::Fails(index) => Some(OpRef { block, index }),
-            Fate::Follows(_) => None,
+            Fate::Follows(..) => None,
         }
     }
 
@@ -397,8 +405,8 @@ impl<'a> Interpreter<'a> {
         }
         self.result_reads.force_strings(facts, out, &self.bindings, op, rest);
         if op.opcode == Opcode::CallUnit
-            && self.recursion.is_self_call(facts, self.raw, out.source(), &args[1..])
-            && let Some(count) = self.run_self_call(facts, out, op, &args[1..], rest)?
+            && self.recursion.is_self_call(out.source())
+            && let Some(count) = self.run_self_call(facts, out, op, &args, rest)?
         {
             return Ok(count);
         }
@@ -412,13 +420,18 @@ impl<'a> Interpreter<'a> {
         facts: &mut Facts,
         out: &mut Emitter,
         op: &Op,
-        inputs: &[Val],
+        args: &[Val],
         rest: &[Op],
     ) -> Result<Option<Val>, Stop> {
+        let (inputs, summary) = (&args[1..], self.flow.summary_of(op));
         flush_all_stores(facts, out);
         let live = lookahead::live_across(self.raw, self.flow, op, rest);
         let live = live.into_iter().map(|var| self.bindings.get(var)).collect();
-        let Some(leaves) = self.recursion.pack_inputs(facts, inputs, live) else { return Ok(None) };
+        let Some(leaves) = self.recursion.pack_inputs(facts, inputs, live, summary) else {
+            let Some(summary) = summary else { return Ok(None) };
+            let count = self.recursion.call_in_survey(facts, out, args, summary);
+            return count.map(Some).ok_or(Stop::CallDoesNotFit);
+        };
         if let Some(count) = self.recursion.packed_result_count()
             && !lookahead::hides_count(self.raw, self.flow, op, rest, count)
         {
@@ -427,7 +440,7 @@ impl<'a> Interpreter<'a> {
         if self.recursion.is_entry() {
             self.run_refused(facts, out, op, inputs)?;
         }
-        Ok(Some(self.recursion.call_worker(facts, out, inputs, &leaves)))
+        Ok(Some(self.recursion.call_worker(facts, out, inputs, &leaves, summary)))
     }
 
     /// Runs the rest of the block for a call that finds no room on the stack. The entry graph may

@@ -15,6 +15,7 @@ mod joins;
 mod lookahead;
 mod path;
 mod peel;
+mod premises;
 mod recursion;
 mod results;
 mod scheduler;
@@ -33,4 +34,6 @@ pub enum Stop {
     Error(Error),
     /// The results of a call cannot be read in the form that the worker's signature gives them.
     ResultsDoNotFit,
+    /// A call that a summary covers cannot go to the worker.
+    CallDoesNotFit,
 }

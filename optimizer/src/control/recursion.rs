@@ -5,12 +5,13 @@
 //!
 //! Invariant: a call that does not fit the signature stays as it was.
 
-use moonwake_ir::{Const, Descr, Effects, Exit, Graph, Kind, Opcode, Operand, Var};
+use moonwake_ir::{Const, Descr, Exit, Graph, Kind, Opcode, Operand, Var};
 
 use crate::Pass;
-use crate::analysis::OpId;
+use crate::analysis::{OpId, Summary};
 use crate::control::Stop;
 use crate::control::binding_times::{BindingTimes, green_results};
+use crate::control::premises::Premises;
 use crate::control::signature::{
     Form, Seen, Signature, assemble, count_leaves, forms_of, leaves_of, shared_virtuals,
 };
@@ -30,6 +31,8 @@ struct Survey {
     inputs: Seen,
     results: Seen,
     times: BindingTimes,
+    /// Only gathered with a summary.
+    premises: Option<Premises>,
 }
 
 #[derive(Clone, Default)]
@@ -60,8 +63,10 @@ impl Recursion {
 
     /// After a survey of a graph of this size: the worker and the entry graph, if a worker pays.
     pub fn split(self, size: usize) -> Option<[Recursion; 2]> {
-        let Stage::Survey(Survey { inputs, results, times }) = self.stage else { return None };
-        let signature = Signature::choose(inputs, results, times, size)?;
+        let Stage::Survey(Survey { inputs, results, times, premises }) = self.stage else {
+            return None;
+        };
+        let signature = Signature::choose(inputs, results, times, premises, size)?;
         let stages = [Stage::Worker(signature.clone()), Stage::Entry(signature)];
         Some(stages.map(|stage| Recursion {
             stage,
@@ -95,6 +100,10 @@ impl Recursion {
 
     pub fn is_entry(&self) -> bool {
         matches!(self.stage, Stage::Entry(_))
+    }
+
+    pub fn is_worker(&self) -> bool {
+        matches!(self.stage, Stage::Worker(_))
     }
 
     /// The number of the function's results, if the worker gives their leaves instead.
@@ -135,7 +144,23 @@ impl Recursion {
         without_room(facts, out, &inputs, |_, out, count| {
             out.emit(Opcode::FinishCall, Descr::None, &[count.into()], None, Exit::None);
         });
+        signature.premises.assume(facts, out, &inputs);
         inputs
+    }
+
+    /// Emits a call of the function itself for a survey, as if it went to the worker.
+    pub fn call_in_survey(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        args: &[Val],
+        summary: &Summary,
+    ) -> Option<Val> {
+        matches!(self.stage, Stage::Survey(_)).then_some(())?;
+        let args = operands(facts, out, args);
+        let count = out.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
+        calls::apply_summary(facts, Some(summary));
+        Some(facts.opaque(count, Kind::Int))
     }
 
     /// Tells a survey of a call that is emitted.
@@ -145,10 +170,8 @@ impl Recursion {
         }
     }
 
-    pub fn is_self_call(&self, facts: &Facts, raw: &Graph, call: OpId, inputs: &[Val]) -> bool {
-        let expected = raw.blocks[0].params.iter().map(|&var| raw[var]);
+    pub fn is_self_call(&self, call: OpId) -> bool {
         self.self_calls.contains(&call)
-            && expected.eq(inputs.iter().map(|&input| facts.kind(input)))
     }
 
     /// The leaves that the worker takes for these inputs, if there is one and they fit it.
@@ -158,13 +181,19 @@ impl Recursion {
         facts: &mut Facts,
         inputs: &[Val],
         live: Vec<Val>,
+        summary: Option<&Summary>,
     ) -> Option<Vec<Val>> {
         let shared = shared_virtuals(facts, inputs, live);
         if let Stage::Survey(survey) = &mut self.stage {
             survey.inputs.add(forms_of(facts, inputs, &shared));
             survey.times.note_self_call(facts, inputs);
+            if let Some(summary) = summary {
+                let known = Premises::known(facts, inputs, summary);
+                survey.premises.get_or_insert_with(|| known.clone()).keep_shared(&known);
+            }
         }
-        leaves_of(facts, &self.signature()?.inputs, inputs, &shared)
+        let signature = self.signature().filter(|it| it.premises.hold(facts, inputs))?;
+        leaves_of(facts, &signature.inputs, inputs, &shared)
     }
 
     /// Emits a call of the worker on what `pack_inputs` gave, and gives the raw call's count.
@@ -174,6 +203,7 @@ impl Recursion {
         out: &mut Emitter,
         inputs: &[Val],
         leaves: &[Val],
+        summary: Option<&Summary>,
     ) -> Val {
         let signature = self.signature().expect("only a worker's inputs are packed");
         let address =
@@ -184,7 +214,7 @@ impl Recursion {
         args.extend(operands(facts, out, &green));
         out.note_rule(Pass::Signatures, "calls the worker");
         let var = out.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
-        calls::apply_effects(facts, Effects::ANY);
+        calls::apply_summary(facts, summary);
         let count = facts.opaque(var, Kind::Int);
         self.returned =
             signature.results.as_ref().map(|forms| unpack_results(facts, out, forms, count, var));

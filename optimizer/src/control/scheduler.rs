@@ -54,7 +54,10 @@ pub fn run<'a>(
         invariants: FxHashMap::default(),
         rechecked: Vec::new(),
     };
-    let path = scheduler.interpreter.start(&mut scheduler.facts, &mut scheduler.out);
+    let mut path = scheduler.interpreter.start(&mut scheduler.facts, &mut scheduler.out);
+    if flow.summary.is_some() && scheduler.may_hoist() && !scheduler.interpreter.is_worker() {
+        scheduler.hoist(BlockId(0), &mut path, &Invariants::of_recursion(raw, flow))?;
+    }
     scheduler.waiting.add(BlockId(0), path);
     scheduler.run_blocks(0, flow.order.len())?;
     Ok((scheduler.out, scheduler.interpreter.finish()))
@@ -170,9 +173,9 @@ impl<'a> Scheduler<'a> {
         } else if !self.waiting.is_reached(blocks[0]) {
             return Ok(());
         }
+        let may_hoist = self.may_hoist();
         let invariants = Rc::clone(self.invariants.entry(blocks[0]).or_insert_with(|| {
-            let needs = [Pass::Hoist, Pass::Guards, Pass::Boxes, Pass::Joins];
-            Rc::new(match needs.into_iter().all(|pass| self.facts.has(pass)) {
+            Rc::new(match may_hoist {
                 true => Invariants::find(self.raw, self.flow, blocks, found),
                 false => Invariants::default(),
             })
@@ -185,6 +188,11 @@ impl<'a> Scheduler<'a> {
         }
         self.rechecked.truncate(depth);
         Ok(())
+    }
+
+    fn may_hoist(&self) -> bool {
+        let needs = [Pass::Hoist, Pass::Guards, Pass::Boxes, Pass::Joins];
+        needs.into_iter().all(|pass| self.facts.has(pass))
     }
 
     fn hoist_on_entry(
@@ -375,6 +383,10 @@ impl<'a> Scheduler<'a> {
             if edge.deserves_version(is_kept)
                 && *may_copy.get_or_insert_with(|| self.may_copy(visit))
             {
+                // What was hoisted on entry may have been about a virtual that now exists.
+                if edge.has_escaped() {
+                    self.hoist(visit.head, &mut path, &visit.invariants)?;
+                }
                 unmatched.push(path);
             } else {
                 path.extend(&mut self.facts, &mut self.out, |facts, out, args| {

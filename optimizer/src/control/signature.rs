@@ -9,6 +9,7 @@ use moonwake_ir::{Const, Kind, Tag};
 use rustc_hash::FxHashSet;
 
 use crate::control::binding_times::BindingTimes;
+use crate::control::premises::Premises;
 use crate::emitter::Emitter;
 use crate::facts::formula::Formula;
 use crate::facts::{Contents, Facts, Val, VirtualType, tags};
@@ -110,14 +111,17 @@ pub struct Signature {
     pub green: Vec<Formula>,
     /// Without it, the worker finishes as the function does.
     pub results: Option<Vec<Form>>,
+    pub premises: Premises,
 }
 
 impl Signature {
-    /// The signature for what a survey has seen, if a worker pays for being compiled.
+    /// The signature for what a survey has seen, if a worker pays for being compiled. It does if
+    /// its calls keep facts, and then there are `premises`.
     pub fn choose(
         inputs: Seen,
         results: Seen,
         times: BindingTimes,
+        premises: Option<Premises>,
         size: usize,
     ) -> Option<Signature> {
         let is_detailed = |forms: &Vec<Form>| !forms.iter().all(|f| matches!(f, Form::Leaf(_)));
@@ -129,8 +133,8 @@ impl Signature {
             form => *form == Form::Leaf(kind),
         });
         let saves_work = !green.is_empty() || lists().any(is_detailed);
-        let pays = has_object || size <= MAX_PLAIN_SIZE && saves_work;
-        pays.then_some(Signature { inputs, green, results })
+        let pays = has_object || premises.is_some() || size <= MAX_PLAIN_SIZE && saves_work;
+        pays.then(|| Signature { inputs, green, results, premises: premises.unwrap_or_default() })
     }
 }
 

@@ -1,4 +1,5 @@
-//! `thread`: keeps a path out of a join when one of the first guards that follow is sure to fail.
+//! `thread`: keeps a path out of a join when one of the first guards that follow is sure to fail,
+//! or when it is sure to pass the only branches of a short block.
 //!
 //! Invariant: looking ahead emits nothing and learns nothing. The copy that such a path runs ends
 //! at that guard, so it holds only the few pure operations and polls before it.
@@ -17,8 +18,8 @@ pub const LOOKAHEAD: usize = 12;
 pub enum Fate<'a> {
     /// The guard at this position fails, and all before it pass.
     Fails(usize),
-    /// All guards pass, and the block ends with this edge.
-    Follows(&'a Edge),
+    /// All guards pass, and the block ends with this edge. The flag tells if one was a branch.
+    Follows(&'a Edge, bool),
 }
 
 pub fn foresee<'a>(facts: &mut Facts, bindings: &mut Bindings, ops: &'a [Op]) -> Option<Fate<'a>> {
@@ -38,7 +39,9 @@ pub fn foresee<'a>(facts: &mut Facts, bindings: &mut Bindings, ops: &'a [Op]) ->
                     return Some(Fate::Fails(position));
                 }
             }
-            OpClass::Terminator => return op.edge().map(Fate::Follows),
+            OpClass::Terminator => {
+                return op.edge().map(|edge| Fate::Follows(edge, ops.iter().any(Op::is_branch)));
+            }
             _ => return None,
         }
     }

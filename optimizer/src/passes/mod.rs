@@ -9,11 +9,13 @@ mod compact;
 mod counted;
 mod dce;
 mod lifetimes;
+mod lifting;
 mod motion;
 mod select;
 
-use moonwake_ir::{Graph, Op, Origin};
+use moonwake_ir::{BlockId, Graph, Op, Origin};
 
+pub use self::lifting::lift_loads;
 use crate::analysis::{Flow, OpId};
 use crate::emitter::{Emitter, Notes};
 use crate::passes::counted::Verdict;
@@ -71,6 +73,7 @@ pub fn finish(raw: &Graph, flow: &Flow, out: Emitter, options: &Options) -> (Gra
         verdicts.extend(counted::add_strips(&mut graph, options, journal.is_some()));
     }
     journal.iter_mut().for_each(|journal| close_journal(journal, &graph, flow, &verdicts));
+    carry_odds(&mut graph, raw, flow);
     restore_origins(&mut graph, raw, flow);
     (graph, journal.unwrap_or_default())
 }
@@ -104,6 +107,22 @@ fn close_journal(journal: &mut Journal, graph: &Graph, flow: &Flow, verdicts: &[
     }
     let sources = |ops: &[Op]| ops.iter().map(|op| source(flow, op.origin)).collect();
     journal.sources = graph.blocks.iter().map(|block| sources(&block.ops)).collect();
+}
+
+/// Gives each branch the odds of the raw one behind it.
+fn carry_odds(graph: &mut Graph, raw: &Graph, flow: &Flow) {
+    if raw.odds.is_empty() {
+        return;
+    }
+    for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
+        for (number, op) in content.ops.iter().filter(|op| op.is_branch()).enumerate() {
+            let at = source(flow, op.origin);
+            let (before, rest) = raw[at.block].ops.split_at(at.index);
+            let key = (at.block, before.iter().filter(|op| op.is_branch()).count());
+            let odds = raw.odds.get(&key).filter(|_| rest[0].is_branch());
+            graph.odds.extend(odds.map(|&odds| ((block, number), odds)));
+        }
+    }
 }
 
 fn restore_origins(graph: &mut Graph, raw: &Graph, flow: &Flow) {

@@ -6,7 +6,7 @@ use moonwake_ir::{Areas, Descr, Effects, Exit, Kind, Opcode, Operand, Var};
 use smallvec::SmallVec;
 
 use crate::Escape;
-use crate::analysis::may_touch;
+use crate::analysis::{Summary, may_touch};
 use crate::emitter::Emitter;
 use crate::facts::formula::Formula;
 use crate::facts::names::name_call;
@@ -70,6 +70,14 @@ pub fn apply_effects(facts: &mut Facts, effects: Effects) {
     memory::forget_areas(facts, effects.writes);
     facts.flags_mut().may_have_raised |= effects.raises;
     facts.flags_mut().results_may_be_packed = false;
+}
+
+/// The same for a call of a worker, which without a summary may do anything.
+pub fn apply_summary(facts: &mut Facts, summary: Option<&Summary>) {
+    apply_effects(facts, summary.map_or(Effects::ANY, |summary| summary.effects));
+    for &descr in summary.iter().flat_map(|summary| &summary.stored) {
+        memory::forget_stored(facts, descr, |_, _| true);
+    }
 }
 
 /// The usable value of a formula, for which it emits what the path lacks. With `as_input`, the

@@ -85,11 +85,29 @@ fn an_object_that_the_caller_keeps_is_allocated() {
          guard_value(i3, 0) [p2]
          finish()",
         expect![[r#"
-            [p0]
+            L0: [p0]
+            guard_stack_room() -> L1()
             p1 = new_with_vtable(descr=Node)
-            i2 = call_unit(&1, p1)
+            i2 = call_unit(&1, &1, p1)
             guard_value(i2, 0) [v0; v0 = Node{next: p1}]
             finish()
+
+            L1: []
+            p3 = new_with_vtable(descr=Node)
+            i4 = call_unit(&2, p3)
+            leave() [v1; v1 = Node{next: p3}]
+
+            # The worker
+            L0: [i0, p1]
+            guard_stack_room() -> L1()
+            p2 = new_with_vtable(descr=Node)
+            i3 = call_unit(i0, i0, p2)
+            guard_value(i3, 0) [v0; v0 = Node{next: p2}]
+            finish()
+
+            L1: []
+            i4 = call_unit(&1, p1)
+            finish_call(i4)
         "#]],
     );
 }
@@ -102,10 +120,27 @@ fn an_object_that_is_passed_twice_is_allocated() {
          i3 = call_unit(1, p2, p2)
          finish_call(i3)",
         expect![[r#"
-            [p0, p1]
+            L0: [p0, p1]
+            guard_stack_room() -> L1()
             p2 = new_with_vtable(descr=Node)
-            i3 = call_unit(&1, p2, p2)
+            i3 = call_unit(&1, &1, p2, p2)
             finish_call(i3)
+
+            L1: []
+            p4 = new_with_vtable(descr=Node)
+            i5 = call_unit(&2, p4, p4)
+            finish_call(i5)
+
+            # The worker
+            L0: [i0, p1, p2]
+            guard_stack_room() -> L1()
+            p3 = new_with_vtable(descr=Node)
+            i4 = call_unit(i0, i0, p3, p3)
+            finish_call(i4)
+
+            L1: []
+            i5 = call_unit(&1, p1, p2)
+            finish_call(i5)
         "#]],
     );
 }
@@ -182,5 +217,109 @@ fn results_that_the_guest_may_read_stay_whole() {
             i1 = call_unit(&1, 5)
             finish_call(i1)
         "#]],
+    );
+}
+
+const VISIT: &str = "
+    L0: [p0, i1]
+    guard_future_condition() [p0, i1]
+    guard_true(i1) -> L1()
+    i2 = int_sub(i1, 1)
+    i3 = call_unit(1, p0, i2)
+    guard_value(i3, 0) [p0, i1]
+    p4 = getfield_gc_r(p0, descr=Node.next)
+    guard_nonnull_class(p4, Node) [p0, i1]
+    setfield_gc(p4, i1, descr=Node.value)
+    jump() -> L1
+    L1: []
+    finish()";
+
+#[test]
+fn what_no_depth_changes_is_tested_and_loaded_once() {
+    check(
+        VISIT,
+        expect![[r#"
+        L0: [p0, i1]
+        p2 = getfield_gc_r(p0, descr=Node.next)
+        guard_nonnull_class(p2, Node) [p0, i1]
+        guard_true(i1) -> L2()
+        i3 = int_add(i1, -1)
+        guard_stack_room() -> L1()
+        p4 = getfield_gc_r(p0, descr=Node.next)
+        i5 = call_unit(&1, &1, p0, i3, p4)
+        guard_value(i5, 0) [p0, i1]
+        setfield_gc(p2, i1, descr=Node.value)
+        jump() -> L2
+
+        L1: []
+        i6 = call_unit(&2, p0, i3)
+        leave() [p0, i1]
+
+        L2: []
+        finish()
+
+        # The worker
+        L0: [i0, p1, i2, p3]
+        guard_stack_room() -> L1()
+        guard_true(i2) -> L2()
+        i4 = int_add(i2, -1)
+        i5 = call_unit(i0, i0, p1, i4, p3)
+        guard_value(i5, 0) [p1, i2]
+        setfield_gc(p3, i2, descr=Node.value)
+        jump() -> L2
+
+        L1: []
+        i6 = call_unit(&1, p1, i2)
+        finish_call(i6)
+
+        L2: []
+        finish()
+    "#]],
+    );
+}
+
+#[test]
+fn what_some_depth_changes_is_tested_after_each_call() {
+    let trace = VISIT.replace("p4, i1, descr=Node.value", "p4, p0, descr=Node.next");
+    check(
+        &trace,
+        expect![[r#"
+        L0: [p0, i1]
+        guard_true(i1) -> L2()
+        i2 = int_add(i1, -1)
+        guard_stack_room() -> L1()
+        i3 = call_unit(&1, &1, p0, i2)
+        guard_value(i3, 0) [p0, i1]
+        p4 = getfield_gc_r(p0, descr=Node.next)
+        guard_nonnull_class(p4, Node) [p0, i1]
+        setfield_gc(p4, p0, descr=Node.next)
+        jump() -> L2
+
+        L1: []
+        i5 = call_unit(&2, p0, i2)
+        leave() [p0, i1]
+
+        L2: []
+        finish()
+
+        # The worker
+        L0: [i0, p1, i2]
+        guard_stack_room() -> L1()
+        guard_true(i2) -> L2()
+        i3 = int_add(i2, -1)
+        i4 = call_unit(i0, i0, p1, i3)
+        guard_value(i4, 0) [p1, i2]
+        p5 = getfield_gc_r(p1, descr=Node.next)
+        guard_nonnull_class(p5, Node) [p1, i2]
+        setfield_gc(p5, p1, descr=Node.next)
+        jump() -> L2
+
+        L1: []
+        i6 = call_unit(&1, p1, i2)
+        finish_call(i6)
+
+        L2: []
+        finish()
+    "#]],
     );
 }

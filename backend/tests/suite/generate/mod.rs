@@ -7,6 +7,7 @@
 //! focus: a few statements, opcodes, fields, arrays and functions that it uses most of the time.
 
 pub mod loops;
+pub mod recursion;
 mod regions;
 mod statements;
 
