@@ -6,6 +6,7 @@ mod loops;
 mod mixed_frames;
 #[path = "../observed/mod.rs"]
 mod observed;
+mod recursion;
 mod regions;
 #[path = "../support/mod.rs"]
 mod support;

@@ -31,6 +31,8 @@ pub struct Extras<'a> {
     pub forced_exits: Option<Operand>,
     /// The origin of each step, by trace.
     pub origins: Option<&'a [Vec<Origin>]>,
+    /// Whether its branches get their odds, from the ways that recordings have gone.
+    pub has_odds: bool,
 }
 
 pub struct Region {
@@ -103,6 +105,8 @@ struct Assembler<'a, G: Guest> {
     origin: Option<Origin>,
     /// What the variables of the trace being copied have become.
     vars: Vec<Operand>,
+    /// How many recordings have come this far in that trace.
+    passes: u32,
     frames: FxHashMap<*const FrameState, FrameId>,
     guards: Vec<(u32, OpRef)>,
 }
@@ -124,6 +128,7 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
         polled: FxHashSet::default(),
         origin: None,
         vars: Vec::new(),
+        passes: 0,
         frames: FxHashMap::default(),
         guards: Vec::new(),
     };
@@ -169,6 +174,18 @@ impl<G: Guest> Assembler<'_, G> {
             let index = self.graph[self.block].ops.len();
             self.guards.push((exit.0, OpRef { block: self.block, index }));
         }
+    }
+
+    /// The next operation is a guard that has `id`, and takes `exit` for it.
+    fn note_odds(&mut self, id: ExitId, exit: &ir::Exit) {
+        let failures = self.unit.exit(id).counts.divergences().min(self.passes);
+        if self.extras.has_odds && matches!(exit, ir::Exit::Edge(_)) {
+            let number = self.graph[self.block].ops.iter().filter(|op| op.is_branch()).count();
+            // Few passes say little, so this tends to even odds.
+            let odds = (failures as f32 + 0.5) / (self.passes as f32 + 1.0);
+            self.graph.odds.insert((self.block, number), odds);
+        }
+        self.passes -= failures;
     }
 
     fn compute(&mut self, kind: Kind, op: Op) -> Operand {
@@ -273,7 +290,7 @@ impl<G: Guest> Assembler<'_, G> {
     /// Appends a trace to the current block, and gives the one to append after it.
     fn copy(&mut self, (id, inputs): Arrival) -> Option<Arrival> {
         let trace = self.unit.trace(id);
-        self.vars = inputs;
+        (self.vars, self.passes) = (inputs, trace.entries);
         self.frames.clear();
         for step in 0..trace.steps.len() {
             let ops = &trace.ops[trace.ops_of(step)];
@@ -321,7 +338,10 @@ impl<G: Guest> Assembler<'_, G> {
         let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
         let polls = self.extras.polls.filter(|_| op.opcode == Opcode::GuardNoInterrupt);
         let polls = polls.map(|word| (word, exit.clone()));
-        ExitId::of(op).inspect(|&id| self.note_guard(id));
+        if let Some(id) = ExitId::of(op) {
+            self.note_guard(id);
+            self.note_odds(id, &exit);
+        }
         self.push(Op { args, result, exit, descr: op.descr, ..Op::new(op.opcode, &[]) });
         if let Some((word, exit)) = polls {
             self.count_down(word, exit);

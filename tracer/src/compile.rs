@@ -44,21 +44,21 @@ impl Job {
         self.stress.as_ref().inspect(|plan| plan.instrument(graph));
         self.heat.inspect(|&word| word::count_polls(graph, word));
     }
+}
 
-    /// The calls in `graph` by which the unit runs itself.
-    fn self_calls(&self, graph: &Graph) -> Vec<OpRef> {
-        let loads = graph.ops().filter(|op| op.args[..] == [self.entry_word]);
-        let entries: Vec<Operand> = loads.filter_map(|op| op.result.map(Operand::Var)).collect();
-        let mut calls = Vec::new();
-        for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
-            for (index, op) in content.ops.iter().enumerate() {
-                if op.opcode == Opcode::CallUnit && entries.contains(&op.args[0]) {
-                    calls.push(OpRef { block, index });
-                }
+/// The calls by which a unit that has this entry word runs itself.
+pub fn self_calls(graph: &Graph, entry_word: Operand) -> Vec<OpRef> {
+    let loads = graph.ops().filter(|op| op.args[..] == [entry_word]);
+    let entries: Vec<Operand> = loads.filter_map(|op| op.result.map(Operand::Var)).collect();
+    let mut calls = Vec::new();
+    for (block, content) in (0..).map(BlockId).zip(&graph.blocks) {
+        for (index, op) in content.ops.iter().enumerate() {
+            if op.opcode == Opcode::CallUnit && entries.contains(&op.args[0]) {
+                calls.push(OpRef { block, index });
             }
         }
-        calls
     }
+    calls
 }
 
 /// The machine code of a unit.
@@ -140,6 +140,13 @@ impl Account {
     fn show(&mut self, job: &Job, stage: &str, text: &dyn Display) {
         let _ = writeln!(self.dump, "# ==== {}: {stage}\n{text}", job.title);
     }
+
+    fn show_code(&mut self, job: &Job, code: &Code, purpose: &str) {
+        code.clif().inspect(|text| self.show(job, &format!("Cranelift IR{purpose}"), text));
+        if let Some(text) = code.asm() {
+            self.show(job, &format!("machine code{purpose}, {} bytes", code.size()), &text);
+        }
+    }
 }
 
 pub struct Outcome {
@@ -147,6 +154,14 @@ pub struct Outcome {
     pub is_refinement: bool,
     pub code: Result<Compiled, Refusal>,
     pub account: Account,
+}
+
+/// One of the graphs that a unit is optimized to.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    Worker,
+    /// The one that others call, with the code of its worker if it has one.
+    Entry(Option<&'a Code>),
 }
 
 /// The optimizer and the backend.
@@ -184,10 +199,12 @@ impl Pipeline {
         observed: Option<(&Probe, &mut Option<Observed>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let (calls, mut passes) = (job.self_calls(graph), self.options.passes.clone());
-        // Quick code is judged by its polls, and only hot code repays a second copy of its loops.
+        let (calls, mut passes) = (self_calls(graph, job.entry_word), self.options.passes.clone());
+        // Quick code is judged by its polls, and only hot code repays a second copy of its loops, or
+        // of itself.
         if job.heat.is_some() {
-            passes = passes.without(Pass::Strips).without(Pass::Vectorize);
+            passes =
+                passes.without(Pass::Strips).without(Pass::Vectorize).without(Pass::Signatures);
         }
         let optimized = match observed {
             None => optimize_recursive(graph, &calls, &passes),
@@ -208,13 +225,17 @@ impl Pipeline {
         settings
     }
 
-    fn generate(&mut self, job: &Job, graph: &Graph) -> Result<Code, Refusal> {
+    fn generate(&mut self, job: &Job, graph: &Graph, part: Part) -> Result<Code, Refusal> {
         let settings = self.settings(job);
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(self.runtime)?),
         };
-        let mut code = backend.compile(graph, settings)?;
+        let mut code = match part {
+            Part::Worker => backend.compile_worker(graph, settings)?,
+            Part::Entry(Some(worker)) => backend.compile_entry(graph, worker, settings)?,
+            Part::Entry(None) => backend.compile(graph, settings)?,
+        };
         code.set_token(job.unit.0);
         Ok(code)
     }
@@ -236,7 +257,8 @@ impl Pipeline {
                 account.show(job, &stage, &marked_text(&body));
             }
             job.instrument(&mut body);
-            recursive_body = Some(self.generate(job, &body)?);
+            let code = recursive_body.insert(self.generate(job, &body, Part::Worker)?);
+            account.show_code(job, code, " for its calls of itself");
         }
         let mut graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
         account.emitted = Census::of(graph.ops());
@@ -250,18 +272,17 @@ impl Pipeline {
         }
 
         job.instrument(&mut graph);
-        let code = self.generate(job, &graph)?;
-        code.clif().inspect(|text| account.show(job, "Cranelift IR", text));
-        if let Some(text) = code.asm() {
-            account.show(job, &format!("machine code, {} bytes", code.size()), &text);
-        }
+        let code = self.generate(job, &graph, Part::Entry(recursive_body.as_ref()))?;
+        account.show_code(job, &code, "");
         Ok(Compiled { code, recursive_body, twin: None })
     }
 
     fn compile_twin(&mut self, job: &Job, graph: &Graph) -> Result<Compiled, Refusal> {
         let optimized = self.optimize(job, graph, None)?;
-        let recursive_body = optimized.worker().map(|body| self.generate(job, body)).transpose()?;
+        let recursive_body =
+            optimized.worker().map(|body| self.generate(job, body, Part::Worker)).transpose()?;
         let graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
-        Ok(Compiled { code: self.generate(job, &graph)?, recursive_body, twin: None })
+        let code = self.generate(job, &graph, Part::Entry(recursive_body.as_ref()))?;
+        Ok(Compiled { code, recursive_body, twin: None })
     }
 }

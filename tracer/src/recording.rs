@@ -147,6 +147,7 @@ impl<G: Guest> Follower<'_, G> {
                 return go_on_if(!policy(self.guest).is_explored(&self.unit.progress));
             };
             self.recording.has_diverged = true;
+            self.unit.exits[blamed.0 as usize].counts.count_divergence();
             match self.unit.exit(blamed).kind {
                 ExitKind::Retry => self.recording.next = Next::Bridge(blamed),
                 ExitKind::Jump => {
@@ -286,8 +287,11 @@ impl<G: Guest> Follower<'_, G> {
                 steps,
                 end: End::Finished,
                 is_bridge,
+                entries: 0,
             });
         }
+        let entries = &mut unit.traces[recording.trace as usize].entries;
+        *entries = entries.saturating_add(1);
         // An instruction that could not be recorded before may depend on its values for that.
         if unit.trace(recording.trace).steps.is_empty() {
             recording.followed = None;

@@ -7,13 +7,13 @@
 //! Invariant: a loop is invited no more once that has failed without finding a new trace, or has
 //! failed in [`MOST_SETBACKS`] compilations. So it causes a bounded number of them.
 
-use moonwake_ir::{self as ir, Graph, Op, Opcode, Snapshot};
+use moonwake_ir::{self as ir, BlockId, Graph, Op, Opcode, Snapshot};
 use rustc_hash::FxHashMap;
 
 use crate::memory::of_table;
 use crate::policy::ExitCounts;
 use crate::unit::Exit;
-use crate::{ExitId, ExitKind, Guest, Unit};
+use crate::{ExitId, ExitKind, Guest, Unit, UnitKind};
 
 const MOST_SETBACKS: u32 = 3;
 
@@ -36,9 +36,11 @@ struct Speculation {
 
 /// Adds the invitations to a region of `unit` that is about to be compiled. An exit that has failed
 /// `often` since the last time is a setback.
-pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32) {
+pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32, may_have_worker: bool) {
     let (order, mut is_passed) = (graph.block_order(), vec![false; graph.blocks.len()]);
-    let mut headers = Vec::new();
+    // A recursion repeats like a loop, if it comes to have a worker.
+    let may_recurse = unit.kind() == UnitKind::Function && may_have_worker;
+    let mut headers = Vec::from_iter(may_recurse.then_some(BlockId(0)));
     for block in order {
         is_passed[block.index()] = true;
         let targets = graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target);

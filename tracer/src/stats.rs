@@ -31,7 +31,7 @@ stats! {
     recompilations: u64,
     /// Loops and functions that became so hot that they were recorded again, with more inlining.
     promotions: u64,
-    /// Times that Cranelift's code took the place of the quick generator's.
+    /// Times that refined code took the place of quick code.
     refinements: u64,
     /// Recordings or compilations given up.
     aborts: u64,

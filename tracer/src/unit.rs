@@ -120,6 +120,8 @@ pub struct Trace<F> {
     pub end: End,
     /// It starts where a guard fails.
     pub is_bridge: bool,
+    /// How many recordings have come to its start.
+    pub entries: u32,
 }
 
 impl<F> Trace<F> {

@@ -8,7 +8,7 @@
 //!
 //! A unit starts *warm*: it inlines little, and gets quick code that counts its polls. So each
 //! function is compiled about once. When the count runs out and the compiler is idle, the unit is
-//! *promoted* to one that inlines freely, or if that would change nothing, *refined* by Cranelift.
+//! *promoted* to one that inlines freely, or if that would change nothing, *refined*.
 //!
 //! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
 //! reads the clock.
@@ -28,7 +28,7 @@ pub const MOST_OPS: usize = 16_000;
 pub const MOST_MEMORY: usize = 32 << 20;
 /// The seconds between two looks for idle units.
 const EVICTION_PERIOD: f64 = 0.1;
-/// Cranelift's code does not show whether it runs, so it counts as idle after this many looks.
+/// Refined code does not show whether it runs, so it counts as idle after this many looks.
 const UNSEEN_LOOKS: u32 = 20;
 /// An anchor with this many discards against it stays in the interpreter until one is forgotten.
 const MOST_DISCARDS: u32 = 10;
@@ -241,6 +241,8 @@ pub struct ExitCounts {
     failures: u32,
     /// How many recordings have started here.
     explorations: u8,
+    /// How many have left by it the trace that they followed.
+    divergences: u16,
     is_speculative: bool,
 }
 
@@ -257,6 +259,14 @@ impl ExitCounts {
 
     pub fn failures(&self) -> u32 {
         self.failures
+    }
+
+    pub fn divergences(&self) -> u32 {
+        self.divergences.into()
+    }
+
+    pub fn count_divergence(&mut self) {
+        self.divergences = self.divergences.saturating_add(1);
     }
 
     #[inline]
@@ -292,7 +302,7 @@ pub enum WhenHeated {
     Wait,
     /// Record it again, in the hot tier.
     Promote,
-    /// Compile it again, with Cranelift.
+    /// Compile it again, with all passes and the better register allocator.
     Refine,
 }
 

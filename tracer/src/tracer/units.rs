@@ -12,7 +12,7 @@ use moonwake_report::{Obstacle, Setback};
 
 use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
-use crate::compile::{Compiled, Job, Outcome, Pipeline};
+use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
 use crate::observer::Origins;
 use crate::policy::{Discard, WhenHeated};
 use crate::thread::CompilerThread;
@@ -55,17 +55,21 @@ impl<G: Guest> Tracer<G> {
         let origins = origins.or_else(|| is_dumped.then(|| Origins::by_line(guest, unit)));
         let is_by_step = origins.is_none() && guest.tracer().stress.is_some();
         let origins = origins.or_else(|| is_by_step.then(|| Origins::by_step(unit)));
+        let is_final = is_refinement || guest.tracer().policy.heat(&unit.progress).is_none();
         let extras = Extras {
             word: G::word_field(&mut unit.notes, &mut unit.descrs),
             polls: guest.poll_countdown().map(Word::operand),
             forced_exits: None,
             origins: origins.as_ref().map(|origins| &origins.of_steps[..]),
+            has_odds: is_final,
         };
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
         if this.options.passes.has(Pass::Hoist) {
-            speculation::invite(unit, &mut region.graph, this.policy.hot_exit());
+            let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
+            let often = this.policy.hot_exit();
+            speculation::invite(unit, &mut region.graph, often, recurses && is_final);
         }
         if let Some(probe) = &mut probe {
             probe.set_guards(&region);
