@@ -150,6 +150,7 @@ impl Vm {
         let replaced = *self.frame();
         let start = replaced.start();
         self.check_depth(self.stack.frames.len() - 1, start + call.args)?;
+        self.ensure_code(closure.proto)?;
         // Nothing may fail once the frame is gone.
         self.reserve_stack(start + 1 + call.args + closure.proto.frame_size as usize)?;
         self.stack.frames.pop();
@@ -220,6 +221,7 @@ impl Vm {
         if call.flags & Frame::HANDLING == 0 {
             self.check_depth(self.stack.frames.len(), call.function + call.args)?;
         }
+        self.ensure_code(proto)?;
         let params = usize::from(proto.function.params);
         let varargs = if proto.function.is_vararg { call.args.saturating_sub(params) } else { 0 };
         let base = call.function + 1 + varargs;

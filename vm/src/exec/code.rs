@@ -7,12 +7,9 @@
 use std::cell::{Cell, UnsafeCell};
 
 use moonwake_heap::{
-    Chunk, Closure, Gc, Heap, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value,
+    Gc, List, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value,
 };
-use moonwake_syntax::{ArithOp, CompareOp, Count, Function, Instr, Pc, Reg, Src, UnaryOp};
-
-use crate::error::Result;
-use crate::vm::Vm;
+use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Pc, Reg, Src, UnaryOp};
 
 /// In names, `K` stands for a constant operand and `I` for an integer one. Registers are `a`, `b`
 /// and `c`, in the order destination or table first.
@@ -329,36 +326,12 @@ impl Selector<'_> {
     }
 }
 
-fn lower(lowering: &Lowering, pc: Pc) -> Lowered {
-    let code = Selector(lowering).lower(pc, lowering.function.code[pc as usize]);
-    let code = code.unwrap_or(Code::new(Op::Slow, 0, 0, 0));
-    // SAFETY: a `Code` has no padding.
-    Lowered(UnsafeCell::new(unsafe { std::mem::transmute::<Code, [u64; 3]>(code) }))
-}
-
-impl Vm {
-    /// A closure of a function of `chunk`, with fresh upvalues of which the first
-    /// is `environment`.
-    pub fn instantiate(
-        &mut self,
-        function: Function,
-        chunk: Gc<Chunk>,
-        environment: Value,
-    ) -> Result<Gc<Closure>> {
-        if self.shows_bytecode && !chunk.is_library {
-            let name = String::from_utf8_lossy(&chunk.short_name()).into_owned();
-            let text = format!("# ==== {name}: bytecode\n{}\n", function.listing());
-            // A closed standard error is no reason to stop the program.
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
-        }
-        let proto = self.heap.new_proto(function, chunk, lower)?;
-        proto.entry.set(self.services.entry_without_code);
-        let mut protos = <[_]>::to_vec(&proto.children);
-        while let Some(proto) = protos.pop() {
-            proto.entry.set(self.services.entry_without_code);
-            protos.extend_from_slice(&proto.children);
-        }
-        let cell = |heap: &mut Heap, n| heap.new_cell((n == 0).then_some(environment).into());
-        Ok(self.heap.new_closure(proto, cell))
+/// Appends the entry of each instruction.
+pub(super) fn lower(lowering: &Lowering, entries: &mut List<Lowered>) {
+    for (pc, &instr) in (0..).zip(&lowering.function.code) {
+        let code = Selector(lowering).lower(pc, instr).unwrap_or(Code::new(Op::Slow, 0, 0, 0));
+        // SAFETY: a `Code` has no padding.
+        let words = unsafe { std::mem::transmute::<Code, [u64; 3]>(code) };
+        entries.push(Lowered(UnsafeCell::new(words)));
     }
 }

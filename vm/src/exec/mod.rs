@@ -7,6 +7,7 @@
 
 mod call;
 mod code;
+mod compile;
 mod hook;
 mod inspect;
 mod operators;

@@ -113,6 +113,7 @@ impl Engine {
         }
         self.interpret_in_segment(Errand::Call, |this| {
             let (base, varargs) = (varargs as u32 + 1, varargs as u32);
+            this.vm.ensure_code(proto)?;
             let Vm { stack, heap, .. } = &mut this.vm;
             stack.reserve(heap, (base + proto.frame_size) as usize)?;
             stack.values.iter_mut().zip(inputs).for_each(|(to, from)| *to = Value::copy_of(from));

@@ -14,7 +14,7 @@
 //! | 2, for another | The function from its parameters on | See [`describe_place`] |
 
 use moonwake_heap::{Gc, Str, Value};
-use moonwake_syntax::{Constant, Excerpt, Function, Origin, Packed};
+use moonwake_syntax::{Capture, Constant, Excerpt, Function, Nested, Origin, Packed, Upvalue};
 
 use super::buffer::Buffer;
 use super::load::Loaded;
@@ -80,16 +80,16 @@ fn describe_place(function: &Function) -> Vec<u8> {
 }
 
 /// What [`describe_place`] has written.
-struct Place<'a> {
+struct Place {
     first_line: u32,
-    upvalues: Vec<&'a [u8]>,
+    upvalues: Vec<Upvalue>,
     origin: Origin,
 }
 
 /// No function can name more variables around it: 200 in each of 200 functions.
 const MOST_VARIABLES: usize = 40_000;
 
-fn read_place(mut bytes: &[u8]) -> Option<Place<'_>> {
+fn read_place(mut bytes: &[u8]) -> Option<Place> {
     let mut next = || Packed::read(&mut bytes);
     let (Packed::Int(first_line), Packed::Int(line), Packed::Bool(is_method)) =
         (next()?, next()?, next()?)
@@ -101,7 +101,11 @@ fn read_place(mut bytes: &[u8]) -> Option<Place<'_>> {
     let (mut upvalues, mut folded) = (Vec::new(), Vec::new());
     while let Some(step) = next() {
         if let Packed::Str(name) = step {
-            upvalues.push(name);
+            upvalues.push(Upvalue {
+                name: name.into(),
+                capture: Capture::Upvalue(0),
+                constant: true,
+            });
         } else if let (Packed::Open, Packed::Str(name)) = (step, next()?) {
             let value = match next()? {
                 Packed::Close => Constant::Nil,
@@ -111,7 +115,7 @@ fn read_place(mut bytes: &[u8]) -> Option<Place<'_>> {
                 Packed::Str(text) => Constant::Str(text.into()),
                 _ => return None,
             };
-            folded.push((str::from_utf8(name).ok()?.into(), value));
+            folded.push((str::from_utf8(name).ok()?.as_bytes().into(), value));
         } else {
             return None;
         }
@@ -206,7 +210,8 @@ fn compile(vm: &mut Vm, dumped: &Dumped) -> Result<Option<(Function, Gc<Str>)>> 
             1 => dumped.place.try_into().ok().map(u32::from_le_bytes),
             _ => Some(0),
         };
-        let main = vm.compile(dumped.source, None)?.ok();
+        let nested = if ordinal == Some(0) { Nested::Stubs } else { Nested::Compiled };
+        let main = vm.compile(dumped.source, None, nested)?.ok();
         let function = main.zip(ordinal).and_then(|(main, ordinal)| nth_function(main, ordinal));
         return Ok(function.zip(Some(vm.heap.string(dumped.source)?)));
     }
@@ -219,7 +224,7 @@ fn compile(vm: &mut Vm, dumped: &Dumped) -> Result<Option<(Function, Gc<Str>)>> 
         bytes[start..].copy_from_slice(dumped.source);
     })?;
     let excerpt = Excerpt { origin: &origin, first_line, upvalues: &upvalues };
-    Ok(vm.compile(source.bytes(), Some(&excerpt))?.ok().zip(Some(source)))
+    Ok(vm.compile(source.bytes(), Some(&excerpt), Nested::Stubs)?.ok().zip(Some(source)))
 }
 
 pub(super) fn load(vm: &mut Vm, bytes: &[u8], name: &[u8], environment: Value) -> Loaded {

@@ -1,7 +1,7 @@
 //! Turning strings, readers and files into functions.
 
 use moonwake_heap::{Catch, Closure, Gc, OutOfMemory, Str, Value};
-use moonwake_syntax::{Excerpt, Function, SyntaxError};
+use moonwake_syntax::Nested;
 
 use super::arguments::{before_zero, name_in};
 use super::buffer::Buffer;
@@ -98,24 +98,13 @@ impl Vm {
         let shown = before_zero(name.bytes());
         let name = if shown.len() < name.len() { self.heap.string(shown)? } else { name };
         let chunk = self.heap.new_chunk(name, source, false);
-        match self.compile(source.bytes(), None)? {
+        match self.compile(source.bytes(), None, Nested::Stubs)? {
             Ok(function) => self.instantiate(function, chunk, environment).map(Ok),
             Err(error) => {
                 let line = format!(":{}: ", error.line);
                 Ok(Err(compose(&[&chunk.short_name(), line.as_bytes(), &error.message])))
             }
         }
-    }
-
-    /// Runs the compiler, if there is memory for that.
-    pub(super) fn compile(
-        &self,
-        source: &[u8],
-        excerpt: Option<&Excerpt>,
-    ) -> Result<std::result::Result<Function, SyntaxError>> {
-        // A list that doubles needs its size again, if only for a moment.
-        let allows = |bytes: usize| bytes <= self.heap.room() && self.heap.can_spare(2 * bytes);
-        moonwake_syntax::compile_part(source, excerpt, &allows).or(Err(OutOfMemory.into()))
     }
 
     /// Loads a file, or without a path the standard input.

@@ -226,6 +226,7 @@ fn build_frame(
     let function = vm.field(data, "func");
     let closure = closure_of(function).ok_or("has no function that can be suspended")?;
     let proto = closure.proto;
+    vm.ensure_code(proto).or(Err(TOO_LARGE))?;
     let most_varargs = if proto.function.is_vararg { Vm::MOST_VALUES } else { 0 };
     let varargs = unpacked(vm, data, "varargs", most_varargs).ok_or("has wrong varargs")?;
     let base = call.function + varargs.len() + 1;

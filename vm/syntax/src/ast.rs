@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::token::{Symbol, Symbols};
+use crate::symbols::{Symbol, Symbols};
 use crate::{ArithOp, CompareOp, Number, UnaryOp};
 
 macro_rules! ids {
@@ -180,12 +180,16 @@ pub struct Var {
     pub table: Option<TableId>,
 }
 
+/// How many positional items of a constructor wait in registers, to be stored together.
+pub const LIST_BATCH: u8 = 50;
+
 #[derive(Default)]
 pub struct Table {
     pub fields: Vec<Field>,
     /// Its distinct constant string keys, unless there are too many to lay out.
     pub keys: Vec<Symbol>,
-    pub later_keys: u32,
+    /// The others that its function is seen to give the table.
+    pub later_keys: Vec<Symbol>,
     pub second_argument: bool,
     pub last_line: u32,
 }
@@ -215,6 +219,8 @@ pub struct Body {
     /// Each captured variable, with its index among the parent's upvalues unless it is its local.
     pub upvalues: Vec<(VarId, Option<u8>)>,
     pub stats: Vec<Stat>,
+    /// Its statements have been checked and dropped.
+    pub is_stub: bool,
     /// Where it is in the source, from its parameters on, and the line that this starts on.
     pub text: Range<u32>,
     pub text_line: u32,

@@ -12,7 +12,9 @@ pub const OVERHEAD: usize = 24;
 pub struct Budget<'a> {
     /// Says whether this many bytes may be used in all.
     allows: &'a dyn Fn(usize) -> bool,
+    /// What may be refunded, and what stays until the end.
     spent: usize,
+    kept: usize,
     allowed: usize,
     is_refused: bool,
 }
@@ -22,12 +24,21 @@ impl<'a> Budget<'a> {
     const FREE: usize = 64 << 10;
 
     pub fn new(allows: &'a dyn Fn(usize) -> bool) -> Budget<'a> {
-        Budget { allows, spent: 0, allowed: Budget::FREE, is_refused: false }
+        Budget { allows, spent: 0, kept: 0, allowed: Budget::FREE, is_refused: false }
     }
 
     #[inline]
     pub fn spend(&mut self, bytes: usize) {
         self.spent += bytes;
+    }
+
+    #[inline]
+    pub fn spend_for_good(&mut self, bytes: usize) {
+        self.kept += bytes;
+    }
+
+    pub fn spent(&self) -> usize {
+        self.spent
     }
 
     #[inline]
@@ -38,14 +49,14 @@ impl<'a> Budget<'a> {
     /// Once it has failed, it always does.
     #[inline]
     pub fn check(&mut self) -> Result<(), TooLarge> {
-        if self.spent > self.allowed {
-            let wanted = self.spent + self.spent / 16;
-            self.is_refused = self.is_refused || !(self.allows)(wanted);
-            if self.is_refused {
-                return Err(TooLarge);
-            }
-            self.allowed = wanted;
-        }
-        Ok(())
+        if self.spent + self.kept > self.allowed { self.ask() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ask(&mut self) -> Result<(), TooLarge> {
+        let wanted = (self.spent + self.kept) / 16 * 17 + 16;
+        self.is_refused = self.is_refused || !(self.allows)(wanted);
+        self.allowed = if self.is_refused { 0 } else { wanted };
+        if self.is_refused { Err(TooLarge) } else { Ok(()) }
     }
 }

@@ -11,6 +11,8 @@
 //! 5. A call's function is in the highest live register, bar its arguments: the callee's frame
 //!    overwrites everything above.
 
+use crate::{Name, RegSet, Text};
+
 /// A register of the current frame.
 pub type Reg = u8;
 /// An index into [`Function::code`].
@@ -171,7 +173,7 @@ pub enum Constant {
     Bool(bool),
     Int(i64),
     Float(f64),
-    Str(Box<[u8]>),
+    Str(Text),
 }
 
 /// What is known of a table constructor before it runs.
@@ -200,7 +202,7 @@ pub enum Capture {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upvalue {
     /// Its name.
-    pub name: Box<str>,
+    pub name: Name,
     /// Where its cell comes from.
     pub capture: Capture,
     /// No assignment anywhere in the chunk names the variable.
@@ -211,7 +213,7 @@ pub struct Upvalue {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Local {
     /// Its name.
-    pub name: Box<str>,
+    pub name: Name,
     /// Where it lives.
     pub reg: Reg,
     /// The instructions that it is in scope at.
@@ -237,7 +239,7 @@ pub struct Origin {
     /// Whether it has the hidden parameter `self`.
     pub is_method: bool,
     /// The `<const>` variables around it that its text names, and that need no upvalue.
-    pub folded: Vec<(Box<str>, Constant)>,
+    pub folded: Vec<(Name, Constant)>,
 }
 
 /// A compiled function.
@@ -257,6 +259,8 @@ pub struct Function {
     pub origin: Origin,
     /// The functions defined directly inside.
     pub children: Vec<Function>,
+    /// For each of those, the registers whose cells it captures.
+    pub captured: Vec<RegSet>,
     /// The variables that it captures. A main chunk has `_ENV` alone.
     pub upvalues: Vec<Upvalue>,
     /// The locals, in the order of their declarations.
@@ -273,4 +277,13 @@ pub struct Function {
     pub first_line: u32,
     /// The line of its `end`, or 0 for a main chunk.
     pub last_line: u32,
+}
+
+impl Function {
+    /// Whether its code is yet to be generated, from its [`Origin`]. Until then it has only what a
+    /// closure needs, its lines of definition, and the names of its parameters.
+    #[inline]
+    pub fn is_stub(&self) -> bool {
+        self.code.is_empty()
+    }
 }

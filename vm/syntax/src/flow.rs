@@ -4,7 +4,7 @@
 
 use std::ops::{BitOr, Range};
 
-use crate::{Capture, Count, Function, Instr, Pc, Reg, Src};
+use crate::{Count, Function, Instr, Pc, Reg, Src};
 
 /// A set of registers.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -247,13 +247,7 @@ impl Function {
             | Instr::Call { func: first, args: count, .. }
             | Instr::TailCall { func: first, args: count } => values(first, 1, count),
             Instr::Return { first, count } => values(first, 0, count),
-            Instr::Closure { child, .. } => {
-                let upvalues = self.children[child as usize].upvalues.iter();
-                upvalues.fold(RegSet::default(), |set, upvalue| match upvalue.capture {
-                    Capture::Register(reg) => set | one(reg),
-                    Capture::Upvalue(_) => set,
-                })
-            }
+            Instr::Closure { child, .. } => self.captured[child as usize],
             Instr::Enter
             | Instr::Loop { .. }
             | Instr::LoadNil { .. }

@@ -8,7 +8,8 @@ use std::borrow::Cow;
 use crate::SyntaxError;
 use crate::ast::Literal;
 use crate::number::{is_space, parse_number};
-use crate::token::{Symbols, Token};
+use crate::symbols::{Symbols, head_of};
+use crate::token::Token;
 
 /// The error is boxed to keep the results of the parser's recursion small.
 pub type Result<T> = std::result::Result<T, Box<SyntaxError>>;
@@ -17,7 +18,7 @@ pub type Result<T> = std::result::Result<T, Box<SyntaxError>>;
 #[derive(Clone, Copy)]
 pub struct Lexeme {
     pub token: Token,
-    /// The value of a number, or the text of a name or string.
+    /// The value of a number, or the text of a name or string. Other tokens leave it as it was.
     pub value: Literal,
     pub start: u32,
     pub end: u32,
@@ -27,6 +28,8 @@ pub struct Lexer<'a> {
     source: &'a [u8],
     at: usize,
     pub line: u32,
+    /// The token that was read last.
+    pub current: Lexeme,
     pub symbols: Symbols<'a>,
 }
 
@@ -35,8 +38,8 @@ pub fn error_at_offset(source: &[u8], offset: u32, message: &str) -> Box<SyntaxE
     let mut lexer = Lexer::new(source);
     loop {
         match lexer.scan() {
-            Ok(lexeme) if lexeme.start < offset => {}
-            Ok(lexeme) => return lexer.error_near(message, lexeme),
+            Ok(()) if lexer.current.start < offset => {}
+            Ok(()) => return lexer.error_near(message, lexer.current),
             Err(error) => return error,
         }
     }
@@ -55,14 +58,33 @@ fn is_name_byte(byte: u8) -> bool {
     IS_NAME_BYTE[usize::from(byte)]
 }
 
+/// A word that has `byte` in each of its bytes.
+const fn each(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// How many of the bytes of `word`, from the first on, may be part of a name. Testing all at once
+/// saves the branch that a loop would mispredict at the end of every name.
+#[inline(always)]
+fn name_bytes_in(word: u64) -> usize {
+    let ascii = word & each(0x7f);
+    // The highest bit of each byte tells.
+    let within =
+        |word: u64, first: u8, last: u8| (word + each(0x80 - first)) & !(word + each(0x7f - last));
+    let letters = within(ascii | each(0x20), b'a', b'z');
+    let fitting = (letters | within(ascii, b'0', b'9') | within(ascii, b'_', b'_')) & !word;
+    (!fitting & each(0x80)).trailing_zeros() as usize / 8
+}
+
 impl<'a> Lexer<'a> {
     pub fn new(source: &'a [u8]) -> Self {
-        Lexer::at(source, 0, 1)
+        Lexer::at(source, 0, 1, 0)
     }
 
-    /// One that starts at an offset, which is on `line`.
-    pub fn at(source: &'a [u8], at: usize, line: u32) -> Self {
-        Lexer { source, at, line, symbols: Symbols::default() }
+    /// One that starts at an offset, which is on `line`, and expects so many symbols.
+    pub fn at(source: &'a [u8], at: usize, line: u32, symbols: usize) -> Self {
+        let current = Lexeme { token: Token::Eof, value: Literal::Nil, start: 0, end: 0 };
+        Lexer { source, at, line, current, symbols: Symbols::with_capacity(symbols) }
     }
 
     pub fn error(&self, message: impl Into<Vec<u8>>) -> Box<SyntaxError> {
@@ -127,13 +149,15 @@ impl<'a> Lexer<'a> {
         true
     }
 
-    #[inline(always)]
+    /// Indentation goes eight spaces at a time.
+    #[inline(never)]
     fn skip_spaces(&mut self) {
         loop {
-            self.take_while(|byte| byte == b' ');
+            let others = head_of(&self.source[self.at..]) ^ each(b' ');
+            self.at += others.trailing_zeros() as usize / 8;
             match self.peek() {
                 Some(b'\n' | b'\r') => _ = self.eat_newline(),
-                Some(byte) if byte < b' ' && is_space(byte) => self.at += 1,
+                Some(byte) if is_space(byte) => self.at += 1,
                 _ => return,
             }
         }
@@ -145,42 +169,68 @@ impl<'a> Lexer<'a> {
         if let Some(level) = self.long_bracket() {
             self.long_text(level, "comment")?;
         } else {
-            self.take_while(|byte| !matches!(byte, b'\n' | b'\r'));
+            let rest = &self.source[self.at..];
+            self.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
         }
-        self.skip_spaces();
         Ok(())
     }
 
-    /// Reads the next token.
-    pub fn scan(&mut self) -> Result<Lexeme> {
-        self.skip_spaces();
-        while let [b'-', b'-', ..] = self.source[self.at..] {
-            self.skip_comment()?;
-        }
-        let start = self.at;
-        let (token, value) = match self.source[start..] {
-            [] => (Token::Eof, Literal::Nil),
-            [b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => {
-                let word = self.take_while(is_name_byte);
-                match Token::of_word(word) {
-                    Token::Name => (Token::Name, Literal::Str(self.symbols.intern(word))),
-                    keyword => (keyword, Literal::Nil),
-                }
+    /// Reads the next token into `current`.
+    #[inline(always)]
+    pub fn scan(&mut self) -> Result<()> {
+        self.eat(b' ');
+        self.current.token = loop {
+            self.current.start = self.at as u32;
+            let Some(first) = self.peek() else { break Token::Eof };
+            let second = || self.source.get(self.at + 1);
+            match first {
+                b'a'..=b'z' | b'A'..=b'Z' | b'_' => break self.word(),
+                b' ' | b'\t'..=b'\r' => self.skip_spaces(),
+                b'-' if second() == Some(&b'-') => self.skip_comment()?,
+                b'0'..=b'9' => break self.number()?,
+                b'.' if second().is_some_and(u8::is_ascii_digit) => break self.number()?,
+                b'"' | b'\'' => break self.string(first)?,
+                b'[' if matches!(second(), Some(b'[' | b'=')) => break self.string(first)?,
+                _ => break self.sign(first),
             }
-            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Token::Number, self.numeral()?),
-            [quote @ (b'"' | b'\''), ..] => {
-                let text = self.quoted_string(quote)?;
-                (Token::String, Literal::Str(self.symbols.intern(text)))
-            }
-            [b'[', b'[' | b'=', ..] => {
-                let text = self.long_string()?;
-                (Token::String, Literal::Str(self.symbols.intern(text)))
-            }
-            [first, ..] => (self.sign(first), Literal::Nil),
         };
-        Ok(Lexeme { token, value, start: start as u32, end: self.at as u32 })
+        self.current.end = self.at as u32;
+        Ok(())
     }
 
+    #[inline(always)]
+    fn word(&mut self) -> Token {
+        let rest = &self.source[self.at..];
+        let head = head_of(rest);
+        let mut len = name_bytes_in(head);
+        let head = head & u64::MAX >> (64 - 8 * len);
+        while len.is_multiple_of(8)
+            && let more @ 1.. = name_bytes_in(head_of(&rest[len..]))
+        {
+            len += more;
+        }
+        self.at += len;
+        let token = if len <= 8 { Token::of_word(head) } else { Token::Name };
+        if token == Token::Name {
+            self.current.value = Literal::Str(self.symbols.intern_name(head, &rest[..len]));
+        }
+        token
+    }
+
+    #[inline(never)]
+    fn number(&mut self) -> Result<Token> {
+        self.current.value = self.numeral()?;
+        Ok(Token::Number)
+    }
+
+    #[inline(never)]
+    fn string(&mut self, opener: u8) -> Result<Token> {
+        let text = if opener == b'[' { self.long_string()? } else { self.quoted_string(opener)? };
+        self.current.value = Literal::Str(self.symbols.intern(text));
+        Ok(Token::String)
+    }
+
+    #[inline(always)]
     fn sign(&mut self, first: u8) -> Token {
         self.at += 1;
         match first {
@@ -222,7 +272,6 @@ impl<'a> Lexer<'a> {
     }
 
     /// Takes all that looks like part of a numeral, so that `3x` is an error and not two tokens.
-    #[inline(never)]
     fn numeral(&mut self) -> Result<Literal> {
         let start = self.at;
         let digits = self.take_while(|byte| byte.is_ascii_digit());
@@ -261,7 +310,8 @@ impl<'a> Lexer<'a> {
         self.eat_newline();
         let start = self.at;
         loop {
-            self.take_while(|byte| !matches!(byte, b']' | b'\n' | b'\r'));
+            let rest = &self.source[self.at..];
+            self.at += memchr::memchr3(b']', b'\n', b'\r', rest).unwrap_or(rest.len());
             let end = self.at;
             if self.eat(b']') {
                 if self.take_while(|byte| byte == b'=').len() == level && self.eat(b']') {
@@ -296,7 +346,6 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    #[inline(never)]
     fn quoted_string(&mut self, quote: u8) -> Result<Cow<'a, [u8]>> {
         let is_plain = |byte| byte != quote && !matches!(byte, b'\\' | b'\n' | b'\r');
         self.at += 1;

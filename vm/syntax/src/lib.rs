@@ -21,8 +21,10 @@ mod listing;
 mod number;
 mod packed;
 mod parser;
+mod symbols;
 #[cfg(test)]
 mod tests;
+mod text;
 mod token;
 
 use budget::Budget;
@@ -34,6 +36,7 @@ pub use number::{
     number_eq, number_le, number_lt, parse_number, shift_left,
 };
 pub use packed::Packed;
+pub use text::{Name, Text};
 
 /// No byte of source makes more than three nodes or instructions, so their indexes fit 32 bits.
 const MAX_SOURCE_BYTES: usize = 1 << 30;
@@ -75,7 +78,7 @@ pub fn compile_within(
     source: &[u8],
     allows: &dyn Fn(usize) -> bool,
 ) -> Result<Result<Function, SyntaxError>, TooLarge> {
-    compile_part(source, None, allows)
+    compile_part(source, None, Nested::Compiled, allows)
 }
 
 /// One function of a chunk, and what it sees of the rest.
@@ -84,21 +87,31 @@ pub struct Excerpt<'a> {
     pub origin: &'a Origin,
     /// Its [`Function::first_line`].
     pub first_line: u32,
-    /// The names of its upvalues.
-    pub upvalues: &'a [&'a [u8]],
+    /// Its upvalues. Where their cells come from does not matter.
+    pub upvalues: &'a [Upvalue],
+}
+
+/// What becomes of the functions inside the one that is compiled. Their errors are found either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nested {
+    /// All get their code.
+    Compiled,
+    /// Most are [stubs](Function::is_stub), since most functions of a module are never called.
+    Stubs,
 }
 
 /// Like [`compile_within`], but with an `excerpt` it compiles only that function.
 pub fn compile_part<'a>(
     source: &'a [u8],
     excerpt: Option<&Excerpt<'a>>,
+    nested: Nested,
     allows: &'a dyn Fn(usize) -> bool,
 ) -> Result<Result<Function, SyntaxError>, TooLarge> {
     if source.len() > MAX_SOURCE_BYTES {
         return Ok(Err(SyntaxError { line: 1, message: b"chunk is larger than 1 GiB".to_vec() }));
     }
     let mut budget = Budget::new(allows);
-    let chunk = match parser::parse(source, excerpt, &mut budget) {
+    let chunk = match parser::parse(source, excerpt, nested, &mut budget) {
         Ok(chunk) => chunk,
         Err(error) => return budget.check().and(Ok(Err(*error))),
     };

@@ -1,103 +1,11 @@
-//! Tokens, and the table of the names and strings that they carry.
-//!
-//! Invariant: two symbols of one table are equal exactly when their texts are.
+//! The kinds of token.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::hash::{BuildHasher, Hasher, RandomState};
+use crate::symbols::head_of;
 
-use crate::budget::OVERHEAD;
-
-/// An interned name or string.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Symbol(pub u32);
-
-/// A hash that is quick for short texts. The source chooses those, so it has a random seed.
-#[derive(Clone, Copy)]
-struct Seeded {
-    state: u64,
-    seed: u64,
-}
-
-impl Default for Seeded {
-    fn default() -> Seeded {
-        let seed = RandomState::new().hash_one(()) | 1;
-        Seeded { state: seed.rotate_left(32), seed }
-    }
-}
-
-impl BuildHasher for Seeded {
-    type Hasher = Seeded;
-
-    fn build_hasher(&self) -> Seeded {
-        *self
-    }
-}
-
-impl Hasher for Seeded {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        let (words, rest) = bytes.as_chunks::<8>();
-        words.iter().for_each(|word| self.write_u64(u64::from_le_bytes(*word)));
-        self.write_u64(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-    }
-
-    #[inline]
-    fn write_usize(&mut self, word: usize) {
-        self.write_u64(word as u64);
-    }
-
-    #[inline]
-    fn write_u64(&mut self, word: u64) {
-        let product = u128::from(self.state ^ word) * u128::from(self.seed);
-        self.state = product as u64 ^ (product >> 64) as u64;
-    }
-
-    fn finish(&self) -> u64 {
-        self.state
-    }
-}
-
-#[derive(Default)]
-pub struct Symbols<'a> {
-    by_text: HashMap<Cow<'a, [u8]>, Symbol, Seeded>,
-    texts: Vec<Cow<'a, [u8]>>,
-    /// The memory that it has taken since [`Symbols::take_growth`].
-    growth: usize,
-}
-
-impl<'a> Symbols<'a> {
-    pub fn intern(&mut self, text: impl Into<Cow<'a, [u8]>>) -> Symbol {
-        *self.by_text.entry(text.into()).or_insert_with_key(|text| {
-            let copied = if let Cow::Owned(text) = text { 2 * (text.len() + OVERHEAD) } else { 0 };
-            self.growth += 4 * size_of::<Cow<[u8]>>() + copied;
-            self.texts.push(text.clone());
-            Symbol(self.texts.len() as u32 - 1)
-        })
-    }
-
-    pub fn reserve(&mut self, count: usize) {
-        self.by_text.reserve(count);
-        self.texts.reserve(count);
-    }
-
-    pub fn count(&self) -> usize {
-        self.texts.len()
-    }
-
-    pub fn take_growth(&mut self) -> usize {
-        std::mem::take(&mut self.growth)
-    }
-
-    pub fn text(&self, symbol: Symbol) -> &[u8] {
-        &self.texts[symbol.0 as usize]
-    }
-
-    /// The text of a symbol that came from a name, and so is ASCII.
-    pub fn name(&self, symbol: Symbol) -> Cow<'_, str> {
-        let text = self.text(symbol);
-        str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
-    }
+/// Where a keyword is in a table of 64. This multiplier gives each its own place.
+#[inline(always)]
+const fn keyword_place(word: u64) -> usize {
+    (word.wrapping_mul(0xd037_cdff_7c24_0d49) >> 58) as usize
 }
 
 macro_rules! tokens {
@@ -116,11 +24,19 @@ macro_rules! tokens {
         }
 
         impl Token {
-            pub fn of_word(word: &[u8]) -> Token {
-                match word {
-                    $($word => Token::$keyword,)*
-                    _ => Token::Name,
-                }
+            /// The keyword that is these bytes, or else `Name`.
+            #[inline(always)]
+            pub fn of_word(word: u64) -> Token {
+                static KEYWORDS: [(u64, Token); 64] = {
+                    let mut table = [(0, Token::Name); 64];
+                    $(
+                        assert!(table[keyword_place(head_of($word))].0 == 0);
+                        table[keyword_place(head_of($word))] = (head_of($word), Token::$keyword);
+                    )*
+                    table
+                };
+                let (keyword, token) = KEYWORDS[keyword_place(word)];
+                if keyword == word { token } else { Token::Name }
             }
 
             /// How messages refer to this kind of token.

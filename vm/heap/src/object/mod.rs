@@ -26,7 +26,7 @@ pub(crate) use intern::Strings;
 pub use items::Window;
 pub(crate) use lookup::Lookups;
 pub use parked::Parked;
-pub use proto::{Catch, Chunk, Lowered, Lowering, Proto, Role};
+pub use proto::{Catch, Chunk, Interpreter, Lowered, Lowering, Proto, Role};
 pub use run::{ALWAYS_DENSE, Run};
 pub(crate) use shape::Shapes;
 pub use shape::{Event, Location, Meta, Shape};

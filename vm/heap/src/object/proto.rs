@@ -89,10 +89,11 @@ pub struct Proto {
     pub entry: Cell<usize>,
     /// The number of parameters, or `u32::MAX` if it takes `...`.
     pub arity: u32,
+    /// No stack has room for that of a stub, so the quick ways to call one all fail.
     pub frame_size: u32,
     /// One entry for each of the function's instructions.
     pub code: List<Lowered>,
-    /// Of its children only the upvalues are left. The rest has become `children`.
+    /// Its children have become `children`.
     pub function: Function,
     /// Counts `function`.
     charge: Charge,
@@ -109,7 +110,15 @@ pub struct Proto {
     attachment: OnceCell<Box<dyn Any>>,
 }
 
+const STUB_FRAME_SIZE: u32 = 1 << 31;
+
 impl Proto {
+    /// Whether it has no code yet. It must be given that before it gets a frame.
+    #[inline(always)]
+    pub fn is_stub(&self) -> bool {
+        self.frame_size == STUB_FRAME_SIZE
+    }
+
     #[inline(always)]
     pub fn instr(&self, pc: Pc) -> Instr {
         self.function.code[pc as usize]
@@ -182,7 +191,11 @@ fn compact(function: &mut Function) -> usize {
     fn list<T>(list: &mut Vec<T>, owned: impl Fn(&mut T) -> usize) -> usize {
         // Shrinking takes time, and a few bytes would be of no use to anyone.
         if (list.capacity() - list.len()) * size_of::<T>() > 96 {
-            list.shrink_to_fit();
+            // A small block that stays whole serves the next function.
+            match size_of_val(&list[..]) < 1024 {
+                true => *list = list.split_off(0),
+                false => list.shrink_to_fit(),
+            }
         }
         allocation_cost(list.capacity() * size_of::<T>())
             + list.iter_mut().map(owned).sum::<usize>()
@@ -194,7 +207,8 @@ fn compact(function: &mut Function) -> usize {
         templates,
         packed,
         origin,
-        children,
+        children: _,
+        captured,
         upvalues,
         locals,
         closables,
@@ -205,7 +219,7 @@ fn compact(function: &mut Function) -> usize {
         last_line: _,
     } = function;
     let text = |constant: &mut Constant| match constant {
-        Constant::Str(bytes) => allocation_cost(bytes.len()),
+        Constant::Str(bytes) => allocation_cost(bytes.allocated()),
         _ => 0,
     };
     list(code, |_| 0)
@@ -213,10 +227,12 @@ fn compact(function: &mut Function) -> usize {
         + list(constants, text)
         + list(templates, |template| list(&mut template.keys, |_| 0))
         + list(packed, |_| 0)
-        + list(&mut origin.folded, |(name, value)| allocation_cost(name.len()) + text(value))
-        + list(children, compact)
-        + list(upvalues, |upvalue| allocation_cost(upvalue.name.len()))
-        + list(locals, |local| allocation_cost(local.name.len()))
+        + list(&mut origin.folded, |(name, value)| {
+            allocation_cost(name.0.allocated()) + text(value)
+        })
+        + list(captured, |_| 0)
+        + list(upvalues, |upvalue| allocation_cost(upvalue.name.0.allocated()))
+        + list(locals, |local| allocation_cost(local.name.0.allocated()))
         + list(closables, |_| 0)
 }
 
@@ -228,13 +244,22 @@ pub struct Lowering<'a> {
     pub sites: &'a [TableSite],
 }
 
+/// How prototypes are run until they have compiled code.
+#[derive(Clone, Copy)]
+pub struct Interpreter {
+    /// Appends an entry for each instruction.
+    pub lower: fn(&Lowering, &mut List<Lowered>),
+    /// Their first [`Proto::entry`].
+    pub entry: usize,
+}
+
 /// Puts the functions of one chunk on the heap.
 struct Loader<'a> {
     heap: &'a mut Heap,
     chunk: Gc<Chunk>,
     /// The long constants so far by their hash, which functions share as they do the short ones.
     long_strings: Map<u32, Gc<Str>>,
-    lower: fn(&Lowering, Pc) -> Lowered,
+    interpreter: Interpreter,
 }
 
 impl Loader<'_> {
@@ -243,11 +268,11 @@ impl Loader<'_> {
         self.heap.reserve(&mut list, len).and(Ok(list))
     }
 
-    fn proto(&mut self, mut function: Function) -> Result<Gc<Proto>, OutOfMemory> {
+    #[inline(always)]
+    fn proto(&mut self, mut function: Function) -> Result<Proto, OutOfMemory> {
         let mut children = self.list(function.children.len())?;
-        for child in &mut function.children {
-            let outline = Function { upvalues: child.upvalues.clone(), ..Function::default() };
-            children.push(self.proto(std::mem::replace(child, outline))?);
+        for child in std::mem::take(&mut function.children) {
+            children.push(self.new_proto(child)?);
         }
         let charge = self.heap.meter.charge(compact(&mut function));
         let mut constants = self.list(function.constants.len())?;
@@ -263,12 +288,16 @@ impl Loader<'_> {
             children: &children,
             sites: &sites,
         };
-        code.extend((0..function.code.len() as Pc).map(|pc| (self.lower)(&lowering, pc)));
-        Ok(self.heap.allocate_owner(Proto {
+        (self.interpreter.lower)(&lowering, &mut code);
+        Ok(Proto {
             header: Header::new(Class::Proto, 0),
-            entry: Cell::new(0),
+            entry: Cell::new(self.interpreter.entry),
             arity: if function.is_vararg { u32::MAX } else { function.params.into() },
-            frame_size: function.frame_size.into(),
+            frame_size: if function.is_stub() {
+                STUB_FRAME_SIZE
+            } else {
+                function.frame_size.into()
+            },
             code,
             function,
             charge,
@@ -280,7 +309,12 @@ impl Loader<'_> {
             closures_made: Cell::new(0),
             has_yielded: Cell::new(false),
             attachment: OnceCell::new(),
-        }))
+        })
+    }
+
+    fn new_proto(&mut self, function: Function) -> Result<Gc<Proto>, OutOfMemory> {
+        let proto = self.proto(function)?;
+        Ok(self.heap.allocate_owner(proto))
     }
 
     fn constant(&mut self, constant: &Constant) -> Result<Value, OutOfMemory> {
@@ -326,9 +360,34 @@ impl Heap {
         &mut self,
         function: Function,
         chunk: Gc<Chunk>,
-        lower: fn(&Lowering, Pc) -> Lowered,
+        interpreter: Interpreter,
     ) -> Result<Gc<Proto>, OutOfMemory> {
         let long_strings = self.meter.map();
-        Loader { heap: self, chunk, long_strings, lower }.proto(function)
+        Loader { heap: self, chunk, long_strings, interpreter }.new_proto(function)
+    }
+
+    /// Gives a stub the code of `function`, which was compiled from its origin.
+    ///
+    /// # Safety
+    /// Nothing may be borrowed from the stub.
+    pub unsafe fn complete_stub(
+        &mut self,
+        stub: Gc<Proto>,
+        mut function: Function,
+        interpreter: Interpreter,
+    ) -> Result<(), OutOfMemory> {
+        assert!(stub.is_stub() && function.upvalues.len() == stub.function.upvalues.len());
+        // Only the enclosing function knew where their cells come from.
+        function.upvalues.clone_from(&stub.function.upvalues);
+        let (chunk, long_strings) = (stub.chunk, self.meter.map());
+        let new = Loader { heap: self, chunk, long_strings, interpreter }.proto(function)?;
+        self.barrier(stub);
+        // SAFETY: the caller's promise.
+        let old = unsafe { &mut *stub.0.as_ptr() };
+        (old.frame_size, old.code, old.function) = (new.frame_size, new.code, new.function);
+        (old.constants, old.children) = (new.constants, new.children);
+        (old.sites, old.charge) = (new.sites, new.charge);
+        self.notice_growth();
+        Ok(())
     }
 }

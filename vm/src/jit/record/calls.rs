@@ -108,6 +108,7 @@ impl Recorder<'_, '_> {
         if is_loop_left || params > MOST_VALUES {
             return Err(Untraceable);
         }
+        self.vm.ensure_code(proto).or(Err(Untraceable))?;
         // Where the results decide a jump or repeat the instruction, they must be in sight.
         let want = if link.is_tail { self.frame().link.want } else { link.want };
         let must_inline =

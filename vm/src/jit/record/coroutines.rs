@@ -139,6 +139,7 @@ impl Recorder<'_, '_> {
             Status::Fresh => {
                 let function = thread.stack.borrow().values[0];
                 let proto = function.as_closure().ok_or(Untraceable)?.proto;
+                self.vm.ensure_code(proto).or(Err(Untraceable))?;
                 let mut frame = call[1..].to_vec();
                 frame[0] = Traced::new(self.stack_value(reference, Operand::int(0), 0), function);
                 self.guard_function(&mut frame[0], proto);

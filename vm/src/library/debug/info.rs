@@ -63,6 +63,7 @@ impl Subject {
 
     fn active_lines(&self, vm: &mut Vm) -> Result<Option<Gc<Table>>> {
         let Some(proto) = self.proto() else { return Ok(None) };
+        vm.ensure_code(proto)?;
         let lines = vm.heap.new_table();
         for (pc, instr) in (0..).zip(&proto.function.code) {
             if let Some(line) =

@@ -4,12 +4,10 @@
 //! an operand or an error handler never sees a partial result.
 
 use super::{Generator, Result};
-use crate::ast::{ExprId, ExprKind, Field, List, Literal, Table, VarId};
+use crate::ast::{ExprId, ExprKind, Field, LIST_BATCH, List, Literal, Table, VarId};
 use crate::budget::OVERHEAD;
 use crate::{Constant, Count, Instr, Reg, Src, Template};
 
-/// How many positional items one [`Instr::SetList`] stores.
-const LIST_BATCH: u8 = 50;
 /// From this register on, items are stored at once, to leave room for evaluating the next.
 const CROWDED: Reg = 240;
 
@@ -357,7 +355,7 @@ impl Generator<'_, '_> {
     fn template(&mut self, source: &Table, items: usize) -> u32 {
         let template = Template {
             keys: source.keys.iter().map(|&key| self.constant(Literal::Str(key))).collect(),
-            later_keys: source.later_keys,
+            later_keys: source.later_keys.len() as u32,
             items: items as u32,
             second_argument: source.second_argument,
         };

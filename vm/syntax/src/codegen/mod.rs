@@ -12,8 +12,11 @@ use rustc_hash::FxHashMap;
 
 use crate::ast::{Attribute, Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
 use crate::budget::{Budget, OVERHEAD};
-use crate::token::{Symbol, Symbols};
-use crate::{Capture, Closable, Constant, Count, Function, Instr, Local, Origin, Pc, Reg, Upvalue};
+use crate::symbols::{Symbol, Symbols};
+use crate::{
+    Capture, Closable, Constant, Count, Function, Instr, Local, Name, Origin, Pc, Reg, RegSet,
+    Upvalue,
+};
 
 const MAX_REGISTERS: usize = 254;
 /// Further numbers get an entry for each use. That keeps data files fast, and bounds what a source
@@ -94,14 +97,17 @@ pub fn generate(mut chunk: Chunk, mut budget: Budget) -> Result<Function> {
 
 impl<'a, 'b> Generator<'a, 'b> {
     fn new(tree: &'a Tree, symbols: &'a Symbols, shared: &'a mut Shared<'b>, body: BodyId) -> Self {
+        let room = if tree[body].is_stub { 0 } else { TYPICAL_INSTRUCTIONS };
         Generator {
             tree,
             symbols,
             shared,
             function: Function {
                 frame_size: 2,
-                code: Vec::with_capacity(TYPICAL_INSTRUCTIONS),
-                lines: Vec::with_capacity(TYPICAL_INSTRUCTIONS),
+                code: Vec::with_capacity(room),
+                lines: Vec::with_capacity(room),
+                constants: Vec::with_capacity(room / 2),
+                locals: Vec::with_capacity(tree[body].params.len() + room / 8),
                 ..Function::default()
             },
             body,
@@ -118,11 +124,13 @@ impl<'a, 'b> Generator<'a, 'b> {
         let (body, hidden_before) = (&self.tree[self.body], self.shared.hidden_strings.len());
         self.reserve(body.params.len())?;
         self.hold_vars(body.params.clone());
-        self.emit(Instr::Enter, body.first_line);
-        self.make_cells(body.params.clone(), 0);
-        self.statements(&body.stats)?;
-        self.close_down_to(0, false, body.last_line);
-        self.emit(Instr::Return { first: 0, count: Count::Fixed(0) }, body.last_line);
+        if !body.is_stub {
+            self.emit(Instr::Enter, body.first_line);
+            self.make_cells(body.params.clone(), 0);
+            self.statements(&body.stats)?;
+            self.close_down_to(0, false, body.last_line);
+            self.emit(Instr::Return { first: 0, count: Count::Fixed(0) }, body.last_line);
+        }
         self.release_down_to(0);
         self.link();
         for (symbol, hidden) in self.shared.hidden_strings.drain(hidden_before..) {
@@ -147,6 +155,10 @@ impl<'a, 'b> Generator<'a, 'b> {
     #[inline(never)]
     fn child(&mut self, body: BodyId) -> Result<u32> {
         let child = Generator::new(self.tree, self.symbols, self.shared, body).run()?;
+        let captured = child.upvalues.iter().fold(RegSet::default(), |set, upvalue| {
+            if let Capture::Register(reg) = upvalue.capture { set | RegSet::one(reg) } else { set }
+        });
+        self.function.captured.push(captured);
         self.function.children.push(child);
         Ok(self.function.children.len() as u32 - 1)
     }
@@ -155,8 +167,8 @@ impl<'a, 'b> Generator<'a, 'b> {
         let mut folded = Vec::with_capacity(body.folded.len());
         for var in body.folded.iter().map(|&var| &self.tree[var]) {
             if let Attribute::Folded(value) = var.attribute {
-                let name = self.symbols.name(var.name);
-                self.shared.budget.spend(size_of::<Box<str>>() + name.len() + OVERHEAD);
+                let name = self.symbols.text(var.name);
+                self.shared.budget.spend(size_of::<Name>() + name.len() + OVERHEAD);
                 folded.push((name.into(), self.constant_of(value)));
                 self.check_budget()?;
             }
@@ -171,7 +183,7 @@ impl<'a, 'b> Generator<'a, 'b> {
 
     fn upvalues(&self, body: &Body) -> Vec<Upvalue> {
         let describe = |&(var, through): &(VarId, Option<u8>)| Upvalue {
-            name: self.symbols.name(self.tree[var].name).into(),
+            name: self.symbols.text(self.tree[var].name).into(),
             capture: through.map_or(Capture::Register(self.register_of(var)), Capture::Upvalue),
             constant: !self.tree[var].assigned,
         };
@@ -207,6 +219,7 @@ impl<'a, 'b> Generator<'a, 'b> {
         self.function.code.len() as Pc
     }
 
+    #[inline(always)]
     fn emit(&mut self, mut instr: Instr, line: u32) {
         if let Some(&mut target) = instr.target_mut() {
             self.shared.targets[target as usize].1 = true;
@@ -282,6 +295,7 @@ impl<'a, 'b> Generator<'a, 'b> {
     }
 
     /// Takes `count` more registers, and gives the first.
+    #[inline]
     fn reserve(&mut self, count: usize) -> Result<Reg> {
         let (first, end) = (self.free, usize::from(self.free) + count);
         if end > MAX_REGISTERS {
@@ -306,16 +320,16 @@ impl<'a, 'b> Generator<'a, 'b> {
     fn hold_vars(&mut self, vars: std::ops::Range<u32>) {
         for var in vars.map(VarId) {
             self.shared.registers[var.0 as usize] = self.level();
-            self.hold(var, Some(self.symbols.name(self.tree[var].name).into()));
+            self.hold(var, Some(self.symbols.text(self.tree[var].name)));
         }
     }
 
     /// Holds the lowest temporary for as long as `owner` is in scope.
-    fn hold(&mut self, owner: VarId, name: Option<Box<str>>) {
+    fn hold(&mut self, owner: VarId, name: Option<&[u8]>) {
         let (reg, scope) = (self.level(), self.pc()..self.pc());
         let local = name.map(|name| {
             self.shared.budget.spend(size_of::<Local>() + name.len() + OVERHEAD);
-            self.function.locals.push(Local { name, reg, scope });
+            self.function.locals.push(Local { name: name.into(), reg, scope });
             self.function.locals.len() - 1
         });
         self.held.push(Held { owner, local, closable: None });

@@ -197,7 +197,7 @@ impl Generator<'_, '_> {
         let cursor = self.reserve(1)?;
         self.emit(Instr::LoadNil { first: cursor, count: 1 }, source.do_line);
         self.hold_vars(source.vars.start..variables.start);
-        self.hold(VarId(variables.start - 1), Some("(for cursor)".into()));
+        self.hold(VarId(variables.start - 1), Some(b"(for cursor)"));
         self.make_closable(base + 3, source.do_line);
 
         self.start_loop(header);

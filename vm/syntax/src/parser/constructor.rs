@@ -4,7 +4,7 @@
 //! cannot tell that it is one instruction.
 
 use super::Parser;
-use crate::ast::{ExprId, ExprKind, Field, Literal, Run, Table, TableId};
+use crate::ast::{ExprId, ExprKind, Field, LIST_BATCH, Literal, Run, Table, TableId};
 use crate::budget::OVERHEAD;
 use crate::lexer::Result;
 use crate::token::Token;
@@ -34,7 +34,7 @@ impl Packing {
 }
 
 const MAX_TEMPLATE_KEYS: usize = 64;
-const MAX_LATER_KEYS: u32 = 16;
+const MAX_LATER_KEYS: usize = 16;
 /// The VM holds the values of a run before it stores them.
 const LONGEST_RUN: u16 = 4096;
 const TABLE_BYTES: usize = size_of::<Table>() + 2 * (OVERHEAD + size_of::<Field>());
@@ -59,7 +59,7 @@ impl Parser<'_, '_> {
             self.pack(Packed::Open);
         }
         self.advance()?;
-        let mut ends_with_scalar_item = false;
+        let (mut ends_with_scalar_item, outer_items) = (false, self.stubs.items);
         while self.token() != Token::CloseBrace {
             let mark = self.mark();
             let (key, value) = self.field(id)?;
@@ -70,6 +70,8 @@ impl Parser<'_, '_> {
                 self.tree[id].fields.push(Field::Plain { key, value, line: self.last_line });
             }
             ends_with_scalar_item = is_scalar && key.is_none();
+            let waiting = self.stubs.items + usize::from(key.is_none());
+            self.stubs.items = waiting.min(outer_items + usize::from(LIST_BATCH));
             if !self.eat(Token::Comma)? && !self.eat(Token::Semicolon)? {
                 break;
             }
@@ -77,6 +79,7 @@ impl Parser<'_, '_> {
         }
         self.expect_closing(Token::CloseBrace, Token::OpenBrace, line)?;
         self.settle_last_item(id, ends_with_scalar_item);
+        self.stubs.items = outer_items;
         let table = &mut self.tree[id];
         table.last_line = self.last_line;
         if table.keys.len() > MAX_TEMPLATE_KEYS {
@@ -110,7 +113,7 @@ impl Parser<'_, '_> {
             self.expect(Token::Assign)?;
             if let Some(Literal::Str(name)) = self.constant(key)
                 && self.tree[table].keys.len() <= MAX_TEMPLATE_KEYS
-                && self.table_keys.insert((table, name))
+                && !self.tree[table].keys.contains(&name)
             {
                 self.tree[table].keys.push(name);
             }
@@ -212,8 +215,7 @@ impl Parser<'_, '_> {
     fn drop_nodes(&mut self, mark: &Mark) {
         self.budget.refund((self.tree.exprs.len() - mark.exprs) * Parser::NODE_BYTES);
         self.tree.exprs.truncate(mark.exprs);
-        for (table, id) in self.tree.tables.drain(mark.tables..).zip(mark.tables as u32..) {
-            table.keys.iter().for_each(|&key| _ = self.table_keys.remove(&(TableId(id), key)));
+        for table in self.tree.tables.drain(mark.tables..) {
             self.budget.refund(TABLE_BYTES + size_of_val(&table.fields[..]));
         }
     }
@@ -235,10 +237,11 @@ impl Parser<'_, '_> {
         if let ExprKind::Local(var) = self.tree[table].kind
             && let Some(table) = self.tree[var].table
             && let Some(Literal::Str(name)) = self.constant(key)
-            && self.tree[table].later_keys < MAX_LATER_KEYS
-            && self.table_keys.insert((table, name))
+            && self.tree[table].later_keys.len() < MAX_LATER_KEYS
+            && !self.tree[table].keys.contains(&name)
+            && !self.tree[table].later_keys.contains(&name)
         {
-            self.tree[table].later_keys += 1;
+            self.tree[table].later_keys.push(name);
         }
     }
 }

@@ -5,7 +5,8 @@
 use super::Parser;
 use crate::ast::{Comparison, ExprId, ExprKind, List, Literal};
 use crate::lexer::Result;
-use crate::token::{Symbol, Token};
+use crate::symbols::Symbol;
+use crate::token::Token;
 use crate::{ArithOp, CompareOp, Number, UnaryOp, arith};
 
 const UNARY_POWER: u8 = 11;
@@ -19,6 +20,7 @@ enum Binary {
 }
 
 /// A binary operator, and how tightly it binds.
+#[inline(always)]
 fn binary_operator(token: Token) -> Option<(Binary, u8)> {
     let compare = |op, swapped, negated| (Binary::Compare(Comparison { op, swapped, negated }), 3);
     Some(match token {
@@ -94,6 +96,7 @@ impl Parser<'_, '_> {
     /// Parses an expression whose operators all bind tighter than `floor`.
     fn operators_above(&mut self, floor: u8) -> Result<ExprId> {
         self.descend()?;
+        self.check_crowding();
         let mut lhs = match unary_operator(self.token()) {
             Some(op) => self.unary(op)?,
             None => self.simple_expression()?,
@@ -148,7 +151,7 @@ impl Parser<'_, '_> {
 
     fn simple_expression(&mut self) -> Result<ExprId> {
         let kind = match self.token() {
-            Token::Number | Token::String => ExprKind::Const(self.current.value),
+            Token::Number | Token::String => ExprKind::Const(self.lexer.current.value),
             Token::Nil => ExprKind::Const(Literal::Nil),
             Token::True => ExprKind::Const(Literal::Bool(true)),
             Token::False => ExprKind::Const(Literal::Bool(false)),
@@ -249,7 +252,8 @@ impl Parser<'_, '_> {
     /// Parses a function from its parameters on.
     pub(super) fn function(&mut self, is_method: bool, line: u32) -> Result<ExprId> {
         self.open_function(line);
-        let (start, start_line) = (self.current.start, self.lexer.line);
+        let parsed_before = self.function_start();
+        let (start, start_line) = (self.lexer.current.start, self.lexer.line);
         self.expect(Token::OpenParen)?;
         if is_method {
             let name = self.lexer.symbols.intern(b"self");
@@ -270,11 +274,11 @@ impl Parser<'_, '_> {
         self.activate_params();
         self.expect(Token::CloseParen)?;
         let stats = self.statements()?;
-        let text = start..self.current.end;
+        let text = start..self.lexer.current.end;
         let body = self.body();
         (body.text, body.text_line, body.is_method) = (text, start_line, is_method);
         self.expect_closing(Token::End, Token::Function, line)?;
-        let body = self.close_function(stats, self.last_line)?;
+        let body = self.close_function(stats, parsed_before)?;
         Ok(self.node(ExprKind::Function(body)))
     }
 }

@@ -6,11 +6,12 @@
 use rustc_hash::FxHashMap;
 
 use super::Parser;
+use super::stub::FunctionStart;
 use crate::ast::{
     Attribute, Body, BodyId, ExprKind, GotoId, Label, LabelId, Literal, Stat, Var, VarId,
 };
 use crate::lexer::Result;
-use crate::token::Symbol;
+use crate::symbols::Symbol;
 use crate::{Constant, Excerpt, SyntaxError};
 
 const MAX_LOCALS: usize = 200;
@@ -83,9 +84,10 @@ impl<'a> Parser<'a, '_> {
     /// Declares the variables around a function that is parsed by itself.
     pub(super) fn declare_surroundings(&mut self, excerpt: &Excerpt<'a>) {
         self.new_var(self.env);
-        for &name in excerpt.upvalues {
-            let name = self.lexer.symbols.intern(name);
-            self.new_var(name);
+        for upvalue in excerpt.upvalues {
+            let name = self.lexer.symbols.intern(&*upvalue.name.0);
+            let var = self.new_var(name);
+            self.tree[var].assigned = !upvalue.constant;
         }
         for (name, constant) in &excerpt.origin.folded {
             let value = match constant {
@@ -95,7 +97,7 @@ impl<'a> Parser<'a, '_> {
                 Constant::Float(value) => Literal::Float(value.to_bits()),
                 Constant::Str(text) => Literal::Str(self.lexer.symbols.intern(&text[..])),
             };
-            let name = self.lexer.symbols.intern(name.as_bytes());
+            let name = self.lexer.symbols.intern(&*name.0);
             let var = self.new_var(name);
             self.tree[var].attribute = Attribute::Folded(value);
         }
@@ -120,13 +122,20 @@ impl<'a> Parser<'a, '_> {
         self.scopes.function.block.vars = count;
     }
 
-    pub(super) fn close_function(&mut self, stats: Vec<Stat>, last_line: u32) -> Result<BodyId> {
+    pub(super) fn close_function(
+        &mut self,
+        stats: Vec<Stat>,
+        start: FunctionStart,
+    ) -> Result<BodyId> {
         self.check_jumps_resolved()?;
         self.remove_vars(0);
         let parent = self.scopes.enclosing.pop().expect("a function is open");
         let body = std::mem::replace(&mut self.scopes.function, parent).body;
+        let mut body = Body { stats, last_line: self.last_line, ..body };
+        self.try_stub(&mut body, start);
         self.budget.spend(size_of::<Body>() + 2 * size_of_val(&body.upvalues[..]));
-        self.tree.bodies.push(Body { stats, last_line, ..body });
+        self.budget.spend(body.params.len() * size_of::<Var>());
+        self.tree.bodies.push(body);
         Ok(BodyId(self.tree.bodies.len() as u32 - 1))
     }
 
@@ -156,12 +165,18 @@ impl<'a> Parser<'a, '_> {
         self.tree.vars.len() as u32
     }
 
+    /// How many variables of this function are in scope, or about to be.
+    pub(super) fn declared_vars(&self) -> usize {
+        self.scopes.function.vars.len()
+    }
+
     /// Declares a variable, whose scope begins at [`Self::activate_vars`].
     pub(super) fn declare(&mut self, name: Symbol) -> Result<VarId> {
         if self.scopes.function.vars.len() == MAX_LOCALS {
             let line = self.body().first_line;
             return Err(self.limit_error("local variables", MAX_LOCALS, line));
         }
+        self.check_crowding();
         Ok(self.new_var(name))
     }
 
@@ -203,6 +218,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     /// Reads the variable called `name`, unless that is a global.
+    #[inline(always)]
     pub(super) fn resolve(&mut self, name: Symbol) -> Result<Option<ExprKind>> {
         let Some(Binding { var, depth }) = self.binding(name) else { return Ok(None) };
         let here = self.scopes.enclosing.len();
@@ -222,7 +238,7 @@ impl<'a> Parser<'a, '_> {
             let folded = &mut self.body_at(depth).folded;
             let Err(place) = folded.binary_search(&var) else { return };
             folded.insert(place, var);
-            self.budget.spend(2 * size_of::<VarId>());
+            self.budget.spend_for_good(2 * size_of::<VarId>());
         }
     }
 

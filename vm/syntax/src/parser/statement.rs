@@ -5,7 +5,8 @@
 use super::Parser;
 use crate::ast::{Attribute, Block, ExprId, ExprKind, For, List, Literal, Stat, StatKind, VarId};
 use crate::lexer::Result;
-use crate::token::{Symbol, Token};
+use crate::symbols::Symbol;
+use crate::token::Token;
 
 impl Parser<'_, '_> {
     fn at_block_end(&self) -> bool {
@@ -35,6 +36,7 @@ impl Parser<'_, '_> {
 
     fn statement(&mut self, stats: &mut Vec<Stat>) -> Result<()> {
         self.descend()?;
+        self.check_crowding();
         let line = self.lexer.line;
         match self.token() {
             Token::Semicolon => self.advance()?,
@@ -281,7 +283,7 @@ impl Parser<'_, '_> {
     }
 
     fn current_name(&self) -> Option<Symbol> {
-        match (self.token(), self.current.value) {
+        match (self.token(), self.lexer.current.value) {
             (Token::Name, Literal::Str(name)) => Some(name),
             _ => None,
         }

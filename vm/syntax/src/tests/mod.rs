@@ -5,6 +5,7 @@ mod code;
 mod errors;
 mod mutation;
 mod numbers;
+mod stubs;
 mod verify;
 
 use crate::{Function, SyntaxError};

@@ -17,7 +17,7 @@ const PROGRAMS: &[&str] = &[
 ];
 
 /// A program with a few of its words or bytes changed, as `seed` decides.
-fn mutant(seed: u64) -> Vec<u8> {
+pub fn mutant(seed: u64) -> Vec<u8> {
     let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
     let mut below = |bound: usize| {
         state ^= state << 13;
