@@ -17,7 +17,7 @@ const FREE_STEPS: u64 = 1500;
 const STEPS_PER_SECOND: f64 = 80_000.0;
 /// A command that ends sooner than this gains little from compiling. One that goes on, and has a
 /// core to spare, gets more.
-const SHORT_RUN: f64 = 0.05;
+pub const SHORT_RUN: f64 = 0.05;
 const MORE_STEPS_PER_SECOND: f64 = 400_000.0;
 
 /// All that the policy knows of the machine.

@@ -17,7 +17,7 @@ mod budget;
 #[cfg(test)]
 mod tests;
 
-use self::budget::Budget;
+use self::budget::{Budget, SHORT_RUN};
 pub use self::budget::{Clock, SystemClock};
 use crate::observer::Reason;
 use crate::{JitMode, UnitKind};
@@ -48,6 +48,9 @@ const SHORTEST_FUNCTION: usize = 8;
 const MOST_POSTPONEMENTS: u32 = 5;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
 const MOST_RESTARTS: usize = 12;
+/// Starting the JIT takes some milliseconds, which a short command with only lukewarm code never
+/// gets back. So early in a run, this many first units need more proof that their anchors are hot.
+const FIRST_UNITS: usize = 3;
 /// A unit is compiled after this many recordings, even if they still add traces.
 const MOST_EXPLORATIONS: u32 = 400;
 
@@ -67,6 +70,8 @@ struct Thresholds {
     hot_loop: i64,
     /// Calls before a function is.
     hot_function: i64,
+    /// How often either must be reached for one of the [`FIRST_UNITS`].
+    proofs: u32,
     /// Failures before an exit is.
     hot_exit: u32,
     /// Unwindings at a call before the interpreter stops after it. The second time, it explores.
@@ -84,6 +89,7 @@ struct Thresholds {
 const USUAL: Thresholds = Thresholds {
     hot_loop: 120,
     hot_function: 800,
+    proofs: 16,
     hot_exit: 12,
     hot_unwinding: 10_000,
     quiet_steps: [60, 200],
@@ -94,6 +100,7 @@ const USUAL: Thresholds = Thresholds {
 const EAGER: Thresholds = Thresholds {
     hot_loop: 3,
     hot_function: 4,
+    proofs: 0,
     hot_exit: 2,
     hot_unwinding: 3,
     quiet_steps: [0; 2],
@@ -112,6 +119,8 @@ pub struct History {
     tier: Tier,
     discards: u32,
     postponements: u32,
+    /// How often it has been hot and had no unit.
+    proofs: u32,
     /// When the next discard is forgotten, and the seconds between that and each further one.
     forgets_at: f64,
     forgets_every: f64,
@@ -121,6 +130,7 @@ impl History {
     /// Compiled code wants to call it. Tells whether the interpreter should look at it at once.
     pub fn demand(&mut self) -> bool {
         self.is_warm |= self.discards == 0;
+        self.proofs = u32::MAX;
         self.discards == 0
     }
 
@@ -430,6 +440,12 @@ impl<C: Clock> Policy<C> {
         (if kind == UnitKind::Function { hot_function } else { hot_loop }) * (1 + crowding as i64)
     }
 
+    fn awaits_proof(&self, history: &mut History) -> bool {
+        history.proofs = history.proofs.saturating_add(1);
+        let is_unproved = self.units < FIRST_UNITS && history.proofs < self.thresholds.proofs;
+        is_unproved && self.clock.now() < SHORT_RUN
+    }
+
     /// The interpreter is at an anchor that has no code for it, and has stopped snoozing.
     pub fn reached(
         &mut self,
@@ -456,6 +472,7 @@ impl<C: Clock> Policy<C> {
             Some(_) if may_record() => return AtAnchor::Explore,
             Some(_) => 0,
             None if history.discards >= MOST_DISCARDS => longest,
+            None if was_warm && self.awaits_proof(history) => 0,
             None if was_warm && self.allows_compiling() && may_record() => {
                 self.units += 1;
                 return AtAnchor::Explore;

@@ -32,7 +32,11 @@ struct Spot {
 }
 
 fn usual() -> Policy<FakeClock> {
-    Policy::new(JitMode::On, FakeClock::default())
+    without_proofs(FakeClock::default())
+}
+
+fn without_proofs(clock: FakeClock) -> Policy<FakeClock> {
+    Policy { thresholds: Thresholds { proofs: 0, ..USUAL }, ..Policy::new(JitMode::On, clock) }
 }
 
 impl Policy<FakeClock> {
@@ -235,8 +239,7 @@ fn no_unit_is_begun_while_the_compiler_is_behind() {
 
 #[test]
 fn on_one_core_the_compiler_gets_a_share_of_the_time() {
-    let mut policy =
-        Policy::new(JitMode::On, FakeClock { has_one_core: true, ..Default::default() });
+    let mut policy = without_proofs(FakeClock { has_one_core: true, ..Default::default() });
     Spot::new(UnitKind::Loop).compile(&mut policy, 0.3);
     let mut next = Spot::new(UnitKind::Loop);
     next.history.demand();
@@ -375,4 +378,17 @@ fn a_discard_is_not_held_against_code_that_has_paid() {
         spot.discard(&mut policy, Discard::Invalid);
     }
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
+}
+
+#[test]
+fn a_short_run_starts_the_jit_only_for_very_hot_code() {
+    let looks = |policy: &mut Policy<FakeClock>| {
+        let mut spot = Spot::new(UnitKind::Loop);
+        (1..100).find(|_| spot.reach(policy) == AtAnchor::Explore)
+    };
+    let mut policy = Policy::new(JitMode::On, FakeClock::default());
+    assert_eq!([(); 4].map(|()| looks(&mut policy)), [17, 17, 17, 2].map(Some));
+    let mut policy = Policy::new(JitMode::On, FakeClock::default());
+    policy.wait(SHORT_RUN);
+    assert_eq!(looks(&mut policy), Some(2));
 }
