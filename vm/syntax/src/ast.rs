@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::symbols::{Symbol, Symbols};
 use crate::{ArithOp, CompareOp, Number, UnaryOp};
 
@@ -187,9 +189,9 @@ pub const LIST_BATCH: u8 = 50;
 pub struct Table {
     pub fields: Vec<Field>,
     /// Its distinct constant string keys, unless there are too many to lay out.
-    pub keys: Vec<Symbol>,
+    pub keys: SmallVec<[Symbol; 4]>,
     /// The others that its function is seen to give the table.
-    pub later_keys: Vec<Symbol>,
+    pub later_keys: SmallVec<[Symbol; 4]>,
     pub second_argument: bool,
     pub last_line: u32,
 }
@@ -217,7 +219,7 @@ pub struct Body {
     pub params: Range<u32>,
     pub is_vararg: bool,
     /// Each captured variable, with its index among the parent's upvalues unless it is its local.
-    pub upvalues: Vec<(VarId, Option<u8>)>,
+    pub upvalues: SmallVec<[(VarId, Option<u8>); 2]>,
     pub stats: Vec<Stat>,
     /// Its statements have been checked and dropped.
     pub is_stub: bool,

@@ -9,6 +9,7 @@ mod expression;
 mod statement;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use crate::ast::{Attribute, Body, BodyId, Chunk, ExprId, Literal, Tree, VarId};
 use crate::budget::{Budget, OVERHEAD};
@@ -42,11 +43,11 @@ struct Target(u32);
 struct Shared<'b> {
     budget: Budget<'b>,
     /// The register of each variable that has been declared.
-    registers: Vec<Reg>,
+    registers: SmallVec<[Reg; 32]>,
     /// Where each target is bound, and whether anything jumps to it. The labels come first.
     targets: Vec<(Pc, bool)>,
     /// The expressions that wait for their left operands.
-    waiting: Vec<ExprId>,
+    waiting: SmallVec<[ExprId; 8]>,
     /// For each symbol, the innermost open function that has it as a constant, and its index there.
     strings: Vec<Option<(BodyId, u32)>>,
     /// The entries of `strings` that open functions have replaced.
@@ -73,7 +74,7 @@ struct Generator<'a, 'b> {
     held: Vec<Held>,
     free: Reg,
     /// For each enclosing loop, its exit and the level there.
-    loops: Vec<(Target, Reg)>,
+    loops: SmallVec<[(Target, Reg); 4]>,
     /// False only where control cannot arrive.
     reachable: bool,
     blame: u32,
@@ -85,9 +86,9 @@ pub fn generate(mut chunk: Chunk, mut budget: Budget) -> Result<Function> {
     budget.spend(chunk.symbols.count() * size_of::<[(Symbol, BodyId, u32); 3]>());
     let mut shared = Shared {
         budget,
-        registers: vec![0; chunk.tree.vars.len()],
+        registers: smallvec![0; chunk.tree.vars.len()],
         targets,
-        waiting: Vec::new(),
+        waiting: SmallVec::new(),
         strings: vec![None; chunk.symbols.count()],
         hidden_strings: Vec::with_capacity(chunk.symbols.count()),
     };
@@ -114,7 +115,7 @@ impl<'a, 'b> Generator<'a, 'b> {
             scalars: FxHashMap::default(),
             held: Vec::new(),
             free: 0,
-            loops: Vec::new(),
+            loops: SmallVec::new(),
             reachable: true,
             blame: 0,
         }

@@ -53,7 +53,8 @@ pub fn parse<'a>(
     budget.spend(size);
     budget.check().map_err(|_| Lexer::new(source).error(""))?;
     let (line, nodes) = (excerpt.map_or(1, |e| e.origin.line), size.min(TYPICAL_SOURCE) / 4 + 8);
-    let mut lexer = Lexer::at(source, start, line, nodes / 8 + 8);
+    let symbols = nodes / 8 + 12;
+    let mut lexer = Lexer::at(source, start, line, symbols);
     lexer.scan()?;
     let mut parser = Parser {
         budget,
@@ -69,7 +70,7 @@ pub fn parse<'a>(
             ..Tree::default()
         },
         packing: if excerpt.is_some() { Packing::None } else { Packing::for_source(size) },
-        scopes: Scopes::default(),
+        scopes: Scopes::with_room_for(symbols),
         open_lists: Vec::new(),
         stubs: Stubs::new(nested, size),
     };

@@ -17,7 +17,6 @@ use crate::{Constant, Excerpt, SyntaxError};
 const MAX_LOCALS: usize = 200;
 const MAX_UPVALUES: usize = 255;
 
-#[derive(Default)]
 pub struct Scopes {
     /// The function that is being parsed.
     function: FunctionScope,
@@ -25,6 +24,13 @@ pub struct Scopes {
     enclosing: Vec<FunctionScope>,
     /// What each symbol means here.
     bindings: Vec<Option<Binding>>,
+}
+
+impl Scopes {
+    pub fn with_room_for(symbols: usize) -> Scopes {
+        let (enclosing, bindings) = (Vec::with_capacity(2), Vec::with_capacity(symbols));
+        Scopes { function: FunctionScope::default(), enclosing, bindings }
+    }
 }
 
 #[derive(Clone, Copy)]
