@@ -193,6 +193,49 @@ fn a_weak_table_that_is_written_to_all_the_time_still_clears() {
     }
 }
 
+/// Entries are replaced, moved, dropped and picked up again while their table is being surveyed.
+#[test]
+fn a_long_weak_table_loses_exactly_its_dead_entries() {
+    const COUNT: usize = 150;
+    for (mode, is_array) in [("v", true), ("v", false), ("kv", false), ("k", false)] {
+        let mut world = World::stressed(mode.len() as u64);
+        let [weak, metatable, kept] = [1, 2, 3].map(|index| world.rooted(index));
+        let letters = world.text(mode);
+        metatable.set_field(&mut world.heap, "__mode", letters).unwrap();
+        weak.set_metatable(&mut world.heap, Some(metatable));
+        let key_of = |node: Value, slot: usize| match mode {
+            "v" if is_array => Value::from(slot as i64 + 1),
+            "v" => Value::from(slot as f64 + 0.5),
+            _ => node,
+        };
+        for step in 0..30_000 {
+            let slot = if step < COUNT { step } else { world.below(COUNT) };
+            let action = if step < COUNT { 0 } else { world.below(24) };
+            let node = match action {
+                0..3 => world.node(step as i64),
+                3 => weak.pairs().nth(slot).map_or(Value::NIL, |(_, value)| value),
+                _ => kept.get_int(slot as i64),
+            };
+            world.set(kept, slot as i64, if action == 4 { Value::NIL } else { node });
+            if node.is_nil() {
+                continue;
+            } else if action <= 3 {
+                world.set(weak, key_of(node, slot), node);
+            }
+            if step % 3000 < 2800 {
+                world.collect(false);
+            }
+            if action != 4 {
+                assert!(weak.raw_get(key_of(node, slot)) == node, "{mode} at {step}");
+                world.assert_is_node(node, node.as_table().unwrap().get_int(1).as_int().unwrap());
+            }
+        }
+        assert!(world.heap.completed_majors() > 10, "{mode}");
+        world.finish_majors(2);
+        assert!(weak.pairs().all(|(_, node)| kept.pairs().any(|(_, other)| other == node)));
+    }
+}
+
 #[test]
 fn ten_times_the_heap_takes_ten_times_the_slices() {
     let pauses = [5_000, 50_000].map(|count| {

@@ -32,6 +32,8 @@ impl Mutator for Paused<'_> {
         if marker.weak_tables().next().is_some() {
             self.engine.note_collections_are_observed();
         }
+        let ballast = self.engine.jit.held_bytes();
+        self.engine.heap.set_ballast(ballast);
         self.engine.heap.context.shrink();
         self.engine.returns.clear();
         self.engine.returns.shrink_to(USUAL_RETURNS);

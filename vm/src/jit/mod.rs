@@ -219,6 +219,12 @@ impl Engine {
     }
 }
 
+impl Jit {
+    pub fn held_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+}
+
 /// Profiles.
 impl Engine {
     /// Starts observing.

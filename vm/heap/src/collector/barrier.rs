@@ -6,10 +6,12 @@
 
 use std::cell::Cell;
 
+use super::marker::index_at;
+use super::survey::Surveys;
 use super::{Marker, shrink};
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
-use crate::memory::{List, Meter};
+use crate::memory::{FETCHED_TOGETHER, List, Meter, prefetch};
 use crate::value::Value;
 
 /// An array or a hash part with fewer items is always scanned as a whole.
@@ -35,8 +37,19 @@ impl Written {
     /// Has `marker` look again at those that `is_wanted`.
     pub fn rescan(&self, marker: &mut Marker, is_wanted: impl Fn(Gc<Header>) -> bool) {
         self.objects.iter().filter(|&&object| is_wanted(object)).for_each(|&o| marker.rescan(o));
-        for &(object, address) in self.places.iter().filter(|&&(object, _)| is_wanted(object)) {
-            marker.rescan_place(object, address);
+        for places in self.places.chunks(FETCHED_TOGETHER) {
+            places.iter().for_each(|&(_, address)| prefetch(address));
+            for &(object, address) in places.iter().filter(|&&(object, _)| is_wanted(object)) {
+                marker.rescan_place(object, address);
+            }
+        }
+    }
+
+    /// Tells a major collection of stores into the weak tables that it has surveyed.
+    pub fn report(&self, surveys: &mut Surveys) {
+        if !surveys.is_empty() {
+            self.objects.iter().for_each(|&part| surveys.start_over(part));
+            self.places.iter().for_each(|&(part, at)| surveys.doubt(part, index_at(part, at)));
         }
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::weak::WeakTables;
 use crate::gc::{Class, Gc, Header};
-use crate::memory::{Bitmap, List, Meter, may_be_large};
+use crate::memory::{Bitmap, CACHE_LINE, List, Meter, may_be_large, prefetch};
 use crate::object::{
     Array, Chunk, Closure, Event, HashPart, Native, Proto, Shape, Str, Table, Thread, Userdata,
     VarCell, Window,
@@ -55,26 +55,10 @@ impl Gc<Header> {
     }
 }
 
-const FETCH_AHEAD: usize = 8;
+const FETCH_AHEAD: usize = 16;
 /// Long arrays and hash parts are scanned in pieces, so that `gray` and a slice stay small.
 const PIECE: usize = 512;
 const STRESSED_PIECE: usize = 4;
-const CACHE_LINE: usize = 64;
-
-#[inline(always)]
-fn prefetch(address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is only a hint, and cannot fault.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is only a hint, and cannot fault.
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
-    }
-    let _ = address;
-}
 
 /// Finds what is reachable.
 pub struct Marker {
@@ -194,17 +178,10 @@ impl Marker {
 
     /// Scans the item of an array, or the entry of a hash part, that `address` lies in.
     pub(super) fn rescan_place(&mut self, object: Gc<Header>, address: usize) {
-        let offset = address - object.address();
+        let index = index_at(object, address);
         match object.classify() {
-            Object::Values(array) => {
-                self.work += 1;
-                let item = (offset - Array::ITEMS_OFFSET) / size_of::<Value>();
-                self.value(array.values()[item].get());
-            }
-            Object::Hash(hash) => {
-                let entry = (offset - size_of::<HashPart>()) / HashPart::ENTRY_SIZE;
-                self.entries(hash, entry..entry + 1);
-            }
+            Object::Values(array) => self.values([array.values()[index].get()].into_iter()),
+            Object::Hash(hash) => self.entries(hash, index..index + 1),
             _ => self.rescan(object),
         }
     }
@@ -240,7 +217,7 @@ impl Marker {
         let mut is_done = false;
         while !is_done && self.work < limit {
             self.drain_until(limit);
-            is_done = !self.has_unscanned() && !self.preview_ephemerons(self.piece);
+            is_done = !self.has_unscanned() && !self.survey(self.piece);
         }
         *budget = limit.saturating_sub(self.work);
         is_done
@@ -250,12 +227,8 @@ impl Marker {
         loop {
             if self.weight.is_some() || self.weak.awaits_keys() {
                 self.drain_attentively();
-            } else if self.mode.is_some() {
-                self.drain_scattered(limit);
             } else {
-                while let Some(object) = self.gray.pop() {
-                    self.scan(object);
-                }
+                self.drain_scattered(limit);
             }
             let next = if self.work < limit { self.pieces.pop() } else { None };
             let Some((object, first)) = next else { return };
@@ -267,8 +240,8 @@ impl Marker {
         }
     }
 
-    /// Young objects lie in the order of their making, but old ones anywhere. So each of those
-    /// waits in a short queue while the processor fetches it.
+    /// Marking mostly waits for memory, so each object waits in a short queue while the processor
+    /// fetches it.
     #[inline(never)]
     fn drain_scattered(&mut self, limit: usize) {
         let (mut queue, mut first, mut end) = ([None; FETCH_AHEAD], 0, 0);
@@ -277,7 +250,7 @@ impl Marker {
                 && let Some(object) = self.gray.pop()
             {
                 prefetch(object.address());
-                prefetch(object.address() + CACHE_LINE - 8);
+                prefetch(object.address() + CACHE_LINE);
                 queue[end % FETCH_AHEAD] = Some(object);
                 end += 1;
             }
@@ -415,6 +388,14 @@ impl Marker {
         }
         self.optional(table.spill());
         self.optional(table.hash());
+    }
+}
+
+/// The item of an array, or the entry of a hash part, that `address` lies in.
+pub(super) fn index_at(part: Gc<Header>, address: usize) -> usize {
+    match part.class() {
+        Class::Hash => (address - part.address() - size_of::<HashPart>()) / HashPart::ENTRY_SIZE,
+        _ => (address - part.address() - Array::ITEMS_OFFSET) / size_of::<Value>(),
     }
 }
 

@@ -14,6 +14,7 @@ mod finalizers;
 mod marker;
 mod owners;
 mod pace;
+mod survey;
 mod verify;
 mod weak;
 
@@ -142,6 +143,7 @@ fn collect_young(mutator: &mut impl Mutator) -> usize {
     written.rescan(&mut marker, |_| true);
     if let Phase::Marking(major) = phase {
         written.rescan(major, Marker::is_marked);
+        written.report(&mut major.weak.surveys);
     }
     written.clear();
     marker.drain();

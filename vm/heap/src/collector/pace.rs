@@ -29,12 +29,16 @@ pub(crate) struct Pace {
     /// What the allowance is while no major collection is in progress, and while one is.
     nursery: usize,
     nursery_beside_major: usize,
+    /// The largest that the program has run long enough for.
+    earned_nursery: usize,
     /// What the meter said after the last collection.
     metered: usize,
     /// What the last minor collection made old.
     promoted: usize,
     /// What the last major collection found that the program can reach.
     live: usize,
+    /// How much of that is compiled code and traces, which are no reason to allow more garbage.
+    ballast: usize,
     /// What it had to keep besides, for finalizers and as the keys of dead weak values.
     doomed: usize,
     allocated_since_major: usize,
@@ -63,6 +67,15 @@ pub(crate) struct Pace {
 const MIN_NURSERY: usize = 1 << 20;
 /// This bounds the survivors of one minor collection, and so its pause.
 const MAX_NURSERY: usize = 8 << 20;
+/// What is allocated between two slices. A slice of a heap that no cache holds takes some 4 ms for
+/// each megabyte of this.
+const BETWEEN_SLICES: usize = 512 << 10;
+/// Using a page for the first time costs more than a minor collection does. So a program's first
+/// nursery is this small, and grows by a share of what it allocates.
+const FIRST_NURSERY: usize = 256 << 10;
+const NURSERY_SHARE: usize = 8;
+/// The first slice follows a minor collection of any size, so it makes up for only this much.
+const FIRST_SLICE: usize = 64 << 10;
 /// A heap below this size is collected whole, and is not expected to exhaust the system.
 const SMALL_HEAP: usize = 4 << 20;
 /// What is left free for allocations that cannot fail, such as the compiler's.
@@ -86,12 +99,14 @@ impl Default for Pace {
         Pace {
             allocated: 0,
             bulk: 0,
-            allowance: MIN_NURSERY,
+            allowance: FIRST_NURSERY,
+            earned_nursery: FIRST_NURSERY,
             nursery: MIN_NURSERY,
-            nursery_beside_major: MIN_NURSERY,
+            nursery_beside_major: BETWEEN_SLICES,
             metered: 0,
             promoted: 0,
             live: 0,
+            ballast: 0,
             doomed: 0,
             allocated_since_major: 0,
             patience: *PATIENCE.start(),
@@ -123,9 +138,14 @@ impl Pace {
         (self.allocated, self.bulk, self.promoted) = (0, 0, 0);
     }
 
+    /// What a major collection has to look at. It takes a glance at the ballast.
+    fn weight(&self) -> usize {
+        self.live.saturating_sub(self.ballast / 8 * 7)
+    }
+
     /// The size that the old objects should not pass before a major collection has ended.
     fn major_threshold(&self) -> usize {
-        let growth = self.live / 100 * self.pause.saturating_sub(100) + MIN_NURSERY;
+        let growth = self.weight() / 100 * self.pause.saturating_sub(100) + MIN_NURSERY;
         // Garbage that had to stay has used up part of that.
         self.live + self.doomed + growth - self.doomed.min(growth) / 2
     }
@@ -161,6 +181,11 @@ impl Heap {
     #[inline]
     pub fn limit(&self) -> Option<usize> {
         Some(self.pace.limit).filter(|&limit| limit != usize::MAX)
+    }
+
+    /// Says how many of the metered bytes are held by the JIT.
+    pub fn set_ballast(&mut self, bytes: usize) {
+        self.pace.ballast = bytes;
     }
 
     /// A stopped collector runs only when it is told to, or when the heap passes its limit.
@@ -288,7 +313,7 @@ impl Heap {
         let pace = &self.pace;
         let old = self.space.old_bytes() + pace.metered + pace.promoted;
         // One that runs in slices starts early, since the heap grows meanwhile.
-        let lead = if old < SMALL_HEAP { 0 } else { pace.live / 4 };
+        let lead = if old < SMALL_HEAP { 0 } else { pace.weight() / 4 };
         old + lead >= pace.major_threshold() || pace.has_waited_long()
     }
 
@@ -333,7 +358,7 @@ impl Heap {
     pub(super) fn plan(&mut self, is_full: bool) -> Plan {
         // What was allocated before a major collection began is not its to make up for.
         let growth =
-            self.growth().min(if self.collector.is_idle() { MIN_NURSERY } else { usize::MAX });
+            self.growth().min(if self.collector.is_idle() { FIRST_SLICE } else { usize::MAX });
         let owed = std::mem::take(&mut self.pace.owed).saturating_add(growth);
         let is_stepping = std::mem::take(&mut self.pace.is_stepping);
         let is_small = self.footprint() < SMALL_HEAP + self.pace.allowance;
@@ -356,6 +381,7 @@ impl Heap {
         // A program gets through large objects much faster than a collection gets through small ones.
         let discount = if pace.is_observed { 0 } else { pace.bulk / 8 * 7 };
         pace.allocated_since_major = pace.allocated_since_major.saturating_add(growth - discount);
+        pace.earned_nursery = pace.earned_nursery.saturating_add(growth / NURSERY_SHARE);
         let is_bulky = pace.bulk > growth / 8 * 7;
         (pace.allocated, pace.bulk, pace.promoted) = (0, 0, promoted);
         // Objects that survive a small nursery often die in a larger one.
@@ -365,8 +391,8 @@ impl Heap {
         let wanted = if is_bulky { wanted.max(promoted.saturating_mul(64)) } else { wanted };
         // Deep stacks and arrays that are written all over take their time whatever survives.
         let overhead = work.saturating_sub(promoted / size_of::<u64>());
-        pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(MIN_NURSERY);
-        pace.nursery = wanted.min(MAX_NURSERY).max(pace.nursery_beside_major);
+        pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(BETWEEN_SLICES);
+        pace.nursery = wanted.min(MAX_NURSERY).max(pace.nursery_beside_major).max(MIN_NURSERY);
     }
 
     /// A major collection has swept its last block.
@@ -386,7 +412,8 @@ impl Heap {
     pub(super) fn end_pause(&mut self) {
         let pace = &mut self.pace;
         pace.metered = self.meter.bytes();
-        let largest = (pace.live / 2 + 2 * MIN_NURSERY).min(pace.limit / 8);
+        let largest = (pace.weight() / 2 + 2 * MIN_NURSERY).min(pace.limit / 8);
+        let largest = largest.min(pace.earned_nursery);
         let is_idle = self.collector.is_idle();
         pace.allowance =
             largest.min(if is_idle { pace.nursery } else { pace.nursery_beside_major });

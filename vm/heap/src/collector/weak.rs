@@ -1,22 +1,38 @@
 //! Weak tables and ephemerons, which only a major collection treats as weak.
 //!
-//! Invariant: the parts of a weak table are marked but not scanned. Whatever they hold is marked
-//! from here, or is cleared before the collection ends. While the program can still change a weak
-//! table, that is *postponed*: not even its parts are marked, so stores into them are ignored.
+//! Invariant: the parts that a table holds weakly are marked but not scanned. Whatever they hold is
+//! marked from here, or is cleared before the collection ends. While the program can still change
+//! a weak table, that is *postponed*: those parts are not even marked, and only get a survey.
 
 use std::cell::Cell;
 
 use super::Marker;
+use super::survey::Surveys;
 use crate::gc::{Gc, Header};
 use crate::memory::{List, Map, Meter};
 use crate::object::Table;
 use crate::value::Value;
 
+/// What a table holds weakly.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Weakness {
+    pub keys: bool,
+    pub values: bool,
+}
+
+/// The entries or items of a part that may die: all, or so many of `doubtful` from an index on.
+#[derive(Clone, Copy)]
+struct AtRisk {
+    first_doubtful: Option<usize>,
+    count: usize,
+}
+
 #[derive(Clone, Copy)]
 struct WeakTable {
     table: Gc<Table>,
-    keys: bool,
-    values: bool,
+    weakness: Weakness,
+    entries: AtRisk,
+    items: AtRisk,
 }
 
 /// The weak tables that a collection has reached.
@@ -26,14 +42,10 @@ pub(super) struct WeakTables {
     first_deferred: usize,
     /// The values of ephemerons, by the address of a key that has not been reached.
     awaited: Map<usize, List<Value>>,
-    postponed: Option<Postponed>,
-}
-
-/// The weak tables that marking in slices has found.
-struct Postponed {
-    tables: Map<Gc<Table>, ()>,
-    /// The tables of ephemerons among them, each with the first entry that has had no preview.
-    unseen: List<(Gc<Table>, usize)>,
+    /// The weak tables that marking in slices has found.
+    postponed: Option<Map<Gc<Table>, ()>>,
+    pub surveys: Surveys,
+    doubtful: List<u32>,
 }
 
 impl WeakTables {
@@ -43,12 +55,27 @@ impl WeakTables {
             first_deferred: 0,
             awaited: meter.map(),
             postponed: None,
+            surveys: Surveys::new(meter),
+            doubtful: meter.list(),
         }
     }
 
     pub fn postpone(&mut self) {
-        let meter = self.tables.allocator();
-        self.postponed = Some(Postponed { tables: meter.map(), unseen: meter.list() });
+        self.postponed = Some(self.tables.allocator().map());
+    }
+
+    fn at_risk(&mut self, part: Option<Gc<Header>>, len: usize, weakness: Weakness) -> AtRisk {
+        let Some(doubtful) = part.and_then(|part| self.surveys.doubtful(part, weakness)) else {
+            return AtRisk { first_doubtful: None, count: len };
+        };
+        let first = self.doubtful.len();
+        self.doubtful.extend(doubtful.iter().filter(|&&index| (index as usize) < len));
+        AtRisk { first_doubtful: Some(first), count: self.doubtful.len() - first }
+    }
+
+    #[inline(always)]
+    fn index(&self, at_risk: AtRisk, nth: usize) -> usize {
+        at_risk.first_doubtful.map_or(nth, |first| self.doubtful[first + nth] as usize)
     }
 
     #[inline(always)]
@@ -75,52 +102,57 @@ impl Marker {
             let is_in = |mode: &[u8]| mode.iter().take_while(|&&b| b != 0).any(|&b| b == letter);
             mode.as_str().is_some_and(|mode| is_in(mode.bytes()))
         };
-        let weak = WeakTable { table, keys: has(b'k'), values: has(b'v') };
-        if !weak.keys && !weak.values {
+        let weakness = Weakness { keys: has(b'k'), values: has(b'v') };
+        if !weakness.keys && !weakness.values {
             return false;
         }
+        let (items, hash) = (table.run().items(), table.hash().map(Gc::erase));
+        let others =
+            [Some(items.erase()), table.window().map(Gc::erase), table.spill().map(Gc::erase)];
+        if !weakness.values {
+            self.values(table.inline_slots().iter().map(Cell::get));
+            others.into_iter().for_each(|part| self.optional(part));
+        }
+        let items_len = if weakness.values { items.values().len() } else { 0 };
+        let items = (items_len > 0).then_some(items.erase());
         if let Some(postponed) = &mut self.weak.postponed {
-            if postponed.tables.insert(table, ()).is_none() && !weak.values {
-                postponed.unseen.push((table, 0));
-            }
+            postponed.insert(table, ());
+            hash.into_iter().chain(items).for_each(|part| self.weak.surveys.add(part, weakness));
             return true;
         }
-        let (items, window) = (table.run().items().erase(), table.window().map(Gc::erase));
-        let parts = [Some(items), window, table.spill().map(Gc::erase)];
-        for part in parts.into_iter().chain([table.hash().map(Gc::erase)]).flatten() {
+        for part in others.into_iter().chain([hash]).flatten() {
             self.mark(part);
             part.barrier.set(1);
         }
-        if !weak.values {
-            table.for_each_cell_outside_hash(|cell| self.value(cell.get()));
-        }
-        self.weak.tables.push(weak);
+        let entries_len = table.hash().map_or(0, |hash| hash.entries().len());
+        let entries = self.weak.at_risk(hash, entries_len, weakness);
+        let items = self.weak.at_risk(items, items_len, weakness);
+        self.weak.tables.push(WeakTable { table, weakness, entries, items });
         true
     }
 
-    /// Marks the values of a few postponed ephemerons whose keys have been reached, so that less is
-    /// left for the last step. It tells whether there were any to look at.
-    pub(super) fn preview_ephemerons(&mut self, count: usize) -> bool {
-        let Some(Postponed { unseen, .. }) = &mut self.weak.postponed else { return false };
-        let Some((table, first)) = unseen.pop() else { return false };
-        let Some(hash) = table.hash() else { return true };
-        let entries = hash.entries().get(first..).unwrap_or_default();
-        if entries.len() > count {
-            unseen.push((table, first + count));
-        }
-        for entry in entries.iter().take(count).filter(|entry| !entry.value.get().is_nil()) {
-            self.count_work(2);
-            if self.survives(entry.key()) {
-                self.value(entry.value.get());
+    /// Visits the keys and values in the hash part of `weak` that may die.
+    #[inline(always)]
+    fn for_each_at_risk(
+        &mut self,
+        weak: WeakTable,
+        pass: Pass,
+        mut visit: impl FnMut(&mut Marker, Value, &Cell<Value>),
+    ) {
+        let Some(hash) = weak.table.hash() else { return };
+        for nth in 0..weak.entries.count {
+            let nth = if pass == Pass::Backwards { weak.entries.count - 1 - nth } else { nth };
+            let index = self.weak.index(weak.entries, nth);
+            if let Some((key, value)) = hash.live_entries_in(index..index + 1).next() {
+                visit(self, key, value);
             }
         }
-        true
     }
 
     /// The program will not run again before marking ends.
     pub(super) fn take_up_weak_tables(&mut self) {
         let postponed = self.weak.postponed.take();
-        let tables = postponed.into_iter().flat_map(|postponed| postponed.tables.into_keys());
+        let tables = postponed.into_iter().flat_map(Map::into_keys);
         tables.for_each(|table| self.rescan(table.erase()));
     }
 
@@ -133,25 +165,23 @@ impl Marker {
         for pass in [Pass::Forwards, Pass::Backwards, Pass::Indexing] {
             let before = self.work();
             let mut next = 0;
-            while let Some(&WeakTable { table, keys, values }) = self.weak.tables.get(next) {
+            while let Some(&table) = self.weak.tables.get(next) {
                 next += 1;
-                let Some(hash) = table.hash().filter(|_| keys != values) else { continue };
-                let visit = |(key, value): (Value, &Cell<Value>)| {
+                let Weakness { keys, values } = table.weakness;
+                if keys && values {
+                    continue;
+                }
+                self.for_each_at_risk(table, pass, |this, key, value| {
                     let (weak, strong) = if keys { (key, value.get()) } else { (value.get(), key) };
-                    if self.survives(weak) {
-                        self.value(strong);
-                        self.drain();
+                    if this.survives(weak) {
+                        this.value(strong);
+                        this.drain();
                     } else if keys && pass == Pass::Indexing && strong.is_collectable() {
-                        let WeakTables { awaited, tables, .. } = &mut self.weak;
+                        let WeakTables { awaited, tables, .. } = &mut this.weak;
                         let waiting = awaited.entry(key.bits() as usize);
                         waiting.or_insert_with(|| tables.allocator().list()).push(strong);
                     }
-                };
-                if pass == Pass::Backwards {
-                    hash.live_entries().rev().for_each(visit);
-                } else {
-                    hash.live_entries().for_each(visit);
-                }
+                });
             }
             if self.work() == before {
                 break;
@@ -171,7 +201,7 @@ impl Marker {
     }
 
     fn has_deferred_keys(&self) -> bool {
-        self.weak.tables[self.weak.first_deferred..].iter().any(|weak| !weak.keys)
+        self.weak.tables[self.weak.first_deferred..].iter().any(|weak| !weak.weakness.keys)
     }
 
     /// Marks the strong keys of weak values, and all else that is pending. The key of a dead value
@@ -181,8 +211,8 @@ impl Marker {
         while self.has_unscanned() || self.has_deferred_keys() {
             while let Some(&weak) = self.weak.tables.get(self.weak.first_deferred) {
                 self.weak.first_deferred += 1;
-                if let Some(hash) = weak.table.hash().filter(|_| !weak.keys) {
-                    hash.live_entries().for_each(|(key, _)| self.value(key));
+                if !weak.weakness.keys {
+                    self.for_each_at_risk(weak, Pass::Forwards, |this, key, _| this.value(key));
                 }
                 self.drain();
             }
@@ -190,27 +220,39 @@ impl Marker {
         }
     }
 
-    pub(super) fn clear_weak_values(&self) {
-        let clear = |cell: &Cell<Value>| {
-            if !self.survives(cell.get()) {
-                cell.set(Value::NIL);
+    fn clear_if_dead(&self, cell: &Cell<Value>) {
+        if !self.survives(cell.get()) {
+            cell.set(Value::NIL);
+        }
+    }
+
+    pub(super) fn clear_weak_values(&mut self) {
+        for next in 0..self.weak.tables.len() {
+            let weak = self.weak.tables[next];
+            if !weak.weakness.values {
+                continue;
             }
-        };
-        for weak in self.weak.tables.iter().filter(|weak| weak.values) {
-            weak.table.for_each_cell_outside_hash(clear);
-            if let Some(hash) = weak.table.hash() {
-                hash.live_entries().for_each(|(_, value)| clear(value));
+            let (items, spill) = (weak.table.run().items(), weak.table.spill());
+            let slots = weak.table.inline_slots().iter().chain(spill.iter().flat_map(Gc::values));
+            slots.for_each(|cell| self.clear_if_dead(cell));
+            for nth in 0..weak.items.count {
+                self.clear_if_dead(&items.values()[self.weak.index(weak.items, nth)]);
             }
+            self.for_each_at_risk(weak, Pass::Forwards, |this, _, value| this.clear_if_dead(value));
             weak.table.trim();
         }
     }
 
-    pub(super) fn clear_weak_keys(&self) {
-        for hash in self.weak.tables.iter().filter_map(|weak| weak.table.hash()) {
-            let dead = hash.live_entries().filter(|&(key, _)| !self.survives(key));
-            dead.for_each(|(_, value)| value.set(Value::NIL));
+    pub(super) fn clear_weak_keys(&mut self) {
+        for next in 0..self.weak.tables.len() {
+            let weak = self.weak.tables[next];
+            self.for_each_at_risk(weak, Pass::Forwards, |this, key, value| {
+                if !this.survives(key) {
+                    value.set(Value::NIL);
+                }
+            });
             // Visiting an entry without a value is what buries its key.
-            hash.live_entries().for_each(drop);
+            self.for_each_at_risk(weak, Pass::Forwards, |_, _, _| {});
         }
     }
 }

@@ -10,8 +10,8 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::bitmap::{Bitmap, GRANULE, clear_range, next_set};
-use super::memcheck;
 use super::pages::Span;
+use super::{CACHE_LINE, memcheck, prefetch};
 
 /// A larger object is the only cell of its block.
 pub const LARGEST_CELL: usize = 8192;
@@ -116,6 +116,12 @@ impl Block {
         Block { cell_size: MIXED, ..self }
     }
 
+    /// Asks for the bits that [`Block::take_run`] will search first.
+    pub fn prefetch(self) {
+        let words = self.words(Bitmap::Old).iter().step_by(CACHE_LINE / size_of::<u64>());
+        words.for_each(|word| prefetch(word.as_ptr() as usize));
+    }
+
     /// Hands out the first free cells of `size` bytes in a row from the offset `start` on, and gives
     /// their offsets.
     #[inline(always)]
@@ -129,7 +135,12 @@ impl Block {
             }
             start = self.end_of_cell(next?);
         };
-        let end = start + (gap.min(LONGEST_RUN) as u32 / size as u32).max(1) as usize * size;
+        // Between two cells of one size there is room for a whole number of them.
+        let is_whole = self.cell_size != MIXED && start + gap < self.span.len();
+        let end = match is_whole && gap <= LONGEST_RUN {
+            true => start + gap,
+            false => start + (gap.min(LONGEST_RUN) as u32 / size as u32).max(1) as usize * size,
+        };
         if self.cell_size == MIXED {
             self.note_ends(start..end, size);
         }

@@ -194,7 +194,9 @@ impl Space {
             .or_else(|| self.borrow_block(cell_size))
             .or_else(|| self.pages.take(pages).map(new))?;
         self.used.push(block);
-        self.classes[class].current = Some((block, 0));
+        let SizeClass { current, available, sparse } = &mut self.classes[class];
+        *current = Some((block, 0));
+        sparse.last().or(available.last()).inspect(|next| next.prefetch());
         Some(())
     }
 
@@ -305,6 +307,7 @@ impl Space {
         self.close_runs(small);
         // In reverse, so that the next allocations take the blocks in the same order again.
         while let Some(block) = self.used.pop() {
+            self.used.iter().nth_back(3).inspect(|soon| soon.prefetch());
             self.file(block);
         }
         self.pages.rewind();

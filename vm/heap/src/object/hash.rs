@@ -245,10 +245,6 @@ impl Gc<HashPart> {
 
     /// The entries that have a value, for the collector. It buries the keys of the others on the
     /// way, since nothing keeps those alive.
-    pub(crate) fn live_entries(&self) -> impl DoubleEndedIterator<Item = (Value, &Cell<Value>)> {
-        self.live_entries_in(0..self.entries().len())
-    }
-
     #[inline]
     pub(crate) fn live_entries_in(
         &self,

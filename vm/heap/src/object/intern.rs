@@ -11,9 +11,9 @@ use hashbrown::HashTable;
 use super::string::hash_bytes;
 use super::{Event, Str};
 use crate::collector::Marker;
-use crate::gc::Gc;
+use crate::gc::{Gc, Header};
 use crate::heap::Heap;
-use crate::memory::{Bitmap, List, Meter, OutOfMemory};
+use crate::memory::{Bitmap, FETCHED_TOGETHER, List, Meter, OutOfMemory, prefetch};
 
 /// It finds that a string is new from a byte per entry, which mostly stays in the cache.
 type Set = HashTable<Gc<Str>, Meter>;
@@ -47,6 +47,12 @@ fn widen(hash: u32) -> u64 {
 
 fn hash_of(string: &Gc<Str>) -> u64 {
     widen(string.short_hash())
+}
+
+/// Precedes a rebuilding of `set`, which needs the hash in each of its strings.
+#[cold]
+fn fetch_all(set: &Set) {
+    set.iter().for_each(|string| prefetch(string.address() + size_of::<Header>()));
 }
 
 impl Strings {
@@ -96,16 +102,15 @@ impl Strings {
     pub fn promote(&mut self, survivors: Bitmap) {
         let empty = Set::new_in(self.shards.allocator().clone());
         let mut young = std::mem::replace(&mut self.young, empty);
-        for &string in young.iter().filter(|string| survivors.has(string.address())) {
-            self.insert_old(string);
-            self.old_count += 1;
-            if self.old_count > self.shards.len() * SHARD {
-                self.split();
+        let living = young.iter().copied().filter(|string| survivors.has(string.address()));
+        let living = self.shards.allocator().list_of(living.inspect(|s| prefetch(s.address())));
+        for strings in living.chunks(FETCHED_TOGETHER) {
+            // A search that finds nothing fetches what the insertion will wait for.
+            for string in strings {
+                let shard = &self.shards[self.shard_of(string.short_hash())];
+                std::hint::black_box(shard.find(hash_of(string), |_| false));
             }
-            if self.unswept.is_some() {
-                Bitmap::Reached.add(string.address());
-                self.newcomers.push(string);
-            }
+            strings.iter().for_each(|&string| self.add_old(string));
         }
         let count = young.len();
         young.clear();
@@ -116,9 +121,26 @@ impl Strings {
     }
 
     #[inline]
+    fn add_old(&mut self, string: Gc<Str>) {
+        self.insert_old(string);
+        self.old_count += 1;
+        if self.old_count > self.shards.len() * SHARD {
+            self.split();
+        }
+        if self.unswept.is_some() {
+            Bitmap::Reached.add(string.address());
+            self.newcomers.push(string);
+        }
+    }
+
+    #[inline]
     fn insert_old(&mut self, string: Gc<Str>) {
         let shard = self.shard_of(string.short_hash());
-        self.shards[shard].insert_unique(hash_of(&string), string, hash_of);
+        let shard = &mut self.shards[shard];
+        if shard.len() == shard.capacity() {
+            fetch_all(shard);
+        }
+        shard.insert_unique(hash_of(&string), string, hash_of);
     }
 
     /// Adds a shard, which takes half the strings of another.
@@ -127,6 +149,7 @@ impl Strings {
         let (new, meter) = (self.shards.len(), self.shards.allocator().clone());
         self.mask = (new + 1).next_power_of_two() - 1;
         let old = &mut self.shards[new & self.mask >> 1];
+        fetch_all(old);
         let [first, second] = [(); 2].map(|()| Set::with_capacity_in(old.len() / 2, meter.clone()));
         let strings = std::mem::replace(old, first);
         self.shards.push(second);

@@ -244,14 +244,6 @@ impl Gc<Table> {
         let key = normalize(key);
         key.as_int().map_or_else(|| self.get_hashed(key), |int| self.get_int(int))
     }
-
-    /// Visits the slots, and the items that may be objects.
-    pub(crate) fn for_each_cell_outside_hash(self, mut visit: impl FnMut(&Cell<Value>)) {
-        self.inline_slots().iter().for_each(&mut visit);
-        for array in self.spill().into_iter().chain([self.run().items()]) {
-            array.values().iter().for_each(&mut visit);
-        }
-    }
 }
 
 /// Writing.
