@@ -3,10 +3,10 @@
 use crate::observed::Run;
 use crate::{assert_stays_compiled, run};
 
-const HINTS: &str = "local hints = require 'moonwake.hints' ";
+pub const HINTS: &str = "local hints = require 'moonwake.hints' ";
 
 #[track_caller]
-fn hinted(code: &str, expected: &str) -> Run {
+pub fn hinted(code: &str, expected: &str) -> Run {
     let code = [HINTS, code].concat();
     for stress in ["--stress=tiers,guards", "--stress=collector"] {
         let stressed = Run::of(&["--jit=eager", stress, "-e", &code.replace("0000", "00")]);
@@ -61,6 +61,27 @@ fn a_program_may_be_a_string_and_jump_to_computed_places() {
 }
 
 #[test]
+fn a_green_string_is_decoded_while_recording() {
+    let code = "local function run(rom, n)
+          local pc, sum = 1, 0
+          while n > 0 do
+            hints.position(rom, pc)
+            local op, width = rom:byte(pc, pc + 1)
+            if op == 1 then sum, pc = sum + string.unpack('<I2', rom, pc + 2), pc + width
+            elseif op == 2 then
+              local stop = rom:find(';', pc, true)
+              sum, pc = sum + #rom:match('%a+', pc) + #rom:sub(pc, stop), stop + 1
+            else pc, n = 1, n - 1 end
+          end
+          return sum
+        end
+        print(run('\\1\\4\\0\\1\\2abc;\\3\\3', 10000))";
+    let run = hinted(code, "2640000");
+    let unit = last_unit(&run);
+    assert!(!unit.contains("call_") && !unit.contains("getarrayitem"), "{unit}");
+}
+
+#[test]
 fn a_promoted_value_has_a_version_of_its_own() {
     let code = "local widths, sum = hints.freeze { 3, 5, 7 }, 0
         local function width(kind)
@@ -100,6 +121,15 @@ fn a_pure_function_tells_all_arguments_apart() {
         local waits = hints.pure(function(x) return coroutine.yield(x) end)
         print(coroutine.wrap(waits)(7), pcall(hints.pure(error), 'no', 0))";
     hinted(code, "7\tfalse\tno");
+}
+
+#[test]
+fn a_pure_function_keeps_few_large_arguments_and_results() {
+    let code = "local large = ('x'):rep(100000)
+        local length, padded = hints.pure(string.len), hints.pure(function(n) return n, large .. n end)
+        for i = 1, 500 do assert(length(large .. i) == #select(2, padded(i))) end
+        collectgarbage() print(collectgarbage 'count' < 10240)";
+    assert_eq!(printed(&[], code), "true\n");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Shows that the JIT does its job: what it compiles, what stays in compiled code, what it removes.
 //! Everything runs with `--jit=eager`, so the figures do not depend on timing.
 
+mod families;
 mod hints;
 mod loops;
 mod mixed_frames;
@@ -11,6 +12,7 @@ mod regions;
 #[path = "../support/mod.rs"]
 mod support;
 mod tables;
+mod tabulation;
 
 use observed::{Run, programs_in};
 

@@ -27,6 +27,28 @@ end
 local FROZEN = hints.freeze { 3, 1, 4.5, "t", 2, x = 5, y = false }
 local described = hints.pure(function(a, b) return type(a) .. tostring(math.type(b)), a == b end)
 local halved = hints.pure(function(n) return n // 2 end)
+-- Green data and its walkers. `RING` recurses, so its calls come to families.
+local function branch(l, r) return hints.freeze { l, r, size = 2 } end
+local TREE = branch(branch(FROZEN, 1), hints.freeze { 2, 3.5, branch("t", 4), 5, 6, 7, 8, 9 })
+local RING = { 1 }
+RING[2] = hints.freeze { RING, 2.5 }
+hints.freeze(RING)
+local function walk(n, depth, visit)
+  if type(n) ~= "table" then return num((visit(n))) end
+  local sum = 0
+  if depth > 0 then for i = 1, #n do sum = sum + walk(n[i], depth - 1, visit) end end
+  return sum
+end
+local function leftmost(n, x)
+  n = hints.promote(n)
+  if type(n) ~= "table" then return num(n) + num(x) end
+  for _, child in ipairs(n) do if child ~= RING then return leftmost(child, x) + 1 end end
+  return 0
+end
+-- Functions of a byte, which become tables.
+local function is_word(c) return c >= 97 and c <= 122 or c >= 65 and c <= 90 or c == 95 end
+local function digit(c) if c > 47 and c < 58 then return c - 48 elseif c < 4 then return 300 // c end end
+local function class(c) return c:match "%a" or c >= "0" and c <= "9" and "digit" end
 local function first(...) return (...) end
 local function pass(...) return ... end
 local function spread(n, ...) if n & 1 == 0 then return ... end return n, ... end

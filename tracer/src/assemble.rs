@@ -12,7 +12,6 @@ use moonwake_ir::{
 use moonwake_optimizer::OpRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::greens::GreensId;
 use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
 use crate::word::Countdown;
 use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit};
@@ -113,7 +112,7 @@ struct Assembler<'a, G: Guest> {
 
 /// The region of all that `unit` has recorded, unless that is nothing.
 pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> {
-    let (position, entry) = unit.join_at(None, *unit.anchor(), GreensId::NONE)?;
+    let (position, entry) = unit.join_at(None, *unit.anchor(), unit.entry_greens)?;
     if !unit.traces.iter().flat_map(|trace| &trace.ops).any(may_allocate) {
         extras.polls = None;
     }

@@ -17,7 +17,7 @@ use crate::greens::{Colouring, Context, GreensId};
 use crate::memory::OVERHEAD;
 use crate::policy::ExitCounts;
 use crate::unit::{Exit, FrameState};
-use crate::{Assumption, ExitId, ExitKind, Guest, Location, PositionId, State, Unit};
+use crate::{Assumption, ExitId, ExitKind, Families, Guest, Location, PositionId, State, Unit};
 
 /// An instruction with this many versions is megamorphic.
 const MOST_SPECIALIZATIONS: u8 = 5;
@@ -133,6 +133,11 @@ impl<'a, G: Guest> Builder<'a, G> {
         self.unit.progress.note_would_inline();
     }
 
+    /// A branch needs no guard. An earlier one may have decided it, so other paths are worth a look.
+    pub fn note_decided_branch(&mut self) {
+        self.unit.progress.note_branch();
+    }
+
     /// Has the unit discarded when [`Tracer::invalidate`](crate::Tracer::invalidate) gets this key.
     pub fn assume(&mut self, assumption: Assumption) {
         self.unit.assumptions.insert(assumption);
@@ -169,6 +174,25 @@ impl<G: Guest> Builder<'_, G> {
     /// Whether later traces will know this value.
     pub fn is_green(&self, value: Operand) -> bool {
         value.as_const().is_some_and(|constant| self.draft.colouring.is_green(constant))
+    }
+
+    /// Whether that is because it has been promoted, and not only because there is a context.
+    pub fn is_promoted(&self, value: Operand) -> bool {
+        value.as_const().is_some_and(|constant| self.draft.colouring.is_promoted(constant))
+    }
+
+    /// Like [`Tracer::demand`](crate::Tracer::demand), for a call that has these constants in these
+    /// slots of the new frame. They name `objects`. Gives the word of the unit that is specialized
+    /// for them, unless the function has too many `families`.
+    pub fn family(
+        &mut self,
+        families: &mut Families<G>,
+        anchor: G::Position,
+        arguments: &[(u32, Const)],
+        objects: &[G::Constant],
+    ) -> Option<Operand> {
+        let cell = families.cell(anchor, arguments, objects)?;
+        Some(self.unit.families.push_mut(cell).entry_word())
     }
 }
 
@@ -235,15 +259,17 @@ impl<G: Guest> Builder<'_, G> {
             overwritten = results.first_slot..end;
             frames.pop();
         }
-        let slots =
-            frames.iter().flat_map(|frame| unit.slots(frame.position).iter().zip(&frame.values));
-        let constants = slots.filter_map(|(&slot, value)| Some((slot, value.as_const()?)));
-        let kept = constants.filter(|green| !overwritten.contains(&green.0));
+        let constants = (1..).zip(&frames).flat_map(|(depth, frame)| {
+            let slots = unit.slots(frame.position).iter().zip(&frame.values);
+            slots.filter_map(move |(&slot, value)| Some((depth, slot, value.as_const()?)))
+        });
+        let kept = constants.filter(|green| !overwritten.contains(&green.1));
+        let has_room = unit.size() < Unit::<G>::MOST_OPS / 4 * 3;
         let greens = self.draft.colouring.greens(frames.len(), kept);
         match kind {
             // A bridge has just one way in, and a poll leads to no trace.
             ExitKind::Retry | ExitKind::Poll => self.unit.greens.intern(greens),
-            _ => self.unit.greens.intern_at(position, greens),
+            _ => self.unit.greens.intern_at(position, greens, has_room),
         }
     }
 
@@ -386,6 +412,15 @@ impl<G: Guest> Builder<'_, G> {
         let exit = ir::Exit::Resume(SnapshotId(exit.0));
         self.draft.ops.push(Op { exit, ..Op::new(guard, &[]) });
         result.into()
+    }
+
+    /// The one of `entries` that `index` chooses. They are numbers of one kind, and a power of two
+    /// of them.
+    #[track_caller]
+    pub fn look_up(&mut self, index: Operand, entries: &[Const]) -> Operand {
+        self.expect(&[index], &[Kind::Int]);
+        let args: Vec<_> = [index].into_iter().chain(entries.iter().map(|&it| it.into())).collect();
+        self.define(entries[0].kind(), Opcode::Lookup, &args, Descr::None).into()
     }
 
     /// The dynamic value of `tag` and `payload`.

@@ -3,10 +3,11 @@
 //! Invariant: a cell's word holds the entry of installed code or the guest's stand-in for that, and
 //! never moves, so compiled callers may hold its address.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
-use moonwake_ir::Operand;
+use moonwake_ir::{Const, Operand};
+use smallvec::SmallVec;
 
 use crate::memory::{Charge, Ledger, OVERHEAD};
 use crate::policy::History;
@@ -37,6 +38,17 @@ impl UnitKind {
     }
 }
 
+/// Slots of a function's frame, and the constants that they start with.
+pub(crate) type GreenArguments = SmallVec<[(u32, Const); 2]>;
+
+/// The calls of a function that have certain green arguments.
+pub(crate) struct Family<G: Guest> {
+    pub arguments: GreenArguments,
+    /// The objects among them.
+    pub objects: Box<[G::Constant]>,
+    pub _charge: Charge,
+}
+
 /// The history and the code of an *anchor*: a position at which compiled code can be entered.
 pub struct JitCell<G: Guest> {
     /// The code for the interpreter to enter, or 0.
@@ -47,6 +59,8 @@ pub struct JitCell<G: Guest> {
     entry: Word,
     anchor: G::Position,
     kind: UnitKind,
+    /// The calls that it serves, unless that is all of them.
+    family: OnceCell<Box<Family<G>>>,
     unit: Cell<Option<UnitId>>,
     /// The unit of the tier before, whose code serves until that of `unit` is there.
     pub(crate) predecessor: Cell<Option<UnitId>>,
@@ -68,6 +82,7 @@ impl<G: Guest> JitCell<G> {
             entry,
             anchor,
             kind,
+            family: OnceCell::new(),
             unit: Cell::new(None),
             predecessor: Cell::new(None),
             passes: Cell::new(0),
@@ -94,6 +109,20 @@ impl<G: Guest> JitCell<G> {
 
     pub(crate) fn kind(&self) -> UnitKind {
         self.kind
+    }
+
+    pub(crate) fn join(&self, family: Family<G>) {
+        self.family.get_or_init(|| Box::new(family));
+    }
+
+    pub(crate) fn family(&self) -> Option<&Family<G>> {
+        self.family.get().map(Box::as_ref)
+    }
+
+    /// The guest has one instruction for all the places of a hint, and for all the families of a
+    /// function. It keeps nothing there for them.
+    fn is_known_to_guest(&self) -> bool {
+        self.kind != UnitKind::Place && self.family().is_none()
     }
 
     #[inline]
@@ -130,8 +159,7 @@ impl<G: Guest> JitCell<G> {
 
     pub(crate) fn snooze(&self, guest: &mut G, passes: i64) {
         self.passes.set(passes);
-        // The guest has one instruction for all the places of a hint, and keeps nothing there.
-        if self.kind != UnitKind::Place {
+        if self.is_known_to_guest() {
             guest.snooze(&self.anchor, passes);
         }
     }
@@ -142,7 +170,7 @@ impl<G: Guest> JitCell<G> {
         self.entry.value.set(entry as i64);
         self.withheld.set(0);
         self.code.set(code.filter(|_| pays_to_enter).unwrap_or(0));
-        if self.kind != UnitKind::Place {
+        if self.is_known_to_guest() {
             guest.publish(self, entry);
         }
         self.snooze(guest, 0);

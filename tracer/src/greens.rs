@@ -5,8 +5,11 @@
 //! Each combination gets traces of its own, so the interpreter's loop is unrolled along the program
 //! that it runs, and closes where that program's loops close.
 //!
+//! A constant is *promoted* if a hint has named it, or if it was found in green data. Any other is
+//! green only within a context, and is the first to be given up.
+//!
 //! Invariant: an exit's greens name only slots that hold those constants in its state. A position
-//! has finitely many greens in each context, since past a few they only ever lose constants.
+//! has finitely many greens in each context, since past a bound they only ever lose constants.
 
 use std::rc::Rc;
 
@@ -18,6 +21,8 @@ use crate::memory::{OVERHEAD, of_table, of_vec};
 
 /// A position has this many sets of constants in one context before they are merged.
 const MOST_VARIANTS: usize = 6;
+/// Those that differ in what is promoted stay apart until there are this many, or the unit is large.
+const MOST_PROMOTED_VARIANTS: usize = 96;
 
 /// Names greens within one unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,16 +39,34 @@ pub struct Context {
     pub depth: usize,
 }
 
+/// A slot that holds a constant.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Green {
+    slot: u32,
+    value: Const,
+    is_promoted: bool,
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Greens {
-    pub context: Option<Context>,
-    /// Slots and their constants, in the order of the frames.
-    pub constants: Vec<(u32, Const)>,
+    context: Option<Context>,
+    /// In the order of the frames.
+    constants: Vec<Green>,
 }
 
 impl Greens {
+    /// Those that a family's unit starts with.
+    pub fn of_arguments(arguments: &[(u32, Const)]) -> Greens {
+        let green = |&(slot, value): &(u32, Const)| Green { slot, value, is_promoted: true };
+        Greens { context: None, constants: arguments.iter().map(green).collect() }
+    }
+
     pub fn constant_in(&self, slot: u32) -> Option<Const> {
-        self.constants.iter().find(|green| green.0 == slot).map(|green| green.1)
+        self.constants.iter().find(|green| green.slot == slot).map(|green| green.value)
+    }
+
+    fn promoted(&self) -> impl Iterator<Item = &Green> {
+        self.constants.iter().filter(|green| green.is_promoted)
     }
 }
 
@@ -61,7 +84,7 @@ impl Colouring {
     pub fn restart(&mut self, greens: &Greens) {
         (self.context, self.is_at_place) = (greens.context.clone(), false);
         self.promoted.clear();
-        self.promoted.extend(greens.constants.iter().map(|green| green.1));
+        self.promoted.extend(greens.promoted().map(|green| green.value));
     }
 
     #[inline]
@@ -78,26 +101,46 @@ impl Colouring {
     }
 
     pub fn is_green(&self, constant: Const) -> bool {
-        self.context.is_some() && !self.is_at_place || self.promoted.contains(&constant)
+        self.context.is_some() || self.is_promoted(constant)
+    }
+
+    pub fn is_promoted(&self, constant: Const) -> bool {
+        self.promoted.contains(&constant)
     }
 
     pub fn promote(&mut self, constant: Const) {
-        self.promoted.push(constant);
+        if !self.is_promoted(constant) {
+            self.promoted.push(constant);
+        }
     }
 
-    /// Nothing but the context's own values stays green, so that all ways to a place meet there.
     pub fn enter(&mut self, context: Context) {
-        self.promoted = context.values.to_vec();
+        context.values.iter().for_each(|&value| self.promote(value));
         (self.context, self.is_at_place) = (Some(context), true);
     }
 
-    /// The greens of a state that has so many frames, and these slots with constants.
-    pub fn greens(&self, depth: usize, constants: impl Iterator<Item = (u32, Const)>) -> Greens {
-        if self.context.as_ref().is_some_and(|context| depth < context.depth) {
-            return Greens::default();
-        }
-        let constants = constants.filter(|green| self.is_green(green.1)).collect();
-        Greens { context: self.context.clone(), constants }
+    /// The greens of a state that has so many frames. Each of `constants` is the depth of a frame,
+    /// one of its slots, and what that holds.
+    pub fn greens(
+        &self,
+        depth: usize,
+        constants: impl Iterator<Item = (usize, u32, Const)>,
+    ) -> Greens {
+        let context = self.context.clone().filter(|context| depth >= context.depth);
+        let green = |(frame, slot, value)| {
+            let is_promoted = self.is_promoted(value);
+            let is_green = match &context {
+                None => is_promoted,
+                // Its own frame keeps nothing else, so that all ways to a place meet there.
+                Some(place) if self.is_at_place && frame >= place.depth => {
+                    place.values.contains(&value)
+                }
+                Some(_) => is_promoted || !self.is_at_place,
+            };
+            is_green.then_some(Green { slot, value, is_promoted })
+        };
+        let constants = constants.filter_map(green).collect();
+        Greens { context, constants }
     }
 }
 
@@ -129,13 +172,23 @@ impl GreensTable {
 
     /// The greens for a jump to `position`. A constant that changes each time, such as an inner
     /// loop's counter, would otherwise unroll that loop for ever.
-    pub fn intern_at(&mut self, position: PositionId, mut greens: Greens) -> GreensId {
+    pub fn intern_at(
+        &mut self,
+        position: PositionId,
+        mut greens: Greens,
+        has_room: bool,
+    ) -> GreensId {
         let key = (position, greens.context.clone());
         let mut variants = self.variants.remove(&key).unwrap_or_default();
         let is_known = self.ids.get(&greens).is_some_and(|id| variants.contains(id));
         if !is_known && variants.len() >= MOST_VARIANTS {
-            for &variant in &variants {
-                greens.constants.retain(|green| self.get(variant).constants.contains(green));
+            let has_room = has_room && variants.len() < MOST_PROMOTED_VARIANTS;
+            let is_rival = |other: &&Greens| !has_room || other.promoted().eq(greens.promoted());
+            let rivals: Vec<_> = variants.iter().map(|&id| self.get(id)).filter(is_rival).collect();
+            if rivals.len() >= MOST_VARIANTS {
+                let is_shared =
+                    |green: &Green| rivals.iter().all(|it| it.constants.contains(green));
+                greens.constants.retain(is_shared);
             }
         }
         let id = self.intern(greens);

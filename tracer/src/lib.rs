@@ -54,6 +54,6 @@ pub use observer::{Phase, Sources, Watch};
 pub use options::{Dumps, JitMode, JitOptions};
 pub use policy::Tier;
 pub use stats::Stats;
-pub use tracer::{AtPlace, Departure, Entry, Errand, Places, Tracer};
+pub use tracer::{AtPlace, Departure, Entry, Errand, Families, Places, Tracer};
 pub use unit::{ExitId, ExitKind, PositionId, State, Unit, UnitId};
 pub use word::Word;

@@ -81,7 +81,9 @@ impl Recording {
     pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start) -> Recording {
         unit.progress.count_recording(matches!(start, Start::Anchor));
         let next = match start {
-            Start::Anchor => Next::Join(unit.intern(guest, None, *unit.anchor()), GreensId::NONE),
+            Start::Anchor => {
+                Next::Join(unit.intern(guest, None, *unit.anchor()), unit.entry_greens)
+            }
             Start::Return(call) => Next::AfterCall(call),
             Start::Exit(id) => match unit.exit(id).kind {
                 ExitKind::Retry => Next::Bridge(id),

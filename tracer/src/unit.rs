@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::compile::Compiled;
-use crate::greens::{GreensId, GreensTable};
+use crate::greens::{Greens, GreensId, GreensTable};
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
 use crate::speculation::Speculations;
@@ -159,6 +159,10 @@ pub struct Unit<G: Guest> {
     /// The trace that starts at a position.
     pub(crate) joins: FxHashMap<(PositionId, GreensId), TraceId>,
     pub(crate) greens: GreensTable,
+    /// Those of the trace at its anchor.
+    pub(crate) entry_greens: GreensId,
+    /// The families that it calls.
+    pub(crate) families: Vec<Rc<JitCell<G>>>,
     /// Instructions that see too many kinds of value, wherever the unit inlines them.
     pub(crate) megamorphic: Vec<Location<G::Function>>,
     pub(crate) constants: FxHashSet<G::Constant>,
@@ -183,6 +187,9 @@ impl<G: Guest> Unit<G> {
         ledger: &Ledger,
     ) -> Self {
         let megamorphic = cell.megamorphic.borrow().clone();
+        let mut greens = GreensTable::default();
+        let arguments = cell.family().map_or(&[][..], |family| &family.arguments);
+        let entry_greens = greens.intern(Greens::of_arguments(arguments));
         Unit {
             id,
             cell,
@@ -193,7 +200,9 @@ impl<G: Guest> Unit<G> {
             traces: Vec::new(),
             exits: Vec::new(),
             joins: FxHashMap::default(),
-            greens: GreensTable::default(),
+            greens,
+            entry_greens,
+            families: Vec::new(),
             megamorphic,
             constants: FxHashSet::default(),
             assumptions: FxHashSet::default(),
@@ -220,6 +229,11 @@ impl<G: Guest> Unit<G> {
     /// What it is.
     pub fn kind(&self) -> UnitKind {
         self.cell.kind()
+    }
+
+    /// The slots that it takes for constants, if it is the unit of a family.
+    pub fn green_arguments(&self) -> &[(u32, Const)] {
+        self.cell.family().map_or(&[], |family| &family.arguments)
     }
 
     /// How much it should inline.
@@ -409,6 +423,8 @@ impl<G: Guest> Unit<G> {
             exits,
             joins,
             greens,
+            entry_greens: _,
+            families,
             megamorphic,
             constants,
             assumptions,
@@ -425,6 +441,7 @@ impl<G: Guest> Unit<G> {
             of_table::<((Option<PositionId>, G::Position), PositionId)>(position_ids.capacity())
                 + of_table::<((PositionId, GreensId), TraceId)>(joins.capacity())
                 + greens.size()
+                + of_vec(families)
                 + of_table::<G::Constant>(constants.capacity())
                 + of_table::<Assumption>(assumptions.capacity())
                 + speculations.size();

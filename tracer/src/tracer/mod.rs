@@ -7,6 +7,7 @@
 //! Invariant: code and units that are dropped while compiled code runs are only *retired*. They are
 //! freed once no activation is left.
 
+mod families;
 mod places;
 mod record;
 mod run;
@@ -20,6 +21,7 @@ use moonwake_ir::Operand;
 use moonwake_report::{Obstacle, Profile, Setback};
 use rustc_hash::FxHashMap;
 
+pub use self::families::Families;
 pub use self::places::{AtPlace, Places};
 use self::record::Awaited;
 pub use self::run::{Departure, Entry};
@@ -269,11 +271,12 @@ impl<G: Guest> Tracer<G> {
         let id = UnitId(this.units_made);
         let progress = this.policy.begin(&cell.history.borrow());
         let mut unit = Box::new(Unit::new(id, Rc::clone(cell), progress, &this.ledger));
-        let owner = G::owner(cell.anchor());
-        unit.constants.extend(owner);
+        let greens = cell.family().into_iter().flat_map(|family| family.objects.iter().copied());
+        let named: Vec<_> = G::owner(cell.anchor()).into_iter().chain(greens).collect();
+        unit.constants.extend(&named);
         this.units.insert(id, unit);
         cell.set_unit(Some(id));
-        owner.inspect(|&owner| guest.keep_alive(owner));
+        named.into_iter().for_each(|object| guest.keep_alive(object));
         id
     }
 

@@ -99,6 +99,7 @@ impl<G: Guest> Tracer<G> {
                 unit.constants().filter_map(|c| guest.name(c)).collect();
             let place = G::location(unit.anchor()).map(|at| guest.comment(at)).unwrap_or_default();
             let (kind, compilation) = (unit.kind().name(), unit.progress.compilations());
+            let kind = if unit.green_arguments().is_empty() { kind } else { "family" };
             title = format!("{kind} {}.{compilation} at {place}", unit.id().0);
         }
         let entry_word = unit.cell().entry_word();

@@ -20,6 +20,8 @@ pub use call::{Call, DEEPEST_COMPILED_NESTING, DEEPEST_NESTING};
 pub use code::{Code, OPEN, Op, assign_role, code_of};
 pub use hook::is_external;
 pub use inspect::{Levels, position_prefix};
-pub use operators::{LONGEST_CHAIN, arith_event, compare_primitives, is_textual, store};
+pub use operators::{
+    LONGEST_CHAIN, arith_event, compare_primitives, is_textual, store, unary_primitive,
+};
 pub use raise::pending_closables;
 pub use step::{iterate_directly, last_iteration, make_closure};

@@ -201,27 +201,19 @@ impl Vm {
 
     pub(super) fn unary(&mut self, op: UnaryOp, operand: Operand, to: usize) -> Result<()> {
         let (value, src) = operand;
-        self.stack.values[to] = match (op, value.as_number()) {
-            (UnaryOp::Not, _) => (!value.is_truthy()).into(),
-            (UnaryOp::Neg, Some(Number::Int(int))) => int.wrapping_neg().into(),
-            (UnaryOp::Neg, Some(Number::Float(float))) => (-float).into(),
-            (UnaryOp::Neg, None) => {
-                return self.arithmetic_fallback(Event::Neg, operand, operand, to);
+        self.stack.values[to] = match (op, unary_primitive(op, value)) {
+            (_, Some(result)) => result,
+            (UnaryOp::Neg, _) => return self.arithmetic_fallback(Event::Neg, operand, operand, to),
+            (UnaryOp::BitNot, _) => {
+                return self.arithmetic_fallback(Event::BitNot, operand, operand, to);
             }
-            (UnaryOp::BitNot, number) => match number.and(value.coerce_to_int()) {
-                Some(int) => (!int).into(),
-                None => return self.arithmetic_fallback(Event::BitNot, operand, operand, to),
-            },
-            (UnaryOp::Len, _) => {
+            _ => {
                 let handler = self.metamethod(value, Event::Len);
-                match (value.as_str(), value.as_table()) {
-                    (Some(string), _) => (string.len() as i64).into(),
-                    _ if !handler.is_nil() => {
-                        return self.call_metamethod(&[handler, value, value], to, Want::ONE);
-                    }
-                    (_, Some(table)) => (table.len() as i64).into(),
-                    _ => return Err(self.operand_error("get length of", value, Some(src))),
+                if !handler.is_nil() {
+                    return self.call_metamethod(&[handler, value, value], to, Want::ONE);
                 }
+                let error = || self.operand_error("get length of", value, Some(src));
+                (value.as_table().ok_or_else(error)?.len() as i64).into()
             }
         };
         Ok(())
@@ -312,6 +304,20 @@ impl Vm {
         self.stack.values[left + 1] = Value::ABSENT;
         self.call_metamethod(&[handler, a, b], left, if is_last { Want::ONE } else { Want::RETRY })
     }
+}
+
+/// The result of a unary operator that needs no look at metatables.
+#[inline]
+pub fn unary_primitive(op: UnaryOp, value: Value) -> Option<Value> {
+    Some(match op {
+        UnaryOp::Not => (!value.is_truthy()).into(),
+        UnaryOp::Len => (value.as_str()?.len() as i64).into(),
+        UnaryOp::BitNot => (!value.as_number()?.to_int()?).into(),
+        UnaryOp::Neg => match value.as_number()? {
+            Number::Int(int) => int.wrapping_neg().into(),
+            Number::Float(float) => (-float).into(),
+        },
+    })
 }
 
 /// The truth of a comparison that needs no look at metatables.

@@ -14,6 +14,7 @@ use moonwake_syntax::{Instr, Pc, RegSet};
 use moonwake_tracer::{Charge, Entry, JitCell, Tracer, UnitKind};
 
 use super::Engine;
+use super::families::SharedFamilies;
 use super::places::Site;
 use super::position::{Activity, Link, Position};
 use super::{Jit, JitMode};
@@ -50,6 +51,7 @@ pub(super) struct ProtoProfile {
     pub(super) diverted: Vec<(Pc, Op)>,
     /// The position hints that have been called.
     pub(super) sites: Vec<Site>,
+    pub(super) families: Option<SharedFamilies>,
     charge: Option<Charge>,
 }
 
@@ -78,6 +80,7 @@ pub(super) fn release_profile(proto: &Proto) {
     if let Some(profile) = existing_profile(proto) {
         let profile = &mut *profile.borrow_mut();
         (profile.flow, profile.cells, profile.charge) = (None, Vec::new(), None);
+        profile.families = None;
         profile.sites.retain(|site| site.1.is_none());
     }
 }
@@ -170,6 +173,12 @@ impl Anchor {
         found.map(|(.., cell)| action(cell))
     }
 
+    /// The families of the function, if this is its entry and it has any.
+    #[inline(always)]
+    pub(super) fn families(self) -> Option<SharedFamilies> {
+        existing_profile(&self.proto).filter(|_| self.pc == 0)?.borrow().families.clone()
+    }
+
     /// Lets the interpreter pass this many times without a look. A continuation has no counter,
     /// and waits for more unwinding instead.
     pub(super) fn snooze(self, passes: i64) {
@@ -185,6 +194,7 @@ impl Anchor {
         let has_siblings =
             self.proto.function.is_vararg && profile().is_some_and(|p| p.cells.len() > 1);
         let passes = if has_siblings { passes.min(101) } else { passes };
+        let passes = if self.families().is_some() { 0 } else { passes };
         let code = &code_of(&self.proto)[self.pc as usize];
         if code.op.get() != Op::Enter {
             code.cache.set(passes);
@@ -198,7 +208,8 @@ impl Anchor {
         let is_alone = !self.proto.function.is_vararg || code.is_loop_without_varargs();
         if is_alone && !self.is_continuation() && matches!(code.op.get(), Op::Poll | Op::Enter) {
             let address = std::ptr::from_ref(cell).expose_provenance() as i64;
-            let (op, cache) = if cell.has_code() { (Op::Enter, -address) } else { (Op::Poll, 0) };
+            let is_direct = cell.has_code() && self.families().is_none();
+            let (op, cache) = if is_direct { (Op::Enter, -address) } else { (Op::Poll, 0) };
             code.op.set(op);
             code.cache.set(cache);
         }
@@ -224,8 +235,15 @@ impl Engine {
             return Ok(());
         }
         let anchor = Anchor::new(proto, pc, self.frame().varargs);
-        let Some(entry) = anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten() else {
-            self.warm(anchor);
+        let entry = match anchor.families() {
+            Some(families) => self.reach_family(anchor, &families),
+            None => anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten().or_else(|| {
+                self.warm(anchor);
+                None
+            }),
+        };
+        let Some(entry) = entry else {
+            self.record_anchor(anchor);
             return Ok(());
         };
         if !anchor.is_continuation() {
@@ -276,6 +294,10 @@ impl Engine {
         }
         let cell = self.jit.cell(anchor);
         Tracer::warm(self, &cell);
+    }
+
+    /// Shows an anchor's instruction to the recording that has just started there, if one has.
+    fn record_anchor(&mut self, anchor: Anchor) {
         if self.jit.is_recording() && !anchor.is_continuation() {
             // The anchor's own instruction has no effect but on the frame's flags.
             self.repeat_instruction();

@@ -17,7 +17,7 @@ use super::catalog::{self, Catalog, Field, Known};
 use super::execute::Rebuilding;
 use super::frames::Template;
 use super::position::{Activity, Position};
-use super::record::{CallSite, Shadow};
+use super::record::{CallSite, GreenCalls, Shadow, Tabulations};
 use super::{explain, helpers, names, nested, phrases};
 
 /// What the recorder remembers about a unit.
@@ -26,6 +26,8 @@ pub struct Notes {
     pub known: Known,
     /// Whether a call site inlines a function. A decision stands, so that recordings agree.
     pub inlining: FxHashMap<(CallSite, Gc<Proto>), bool>,
+    pub green_calls: GreenCalls,
+    pub tabulations: Tabulations,
 }
 
 // SAFETY: the context is the start of the VM, which is boxed and owns the tracer. `catalog` keeps
@@ -179,7 +181,9 @@ unsafe impl Guest for Engine {
 
     fn size_of_notes(notes: &Notes) -> usize {
         let decision = size_of::<((CallSite, Gc<Proto>), bool)>();
-        notes.known.size() + notes.inlining.capacity() * decision * 8 / 7
+        let green_calls = notes.green_calls.capacity() * (decision + size_of::<[u64; 16]>());
+        let decisions = (notes.inlining.capacity() * decision + green_calls) * 8 / 7;
+        notes.known.size() + decisions + notes.tabulations.size()
     }
 
     fn poll_countdown(&self) -> Option<&Word> {

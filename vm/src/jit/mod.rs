@@ -10,8 +10,10 @@
 mod anchors;
 mod catalog;
 mod continuations;
+mod evaluate;
 mod execute;
 mod explain;
+mod families;
 mod frames;
 mod guest;
 mod helpers;

@@ -7,7 +7,7 @@ use crate::native::Defined;
 
 pub fn of_object(object: Gc<Header>, globals: Gc<Table>) -> String {
     match object.classify() {
-        Object::Str(string) => string.to_text().chars().take(40).collect(),
+        Object::Str(string) => string.to_text().chars().take(40).map(visible).collect(),
         Object::Table(table) if table == globals => "_G".into(),
         Object::Table(table) => format!("table {}", keys(table.shape(), 3)),
         Object::Closure(closure) => format!("function {}", source_place(closure.proto, 0)),
@@ -19,6 +19,15 @@ pub fn of_object(object: Gc<Header>, globals: Gc<Table>) -> String {
         }
         Object::Values(array) if array.capacity() == 0 => "no items".into(),
         _ => format!("{:?}", object.class()).to_lowercase(),
+    }
+}
+
+/// Programs and tables of results are strings too, and must not reach a terminal as they are.
+fn visible(c: char) -> char {
+    if c.is_ascii_control() {
+        char::from_u32(0x2400 + u32::from(c).min(0x21)).unwrap_or(c)
+    } else {
+        c
     }
 }
 

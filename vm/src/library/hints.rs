@@ -13,6 +13,9 @@ use crate::vm::Broken;
 /// The most values that make a place.
 pub const MOST_GREENS: usize = 8;
 
+/// About what an entry of a pure function's cache takes.
+const BYTES_PER_NODE: usize = 256;
+
 pub(super) const PART: Part = Part {
     module: "_G",
     natives: &[
@@ -38,6 +41,12 @@ pub(super) const PART: Part = Part {
         }),
         // The recorder also keeps those of its arguments green that are constants.
         &NativeDef::helper("may_skip", Access::NoTables, |vm, _| Ret::one(!vm.fuel.is_metered())),
+        // What a cache keeps alive with a value, in nodes of its own.
+        &NativeDef::helper("weight", Access::ReadsTables, |_, args| {
+            let text = args.get(1).as_str().map(|text| text.len());
+            let items = args.get(1).as_table().map(|table| table.len() * size_of::<Value>());
+            Ret::one((text.or(items).unwrap_or(0) / BYTES_PER_NODE) as i64)
+        }),
         &NativeDef::helper("bits_of_float", Access::NoTables, |_, args| {
             Ret::one(Value::from(args.float(1)?.to_bits() as i64))
         }),
@@ -48,6 +57,7 @@ pub(super) const PART: Part = Part {
 
 /// What `require` runs.
 pub static LOADER: NativeDef = NativeDef::new("hints.loader", Access::ReadsTables, |vm, _| {
+    vm.library.has_hints = true;
     Ret::one(table_of(vm, &PART, "hints")?)
 });
 
@@ -57,12 +67,16 @@ pub static LOADER: NativeDef = NativeDef::new("hints.loader", Access::ReadsTable
 const CODE: &str = r#"
     function body_hints_pure(f)
       local root, nodes, for_nil, for_floats = {}, 0, {}, {}
-      local function add(node, key)
-        nodes = nodes + 1
+      local function hold(value)
+        nodes = nodes + weight(value)
         if nodes > 16384 then
           for count in next, root do root[count] = nil end
           nodes = 0
         end
+      end
+      local function add(node, key)
+        nodes = nodes + 1
+        hold(key)
         local child = {}
         node[key] = child
         return child
@@ -79,6 +93,7 @@ const CODE: &str = r#"
         local count = select('#', ...)
         if count == 1 then leaf[1] = ... else leaf[1] = { ... } end
         leaf[2] = count
+        if count == 1 then hold(leaf[1]) else for n = 1, count do hold(leaf[1][n]) end end
         return ...
       end
       return function(...)

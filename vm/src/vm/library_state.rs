@@ -32,6 +32,8 @@ pub struct LibraryState {
     pub ignores_environment: bool,
     pub is_sandboxed: bool,
     pub shows_warnings: bool,
+    /// The program has required `moonwake.hints`.
+    pub has_hints: bool,
     /// A bit for each part whose Lua code has been compiled.
     pub compiled_parts: u32,
     pub roots: Roots,
@@ -79,6 +81,7 @@ impl LibraryState {
             ignores_environment: options.ignores_environment,
             is_sandboxed: options.is_sandboxed,
             shows_warnings: false,
+            has_hints: false,
             compiled_parts: 0,
             roots: Roots::default(),
             spare: None,

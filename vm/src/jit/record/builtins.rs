@@ -98,6 +98,7 @@ impl Recorder<'_, '_> {
             }
             (Base::SetMetatable, [table, metatable]) => self.set_metatable(table, metatable),
             (Base::Ipairs, [value, ..]) => {
+                self.unroll_list(value, Operand::int(0));
                 Ok(Some(vec![self.private("for_iterator"), value.symbol, self.constant(0).symbol]))
             }
             (Base::Pairs, [table, ..]) if is(table, Tag::Table) => {

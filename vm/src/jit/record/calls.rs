@@ -10,7 +10,7 @@ use super::emit::{Recorder, Symbol, Traced};
 use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::builtin::{Builtin, Text};
+use crate::builtin::Builtin;
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
@@ -118,6 +118,7 @@ impl Recorder<'_, '_> {
         let closure = self.payload(&mut call[0]);
         let may_be_indirect = !must_inline && yielding_root.is_none() && !call[0].is_constant();
         if may_be_indirect && self.is_megamorphic() {
+            self.forgo_promotions(&call[0]);
             if proto.function.is_vararg {
                 let entry = nested::entry_of_any_function(call.len() - 1).ok_or(Untraceable)?;
                 return Ok(self.call_unit(Operand::int(entry as i64), &call, link, 0, write));
@@ -132,6 +133,15 @@ impl Recorder<'_, '_> {
         }
         self.guard_function(&mut call[0], proto);
         let varargs = arrange(proto, &mut call)?;
+        if let Some(result) = self.look_up_call(proto, &mut call, link)? {
+            self.start_call(link, write);
+            return Ok(self.deliver(&[result], link));
+        } else if !must_inline
+            && yielding_root.is_none()
+            && let Some(sequel) = self.call_with_greens(&mut call, link, varargs, write)
+        {
+            return Ok(sequel);
+        }
         if self.inlines(
             proto,
             link,
@@ -152,7 +162,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Notes that compiled code calls this function, and gives the word that holds its entry.
-    fn demand(&mut self, function: Anchor) -> Operand {
+    pub(super) fn demand(&mut self, function: Anchor) -> Operand {
         let cell = self.vm.jit.cell(function);
         Tracer::demand(self.vm, &cell)
     }
@@ -169,7 +179,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Whether this site inlines `proto`. If that `is_needed`, a call would unwind, or lose greens.
-    fn inlines(&mut self, proto: Gc<Proto>, link: Link, is_needed: bool) -> bool {
+    pub(super) fn inlines(&mut self, proto: Gc<Proto>, link: Link, is_needed: bool) -> bool {
         let site = (self.call_site(link.start), proto);
         if let Some(&decision) = self.trace.unit().notes().inlining.get(&site) {
             return decision;
@@ -219,7 +229,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Starts a call once its guards are done, and gives the link of the callee's frame.
-    fn start_call(&mut self, link: Link, write: Write) -> Link {
+    pub(super) fn start_call(&mut self, link: Link, write: Write) -> Link {
         self.shadow.top = None;
         write.inspect(|&(slot, symbol)| self.shadow.set(slot, symbol));
         let replaced = self.shadow.frames.pop_if(|_| link.is_tail);
@@ -272,7 +282,7 @@ impl Recorder<'_, '_> {
         })
     }
 
-    fn call_unit(
+    pub(super) fn call_unit(
         &mut self,
         entry: Operand,
         inputs: &[Traced],
@@ -338,6 +348,7 @@ impl Recorder<'_, '_> {
             _ => {}
         }
         let folded = self.fold_pure_call(native, &mut call, args);
+        let folded = folded.or_else(|| self.fetch(native, &call[1..]));
         if let Some(results) = folded.map_or_else(
             || self.builtin(def.builtin, &mut call[1..]),
             |results| Ok(Some(results)),
@@ -373,14 +384,7 @@ impl Recorder<'_, '_> {
     ) -> Option<Vec<Symbol>> {
         let is_plain = |value: &Value| value.tag() <= moonwake_heap::Tag::Str;
         let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
-        // An interpreted program may be the bytes of a string.
-        let is_fetch = self.trace.has_context()
-            && match (native.def().builtin, &call[1..]) {
-                (Some(Builtin::Text(Text::Byte)), [_, _]) => true,
-                (Some(Builtin::Text(Text::Sub)), [_, first, last]) => first.value == last.value,
-                _ => false,
-            };
-        if native.def().builtin != Some(Builtin::PureHostFunction) && !is_fetch
+        if native.def().builtin != Some(Builtin::PureHostFunction)
             || !call[1..].iter().all(is_constant)
             || self.is_megamorphic()
         {

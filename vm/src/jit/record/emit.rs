@@ -217,6 +217,8 @@ impl Recorder<'_, '_> {
             self.go_to(other);
             let exit = self.exit_here(ExitKind::Jump);
             self.trace.guard(Check::Truth(condition, truth), exit);
+        } else {
+            self.trace.note_decided_branch();
         }
         self.go_to(taken);
     }

@@ -3,15 +3,20 @@
 //! Invariant: a value only becomes a constant under a guard, or by being read from a place that
 //! never changes.
 
-use moonwake_heap::{Tag, Value, flag};
+use moonwake_heap::{Gc, Native, Tag, Value, flag};
 use moonwake_syntax::{Instr, Reg, Src};
 use moonwake_tracer::{Location, Tracer};
 
 use super::Recorded;
 use super::emit::{Recorder, Symbol, Traced};
-use crate::builtin::Hint;
+use super::greens::is_frozen;
+use super::lookups::{MEGAMORPHIC, name_of};
+use crate::builtin::{Builtin, Hint, Text};
+use crate::jit::evaluate::{apply, search};
 use crate::jit::places::usefulness;
 use crate::library::MOST_GREENS;
+use crate::native::Defined;
+use crate::vm::Vm;
 
 impl Recorder<'_, '_> {
     pub(super) fn hint(
@@ -35,7 +40,7 @@ impl Recorder<'_, '_> {
                 if value.is_constant() || !self.is_megamorphic() {
                     let green = self.make_green(value);
                     self.trace.promote(green);
-                } else {
+                } else if !self.is_left_to_callers(value) {
                     Tracer::note_wasted_hint(self.vm, "promote", at);
                 }
                 vec![value.symbol]
@@ -82,7 +87,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Specializes for a value, in every slot of the frame that holds it.
-    fn make_green(&mut self, traced: &mut Traced) -> moonwake_ir::Const {
+    pub(super) fn make_green(&mut self, traced: &mut Traced) -> moonwake_ir::Const {
         let copies = self.shadow.slots_holding(traced.symbol.boxed);
         self.promote(traced);
         copies.into_iter().for_each(|slot| self.shadow.set(slot, traced.symbol));
@@ -99,19 +104,70 @@ impl Recorder<'_, '_> {
     }
 
     /// What a frozen table holds, if that and the key are constants.
-    pub(super) fn frozen_entry(&mut self, traced: &Traced, key: &Traced) -> Option<Traced> {
+    pub(super) fn frozen_entry(&mut self, traced: &mut Traced, key: &Traced) -> Option<Traced> {
         let table = traced.value.as_table().filter(|table| table.is_frozen())?;
+        // It has a shape of its own, so a read by name would be specialized for it anyway.
+        if name_of(key).is_some() && self.version() < MEGAMORPHIC {
+            self.promote(traced);
+        }
         let value =
             (traced.is_constant() && key.is_constant()).then(|| table.raw_get(key.value))?;
-        Some(Traced::new(self.constant_from(value, [traced, key]), value))
+        // A frozen tree is there to be walked.
+        if is_frozen(value) {
+            traced.symbol.boxed.as_const().inspect(|&tree| self.trace.promote(tree));
+        }
+        Some(Traced::new(self.constant_from(value, &[*traced, *key]), value))
     }
 
-    /// A constant that was found under constants. It is green if one of them is.
-    fn constant_from(&mut self, value: Value, sources: [&Traced; 2]) -> Symbol {
+    /// The results of a native that reads a small part of a green string, if all is constant.
+    pub(super) fn fetch(&mut self, native: Gc<Native>, args: &[Traced]) -> Option<Vec<Symbol>> {
+        let is_green_text =
+            |arg: &Traced| arg.tag() == Tag::Str && self.trace.is_green(arg.symbol.boxed);
+        (args.iter().any(is_green_text) && args.iter().all(Traced::is_constant)).then_some(())?;
+        let def = Some(native.def()).filter(|def| !def.is_foreign)?;
+        let values: Vec<_> = args.iter().map(|arg| arg.value).collect();
+        // So little work burns no fuel, and is not interrupted.
+        let is_brief = |first: Value, last: Value| match (first.as_int(), last.as_int()) {
+            (Some(first @ 1..), Some(last @ 0..)) => last - first < Vm::STEPS_PER_UNIT as i64 - 1,
+            _ => first == last,
+        };
+        let is_of_numbers = |format: Value| {
+            let format = format.as_str().filter(|format| format.len() <= 16);
+            format.is_some_and(|format| !format.bytes().iter().any(|code| b"csz".contains(code)))
+        };
+        let is_free = !self.vm.fuel.is_metered();
+        let results = match (def.builtin, &values[..]) {
+            (Some(Builtin::Text(Text::Byte)), [_] | [_, _]) => apply(self.vm, native, &values),
+            (Some(Builtin::Text(Text::Byte | Text::Sub)), &[_, first, last])
+                if is_brief(first, last) =>
+            {
+                apply(self.vm, native, &values)
+            }
+            (Some(Builtin::Text(function @ (Text::Find | Text::Match))), _) if is_free => {
+                search(self.vm, function, &values)
+            }
+            (None, &[format, ..])
+                if is_free && def.name == "string.unpack" && is_of_numbers(format) =>
+            {
+                apply(self.vm, native, &values)
+            }
+            _ => None,
+        };
+        Some(results?.into_iter().map(|value| self.constant_from(value, args)).collect())
+    }
+
+    /// A constant that was found under constants. It is promoted if one of them is.
+    pub(super) fn constant_from(&mut self, value: Value, sources: &[Traced]) -> Symbol {
         let symbol = self.constant(value).symbol;
-        if sources.iter().any(|source| self.trace.is_green(source.symbol.boxed)) {
+        if sources.iter().any(|source| self.trace.is_promoted(source.symbol.boxed)) {
             symbol.boxed.as_const().inspect(|&constant| self.trace.promote(constant));
         }
         symbol
+    }
+
+    /// The same for what a closure has captured, if that is one of many: a node in a tree of them.
+    pub(super) fn captured_constant(&mut self, value: Value, closure: &Traced) -> Symbol {
+        let is_node = self.frame().proto.closures_made.get() > 1;
+        self.constant_from(value, if is_node { std::slice::from_ref(closure) } else { &[] })
     }
 }

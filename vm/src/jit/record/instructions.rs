@@ -124,9 +124,11 @@ impl Recorder<'_, '_> {
             }
             Instr::Test { src, .. } => return Ok(self.jump_on_truth(self.register(src)?, true)),
             Instr::ForPrep { base, step, exit } => {
+                self.unroll_numeric_loop(base, step, pc + 1);
                 return self.prepare_loop(self.at(base), step, exit);
             }
             Instr::ForLoop { base, step, header } => {
+                self.unroll_numeric_loop(base, step, header);
                 return self.advance_loop(self.at(base), step, header);
             }
             Instr::IterCall { base, results } => return self.iterate(self.at(base), results),
@@ -266,7 +268,8 @@ impl Recorder<'_, '_> {
         let (reference, cell) = self.upvalue_cell(index)?;
         let value: Value = cell.value.get();
         if is_constant && reference.as_const().is_some() {
-            return Ok(self.constant(value));
+            let closure = self.slot(self.base() - 1)?;
+            return Ok(Traced::new(self.captured_constant(value, &closure), value));
         }
         Ok(Traced::new(Symbol::unknown(self.load(reference, self.content(is_constant))), value))
     }

@@ -164,6 +164,7 @@ impl Recorder<'_, '_> {
             self.promote(&mut iterator);
             let previous = self.payload(&mut control);
             let index = self.compute(Opcode::IntAdd, &[previous, Operand::int(1)]);
+            self.unroll_list(&state, index);
             let mut key = Traced::new(self.boxed(Tag::Int, index), now.wrapping_add(1).into());
             let mut item = self.raw_get(&mut state, &mut key)?;
             if !self.loaded_is_nil(&mut item) {

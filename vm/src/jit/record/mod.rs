@@ -10,6 +10,7 @@ mod coroutines;
 mod emit;
 mod entries;
 mod errors;
+mod greens;
 mod hints;
 mod instructions;
 mod items;
@@ -20,12 +21,15 @@ mod patterns;
 mod shadow;
 mod stacks;
 mod stores;
+mod tabulate;
 mod traversals;
 
 use moonwake_tracer::{Sequel, Tracer, Untraceable};
 
+pub use self::greens::GreenCalls;
 use self::shadow::Inlined;
 pub use self::shadow::{CallSite, Shadow};
+pub use self::tabulate::Tabulations;
 use crate::jit::Engine;
 
 type Recorded<T> = Result<T, Untraceable>;
@@ -33,7 +37,8 @@ type Recorded<T> = Result<T, Untraceable>;
 impl Engine {
     /// Records the instruction that is about to run.
     pub fn record_step(&mut self) {
-        if self.jit.is_recording() {
+        let is_skipped = self.jit.shadow.skips_above.is_some_and(|it| self.stack.frames.len() > it);
+        if self.jit.is_recording() && !is_skipped {
             self.attend_to_units();
             Tracer::record(self);
         }

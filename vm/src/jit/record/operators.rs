@@ -239,7 +239,7 @@ impl Recorder<'_, '_> {
         let frozen =
             value.value.as_table().filter(|table| table.is_frozen() && value.is_constant());
         let length = match frozen {
-            Some(table) => self.constant(table.len() as i64).symbol,
+            Some(table) => self.constant_from((table.len() as i64).into(), &[value]),
             None => self.raw_length(&mut value)?,
         };
         self.produce(to, length)

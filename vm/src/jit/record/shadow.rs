@@ -42,6 +42,8 @@ pub struct Shadow {
     pub(super) top: Option<u32>,
     /// The instruction to come is reached by a return, which may come from elsewhere too.
     pub(super) is_after_return: bool,
+    /// The trace has looked up the result of a call, which the interpreter makes above so many frames.
+    pub(super) skips_above: Option<usize>,
 }
 
 /// Frames and slots.
@@ -153,7 +155,7 @@ impl Shadow {
     }
 
     pub fn record(&mut self, vm: &mut Engine, trace: &mut Builder<Engine>) -> Recorded<Sequel> {
-        self.is_after_return = false;
+        (self.is_after_return, self.skips_above) = (false, None);
         Recorder { vm, trace, shadow: self }.record_instruction()
     }
 
