@@ -52,6 +52,10 @@ pub fn describe_setback(profile: &Profile, unit: &Unit) -> Option<(String, &'sta
             &format!("it took '{name}' for a constant, and that was assigned"),
             "Keep a value that changes in a local variable, or pass it as an argument.",
         ),
+        Setback::Retyped(name) => discarded(
+            &format!("it relied on what the field '{name}' held, and that got another kind of value"),
+            "Give a field values of one type, from its constructor on.",
+        ),
         Setback::Metatable => discarded("a table that it relies on got another metatable", early),
         Setback::Table => discarded("a table that it relies on was reorganized or is weak", early),
         Setback::TypeMetatable => discarded("the metatable of a whole type was set", early),

@@ -244,6 +244,8 @@ pub enum Aspect {
 pub enum Setback {
     /// The global or field of this name, which was compiled as a constant, was assigned.
     Assigned(String),
+    /// The field of this name got a value of another type than it had always had.
+    Retyped(String),
     /// A table that was compiled as a constant got another metatable.
     Metatable,
     /// Such a table became weak, or was reorganized.

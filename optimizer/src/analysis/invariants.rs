@@ -327,6 +327,8 @@ impl<'a> Scan<'a> {
             (Lasting::Throughout, _) => self.lasting_of(op, reach),
             // What follows from a parameter that changes is the loop's real work.
             _ if args.iter().any(|arg| self.is_changed_param(*arg)) => return false,
+            // A guest may know a tag without a guard, and the payload's use then tells it.
+            (Lasting::InTag, Opcode::Unbox) => Lasting::InTag,
             _ => Lasting::Briefly,
         };
         let key = (op.opcode, op.descr, args);
@@ -433,17 +435,23 @@ impl<'a> Scan<'a> {
         origins.any(|origin| self.definition(origin).is_some_and(|key| key.0 == Opcode::TagOf))
     }
 
-    /// Drops the loads of fields that the loop may write through another name, with their guards.
+    /// Drops the loads of fields that the loop may write through another name, with their guards,
+    /// and with whatever those guards may have made safe.
     fn finish(mut self) -> Vec<(OpId, Op)> {
-        let mut dropped = FxHashSet::default();
-        self.hoisted.retain(|(_, op)| {
+        let (mut hoisted, mut dropped) = (std::mem::take(&mut self.hoisted), FxHashSet::default());
+        let mut reach = Reach { share: 1.0, obstacles: SmallVec::new(), written: Areas::NONE };
+        hoisted.retain(|(_, op)| {
             let is_written = self.stored.contains(&op.descr)
                 && self.graph.descrs.place(op.descr).is_some_and(|place| !place.immutable);
+            let is_unsafe = |arg| !reach.obstacles.is_empty() && !self.is_ready(arg, &reach);
             let is_dropped = is_written && self.scattered.contains(&op.descr)
-                || op.args.iter().any(|arg| dropped.contains(arg));
+                || op.args.iter().any(|&arg| dropped.contains(&arg) || is_unsafe(arg));
             dropped.extend(op.result.filter(|_| is_dropped).map(Operand::Var));
+            if is_dropped && op.opcode.class() == OpClass::Guard {
+                op.args.iter().for_each(|&arg| self.add_subjects(arg, &mut reach));
+            }
             !is_dropped
         });
-        self.hoisted
+        hoisted
     }
 }

@@ -295,6 +295,7 @@ impl Observer {
             why,
             Some(
                 Setback::Assigned(_)
+                    | Setback::Retyped(_)
                     | Setback::Metatable
                     | Setback::TypeMetatable
                     | Setback::DebugLibrary

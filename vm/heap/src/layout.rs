@@ -23,6 +23,7 @@ pub const WINDOW_COUNT: usize = offset_of!(Window, count);
 pub const SHAPE_IS_DICTIONARY: usize = offset_of!(Shape, is_dictionary);
 pub const SHAPE_KEY_COUNT: usize = offset_of!(Shape, key_count);
 pub const SHAPE_RESIDENTS: usize = offset_of!(Shape, residents);
+pub const SHAPE_FIELD_TYPES: usize = offset_of!(Shape, field_types);
 pub const STRING_FLAGS: usize = offset_of!(Header, flags);
 pub const STRING_HASH: usize = offset_of!(Str, hash);
 pub const USERDATA_METATABLE: usize = offset_of!(Userdata, metatable);

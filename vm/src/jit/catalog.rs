@@ -104,6 +104,7 @@ pub enum Field {
     IsDictionary,
     KeyCount,
     Resident(usize),
+    FieldType(usize),
     /// Of a string.
     StringHash,
     EventNumber,
@@ -378,6 +379,10 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         Field::Resident(number) => {
             let offset = layout::SHAPE_RESIDENTS + number * size_of::<usize>();
             fixed(Type::Shape, &format!("key{number}"), offset, Storage::Ref)
+        }
+        Field::FieldType(index) => {
+            let ty = place(layout::SHAPE_FIELD_TYPES + index, Storage::U8, Some(area::FIELDS));
+            (Type::Shape, format!("type{index}"), ty)
         }
         Field::StringHash => fixed(Type::Name, "hash", layout::STRING_HASH, Storage::U32),
         Field::EventNumber => fixed(Type::Name, "event", layout::STRING_FLAGS, Storage::U8),

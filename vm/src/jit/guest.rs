@@ -28,6 +28,8 @@ pub struct Notes {
     pub inlining: FxHashMap<(CallSite, Gc<Proto>), bool>,
     pub green_calls: GreenCalls,
     pub tabulations: Tabulations,
+    /// Whether it takes shapes at their word on the types of fields. That stands too.
+    pub trusts_field_types: Option<bool>,
 }
 
 // SAFETY: the context is the start of the VM, which is boxed and owns the tracer. `catalog` keeps

@@ -27,7 +27,7 @@ mod record;
 use std::ops::{Deref, DerefMut};
 
 use moonwake_heap::{
-    Change, Charge, Gc, Header, Marker, Meta, Meter, Object, Proto, Thread, Watcher, interrupt,
+    Change, Charge, Gc, Header, Marker, Meter, Object, Proto, Thread, Watcher, interrupt,
 };
 use moonwake_syntax::{Instr, Pc, Src};
 use moonwake_tracer::{Assumption, Obstacle, Profile, Setback, Tracer, UnitId, Watch};
@@ -86,6 +86,8 @@ pub struct Jit {
     /// The coroutine that ran when the latest compiled code to end was entered. It is no root.
     entered_from: Option<Gc<Thread>>,
     stressed_polls: u64,
+    /// How many units were discarded because a field's type widened.
+    retyped_units: u32,
     pub perf_map: Option<std::fs::File>,
 }
 
@@ -101,6 +103,7 @@ impl Jit {
             nesting_left: Box::default(),
             entered_from: None,
             stressed_polls: 0,
+            retyped_units: 0,
             perf_map: None,
         }
     }
@@ -147,10 +150,7 @@ fn type_metatable_stays(index: usize) -> Assumption {
 fn may_keep(object: Gc<Header>) -> bool {
     match object.classify() {
         Object::Str(_) => true,
-        Object::Shape(shape) => match shape.meta {
-            Meta::Fixed(metatable) => Marker::is_marked(metatable),
-            Meta::None | Meta::Varying => true,
-        },
+        Object::Shape(shape) => shape.meta.table().is_none_or(Marker::is_marked),
         _ => Marker::is_marked(object),
     }
 }
@@ -172,6 +172,10 @@ impl Engine {
         for (Watcher(unit), change) in self.heap.take_changes() {
             let why = match change {
                 Change::Key(key) => Setback::Assigned(key.to_text()),
+                Change::Type(key) => {
+                    self.jit.retyped_units += u32::from(self.jit.tracer.unit(UnitId(unit)).is_some());
+                    Setback::Retyped(key.to_text())
+                }
                 Change::Metatable => Setback::Metatable,
                 Change::Anything => Setback::Table,
             };
@@ -249,7 +253,7 @@ impl Engine {
         let key = key.and_then(|key| key.as_str());
         // Its own changes are the latest.
         let changes = self.heap.changes().iter().rev();
-        let own = changes.take_while(|(_, it)| matches!(*it, Change::Key(it) if Some(it) == key));
+        let own = changes.take_while(|(_, it)| matches!(*it, Change::Key(it) | Change::Type(it) if Some(it) == key));
         for unit in own.map(|&(Watcher(unit), _)| UnitId(unit)).collect::<Vec<_>>() {
             Tracer::blame(self, unit, Location { function: proto, pc });
         }

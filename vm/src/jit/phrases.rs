@@ -108,7 +108,7 @@ pub fn of_dead(object: Object) -> Option<String> {
     match object {
         // A shape goes with its metatable.
         Object::Shape(shape) => match shape.meta {
-            Meta::Fixed(metatable) => Some(of_table(metatable)),
+            Meta::Fixed(table) | Meta::Forwarded(table) => Some(of_table(table)),
             Meta::None | Meta::Varying => None,
         },
         other => of_object(other),

@@ -248,8 +248,11 @@ fn finish_marking(mutator: &mut impl Mutator, mut marker: Marker, is_whole: bool
     marker.clear_weak_keys();
     heap.pace.set_doomed(marker.stop_weighing());
     // The collector changes weak tables without telling their watchers.
-    for table in marker.weak_tables().filter(|table| table.shape().is_own) {
-        table.shape().break_watches(heap);
+    for table in marker.weak_tables() {
+        match table.shape().is_own {
+            true => table.shape().break_watches(heap),
+            false => table.note_nil_slots(heap),
+        }
     }
     mutator.settle_weak_references(&mut marker);
     marker.drain();

@@ -6,7 +6,7 @@
 //! table on the way has its own shape, and is marked so that a change to it empties the cache. So
 //! does every collection, since the cache keeps nothing alive.
 
-use super::{Event, Location, Meta, Shape, Str, Table};
+use super::{Event, Location, Shape, Str, Table};
 use crate::gc::Gc;
 use crate::heap::Heap;
 use crate::memory::{List, Meter};
@@ -105,7 +105,7 @@ impl Heap {
             self.lookups
                 .remember(shape, name, unsafe { Value::from_parts(Tag::Absent, location.bits()) });
         } else if let Some(value) = value
-            && (shape.is_own || !shape.has_hashed_names() && shape.meta != Meta::Varying)
+            && (shape.is_own || !shape.has_hashed_names() && shape.tells_metamethods())
             && self.rely_on_chain(table, name, adopts && value.is_function())
         {
             self.lookups.remember(shape, name, value);
@@ -127,7 +127,8 @@ impl Heap {
         }
         // The lookup has just ended, so this does.
         while let Some(metatable) = table.metatable().filter(|_| table.get_short(name).is_nil()) {
-            if !rely_on(metatable, index) {
+            // A change to a forwarder counts as one to its class.
+            if !metatable.shape().is_forwarder && !rely_on(metatable, index) {
                 return false;
             }
             let Some(class) = metatable.index_handler().as_table() else { break };

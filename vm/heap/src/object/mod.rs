@@ -1,11 +1,13 @@
 //! The objects that live on the heap, and their layouts, which compiled code shares.
 
 mod array;
+mod field_types;
 mod function;
 mod hash;
 mod intern;
 mod items;
 mod lookup;
+mod metatable;
 mod parked;
 mod proto;
 mod rehash;
@@ -20,6 +22,7 @@ mod userdata;
 mod watch;
 
 pub use array::Array;
+pub use field_types::FieldType;
 pub use function::{Closure, Native, VarCell};
 pub use hash::HashPart;
 pub(crate) use intern::Strings;

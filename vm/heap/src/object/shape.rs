@@ -2,7 +2,7 @@
 //!
 //! Invariant: a key never leaves a table's shape and never moves, even when its value is nil.
 //!
-//! A *shared* shape never changes, and tables move from one to the next along weak transitions.
+//! A *shared* shape keeps its keys, and tables move from one to the next along weak transitions.
 //! An *own* shape belongs to one table, such as the globals or a class, and changes in place.
 //! Compiled code may assume what such a table holds, so every write to it passes its watches.
 //!
@@ -11,6 +11,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use super::field_types::FieldTypes;
 use super::watch::Watches;
 use super::{Array, Str, Table};
 use crate::collector::Marker;
@@ -106,8 +107,20 @@ pub enum Meta {
     None,
     /// It is this table, which has its own shape.
     Fixed(Gc<Table>),
+    /// Each table has one like `{ __index = class }`, as long as [`Shape::forwarded_class`] says so.
+    Forwarded(Gc<Table>),
     /// Each table has one, but the shape does not say which. An own shape says nothing at all.
     Varying,
+}
+
+impl Meta {
+    /// The table that it names.
+    pub fn table(self) -> Option<Gc<Table>> {
+        match self {
+            Meta::Fixed(table) | Meta::Forwarded(table) => Some(table),
+            Meta::None | Meta::Varying => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -151,6 +164,8 @@ pub struct Shape {
     pub is_dictionary: bool,
     /// Its tables come from constructors like the one in `setmetatable(t, { … })`.
     pub is_one_off: bool,
+    /// Its tables are metatables that only forward to a class. It admits no store.
+    pub is_forwarder: bool,
     /// How many of its tables have left it for a shape of their own.
     pub(super) tables_promoted: Cell<u8>,
     /// How often the way to it leaves the path that another table took first.
@@ -169,6 +184,7 @@ pub struct Shape {
     /// The keys at the first locations, unless it is a table's own. Shapes that differ in their
     /// metatable or in other fields often agree here, and one guard then does for them all.
     pub(crate) residents: [Cell<Option<Gc<Str>>>; Location::NUMBERED],
+    pub(crate) field_types: FieldTypes,
     keys: RefCell<Keys>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,
@@ -187,17 +203,19 @@ const COMPUTED: u8 = BUDGETS.len() as u8 - 1;
 pub(crate) struct Shapes {
     /// The empty shapes, by number of inline slots and whether they are one-off.
     empty: Map<(usize, bool), Gc<Shape>>,
+    forwarder: Option<Gc<Shape>>,
     /// How many shapes count against each budget.
     spent: [u32; BUDGETS.len()],
 }
 
 impl Shapes {
     pub fn new(meter: &Meter) -> Shapes {
-        Shapes { empty: meter.map(), spent: [0; BUDGETS.len()] }
+        Shapes { empty: meter.map(), forwarder: None, spent: [0; BUDGETS.len()] }
     }
 
     pub fn trace(&self, marker: &mut Marker) {
         self.empty.values().for_each(|&shape| marker.object(shape));
+        marker.optional(self.forwarder);
     }
 
     /// Gives back what a shape that is about to be freed has cost.
@@ -228,6 +246,7 @@ impl Shape {
             is_own: false,
             is_dictionary: false,
             is_one_off: false,
+            is_forwarder: false,
             tables_promoted: Cell::new(0),
             forks: 0,
             budget: Cell::new(None),
@@ -241,6 +260,7 @@ impl Shape {
                 retired: meter.list(),
             }),
             residents: Default::default(),
+            field_types: FieldTypes::any(),
             parent: None,
             transitions: RefCell::new(meter.map()),
             computed_children: Cell::new(0),
@@ -264,6 +284,7 @@ impl Shape {
             is_one_off: self.is_one_off,
             forks: self.forks,
             residents: self.residents.clone(),
+            field_types: self.field_types.clone(),
             index_event: self.index_event.clone(),
             ..Shape::empty(meter, self.inline_slots())
         }
@@ -389,9 +410,7 @@ impl Shape {
     pub(crate) fn trace(&self, marker: &mut Marker) {
         marker.values(self.keys.borrow().list.iter().map(|&key| key.into()));
         marker.optional(self.parent);
-        if let Meta::Fixed(metatable) = self.meta {
-            marker.object(metatable);
-        }
+        marker.optional(self.meta.table());
     }
 
     pub(crate) fn forget_dead_transitions(&self) {
@@ -420,8 +439,15 @@ impl Gc<Shape> {
         self.mask.set(index.len() as u32 - 1);
     }
 
-    fn plain(self) -> Gc<Shape> {
+    /// The same shape without a metatable.
+    pub(super) fn plain(self) -> Gc<Shape> {
         self.parent.filter(|_| self.meta != Meta::None).unwrap_or(self)
+    }
+
+    /// Visits the shapes that have this one's slots, and a further key or a metatable.
+    pub(super) fn for_each_child(self, visit: impl FnMut(Gc<Shape>)) {
+        let transitions = self.transitions.borrow();
+        transitions.values().copied().filter(|next| next.parent == Some(self)).for_each(visit);
     }
 }
 
@@ -445,8 +471,21 @@ impl Heap {
     }
 
     pub(super) fn own_copy(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
-        let copy = Shape { residents: Default::default(), ..shape.copy(&self.meter) };
+        let (residents, field_types) = (Default::default(), FieldTypes::any());
+        let copy = Shape { residents, field_types, ..shape.copy(&self.meter) };
         self.new_shape(Shape { is_own: true, is_dictionary: false, meta: Meta::Varying, ..copy })
+    }
+
+    /// No transition leads to this shape or from it.
+    pub fn forwarder_shape(&mut self) -> Gc<Shape> {
+        if let Some(shape) = self.shapes.forwarder {
+            return shape;
+        }
+        let ordinary = self.index_shape();
+        let copy = ordinary.copy(&self.meter);
+        copy.field_types.unset(copy.location(0));
+        let shape = self.new_shape(Shape { is_forwarder: true, parent: Some(ordinary), ..copy });
+        *self.shapes.forwarder.insert(shape)
     }
 
     /// Gives an own shape, or one that no table has yet, a slot for `key`.
@@ -477,6 +516,7 @@ impl Heap {
         if let Some(&next) = shape.transitions.borrow().get(&transition) {
             return next;
         }
+        assert!(!shape.is_forwarder);
         let child = |heap: &Heap| Shape { parent: Some(shape), ..shape.copy(&heap.meter) };
         let next = match transition {
             Transition::Meta(meta) if shape.meta != Meta::None => {
@@ -492,6 +532,7 @@ impl Heap {
                     shape.shared_keys().list.get(shape.key_count()).is_some_and(|&k| k != key);
                 let forks = shape.forks.saturating_add(is_fork.into());
                 let next = self.new_shape(Shape { forks, ..child(self) });
+                next.field_types.unset(shape.end.get());
                 self.add_own_key(next, key);
                 next
             }

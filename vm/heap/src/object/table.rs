@@ -13,11 +13,11 @@ use std::cell::Cell;
 
 use moonwake_syntax::float_to_int;
 
-use super::{Array, Event, HashPart, Location, Meta, Shape, Str};
+use super::{Array, Event, HashPart, Location, Shape, Str};
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
 use crate::memory::OutOfMemory;
-use crate::value::Value;
+use crate::value::{Tag, Value};
 
 /// The inline slots follow it.
 #[repr(C)]
@@ -71,7 +71,7 @@ impl TableSite {
 
 /// The flags of a table. Compiled code reads them, and leaves changing them to the heap.
 pub mod flag {
-    pub(super) const WAS_METATABLE: u8 = 2;
+    pub(crate) const WAS_METATABLE: u8 = 2;
     /// A table with its own shape has no use for that, so there the bit says that it is frozen.
     pub const MAY_BE_FROZEN: u8 = WAS_METATABLE;
     /// It is no list.
@@ -254,14 +254,23 @@ impl Gc<Table> {
     /// `location` must come from the table's shape.
     #[inline(always)]
     pub unsafe fn store(self, heap: &mut Heap, location: Location, value: Value) {
+        if !self.shape().admits(location, value.tag()) {
+            self.note_unexpected_store(heap, location, value.tag());
+        }
         // SAFETY: the caller's promise.
         let (holder, slot) = unsafe { self.slot(location) };
         slot.set(value);
         heap.barrier_for(holder, value);
     }
 
+    #[cold]
+    fn note_unexpected_store(self, heap: &mut Heap, location: Location, tag: Tag) {
+        self.stop_forwarding(heap);
+        self.shape().note_store(heap, location, tag);
+    }
+
     #[inline(always)]
-    fn set_shape(self, heap: &mut Heap, shape: Gc<Shape>) {
+    pub(super) fn set_shape(self, heap: &mut Heap, shape: Gc<Shape>) {
         self.shape.set(shape);
         heap.barrier(self);
     }
@@ -336,6 +345,7 @@ impl Gc<Table> {
 
     #[inline(never)]
     fn add_name(self, heap: &mut Heap, key: Gc<Str>, value: Value, key_is_literal: bool) -> Stored {
+        self.stop_forwarding(heap);
         let shape = self.shape();
         let location = shape.location(shape.key_count());
         if shape.is_own && shape.has_room_for_key() {
@@ -436,6 +446,7 @@ impl Gc<Table> {
     /// Gives the table a shape of its own, so that compiled code can assume what it holds.
     pub fn make_own(self, heap: &mut Heap) {
         if !self.shape().is_own {
+            self.stop_forwarding(heap);
             self.shape().tables_promoted.update(|count| count.saturating_add(1));
             let shape = heap.own_copy(self.shape());
             self.set_shape(heap, shape);
@@ -453,37 +464,5 @@ impl Gc<Table> {
     #[inline(always)]
     pub fn is_frozen(self) -> bool {
         self.has_flags(flag::MAY_BE_FROZEN) && self.shape().is_own
-    }
-
-    /// Whether this table, as a metatable, is likely to be shared by many. It then becomes part of
-    /// their shape, which one that is made for a single table must not.
-    pub fn deserves_own_shape(self) -> bool {
-        const FIRST_USES_TRUSTED: u8 = 8;
-        let shape = self.shape();
-        let is_class = self.index_handler() == self.into();
-        let is_trusted = !shape.is_one_off && shape.tables_promoted.get() < FIRST_USES_TRUSTED;
-        shape.is_own || is_class || is_trusted || self.header.has_flag(flag::WAS_METATABLE)
-    }
-
-    /// What shapes are to say of this table as their metatable.
-    fn as_meta(self, heap: &mut Heap) -> Meta {
-        if !self.deserves_own_shape() {
-            self.header.set_flag(flag::WAS_METATABLE, true);
-            return Meta::Varying;
-        }
-        self.make_own(heap);
-        Meta::Fixed(self)
-    }
-
-    /// Sets the metatable, without regard to finalizers.
-    pub fn set_metatable(self, heap: &mut Heap, metatable: Option<Gc<Table>>) {
-        let meta = metatable.map_or(Meta::None, |metatable| metatable.as_meta(heap));
-        if self.shape().is_own && self.metatable() != metatable {
-            self.shape().note_change(heap, None, u8::from(self.metatable().is_some()));
-        }
-        let shape = heap.shape_with_meta(self.shape(), meta);
-        self.set_shape(heap, shape);
-        self.metatable.set(metatable);
-        heap.barrier(self);
     }
 }

@@ -1,4 +1,4 @@
-//! Who relies on what a table with its own shape holds.
+//! Who relies on what a table with its own shape holds, or on the types of a shared shape's fields.
 //!
 //! Invariant: a write that changes a watched key puts its watchers on the heap's list of changes,
 //! and asks for a poll.
@@ -19,6 +19,8 @@ pub struct Watcher(pub u64);
 #[derive(Clone, Copy)]
 pub enum Change {
     Key(Gc<Str>),
+    /// The type of this field has widened.
+    Type(Gc<Str>),
     Metatable,
     /// Any of its values may change unannounced from now on.
     Anything,
@@ -26,7 +28,7 @@ pub enum Change {
 
 impl Change {
     pub(crate) fn trace(self, marker: &mut Marker) {
-        if let Change::Key(key) = self {
+        if let Change::Key(key) | Change::Type(key) = self {
             marker.object(key);
         }
     }
@@ -111,9 +113,16 @@ impl Shape {
         }
     }
 
-    /// Stops `key` from ever being assumed, so that it may be written without a report.
-    pub fn make_volatile(&self, heap: &mut Heap, key: Gc<Str>) {
-        self.note_change(heap, Some(key), VOLATILE);
+    /// Tells those who watch `key` of a shared shape that its type has widened.
+    pub(super) fn note_wider_type(&self, heap: &mut Heap, key: Gc<Str>) {
+        if let Some(mut watch) = self.watches.0.borrow_mut().remove(&key.address()) {
+            watch.report(heap, Change::Type(key));
+        }
+    }
+
+    /// Stops `key` or the metatable from ever being assumed, so that it may change without a report.
+    pub fn make_volatile(&self, heap: &mut Heap, key: Option<Gc<Str>>) {
+        self.note_change(heap, key, VOLATILE);
     }
 
     /// Tells everyone who assumes a value of the table.

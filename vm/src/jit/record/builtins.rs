@@ -144,7 +144,8 @@ impl Recorder<'_, '_> {
         else {
             return Ok(None);
         };
-        if table.shape().meta != Meta::None || self.version() >= MEGAMORPHIC {
+        let shape = table.shape();
+        if table == metatable || shape.is_own || shape.is_forwarder || self.version() >= MEGAMORPHIC {
             return Ok(None);
         }
         if metatable.deserves_own_shape() {
@@ -152,13 +153,17 @@ impl Recorder<'_, '_> {
         }
         let (reference, _) = self.shape(traced)?;
         // The collector must learn of finalizers and weak tables.
-        if table == metatable
+        if self.metamethod(traced, Event::Metatable)?.is_some()
             || self.metafield(meta, Event::Gc)?.is_some()
             || self.metafield(meta, Event::Mode)?.is_some()
         {
             return Ok(None);
         }
-        let kind = if metatable.shape().is_own { Meta::Fixed(metatable) } else { Meta::Varying };
+        let kind = match metatable.class_to_forward_to() {
+            _ if metatable.shape().is_own => Meta::Fixed(metatable),
+            Some(class) if class != table => self.make_forwarder(meta, class)?,
+            _ => Meta::Varying,
+        };
         let shape = self.vm.heap.shape_with_meta(table.shape(), kind);
         let (shape, metatable) = (self.reference(shape), self.payload(meta));
         self.store(reference, Field::Shape, shape);
@@ -442,6 +447,7 @@ impl Recorder<'_, '_> {
         );
         let (shape, location) = (self.vm.heap.shape_with_key(empty, key), empty.location(0));
         let (table, count) = (self.new_table(shape), self.constant(items.len() as i64));
+        shape.expect_stores(&mut self.vm.heap, location, Tag::Int);
         self.fill_array(table, items);
         self.store(table, Field::Slot(key, location), count.symbol.boxed);
         self.one_boxed(Tag::Table, table)

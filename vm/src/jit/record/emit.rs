@@ -336,12 +336,17 @@ impl Recorder<'_, '_> {
         self.learn(traced, constant);
     }
 
-    /// Compares the value's tag with `tag`, as a condition.
-    pub(super) fn compare_tag(&mut self, traced: &Traced, opcode: Opcode, tag: Tag) -> Operand {
-        let actual = match traced.symbol.tag {
+    /// The number of the value's tag.
+    pub(super) fn tag_of(&mut self, traced: &Traced) -> Operand {
+        match traced.symbol.tag {
             Some(known) => Operand::int(known as i64),
             None => self.trace.tag_of(traced.symbol.boxed),
-        };
+        }
+    }
+
+    /// Compares the value's tag with `tag`, as a condition.
+    pub(super) fn compare_tag(&mut self, traced: &Traced, opcode: Opcode, tag: Tag) -> Operand {
+        let actual = self.tag_of(traced);
         self.compute(opcode, &[actual, Operand::int(tag as i64)])
     }
 

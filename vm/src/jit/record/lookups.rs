@@ -4,7 +4,7 @@
 //! One with its own shape is handled by a guard on the table itself, and then what it holds is a
 //! constant until a write says otherwise.
 
-use moonwake_heap::{Event, Gc, Location, Meta, Str, Table, Tag, Value, Want};
+use moonwake_heap::{Event, Gc, Location, Meta, Shape, Str, Table, Tag, Value, Want, Watcher};
 use moonwake_ir::{Kind, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
@@ -77,13 +77,20 @@ impl Recorder<'_, '_> {
     }
 
     /// Assumes that a key or the metatable of a table with its own shape stays, if that is likely.
-    fn assume_stable(&mut self, table: Gc<Table>, key: Option<Gc<Str>>) -> bool {
+    pub(super) fn assume_stable(&mut self, table: Gc<Table>, key: Option<Gc<Str>>) -> bool {
         let is_stable = table.shape().is_own && table.shape().is_stable(key);
-        if is_stable && self.trace.is_new() {
-            key.inspect(|&key| _ = self.reference(key));
-            table.shape().watch(key, moonwake_heap::Watcher(self.trace.unit().id().0));
+        if is_stable {
+            self.watch(table.shape(), key);
         }
         is_stable
+    }
+
+    /// Has the unit discarded when what `shape` says of a key or the metatable changes.
+    pub(super) fn watch(&mut self, shape: Gc<Shape>, key: Option<Gc<Str>>) {
+        if self.trace.is_new() {
+            key.inspect(|&key| _ = self.reference(key));
+            shape.watch(key, Watcher(self.trace.unit().id().0));
+        }
     }
 
     fn raw_get_name(&mut self, traced: &mut Traced, key: Gc<Str>) -> Recorded<Traced> {
@@ -93,7 +100,7 @@ impl Recorder<'_, '_> {
             return Ok(self.constant(value));
         }
         let loaded = match shape.find(key) {
-            Some(location) => self.load_slot(reference, key, location),
+            Some(location) => return Ok(self.load_field(reference, table, key, location)),
             None if shape.has_hashed_names() => {
                 let mut key = self.constant(key);
                 return self.get_hashed(traced, &mut key);
@@ -143,7 +150,9 @@ impl Recorder<'_, '_> {
             Some(table) if table.shape().is_own => {
                 value.is_constant() && self.assume_stable(table, None)
             }
-            Some(table) => value.has_known_shape && table.shape().meta != Meta::Varying,
+            Some(table) => {
+                value.has_known_shape && matches!(table.shape().meta, Meta::None | Meta::Fixed(_))
+            }
         };
         if is_known {
             metatable
@@ -170,6 +179,13 @@ impl Recorder<'_, '_> {
         metatable: &mut Traced,
         event: Event,
     ) -> Recorded<Option<Traced>> {
+        let forwarder = metatable.value.as_table().filter(|table| table.shape().is_forwarder);
+        let class = forwarder.and_then(|table| table.index_handler().as_table());
+        if let Some(class) = class.filter(|_| metatable.is_constant())
+            && self.assume_stable(class, None)
+        {
+            return Ok((event == Event::Index).then(|| self.constant(class)));
+        }
         let mut name = self.constant(self.vm.heap.event_name(event));
         let mut handler = self.raw_get(metatable, &mut name)?;
         Ok((!self.loaded_is_nil(&mut handler)).then_some(handler))
@@ -180,6 +196,12 @@ impl Recorder<'_, '_> {
         value: &mut Traced,
         event: Event,
     ) -> Recorded<Option<Traced>> {
+        let shape = value.value.as_table().filter(|_| value.has_known_shape).map(Gc::shape);
+        if let Some(class) = shape.and_then(|shape| shape.forwarded_class())
+            && self.assume_stable(class, None)
+        {
+            return Ok((event == Event::Index).then(|| self.constant(class)));
+        }
         match self.metatable(value)? {
             Some(mut metatable) => self.metafield(&mut metatable, event),
             None => Ok(None),
@@ -189,7 +211,7 @@ impl Recorder<'_, '_> {
     /// Whether the trace can know without a guard that `table` has no metamethod for `event`.
     pub(super) fn surely_lacks(&mut self, table: &mut Traced, event: Event) -> Recorded<bool> {
         let shape = table.value.as_table().ok_or(Untraceable)?.shape();
-        let is_free = table.has_known_shape && (shape.is_own || shape.meta != Meta::Varying);
+        let is_free = table.has_known_shape && (shape.is_own || shape.tells_metamethods());
         let lacks = is_free && self.vm.metamethod(table.value, event).is_nil();
         Ok(lacks && self.metamethod(table, event)?.is_none())
     }

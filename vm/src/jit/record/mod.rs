@@ -10,6 +10,7 @@ mod coroutines;
 mod emit;
 mod entries;
 mod errors;
+mod fields;
 mod greens;
 mod hints;
 mod instructions;

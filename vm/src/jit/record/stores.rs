@@ -15,7 +15,7 @@ use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
 
 impl Recorder<'_, '_> {
-    fn store_slot(&mut self, table: Operand, key: Gc<Str>, location: Location, value: Operand) {
+    pub(super) fn store_slot(&mut self, table: Operand, key: Gc<Str>, location: Location, value: Operand) {
         self.reference(key);
         let holder = self.slot_holder(table, location);
         self.store(holder, Field::Slot(key, location), value);
@@ -134,6 +134,9 @@ impl Recorder<'_, '_> {
             if let Some((reference, location)) = self.resident(table, name) {
                 let old = Symbol::unknown(self.load_slot(reference, name, location));
                 self.rule_out(&Traced::new(old, value.value), Tag::Nil);
+                if !self.is_admitted_anywhere(table, location, value)? {
+                    return Ok(false);
+                }
                 self.store_slot(reference, name, location, value.symbol.boxed);
                 return Ok(true);
             }
@@ -161,9 +164,11 @@ impl Recorder<'_, '_> {
     ) -> Recorded<bool> {
         let (reference, table) = self.shape(traced)?;
         let shape = table.shape();
-        if let Some(location) = shape.find(key) {
+        if shape.is_forwarder {
+            return Ok(false);
+        } else if let Some(location) = shape.find(key) {
             if shape.is_own {
-                shape.make_volatile(&mut self.vm.heap, key);
+                shape.make_volatile(&mut self.vm.heap, Some(key));
             }
             let old = table.get_short(key);
             if old.is_nil() {
@@ -173,6 +178,7 @@ impl Recorder<'_, '_> {
                     Traced::new(Symbol::unknown(self.load_slot(reference, key, location)), old);
                 self.rule_out(&old, Tag::Nil);
             }
+            self.admit(shape, location, value);
             self.store_slot(reference, key, location, value.symbol.boxed);
             return Ok(true);
         }
@@ -187,10 +193,12 @@ impl Recorder<'_, '_> {
         let Some(next) = self.vm.heap.try_shape_with_key(shape, key, key_is_literal) else {
             return Ok(false);
         };
+        let location = shape.location(shape.key_count());
+        self.admit(next, location, value);
         if next.spill_capacity() > shape.spill_capacity() {
             self.grow_spill(reference, shape, next.spill_capacity());
         }
-        let (next, location) = (self.reference(next), shape.location(shape.key_count()));
+        let next = self.reference(next);
         self.store(reference, Field::Shape, next);
         self.store_slot(reference, key, location, value.symbol.boxed);
         Ok(true)

@@ -78,6 +78,8 @@ pub fn getlocal(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(local) = local_argument(vm, thread, args, n)? else { return Ret::one(Value::NIL) };
     let stored = with_stack(vm, thread, |stack| stack.values[local.slot]);
     let value = stored.as_cell().map_or(stored, |cell| cell.value.get());
+    // Its constructor may still be running.
+    value.as_table().inspect(|table| table.note_nil_slots(&mut vm.heap));
     let is_private = value.as_closure().is_some_and(|closure| closure.proto.chunk.is_library);
     let name = vm.string(local.name)?;
     vm.return_all([name, if is_private || value.tag() == Tag::Absent { Value::NIL } else { value }])
