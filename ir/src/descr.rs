@@ -205,13 +205,17 @@ pub enum Role {
     Slice(TypeId),
     /// `(string, string) -> 0 or 1`: compares contents.
     Equal(TypeId),
+    /// `(object, string) -> string`: gives the string. In its place the function also takes pieces
+    /// that join to it, each a string, a start, and a length or -1 for all of it. It then gives any
+    /// string that the guest, in the ways in which it uses the result, cannot tell from that one.
+    Key(TypeId),
 }
 
 impl Role {
     /// The type of the strings.
     pub fn string_type(self) -> TypeId {
         match self {
-            Role::Concat(id) | Role::Slice(id) | Role::Equal(id) => id,
+            Role::Concat(id) | Role::Slice(id) | Role::Equal(id) | Role::Key(id) => id,
         }
     }
 }
@@ -295,6 +299,8 @@ pub struct Descrs {
     pub areas: Vec<String>,
     /// What to call constant references, by address. Any text; need not be unique or complete.
     pub ref_names: FxHashMap<u64, String>,
+    /// The bytes of some constant strings, by address. These are interned: no other string has them.
+    pub literals: FxHashMap<u64, Box<[u8]>>,
     /// The guest cannot tell NaNs apart, so `float_add` and `float_mul` commute. This holds for a
     /// text trace that does not declare `signed_nans`.
     pub ignores_nan_signs: bool,

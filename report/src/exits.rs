@@ -53,7 +53,9 @@ pub fn describe_setback(profile: &Profile, unit: &Unit) -> Option<(String, &'sta
             "Keep a value that changes in a local variable, or pass it as an argument.",
         ),
         Setback::Retyped(name) => discarded(
-            &format!("it relied on what the field '{name}' held, and that got another kind of value"),
+            &format!(
+                "it relied on what the field '{name}' held, and that got another kind of value"
+            ),
             "Give a field values of one type, from its constructor on.",
         ),
         Setback::Metatable => discarded("a table that it relies on got another metatable", early),

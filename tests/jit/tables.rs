@@ -78,3 +78,146 @@ fn a_match_that_is_only_measured_is_never_made() {
     assert_eq!(count(&code("^%d+"), "40000", "call"), 1);
     assert_eq!(count(&code("^%d"), "20000", "call"), 0);
 }
+
+#[test]
+fn a_shape_proves_the_tags_of_its_fields() {
+    let code = |odd: &str| {
+        format!(
+            "local first, sum = {{ weight = {odd} }}, 0
+             first.next = first
+             local ring = first
+             for i = 1, 9 do ring = {{ weight = i }} ring.next = first.next first.next = ring end
+             for i = 1, 50000 do ring = ring.next sum = sum + (ring.weight and 1) end
+             print(sum)"
+        )
+    };
+    assert_eq!(count(&code("0"), "50000", "guard_tag"), 0);
+    assert_eq!(count(&code("0"), "50000", "tag_of"), 0);
+    assert!(count(&code("'odd'"), "50000", "tag_of") > 0);
+}
+
+#[test]
+fn a_shape_proves_a_method() {
+    let own = "local o = { n = 1 } function o:get() return self.n end all = { o, o }";
+    let inherited = "local Class = { get = function(self) return self.n end }
+        for i = 1, 2 do all[i] = setmetatable({ n = 1 }, { __index = Class }) end";
+    for objects in [own, inherited] {
+        let code = format!(
+            "local all, sum = {{}}, 0
+             {objects}
+             for i = 1, 50000 do sum = sum + all[i % 2 + 1]:get() end
+             print(sum)"
+        );
+        assert_eq!(count(&code, "50000", "guard_value"), 1, "{objects}");
+    }
+}
+
+#[test]
+fn types_that_keep_widening_stop_being_relied_on() {
+    let code = "local o = load('return {' .. ('f = 1,'):rep(25):gsub('()f', 'f%1') .. '}')()
+        local names, sum = {}, 0
+        for name in pairs(o) do names[#names + 1] = name end
+        for _, name in ipairs(names) do
+          local add = load('local o, s = ..., 0 for i = 1, 999 do s = s + o.' .. name .. ' end return s')
+          sum = sum + add(o)
+          o[name] = 0.5
+          collectgarbage('stop')
+        end
+        print(sum)";
+    assert_eq!(run(code, "24975").count("invalidations"), 8);
+}
+
+#[test]
+fn a_string_that_is_only_looked_up_or_compared_is_never_made() {
+    for (keys, test) in
+        [(0, "s:sub(i, i) == 'b'"), (3, "t[s:sub(i, i + 1)]"), (99, "t[s:sub(i, i) .. 'c']")]
+    {
+        let code = format!(
+            "local s, t, n = ('abc'):rep(20000), {{ bc = true }}, 0
+             for i = 1, {keys} do t['k' .. i] = i end
+             for i = 1, #s - 1 do if {test} then n = n + 1 end end
+             print(n)"
+        );
+        let run = run(&code, "20000");
+        assert_stays_compiled(&run);
+        let (_, last) = run.dump.rsplit_once("# ====").expect("a unit has a heading");
+        assert!(!last.contains("descr=slice") && !last.contains("descr=concat"), "{last}");
+    }
+}
+
+#[test]
+fn a_read_and_a_write_of_one_float_key_share_their_search() {
+    let code = "local t = {}
+        for i = 0, 63 do t[i + 0.5] = 0 end
+        for i = 1, 64000 do local k = i % 64 + 0.5 t[k] = t[k] + 1 end
+        print(t[1.5])";
+    let run = run(code, "1000");
+    assert_stays_compiled(&run);
+    let (_, body) = run.dump.rsplit_once("\nL").expect("a loop has a label");
+    assert_eq!(body.matches("descr=find_entry").count(), 1, "{body}");
+}
+
+#[test]
+fn appending_to_a_private_string_makes_little_garbage() {
+    let code = |leak: &str| {
+        format!(
+            "collectgarbage('stop')
+             local s = ''
+             for i = 1, 3000 do s = s .. 'piece' {leak} end
+             print(#s, collectgarbage('count') < 3000)"
+        )
+    };
+    for (leak, expected) in [("", "15000\ttrue"), ("Latest = s", "15000\tfalse")] {
+        assert_eq!(super::Run::of(&["--jit=eager", "-e", &code(leak)]).output.trim_end(), expected);
+    }
+}
+
+#[test]
+fn a_loop_over_rows_of_several_kinds_gets_a_copy_for_each() {
+    let code = "local sum = 0
+        for row = 1, 30 do
+          local t = {}
+          for i = 1, 100 do t[i] = 0 end
+          for _ = 1, 20 do for i = 1, #t do t[i] = t[i] + 0.5 end end
+          sum = sum + t[7]
+        end
+        print(sum)";
+    assert!(run(code, "300.0").dump.contains("vec_float_add"));
+}
+
+#[test]
+fn a_divisor_that_is_declared_as_a_constant_is_one() {
+    let code = "local size, sum = 256, 0 for i = 1, 51200 do sum = sum + i % size end print(sum)";
+    assert_eq!(count(code, "6528000", "int_floor_mod"), 0);
+}
+
+#[test]
+fn a_loop_selects_from_any_number_of_varargs() {
+    let code = "local function total(...)
+          local sum = 0
+          for i = 1, select('#', ...) do
+            local first = ...
+            sum = sum + select(i, ...) * first + select(-i, ...) + select('#', ...)
+          end
+          return sum
+        end
+        local items, sum = {}, 0
+        for i = 1, 2000 do items[i] = i end
+        for n = 1960, 2000 do sum = sum + total(table.unpack(items, 1, n)) end
+        print(sum + total())";
+    let run = run(code, "321565460");
+    assert_stays_compiled(&run);
+    assert!(run.dump.contains("descr=vararg)"), "{}", run.dump);
+}
+
+#[test]
+fn the_floor_of_a_quotient_of_integers_needs_no_floats() {
+    let code = "local sum = 0 for i = 1, 50000 do sum = sum + math.floor(i / 10) end print(sum)";
+    assert_eq!(count(code, "124980000", "float"), 0);
+    let edges = "local sum = 0
+        for _, n in ipairs { 0, -99, (1 << 53) - 99, math.maxinteger - 200 } do
+          for i = n, n + 199 do sum = sum * 31 + math.floor(i / 3) end
+        end
+        print(sum)";
+    run(edges, "5492146585816469188");
+}

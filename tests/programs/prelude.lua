@@ -96,6 +96,11 @@ local B = setmetatable({ z = 2.5 }, A) B.__index = B
 local C = { __index = function(_, key) if key == "z" then return 3 end return rawget(A, key) end }
 local D = { __index = B, __newindex = function(t, key, v) note(key) rawset(t, key, v) end }
 local function new(x, y, class) return setmetatable({ x = x, y = y }, class) end
+-- Objects with a metatable each, and one with its own method.
+local Base = { z = 4, get = function(self, n) return n - num(self.y) end, set = function(self) return self end }
+local function heir(x, y, class) return setmetatable({ x = x, y = y }, { __index = class }) end
+local Single = { lone = 1, x = 2, y = 0.5, get = function(self, n) return num(self.x) * n end }
+local LONG = ("0123456789"):rep(21)
 function A:get(n) return self.x + n end
 function A:set(n) self.y = n return self end
 function B:get(n) return self.y - n end

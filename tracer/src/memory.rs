@@ -69,9 +69,14 @@ pub fn of_table<T>(capacity: usize) -> usize {
 
 pub fn of_descrs(descrs: &Descrs) -> usize {
     const NAME: usize = 16 + OVERHEAD;
-    let Descrs { types, fields, functions, tags, areas, ref_names, .. } = descrs;
-    let names =
-        types.len() + fields.len() + functions.len() + tags.len() + areas.len() + ref_names.len();
+    let Descrs { types, fields, functions, tags, areas, ref_names, literals, .. } = descrs;
+    let names = types.len()
+        + fields.len()
+        + functions.len()
+        + tags.len()
+        + areas.len()
+        + ref_names.len()
+        + literals.len();
     let tables = of_vec(types) + of_vec(fields) + of_vec(functions) + of_vec(tags) + of_vec(areas);
     tables + of_table::<(u64, String)>(ref_names.capacity()) + names * NAME
 }

@@ -20,84 +20,168 @@ pub fn in_c_locale<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The powers of ten that fit in 64 bits.
+const TENS: [u64; 20] = {
+    let (mut powers, mut n) = ([1; 20], 1);
+    while n < powers.len() {
+        powers[n] = 10 * powers[n - 1];
+        n += 1;
+    }
+    powers
+};
+
 /// The magnitude of `float` in units of its last of `decimals`, rounded exactly and ties to even,
 /// if 128 bits suffice to tell.
+#[inline]
 pub fn scale(float: f64, decimals: usize) -> Option<u64> {
     let shift =
         Some(1075 - (float.to_bits() >> 52 & 0x7ff) as i32).filter(|n| (1..128).contains(n))?;
     let mantissa = u128::from(float.to_bits() & ((1 << 52) - 1) | 1 << 52);
-    let scaled = mantissa * u128::from(10_u64.checked_pow(decimals as u32)?);
+    let scaled = mantissa * u128::from(*TENS.get(decimals)?);
     let to_even = (1 << (shift - 1)) - 1 + (scaled >> shift & 1);
     u64::try_from((scaled + to_even) >> shift).ok()
 }
 
 /// The text of a number, without an allocation.
+#[derive(Default)]
 pub struct Digits {
     bytes: [u8; 32],
     range: std::ops::Range<usize>,
 }
 
+const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
+
+/// The eight decimal digits of a number below 10^8, the first in the lowest byte. Each step halves
+/// all the groups of digits at once.
+#[inline(always)]
+fn eight_digits(number: u64) -> u64 {
+    let fours = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = (fours * 10_486) >> 20 & 0x7f_0000_007f;
+    let twos = hundreds | (fours - 100 * hundreds) << 16;
+    let tens = (twos * 103) >> 10 & 0x000f_000f_000f_000f;
+    tens | (twos - 10 * tens) << 8
+}
+
+/// The same for a number below 10^16.
+#[inline(always)]
+fn sixteen_digits(number: u64) -> u128 {
+    const HALF: u64 = 100_000_000;
+    match number {
+        ..HALF => u128::from(eight_digits(number)) << 64,
+        _ => {
+            u128::from(eight_digits(number / HALF)) | u128::from(eight_digits(number % HALF)) << 64
+        }
+    }
+}
+
+/// These write in place, since a copy of bytes that have just been written waits for them.
 impl Digits {
+    /// Gives it the text of `value`, if that is a number.
+    #[inline(always)]
+    pub fn spell(&mut self, value: Value) -> Option<&[u8]> {
+        match value.as_int() {
+            Some(int) => self.spell_int(int),
+            None => self.spell_float(value.as_float()?),
+        }
+        Some(self.bytes())
+    }
+
     #[inline]
-    pub fn of_int(int: i64) -> Digits {
-        let (mut bytes, mut rest) = ([b'-'; 32], int.unsigned_abs());
-        let mut start = bytes.len();
-        loop {
-            start -= 1;
-            bytes[start] = b'0' + (rest % 10) as u8;
-            rest /= 10;
-            if rest == 0 {
-                return Digits { bytes, range: start - usize::from(int < 0)..bytes.len() };
-            }
+    fn spell_int(&mut self, int: i64) {
+        const LOW: u64 = 10_u64.pow(16);
+        let (mut magnitude, mut high) = (int.unsigned_abs(), 0);
+        if magnitude >= LOW {
+            (high, magnitude) = (sixteen_digits(magnitude / LOW), magnitude % LOW);
+            self.bytes[..16].copy_from_slice(&(high | ZEROS).to_le_bytes());
+        }
+        let low = sixteen_digits(magnitude);
+        self.bytes[16..].copy_from_slice(&(low | ZEROS).to_le_bytes());
+        let zeros =
+            if high == 0 { 128 + low.trailing_zeros().min(120) } else { high.trailing_zeros() };
+        self.set_range(zeros as usize / 8..32, int < 0);
+    }
+
+    #[inline(always)]
+    fn set_range(&mut self, range: std::ops::Range<usize>, is_negative: bool) {
+        self.range = range;
+        if is_negative {
+            self.range.start -= 1;
+            self.bytes[self.range.start] = b'-';
         }
     }
 
-    /// What C's `%g` writes with up to 15 `significant` digits, unless that has an exponent or the
-    /// float is zero.
-    pub fn of_moderate_float(float: f64, significant: usize) -> Option<Digits> {
+    /// Tells whether there is a point in the text, if there is a text.
+    #[inline(always)]
+    fn spell_moderate_float(&mut self, float: f64, significant: usize) -> Option<bool> {
         const POWERS: [f64; 19] = [
             1e-4, 1e-3, 1e-2, 1e-1, 1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11,
             1e12, 1e13, 1e14,
         ];
         let place = POWERS.partition_point(|&power| power <= float.abs()).checked_sub(1)?;
         let decimals = (significant + 3).checked_sub(place).filter(|_| significant <= 15)?;
-        let units =
-            scale(float, decimals).filter(|&units| units < 10_u64.pow(significant as u32))?;
-        let Digits { mut bytes, range } = Digits::of_int(units as i64);
-        let point = range.end - decimals - 1;
-        let start = (range.start - 1).min(point - 1);
-        bytes[start..range.start].fill(b'0');
-        bytes.copy_within(start + 1..=point, start);
-        bytes[point] = b'.';
-        let last = bytes.iter().rposition(|&byte| byte != b'0')?;
-        let range = start - usize::from(float < 0.0)..last + usize::from(last > point);
-        Some(Digits { bytes, range })
+        let units = scale(float, decimals).filter(|&units| units < TENS[significant])?;
+        // The digits end with the bytes, and those before the point move one place to the left.
+        let (digits, point) = (sixteen_digits(units), 31 - decimals);
+        let (mut high, mut low) = (ZEROS, digits | ZEROS);
+        match point.checked_sub(16) {
+            Some(at) => {
+                let whole = (1 << (8 * at)) - 1;
+                low = low >> 8 & whole | u128::from(b'.') << (8 * at) | low & !whole << 8;
+            }
+            None => high ^= u128::from(b'0' ^ b'.') << (8 * point),
+        }
+        self.bytes[..16].copy_from_slice(&high.to_le_bytes());
+        self.bytes[16..].copy_from_slice(&low.to_le_bytes());
+        let (first, end) = (16 + digits.trailing_zeros() / 8, 32 - digits.leading_zeros() / 8);
+        let has_fraction = end as usize > point + 1;
+        let end = if has_fraction { end as usize } else { point };
+        self.set_range((first as usize).min(point) - 1..end, float < 0.0);
+        Some(has_fraction)
     }
 
     /// Fourteen significant digits, and `.0` if they would look like an integer.
-    pub fn of_float(float: f64) -> Digits {
-        if let Some(digits) = Digits::of_moderate_float(float, 14) {
-            return digits.marked_as_float();
-        }
-        let mut bytes = [0; 32];
-        // SAFETY: the format takes one double, and the call writes no more than the size given.
-        let len = in_c_locale(|| unsafe {
-            libc::snprintf(bytes.as_mut_ptr().cast(), bytes.len(), c"%.14g".as_ptr(), float)
+    fn spell_float(&mut self, float: f64) {
+        let has_fraction = self.spell_moderate_float(float, 14).unwrap_or_else(|| {
+            let bytes = &mut self.bytes;
+            // SAFETY: the format takes one double, and the call writes no more than the size given.
+            let len = in_c_locale(|| unsafe {
+                libc::snprintf(bytes.as_mut_ptr().cast(), bytes.len(), c"%.14g".as_ptr(), float)
+            });
+            self.range = 0..len as usize;
+            !self.bytes().iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'))
         });
-        Digits { bytes, range: 0..len as usize }.marked_as_float()
-    }
-
-    fn marked_as_float(mut self) -> Digits {
-        if self.bytes().iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) {
+        if !has_fraction {
             let len = self.range.len();
-            self.bytes.copy_within(self.range, 0);
+            self.bytes.copy_within(self.range.clone(), 0);
             self.bytes[len..len + 2].copy_from_slice(b".0");
             self.range = 0..len + 2;
         }
-        self
+    }
+}
+
+impl Digits {
+    #[inline(always)]
+    pub fn of_int(int: i64) -> Digits {
+        let mut digits = Digits::default();
+        digits.spell_int(int);
+        digits
     }
 
-    #[inline]
+    /// What C's `%g` writes with up to 15 `significant` digits, unless that has an exponent or the
+    /// float is zero.
+    pub fn of_moderate_float(float: f64, significant: usize) -> Option<Digits> {
+        let mut digits = Digits::default();
+        digits.spell_moderate_float(float, significant).map(|_| digits)
+    }
+
+    #[inline(always)]
+    pub fn of_float(float: f64) -> Digits {
+        let mut digits = Digits::default();
+        digits.spell_float(float);
+        digits
+    }
+
+    #[inline(always)]
     pub fn of(value: Value) -> Option<Digits> {
         value.as_int().map(Digits::of_int).or_else(|| value.as_float().map(Digits::of_float))
     }

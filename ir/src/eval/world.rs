@@ -273,17 +273,29 @@ impl World {
     ) -> Result<Const, Undefined> {
         let type_id = role.string_type();
         let bytes = |string: Const| self.heap.items(string, Descr::Type(type_id));
+        let slice = |args: &[Const]| {
+            let &[string, Const::Int(start), Const::Int(length)] = args else {
+                return undefined("the arguments do not fit the function's role");
+            };
+            let rest = bytes(string)?.get(start as usize..);
+            match rest.and_then(|rest| rest.get(..length as usize)) {
+                Some(slice) => Ok(slice.to_vec()),
+                None => undefined("the slice is out of bounds"),
+            }
+        };
         let items = match (role, args) {
             (Role::Equal(_), &[a, b]) => return Ok(Const::Int((bytes(a)? == bytes(b)?).into())),
             (Role::Concat(_), _) => {
                 args.iter().map(|&part| bytes(part)).collect::<Result<Vec<_>, _>>()?.concat()
             }
-            (Role::Slice(_), &[string, Const::Int(start), Const::Int(length)]) => {
-                let rest = bytes(string)?.get(start as usize..);
-                match rest.and_then(|rest| rest.get(..length as usize)) {
-                    Some(slice) => slice.to_vec(),
-                    None => return undefined("the slice is out of bounds"),
-                }
+            (Role::Slice(_), piece) => slice(piece)?,
+            (Role::Key(_), &[_, string]) => return Ok(string),
+            (Role::Key(_), [_, pieces @ ..]) => {
+                let piece = |piece: &[Const]| match *piece {
+                    [string, _, Const::Int(-1)] => Ok(bytes(string)?.to_vec()),
+                    _ => slice(piece),
+                };
+                pieces.chunks(3).map(piece).collect::<Result<Vec<_>, _>>()?.concat()
             }
             _ => return undefined("the arguments do not fit the function's role"),
         };

@@ -233,6 +233,7 @@ impl<'a> Names<'a> {
                 Role::Concat(_) => "concat",
                 Role::Slice(_) => "slice",
                 Role::Equal(_) => "equal",
+                Role::Key(_) => "key",
             };
             _ = write!(text, " {word}({})", self.short(Descr::Type(role.string_type())));
         }

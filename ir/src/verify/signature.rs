@@ -59,6 +59,7 @@ pub(super) fn role_signature(role: Role) -> (Wanted, Kind) {
         Role::Concat(_) => (few([]).then_any(Some(Ref)), Ref),
         Role::Slice(_) => (few([Ref, Int, Int]), Ref),
         Role::Equal(_) => (few([Ref, Ref]), Int),
+        Role::Key(_) => (few([Ref, Ref]).then_any(None), Ref),
     }
 }
 

@@ -396,6 +396,8 @@ impl<'a> Interpreter<'a> {
             && !self.result_counts[result.index()]
             && is_removable(self.raw.descrs[function].effects)
         {
+            let mut args = args;
+            rules::strings::pass_in_pieces(facts, function, &mut args);
             let call = Call::new(facts, function, args, self.raw[result]);
             return Ok(rules::avoid_call(facts, out, &call).unwrap_or_else(|| {
                 self.recursion.note_call(facts, &call);

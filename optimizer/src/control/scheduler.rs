@@ -33,6 +33,9 @@ const MAX_ATTEMPTS: usize = 16;
 /// The most raw operations in a loop that gets several versions.
 const MAX_VERSIONED_SIZE: usize = 400;
 
+/// The same for a copy for each class that the loop finds an invariant object to have.
+const MAX_UNSWITCHED_SIZE: usize = 250;
+
 /// Runs a verified graph on symbolic values, and gives what is left of it.
 pub fn run<'a>(
     raw: &'a Graph,
@@ -71,8 +74,8 @@ struct Scheduler<'a> {
     interpreter: Interpreter<'a>,
     waiting: Waiting,
     budget: Budget,
-    /// By the loop's head, and the number of its versions that enclose this one.
-    hints: FxHashMap<(BlockId, usize), Hints>,
+    /// By the loop's head, its copy for some classes, and the number of its versions that enclose this one.
+    hints: FxHashMap<(BlockId, Option<usize>, usize), Hints>,
     /// The heads of the loops that were not worth peeling.
     unpeeled: FxHashSet<BlockId>,
     /// By the loop's head.
@@ -91,6 +94,8 @@ struct Visit<'a> {
     preamble: Option<Preamble>,
     /// The preamble has turned out not to pay, and the output is to be rolled back.
     is_abandoned: bool,
+    /// Which copy is being run, if the preamble has branched on the class of an invariant object.
+    copy: Option<usize>,
     /// The versions that the current point is inside of, outermost first.
     headers: Vec<Header>,
     versions: usize,
@@ -288,11 +293,22 @@ impl<'a> Scheduler<'a> {
             invariants: Rc::clone(&self.invariants[&head]),
             preamble,
             headers: Vec::new(),
+            copy: None,
             versions: 0,
             is_abandoned: false,
         };
         let entries = self.thread_out(&visit, entries)?;
-        self.run_versions(&mut visit, entries)?;
+        let groups = match preamble.is_some() && found.size <= MAX_UNSWITCHED_SIZE {
+            true => {
+                versions::group_by_classes(&mut self.facts, &mut self.budget, entries, found.size)
+            }
+            false => vec![entries],
+        };
+        let is_unswitched = groups.len() > 1;
+        for (copy, group) in groups.into_iter().enumerate() {
+            (visit.copy, visit.versions) = (is_unswitched.then_some(copy), 0);
+            self.run_versions(&mut visit, group)?;
+        }
         Ok(!visit.is_abandoned)
     }
 
@@ -314,7 +330,7 @@ impl<'a> Scheduler<'a> {
 
     fn run_version(&mut self, visit: &mut Visit, mut entry: Path) -> Result<(), Stop> {
         entry.extend(&mut self.facts, &mut self.out, |facts, out, _| flush_all_stores(facts, out));
-        let key = (visit.head, visit.headers.len());
+        let key = (visit.head, visit.copy, visit.headers.len());
         let mut hints = self.hints.remove(&key).unwrap_or_default();
         let (attempt, versions) =
             (self.begin_attempt(std::slice::from_ref(&entry)), visit.versions);
@@ -331,7 +347,8 @@ impl<'a> Scheduler<'a> {
             self.run_blocks(visit.start + 1, visit.found.end)?;
             let pays = |preamble: Preamble| {
                 let has_hoisted = !visit.invariants.ops.is_empty();
-                preamble.pays(&self.out, attempt.output.first_new_block(), has_hoisted)
+                visit.copy.is_some()
+                    || preamble.pays(&self.out, attempt.output.first_new_block(), has_hoisted)
             };
             visit.is_abandoned |=
                 !visit.headers.iter().any(Header::has_virtuals) && !visit.preamble.is_none_or(pays);

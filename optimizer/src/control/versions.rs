@@ -6,7 +6,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use moonwake_ir::{Op, OpClass, Opcode};
+use moonwake_ir::{Kind, Op, OpClass, Opcode};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::control::budget::Budget;
@@ -66,6 +66,35 @@ pub fn group_by_virtuals(
         false => (0, path),
     });
     group_by(keyed.collect(), |count| count < most && budget.try_version(cost))
+}
+
+/// Groups the paths that leave a preamble by the classes of the objects that they still have in
+/// their caches, where the iteration has branched on those. A group's loop then needs no such branch.
+pub fn group_by_classes(
+    facts: &mut Facts,
+    budget: &mut Budget,
+    mut paths: Vec<Path>,
+    cost: usize,
+) -> Vec<Vec<Path>> {
+    if !facts.has(Pass::Versions) || paths.len() < 2 {
+        return vec![paths];
+    }
+    let class_of = |facts: &Facts, value| facts.ref_fact(facts.resolve(value)).class;
+    let cached = |facts: &mut Facts, _: &[Val]| -> Vec<_> {
+        let values = facts.cache().entries().iter().map(|entry| entry.value);
+        let objects = values.filter(|&value| facts.kind(value) == Kind::Ref);
+        objects.filter_map(|value| Some((value, class_of(facts, value)?))).collect()
+    };
+    let mut keys = Vec::new();
+    for index in 0..paths.len() {
+        keys.push(paths[index].inspect(facts, cached).into_iter().find(|&(value, class)| {
+            let differs =
+                |facts: &mut Facts, _: &[Val]| class_of(facts, value).is_some_and(|it| it != class);
+            paths.iter_mut().any(|other| other.inspect(facts, differs))
+        }));
+    }
+    let keyed = keys.into_iter().zip(paths);
+    group_by(keyed.collect(), |count| count < MAX_VERSIONS - 1 && budget.try_version(cost))
 }
 
 /// Groups paths by key, in order of arrival. `may_open` is asked before each further group.

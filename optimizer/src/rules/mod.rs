@@ -23,7 +23,7 @@ pub mod operations;
 pub mod ranges;
 mod stores;
 mod strengthen;
-mod strings;
+pub mod strings;
 mod virtuals;
 
 use moonwake_ir::{Descr, Kind, Opcode, TypeId};
@@ -40,8 +40,11 @@ use crate::{Escape, Pass};
 type Rule<Op, Outcome = Val> = (Pass, fn(&mut Facts, &mut Emitter, &Op) -> Option<Outcome>);
 
 /// For arithmetic and comparisons whose result is not a known constant.
-const ARITHMETIC: &[Rule<Expr>] =
-    &[(Pass::Algebra, algebra::simplify), (Pass::Division, division::divide)];
+const ARITHMETIC: &[Rule<Expr>] = &[
+    (Pass::Algebra, algebra::simplify),
+    (Pass::Division, division::divide),
+    (Pass::Strings, strings::compare_with_literal),
+];
 const ALLOCATIONS: &[Rule<Allocation>] = &[(Pass::Virtuals, virtuals::allocate)];
 /// For `arraylen_gc`, as an access without an index.
 const LENGTHS: &[Rule<Access>] =

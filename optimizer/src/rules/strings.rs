@@ -4,7 +4,7 @@
 //! strings, or a slice of that. A plain one is real, or a virtual array that has all its bytes. A
 //! forced string may be interned, so it is not a fresh object.
 
-use moonwake_ir::{Descr, Kind, Opcode, Operand, Role, TypeId};
+use moonwake_ir::{Const, Descr, FunctionId, Kind, Opcode, Operand, Role, TypeId};
 use smallvec::SmallVec;
 
 use crate::Pass;
@@ -44,6 +44,11 @@ fn structure(facts: &Facts, value: Val) -> Structure {
 pub fn call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Option<Val> {
     let (function, kind) = (call.function, facts.kind(call.name));
     let role = facts.descrs()[function].role?;
+    if let Role::Key(_) = role {
+        let &[_, string] = &call.args[..] else { return None };
+        out.note_rule(Pass::Strings, "a string is its own key");
+        return Some(string);
+    }
     let args: Parts = call.args.iter().map(|&arg| facts.resolve(arg)).collect();
     let kinds: SmallVec<[Kind; 4]> = args.iter().map(|&arg| facts.kind(arg)).collect();
     let id = role.string_type();
@@ -66,6 +71,30 @@ pub fn call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Option<Val> {
     out.note_rule(Pass::Strings, "built only where it escapes");
     let slots = (0..).zip(parts).collect();
     Some(facts.new_virtual(out.source(), Contents { ty: VirtualType::String(id, function), slots }))
+}
+
+/// Replaces a virtual string by its pieces, in the arguments of a function that takes those.
+pub fn pass_in_pieces(facts: &mut Facts, function: FunctionId, args: &mut SmallVec<[Val; 8]>) {
+    let (Some(Role::Key(id)), &[object, string]) = (facts.descrs()[function].role, &args[..])
+    else {
+        return;
+    };
+    let string = facts.resolve(string);
+    let parts = match structure(facts, string) {
+        Structure::Concat(_, parts) if !parts.is_empty() => parts,
+        Structure::Slice { .. } => Parts::from_elem(string, 1),
+        _ => return,
+    };
+    if facts.virtual_string(string, id).is_none() {
+        return;
+    }
+    *args = SmallVec::from_elem(object, 1);
+    for part in parts {
+        args.extend(match structure(facts, facts.resolve(part)) {
+            Structure::Slice { string, start, length } => [string, start, length],
+            _ => [part, facts.int(0), facts.int(-1)],
+        });
+    }
 }
 
 fn slice(facts: &mut Facts, out: &mut Emitter, mut args: Parts) -> Parts {
@@ -108,22 +137,59 @@ fn strings_equal(
     facts.contents_of(a).or(facts.contents_of(b))?;
     let lengths = strings.map(|string| array_length(facts, out, Descr::Type(id), string));
     let [left, right] = lengths.map(|length| facts.resolve(length));
-    let are_as_long = prove::ints_equal(facts, left, right);
-    if are_as_long == Some(false) {
+    if prove::ints_equal(facts, left, right) == Some(false) {
         out.note_rule(Pass::Strings, "known comparison");
         return Some(facts.int(0));
     }
     let length =
         facts.as_int(left).or(facts.as_int(right)).filter(|n| (0..=MAX_COMPARED).contains(n))?;
     out.note_rule(Pass::Strings, "compared byte by byte");
-    if are_as_long == Some(true) {
-        return Some(bytes_equal(facts, out, id, strings, length));
+    let byte = |facts: &mut Facts, out: &mut Emitter, index| {
+        load(facts, out, Access { descr: Descr::Type(id), object: b, index })
+    };
+    Some(if_as_long(facts, out, [left, right], name, |facts, out| {
+        bytes_equal(facts, out, id, a, length, byte)
+    }))
+}
+
+/// Compares a virtual string with an interned constant whose bytes are known, without building it.
+pub fn compare_with_literal(facts: &mut Facts, out: &mut Emitter, expr: &Expr) -> Option<Val> {
+    (expr.opcode == Opcode::PtrEq).then_some(())?;
+    let [string, literal] = expr.args;
+    let Const::Ref(address) = facts.as_const(literal)? else { return None };
+    let id = facts.contents_of(string).filter(|text| text.is_string())?.ty.type_id();
+    let bytes = facts.descrs().literals.get(&address)?.clone();
+    out.note_rule(Pass::Strings, "compared byte by byte");
+    let length = array_length(facts, out, Descr::Type(id), string);
+    let lengths = [facts.resolve(length), facts.int(bytes.len() as i64)];
+    if prove::ints_equal(facts, lengths[0], lengths[1]) == Some(false) {
+        return Some(facts.int(0));
+    }
+    let byte = |facts: &mut Facts, _: &mut Emitter, index| {
+        facts.int(facts.as_int(index).map_or(0, |index| bytes[index as usize].into()))
+    };
+    let name = facts.fresh(Def::Opaque, Kind::Int);
+    Some(if_as_long(facts, out, lengths, name, |facts, out| {
+        bytes_equal(facts, out, id, string, bytes.len() as i64, byte)
+    }))
+}
+
+/// What `compare` gives if the lengths are equal, and otherwise 0. `name` stands for that.
+fn if_as_long(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    [left, right]: [Val; 2],
+    name: Val,
+    compare: impl FnOnce(&mut Facts, &mut Emitter) -> Val,
+) -> Val {
+    if prove::ints_equal(facts, left, right) == Some(true) {
+        return compare(facts, out);
     }
     // The bytes may be read only if the lengths are equal, and what that arm learns stays in it.
     let test = compute(facts, out, Opcode::IntEq, left, right);
     let test = operands(facts, out, &[test]);
     let (mut before, unequal) = (facts.fork(), out.emit_branch(Opcode::GuardTrue, &test));
-    let equal = bytes_equal(facts, out, id, strings, length);
+    let equal = compare(facts, out);
     let (equal, join) = (operand(facts, out, equal), out.new_block());
     out.emit_jump(join, vec![equal]);
     out.switch_to_block(unequal);
@@ -131,22 +197,23 @@ fn strings_equal(
     out.switch_to_block(join);
     facts.swap_state(&mut before);
     add_param(facts, out, name, Fact::Int(Range::BOOL, None));
-    Some(name)
+    name
 }
 
-/// Whether two strings of this length are equal.
+/// Whether a string of this length has the bytes that `other` gives by index.
 fn bytes_equal(
     facts: &mut Facts,
     out: &mut Emitter,
     id: TypeId,
-    strings: [Val; 2],
+    string: Val,
     length: i64,
+    other: impl Fn(&mut Facts, &mut Emitter, Val) -> Val,
 ) -> Val {
     let mut all = facts.int(1);
     for index in 0..length {
         let index = facts.int(index);
-        let [a, b] = strings
-            .map(|object| load(facts, out, Access { descr: Descr::Type(id), object, index }));
+        let a = load(facts, out, Access { descr: Descr::Type(id), object: string, index });
+        let b = other(facts, out, index);
         let same = compute(facts, out, Opcode::IntEq, a, b);
         all = compute(facts, out, Opcode::IntAnd, all, same);
     }

@@ -15,7 +15,7 @@ use moonwake_backend::Context;
 use crate::collector::{Collector, Pace};
 use crate::gc::{Gc, Header};
 use crate::memory::{LARGEST_CELL, List, Meter, OutOfMemory, Space};
-use crate::object::{Array, Change, Lookups, Shapes, Strings, Watcher};
+use crate::object::{Appends, Array, Change, Lookups, Shapes, Strings, Watcher};
 
 /// The reasons why running code should come to a poll, as bits of the context's interrupt byte.
 pub mod interrupt {
@@ -45,6 +45,7 @@ pub struct Heap {
     pub(crate) pace: Pace,
     pub(crate) meter: Meter,
     pub(crate) strings: Strings,
+    pub(crate) appends: Appends,
     pub(crate) shapes: Shapes,
     pub(crate) lookups: Lookups,
     /// Hashes of keys that a script chooses depend on it.
@@ -66,6 +67,7 @@ impl Heap {
             space: Space::new(),
             pace: Pace::default(),
             strings: Strings::new(&meter),
+            appends: Appends::default(),
             shapes: Shapes::new(&meter),
             lookups: Lookups::new(&meter),
             seed: std::hash::RandomState::new().hash_one(0) | 1,
@@ -76,6 +78,7 @@ impl Heap {
         };
         heap.empty_array = Some(heap.new_empty_array());
         heap.name_events();
+        heap.make_unused_key();
         heap
     }
 

@@ -70,6 +70,21 @@ pub fn store(
     }
 }
 
+/// Adds the texts of the strings and numbers among `parts`.
+#[inline(always)]
+fn spell(parts: impl Iterator<Item = Value>, texts: &mut SmallVec<[Text; 8]>) {
+    for part in parts {
+        if let Some(string) = part.as_str() {
+            texts.push(Text::Str(string));
+            continue;
+        }
+        texts.push(Text::Digits(Digits::default()));
+        if let Some(Text::Digits(digits)) = texts.last_mut() {
+            digits.spell(part);
+        }
+    }
+}
+
 impl Vm {
     /// Runs `action`, and if that lacks memory, collects and runs it once more. All that it uses
     /// must be in the running frame or below `top`, and a failure must leave no trace.
@@ -262,15 +277,25 @@ impl Vm {
         if parts.clone().all(|part| part.tag() == Tag::Str) {
             return Ok(self.heap.concat(parts.filter_map(Value::as_str))?);
         }
-        let mut texts = SmallVec::<[Text; 8]>::new();
-        for part in parts {
-            if let Some(string) = part.as_str() {
-                texts.push(Text::Str(string));
-            } else if let Some(digits) = Digits::of(part) {
-                texts.push(Text::Digits(digits));
-            }
-        }
+        let mut texts = SmallVec::new();
+        spell(parts, &mut texts);
         Ok(self.heap.join(texts.iter().map(Text::bytes))?)
+    }
+
+    /// Joins strings and numbers to a long string, perhaps in place.
+    ///
+    /// # Safety
+    /// As for [`Heap::append`].
+    #[inline]
+    pub unsafe fn append(
+        &mut self,
+        string: Gc<Str>,
+        parts: impl Iterator<Item = Value>,
+    ) -> Option<Gc<Str>> {
+        let mut texts = SmallVec::new();
+        spell(parts, &mut texts);
+        // SAFETY: the caller's promise.
+        unsafe { self.heap.append(string, texts.iter().map(Text::bytes)) }.ok()
     }
 
     /// Works from the right. After a metamethod the instruction runs again, and finds the operands
@@ -296,6 +321,8 @@ impl Vm {
     fn concat_fallback(&mut self, base: usize, left: usize, is_last: bool) -> Result<()> {
         let (a, b) = (self.stack.values[left], self.stack.values[left + 1]);
         let handler = self.binary_metamethod(a, b, Event::Concat);
+        // It may keep its operand, or give a string that others have.
+        self.heap.stop_appending_in_place();
         if handler.is_nil() {
             let culprit = left + usize::from(is_textual(a));
             let src = Src::Reg((culprit - base) as Reg);

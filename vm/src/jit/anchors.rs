@@ -31,7 +31,7 @@ pub struct Anchor {
     pub proto: Gc<Proto>,
     pub pc: Pc,
     /// How many varargs the unit sees. A loop that does not use them sees none, and so serves
-    /// frames with any number.
+    /// frames with any number. Nor does one that picks from too many.
     pub varargs: u32,
 }
 
@@ -129,7 +129,8 @@ impl Jit {
 impl Anchor {
     #[inline]
     pub fn new(proto: Gc<Proto>, pc: Pc, varargs: u32) -> Anchor {
-        let is_blind = varargs > 0 && code_of(&proto)[pc as usize].is_loop_without_varargs();
+        let is_blind = varargs > 0 && code_of(&proto)[pc as usize].is_loop_without_varargs()
+            || varargs > MOST_VARARGS && super::record::only_picks_varargs(proto, pc);
         Anchor { proto, pc, varargs: if is_blind { 0 } else { varargs } }
     }
 

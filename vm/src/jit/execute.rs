@@ -71,7 +71,9 @@ impl Engine {
     /// Unless the code sees all the frame's `varargs`, it is a loop, and so will not end the frame.
     pub fn run_compiled(&mut self, entry: Entry, varargs: u32) -> Result<()> {
         let all_varargs = std::mem::replace(&mut self.frame_mut().varargs, varargs);
+        let outer = std::mem::replace(&mut self.varargs_on_stack, all_varargs);
         let count = self.enter_compiled(entry);
+        self.varargs_on_stack = outer;
         self.finish_compiled(count, all_varargs)
     }
 

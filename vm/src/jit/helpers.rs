@@ -1,6 +1,6 @@
 //! The functions that compiled code calls.
 //!
-//! Invariant: a helper never collects, runs Lua code, looks at frames or unwinds, and touches no
+//! Invariant: a helper never collects, runs Lua code, changes frames or unwinds, and touches no
 //! more than it declares. One that cannot do its job *declines*, without any effect, and the trace
 //! leaves so that the interpreter does it instead.
 
@@ -143,6 +143,7 @@ numeric_helpers! {
     FLOAT_MOD "float_mod" (a: f64, b: f64) -> Float = float_mod(a, b);
     FLOAT_POW "float_pow" (a: f64, b: f64) -> Float = float_pow(a, b);
     SHIFT_LEFT "shift_left" (a: i64, b: i64) -> Int = shift_left(a, b);
+    FLOAT_BITS "float_bits" (a: f64) -> Int = a.to_bits() as i64;
     SIN "sin" (a: f64) -> Float = a.sin();
     COS "cos" (a: f64) -> Float = a.cos();
     TAN "tan" (a: f64) -> Float = a.tan();
@@ -150,14 +151,14 @@ numeric_helpers! {
     LOG "log" (a: f64) -> Float = a.ln();
 }
 
-const DRAWS: Effects = Effects { external: true, ..Effects::PURE };
+const EXTERNAL: Effects = Effects { external: true, ..Effects::PURE };
 
 pub static RANDOM_FLOAT: Helper =
-    helper!("random_float", DRAWS, |vm, _args| vm.library.random.float());
+    helper!("random_float", EXTERNAL, |vm, _args| vm.library.random.float());
 
 /// `(low, high)`, in that order.
 pub static RANDOM_INT: Helper =
-    helper!("random_int", DRAWS, |vm, args| vm.library.random.between(args.int(0), args.int(1)));
+    helper!("random_int", EXTERNAL, |vm, args| vm.library.random.between(args.int(0), args.int(1)));
 
 /// `(a, b)`: how two numbers compare. It is negative, zero, positive, or 2 if one is NaN.
 pub static COMPARE_NUMBERS: Helper = helper!("compare_numbers", Effects::PURE, |_, args| {
@@ -205,6 +206,32 @@ pub static CHARACTER: Helper =
 
 /// `(strings and numbers…)`: their concatenation, or nil to decline.
 pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
+
+/// `(long string, strings and numbers…)`: the same, for a string that nothing else refers to.
+pub static APPEND: Helper = helper!("append", EXTERNAL, |vm, args| {
+    // SAFETY: the recorder has checked the function's code, and appending in place stops before
+    // anything else can reach its variables.
+    unsafe { vm.append(args.string(0), args.values(1)) }
+});
+
+/// `(table, string)`, or the table and each piece of a string as a string, a start and a length, where
+/// -1 stands for all of it. Gives what the table takes for the same key, and makes no short string.
+pub static KEY: Helper = Helper {
+    role: Some(Role::Key),
+    ..helper!("key", reads(Areas(area::FIELDS.0 | area::KEYS.0)), |vm, args| {
+        let strings = args.0[1..].as_chunks::<3>().0.iter().map(|piece| Arguments(piece));
+        let pieces = strings.map(|piece| (piece.string(0), piece.int(1) as usize, piece.int(2)));
+        match args.0.len() {
+            2 => args.string(1),
+            _ => vm.heap.key_in_pieces(
+                args.table(0),
+                pieces.map(|(string, start, len)| {
+                    (string, start..start + usize::try_from(len).unwrap_or(string.len()))
+                }),
+            ),
+        }
+    })
+};
 
 /// `(string)`: the number that it spells, or nil.
 pub static TO_NUMBER: Helper = helper!("to_number", Effects::PURE, |_, args| {
@@ -266,7 +293,11 @@ pub static GET_UNNAMED: Helper = helper!("get_unnamed", reads(area::ITEMS_AND_HA
 
 /// `(table, name)`: the value, perhaps inherited, or absent to decline.
 pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |vm, args| {
-    vm.heap.look_up(args.table(0), args.string(1), false).unwrap_or(Value::ABSENT)
+    let (table, name) = (args.table(0), args.string(1));
+    match table.metatable() {
+        None => table.get_among_many_shapes(name),
+        Some(_) => vm.heap.look_up(table, name, false).unwrap_or(Value::ABSENT),
+    }
 });
 
 /// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
@@ -281,9 +312,12 @@ fn bypasses_newindex(vm: &Vm, table: Gc<Table>, key: Value) -> bool {
     vm.metamethod(table.into(), Event::NewIndex).is_nil() || !table.raw_get(key).is_nil()
 }
 
-/// `(table, string, value, whether the key is spelled)`
+/// `(table, string, value, whether the key is a literal)`. It declines a key that was never made.
 pub static SET: Helper = helper!("set", writes(area::FIELDS_AND_HASH), |vm, args| {
-    assign(vm, args.table(0), args.string(1).into(), args.value(2), args.int(3) != 0)
+    match args.string(1) {
+        key if vm.heap.is_unused_key(key) => 0,
+        key => assign(vm, args.table(0), key.into(), args.value(2), args.int(3) != 0),
+    }
 });
 
 /// `(table, integer, value)`
@@ -321,11 +355,26 @@ const TRAVERSES: Effects = with_results(Effects { writes: area::HINTS, ..reads(a
 
 /// `(table, cursor)`: three results, which are the key, the value and the next cursor.
 pub static NEXT: Helper = helper!("next_entry", TRAVERSES, |vm, args| {
-    let entry = args.table(0).next_from(args.int(1) as u64);
-    let (key, value, cursor) = entry.unwrap_or((Value::NIL, Value::NIL, 0));
-    let results = [key, value, (cursor as i64).into()].map(Value::to_slot);
-    vm.heap.context.results[..3].copy_from_slice(&results);
+    let results = &mut vm.heap.context.results;
+    let mut give = |key: Value, value: Value, cursor: u64| {
+        (results[0], results[1]) = (key.to_slot(), value.to_slot());
+        results[2] = Value::from(cursor as i64).to_slot();
+    };
+    match args.table(0).next_from(args.int(1) as u64) {
+        Some((key, value, cursor)) => give(key, value, cursor),
+        None => give(Value::NIL, Value::NIL, 0),
+    }
     3_i64
+});
+
+/// These two are only for the frame that a compiled loop was entered in, which stays the stack's last.
+pub static VARARG_COUNT: Helper =
+    helper!("vararg_count", Effects::PURE, |vm, _args| i64::from(vm.varargs_on_stack));
+
+/// `(zero-based index)`: the value, or nil.
+pub static VARARG: Helper = helper!("vararg", Effects::PURE, |vm, args| {
+    let end = vm.frame().base as usize - 1;
+    vm.stack.values[end - vm.varargs_on_stack as usize..end].get(args.int(0) as usize).copied()
 });
 
 const CHANGES_STACKS: Effects =

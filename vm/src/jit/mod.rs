@@ -173,7 +173,8 @@ impl Engine {
             let why = match change {
                 Change::Key(key) => Setback::Assigned(key.to_text()),
                 Change::Type(key) => {
-                    self.jit.retyped_units += u32::from(self.jit.tracer.unit(UnitId(unit)).is_some());
+                    self.jit.retyped_units +=
+                        u32::from(self.jit.tracer.unit(UnitId(unit)).is_some());
                     Setback::Retyped(key.to_text())
                 }
                 Change::Metatable => Setback::Metatable,
@@ -253,7 +254,9 @@ impl Engine {
         let key = key.and_then(|key| key.as_str());
         // Its own changes are the latest.
         let changes = self.heap.changes().iter().rev();
-        let own = changes.take_while(|(_, it)| matches!(*it, Change::Key(it) | Change::Type(it) if Some(it) == key));
+        let own = changes.take_while(
+            |(_, it)| matches!(*it, Change::Key(it) | Change::Type(it) if Some(it) == key),
+        );
         for unit in own.map(|&(Watcher(unit), _)| UnitId(unit)).collect::<Vec<_>>() {
             Tracer::blame(self, unit, Location { function: proto, pc });
         }

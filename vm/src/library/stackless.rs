@@ -83,6 +83,7 @@ fn coroutine_of(vm: &mut Vm, mut stack: Stack, status: Status) -> Result<Ret> {
 
 fn clone(vm: &mut Vm, args: Args) -> Result<Ret> {
     let original = suspended(args)?;
+    vm.heap.stop_appending_in_place();
     let stack = original.stack.borrow();
     if stack.frames.iter().any(|frame| frame.want == Want::CONTINUATION) {
         return Err(Error::argument(1, "coroutine waits in a function of the host or of C"));
@@ -121,12 +122,15 @@ fn awaited_call(proto: Gc<Proto>, pc: Pc, base: usize) -> Option<Call> {
 }
 
 fn packed(vm: &mut Vm, values: &[Value]) -> Result<Value> {
+    // A constructor may still be running.
+    values.iter().filter_map(|value| value.as_table()).for_each(|t| t.note_nil_slots(&mut vm.heap));
     let list = vm.heap.new_list(values)?;
     list.set_field(&mut vm.heap, "n", values.len() as i64)?;
     Ok(list.into())
 }
 
 fn frames(vm: &mut Vm, args: Args) -> Result<Ret> {
+    vm.heap.stop_appending_in_place();
     let thread = suspended(args)?;
     let stack = thread.stack.borrow();
     let mut described = vm.heap.meter().list();
@@ -249,6 +253,7 @@ fn build_frame(
 }
 
 fn build(vm: &mut Vm, args: Args) -> Result<Ret> {
+    vm.heap.stop_appending_in_place();
     let list = args.table(1)?;
     if list.len() >= vm.frame_limit {
         return Err(Error::argument(1, "too many frames"));

@@ -64,6 +64,8 @@ pub struct Vm {
     pub main_thread: Gc<Thread>,
     /// How many frames a coroutine may have.
     pub frame_limit: usize,
+    /// How many varargs the frame has in which the innermost compiled loop runs.
+    pub varargs_on_stack: u32,
     /// The recorder or a hook must see every instruction before it runs.
     pub stepping: bool,
     /// Values in transit from a native, or between coroutines. They are not roots.
@@ -132,6 +134,7 @@ impl Vm {
             thread,
             main_thread: thread,
             frame_limit: Vm::DEFAULT_FRAME_LIMIT,
+            varargs_on_stack: 0,
             stepping: false,
             returns: heap.meter().list(),
             returned: None,

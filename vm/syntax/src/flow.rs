@@ -4,7 +4,7 @@
 
 use std::ops::{BitOr, Range};
 
-use crate::{Count, Function, Instr, Pc, Reg, Src};
+use crate::{Count, Function, Instr, Local, Pc, Reg, Src};
 
 /// A set of registers.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -159,6 +159,12 @@ impl Function {
             live[pc] = live[pc] | self.reads(pc) | after.without(instr.overwrites());
         }
         live
+    }
+
+    /// Whether an instruction in the scope of a local, which no closure captures, may set it.
+    pub fn assigns(&self, local: &Local) -> bool {
+        let code = self.code.iter().take(local.scope.end as usize).skip(local.scope.start as usize);
+        code.into_iter().any(|instr| instr.overwrites().contains(local.reg))
     }
 
     /// For each instruction, whether paths meet there. Every [`Instr::Loop`] counts as a join.

@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod appends;
 mod ast;
 mod budget;
 mod bytecode;

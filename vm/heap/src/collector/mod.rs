@@ -155,6 +155,7 @@ fn collect_young(mutator: &mut impl Mutator) -> usize {
     marker.drain();
 
     heap.lookups.clear();
+    heap.appends.forget_dead(Bitmap::Old);
     heap.strings.promote(Bitmap::Old);
     // SAFETY: the promise that `collect` was given.
     unsafe { owners.sweep_young() };
@@ -262,6 +263,7 @@ fn finish_marking(mutator: &mut impl Mutator, mut marker: Marker, is_whole: bool
         heap.verify_reached_objects();
     }
     heap.lookups.clear();
+    heap.appends.forget_dead(Bitmap::Reached);
     heap.strings.promote(Bitmap::Reached);
     heap.strings.start_sweep();
     // SAFETY: the promise that `collect` was given.

@@ -13,8 +13,7 @@ use crate::heap::Heap;
 use crate::memory::OutOfMemory;
 use crate::value::{Tag, Value};
 
-/// The header's length is the capacity, a power of two. That many entries follow, then that many
-/// buckets.
+/// The header's length is the capacity, a power of two. That many entries follow, and then the buckets.
 #[repr(C)]
 pub struct HashPart {
     header: Header,
@@ -28,6 +27,8 @@ pub struct HashPart {
 impl HashPart {
     /// A key that is no string is mixed with the seed and this, and then multiplied by the seed.
     pub const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    /// A bucket is small, and each further entry of a chain is a cache miss and a wrong prediction.
+    pub const BUCKETS_PER_ENTRY: usize = 2;
     pub const ENTRY_SIZE: usize = size_of::<Entry>();
     /// Where in an entry its link and its value are. Its key is a value at its start.
     pub const LINK_OFFSET: usize = std::mem::offset_of!(Entry, next);
@@ -144,7 +145,7 @@ impl Gc<HashPart> {
 
     #[inline(always)]
     fn bucket(&self, hash: u32) -> &Cell<u32> {
-        let index = hash as usize & (self.capacity() - 1);
+        let index = hash as usize & (self.capacity() * HashPart::BUCKETS_PER_ENTRY - 1);
         let offset = size_of::<HashPart>() + self.capacity() * size_of::<Entry>() + index * 4;
         // SAFETY: the buckets follow the entries, and the mask keeps the index among them.
         unsafe { &self.trailing(offset, 1)[0] }
@@ -178,6 +179,19 @@ impl Gc<HashPart> {
     #[inline(always)]
     pub fn find_short(&self, key: Gc<Str>) -> Option<&Entry> {
         Some(self.search(key.short_hash(), |entry| entry.key() == key.into())?.1)
+    }
+
+    /// The string among its keys that has this hash and these bytes.
+    #[inline(always)]
+    pub(super) fn find_string(self, hash: u32, bytes: &[u8]) -> Option<Gc<Str>> {
+        self.search(
+            hash,
+            #[inline(always)]
+            |entry| matches!(entry.key().as_str(), Some(key) if key.holds(bytes)),
+        )?
+        .1
+        .key()
+        .as_str()
     }
 
     /// The entry of `key`, which is not a float with an integer's value.
@@ -268,7 +282,8 @@ impl Heap {
         let header = Header::new(Class::Hash, capacity.try_into().or(Err(OutOfMemory))?);
         let (used, first_live, ints) = Default::default();
         let part = HashPart { header, used, first_live, ints, seed: self.seed };
+        let each = size_of::<Entry>() + HashPart::BUCKETS_PER_ENTRY * size_of::<u32>();
         // SAFETY: no byte is left unzeroed.
-        unsafe { self.try_allocate(part, capacity * (size_of::<Entry>() + size_of::<u32>()), 0) }
+        unsafe { self.try_allocate(part, capacity * each, 0) }
     }
 }

@@ -6,10 +6,12 @@
 //! Young strings have a table of their own, so that those that die cost nothing to remove. The old
 //! ones are spread over *shards* by linear hashing, so that no step rebuilds more than one of those.
 
+use std::ops::Range;
+
 use hashbrown::HashTable;
 
-use super::string::hash_bytes;
-use super::{Event, Str};
+use super::string::{copy_bytes, hash_bytes};
+use super::{Event, Str, Table};
 use crate::collector::Marker;
 use crate::gc::{Gc, Header};
 use crate::heap::Heap;
@@ -37,6 +39,8 @@ pub(crate) struct Strings {
     events: List<Gc<Str>>,
     /// The strings of one byte, made as they are needed.
     characters: [Option<Gc<Str>>; 256],
+    /// It looks like a short string, but is not interned and no table has it.
+    unused_key: Option<Gc<Str>>,
 }
 
 /// The table uses both ends of a hash.
@@ -66,6 +70,7 @@ impl Strings {
             newcomers: meter.list(),
             events: meter.list(),
             characters: [None; 256],
+            unused_key: None,
         }
     }
 
@@ -75,7 +80,8 @@ impl Strings {
     }
 
     pub fn trace(&self, marker: &mut Marker) {
-        let kept = self.events.iter().chain(self.characters.iter().flatten());
+        let kept =
+            self.events.iter().chain(self.characters.iter().flatten()).chain(&self.unused_key);
         kept.for_each(|&string| marker.value(string.into()));
     }
 
@@ -229,6 +235,70 @@ impl Heap {
     #[inline]
     pub fn event_name(&self, event: Event) -> Gc<Str> {
         self.strings.events[event as usize]
+    }
+
+    pub(crate) fn make_unused_key(&mut self) {
+        self.strings.unused_key = Some(self.new_small_string(0, 0, |_| {}));
+    }
+
+    /// Whether it is what [`key_in_pieces`](Self::key_in_pieces) gives for a key that is not there.
+    #[inline(always)]
+    pub fn is_unused_key(&self, string: Gc<Str>) -> bool {
+        self.strings.unused_key == Some(string)
+    }
+
+    /// A string under which `table` has what it has under these ranges of strings, joined. They have
+    /// at most [`Str::LONGEST_SMALL`] bytes. The result is good for lookups only.
+    #[inline(always)]
+    pub fn key_in_pieces(
+        &mut self,
+        table: Gc<Table>,
+        pieces: impl ExactSizeIterator<Item = (Gc<Str>, Range<usize>)> + Clone,
+    ) -> Gc<Str> {
+        match (pieces.len(), pieces.clone().next()) {
+            (1, Some((string, range))) => self.key_for(table, &string.bytes()[range]),
+            _ => self.key_for_joined(table, pieces),
+        }
+    }
+
+    #[inline(never)]
+    fn key_for_joined(
+        &mut self,
+        table: Gc<Table>,
+        pieces: impl Iterator<Item = (Gc<Str>, Range<usize>)> + Clone,
+    ) -> Gc<Str> {
+        let fill = |mut rest: &mut [u8]| {
+            for (string, range) in pieces.clone() {
+                let (filled, after) = rest.split_at_mut(range.len());
+                copy_bytes(&string.bytes()[range], filled);
+                rest = after;
+            }
+        };
+        let len = pieces.clone().map(|(_, range)| range.len()).sum();
+        match [0; Str::LONGEST_SHORT].get_mut(..len) {
+            Some(short) => {
+                fill(short);
+                self.key_for(table, short)
+            }
+            None => self.new_small_string(len, 0, fill),
+        }
+    }
+
+    /// Searching the table itself touches less memory than interning and then searching.
+    #[inline(always)]
+    fn key_for(&mut self, table: Gc<Table>, bytes: &[u8]) -> Gc<Str> {
+        if let &[byte] = bytes {
+            return self.character(byte);
+        } else if bytes.len() > Str::LONGEST_SHORT {
+            return self.small_string(bytes);
+        }
+        let (hash, shape) = (hash_bytes(bytes, self.seed), table.shape());
+        let key = match table.hash().filter(|_| shape.has_hashed_names()) {
+            Some(part) if shape.is_dictionary => part.find_string(hash, bytes),
+            Some(_) => self.strings.find(bytes, hash),
+            None => shape.find_key(hash, bytes),
+        };
+        key.or(self.strings.unused_key).expect("made with the heap")
     }
 
     pub(crate) fn name_events(&mut self) {

@@ -46,7 +46,8 @@ impl Gc<Table> {
         const FIELDS_EXAMINED: usize = 8;
         let shape = self.shape();
         let is_bare = shape.key_count() == 1 && shape.inline_slots() == 1;
-        let class = self.index_handler().as_table().filter(|_| is_bare && shape.meta == Meta::None)?;
+        let class =
+            self.index_handler().as_table().filter(|_| is_bare && shape.meta == Meta::None)?;
         let of_class = class.shape();
         let mut names = (0..FIELDS_EXAMINED).map_while(|slot| of_class.key(slot));
         let is_class = of_class.is_own

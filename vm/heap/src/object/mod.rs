@@ -1,11 +1,13 @@
 //! The objects that live on the heap, and their layouts, which compiled code shares.
 
+mod append;
 mod array;
 mod field_types;
 mod function;
 mod hash;
 mod intern;
 mod items;
+mod location;
 mod lookup;
 mod metatable;
 mod parked;
@@ -21,20 +23,22 @@ mod traverse;
 mod userdata;
 mod watch;
 
+pub(crate) use append::Appends;
 pub use array::Array;
 pub use field_types::FieldType;
 pub use function::{Closure, Native, VarCell};
 pub use hash::HashPart;
 pub(crate) use intern::Strings;
 pub use items::Window;
+pub use location::Location;
 pub(crate) use lookup::Lookups;
 pub use parked::Parked;
 pub use proto::{Catch, Chunk, Interpreter, Lowered, Lowering, Proto, Role};
 pub use run::{ALWAYS_DENSE, Run};
 pub(crate) use shape::Shapes;
-pub use shape::{Event, Location, Meta, Shape};
+pub use shape::{Event, Meta, Shape};
 pub use stack::{Frame, Stack, Want};
-pub use string::Str;
+pub use string::{Str, copy_bytes};
 pub use table::{Table, TableSite, Unstored, flag};
 pub use thread::{Extension, Hook, Resumer, Status, Thread};
 pub use userdata::Userdata;

@@ -12,8 +12,9 @@
 use std::cell::{Cell, RefCell};
 
 use super::field_types::FieldTypes;
+use super::location::Residents;
 use super::watch::Watches;
-use super::{Array, Str, Table};
+use super::{Location, Str, Table};
 use crate::collector::Marker;
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
@@ -38,67 +39,6 @@ events! {
     And "__band" Or "__bor" Xor "__bxor" Shl "__shl" Shr "__shr" Neg "__unm" BitNot "__bnot"
     Lt "__lt" Le "__le" Concat "__concat" Call "__call" Close "__close" ToString "__tostring"
     Name "__name" Metatable "__metatable" Pairs "__pairs"
-}
-
-/// Where a field is: its offset in the table, or with the top bit set, in the table's spill.
-/// Only a shape makes one, so it is always the start of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Location(u32);
-
-impl Location {
-    const SPILLED: u32 = 1 << 31;
-
-    const PACKED_SPILLED: u16 = 1 << 15;
-
-    /// How many locations have a [`number`](Location::number), and how many of those are inline.
-    const NUMBERED: usize = 16;
-    const NUMBERED_INLINE: usize = 10;
-
-    /// Its index among a shape's residents, if it is one of the first inline or in the spill.
-    pub fn number(self) -> Option<usize> {
-        let (start, first, end) = match self.is_spilled() {
-            true => (Array::ITEMS_OFFSET, Location::NUMBERED_INLINE, Location::NUMBERED),
-            false => (size_of::<Table>(), 0, Location::NUMBERED_INLINE),
-        };
-        Some(first + (self.offset() - start) / size_of::<Value>()).filter(|&number| number < end)
-    }
-
-    /// The same in 16 bits, for an inline cache, if it fits.
-    #[inline(always)]
-    pub fn pack(self) -> Option<u16> {
-        let offset = u16::try_from(self.offset()).ok().filter(|&n| n < Location::PACKED_SPILLED)?;
-        Some(offset | if self.is_spilled() { Location::PACKED_SPILLED } else { 0 })
-    }
-
-    /// # Safety
-    /// `packed` must come from [`Location::pack`].
-    #[inline(always)]
-    pub unsafe fn unpack(packed: u16) -> Location {
-        let spilled = if packed & Location::PACKED_SPILLED != 0 { Location::SPILLED } else { 0 };
-        Location(u32::from(packed & !Location::PACKED_SPILLED) | spilled)
-    }
-
-    #[inline(always)]
-    pub(super) fn bits(self) -> u64 {
-        self.0.into()
-    }
-
-    /// # Safety
-    /// `bits` must come from [`Location::bits`].
-    #[inline(always)]
-    pub(super) unsafe fn from_bits(bits: u64) -> Location {
-        Location(bits as u32)
-    }
-
-    #[inline(always)]
-    pub fn is_spilled(self) -> bool {
-        self.0 & Location::SPILLED != 0
-    }
-
-    #[inline(always)]
-    pub fn offset(self) -> usize {
-        (self.0 & !Location::SPILLED) as usize
-    }
 }
 
 /// What a shape says of its tables' metatable.
@@ -134,7 +74,7 @@ enum Transition {
 
 type Addition = (Gc<Str>, Gc<Shape>, Location);
 type Bucket = Cell<(Option<Gc<Str>>, Location)>;
-const NO_KEY: (Option<Gc<Str>>, Location) = (None, Location(0));
+const NO_KEY: (Option<Gc<Str>>, Location) = (None, Location::NOWHERE);
 
 /// The keys of a chain of shapes, of which each has the first so many.
 struct Keys {
@@ -181,10 +121,8 @@ pub struct Shape {
     holder: Cell<Option<Gc<Shape>>>,
     /// The latest transition that added a key, with that key and its location.
     last_addition: Cell<Option<Addition>>,
-    /// The keys at the first locations, unless it is a table's own. Shapes that differ in their
-    /// metatable or in other fields often agree here, and one guard then does for them all.
-    pub(crate) residents: [Cell<Option<Gc<Str>>>; Location::NUMBERED],
     pub(crate) field_types: FieldTypes,
+    pub(crate) residents: Residents,
     keys: RefCell<Keys>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,
@@ -240,7 +178,7 @@ impl Shape {
             mask: Cell::new(0),
             holder: Cell::new(None),
             key_count: Cell::new(0),
-            end: Cell::new(Location(0)),
+            end: Cell::new(Location::NOWHERE),
             events: Cell::new(0),
             hashed_names: Cell::new(false),
             is_own: false,
@@ -259,7 +197,7 @@ impl Shape {
                 list: meter.list(),
                 retired: meter.list(),
             }),
-            residents: Default::default(),
+            residents: Residents::new(true),
             field_types: FieldTypes::any(),
             parent: None,
             transitions: RefCell::new(meter.map()),
@@ -314,11 +252,10 @@ impl Shape {
 
     #[inline(always)]
     pub fn location(&self, slot: usize) -> Location {
-        let size = size_of::<Value>();
-        Location(match slot.checked_sub(self.inline_slots()) {
-            None => (size_of::<Table>() + slot * size) as u32,
-            Some(spilled) => (Array::ITEMS_OFFSET + spilled * size) as u32 | Location::SPILLED,
-        })
+        match slot.checked_sub(self.inline_slots()) {
+            None => Location::inline(slot),
+            Some(spilled) => Location::spilled(spilled),
+        }
     }
 
     #[inline]
@@ -329,7 +266,7 @@ impl Shape {
         }
     }
 
-    /// The size of the spill that the shape's tables have.
+    /// The least size of the spill that the shape's tables have.
     pub fn spill_capacity(&self) -> usize {
         match self.key_count().saturating_sub(self.inline_slots()) {
             0 => 0,
@@ -339,13 +276,30 @@ impl Shape {
 
     #[inline(always)]
     pub fn find(&self, key: Gc<Str>) -> Option<Location> {
-        let mut at = key.short_hash();
+        Some(self.probe(key.short_hash(), |other| other == key)?.1)
+    }
+
+    /// The key that has this hash and these bytes.
+    #[inline(always)]
+    pub(super) fn find_key(&self, hash: u32, bytes: &[u8]) -> Option<Gc<Str>> {
+        Some(
+            self.probe(
+                hash,
+                #[inline(always)]
+                |key| key.holds(bytes),
+            )?
+            .0,
+        )
+    }
+
+    #[inline(always)]
+    fn probe(&self, mut at: u32, is_it: impl Fn(Gc<Str>) -> bool) -> Option<(Gc<Str>, Location)> {
         loop {
             // SAFETY: the holder keeps the index, and the mask keeps probes in range.
             let (other, location) =
                 unsafe { (*self.index.get().add((at & self.mask.get()) as usize)).get() };
-            if other? == key {
-                return (location.0 < self.end.get().0).then_some(location);
+            if is_it(other?) {
+                return (location < self.end.get()).then_some((other?, location));
             }
             at = at.wrapping_add(1);
         }
@@ -364,6 +318,12 @@ impl Shape {
     pub fn has_room_for_key(&self) -> bool {
         let most = if self.is_own { Shape::MOST_OWN_KEYS } else { Shape::MOST_SHARED_KEYS };
         self.key_count() < most && !self.has_hashed_names()
+    }
+
+    /// How many keys its tables are likely to end up with. Only copies of records are so regular.
+    pub(super) fn expected_key_count(&self) -> usize {
+        let is_computed = self.budget.get() == Some(COMPUTED);
+        if is_computed { self.shared_keys().list.len() } else { self.key_count() }
     }
 
     /// The shape that adding `key` led to last time, and where that puts it.
@@ -471,7 +431,7 @@ impl Heap {
     }
 
     pub(super) fn own_copy(&mut self, shape: Gc<Shape>) -> Gc<Shape> {
-        let (residents, field_types) = (Default::default(), FieldTypes::any());
+        let (residents, field_types) = (Residents::new(false), FieldTypes::any());
         let copy = Shape { residents, field_types, ..shape.copy(&self.meter) };
         self.new_shape(Shape { is_own: true, is_dictionary: false, meta: Meta::Varying, ..copy })
     }
@@ -503,8 +463,8 @@ impl Heap {
         }
         shape.take_latest_index();
         shape.note_event(key, Some(shape.location(slot)));
-        if let Some(number) = shape.location(slot).number().filter(|_| !shape.is_own) {
-            shape.residents[number].set(Some(key));
+        if !shape.is_own {
+            shape.residents.add(key, shape.location(slot));
         }
         shape.key_count.set(slot as u32 + 1);
         shape.end.set(shape.location(slot + 1));

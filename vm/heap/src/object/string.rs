@@ -1,4 +1,4 @@
-//! Strings: immutable bytes. Short ones are interned, and long ones hash on demand.
+//! Strings: bytes that no program sees change. Short ones are interned, and long ones hash on demand.
 //!
 //! Invariant: a zero byte follows the last one, so C can read a string where it lies.
 
@@ -23,7 +23,7 @@ pub(super) fn mix(a: u64, b: u64) -> u64 {
 }
 
 /// A seeded hash of every byte.
-#[inline]
+#[inline(always)]
 pub(super) fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let (words, rest) = bytes.as_chunks::<8>();
@@ -41,7 +41,7 @@ pub(super) fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
 
 /// Copies between slices of one length. Few enough bytes are copied without a call.
 #[inline(always)]
-fn copy_bytes(from: &[u8], to: &mut [u8]) {
+pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
     fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
         let last = from.len() - N;
         to[..N].copy_from_slice(&from[..N]);

@@ -3,7 +3,7 @@
 //! This module has the names, `items` the integer keys, and `traverse` the order of them all.
 //!
 //! Invariants:
-//! 1. The table has the inline slots and the spill that its shape calls for.
+//! 1. The table has the inline slots, and at least the spill, that its shape calls for.
 //! 2. Its names are all in slots, or it is a *dictionary*, which has them all in its hash part. Only
 //!    a table with its own shape can have both, since it never loses a slot.
 //!
@@ -275,21 +275,23 @@ impl Gc<Table> {
         heap.barrier(self);
     }
 
-    /// Makes room for a slot at `location`, which is the one after the last of the table's shape.
+    /// Makes room for the slot at `location`, which is the one that `next` adds to the table's shape.
     #[inline(always)]
-    fn reserve_slot(self, heap: &mut Heap, location: Location) -> Stored {
+    fn reserve_slot(self, heap: &mut Heap, location: Location, next: Gc<Shape>) -> Stored {
         let room = self.spill().map_or(0, |spill| spill.capacity());
-        if location.is_spilled() && location.offset() / size_of::<Value>() >= room {
-            let old = self.spill().unwrap_or(heap.empty_array());
-            self.spill.set(Some(heap.copy_array(
-                old,
-                0..room,
-                0,
-                Class::Values,
-                Array::grown(room),
-            )?));
-            heap.barrier(self);
+        match location.is_spilled() && location.offset() / size_of::<Value>() >= room {
+            true => self.grow_spill(heap, room, next),
+            false => Ok(()),
         }
+    }
+
+    #[inline(never)]
+    fn grow_spill(self, heap: &mut Heap, room: usize, next: Gc<Shape>) -> Stored {
+        let (old, least) = (self.spill().unwrap_or(heap.empty_array()), Array::grown(room));
+        let skips_a_size = room == 0 && next.expected_key_count() > next.inline_slots() + least;
+        let capacity = if skips_a_size { Array::grown(least) } else { least };
+        self.spill.set(Some(heap.copy_array(old, 0..room, 0, Class::Values, capacity)?));
+        heap.barrier(self);
         Ok(())
     }
 
@@ -297,7 +299,7 @@ impl Gc<Table> {
     #[inline(always)]
     pub fn add_recent_key(self, heap: &mut Heap, key: Gc<Str>, value: Value) -> bool {
         let Some((shape, location)) = self.shape().recent_addition(key) else { return false };
-        self.reserve_slot(heap, location).is_ok() && {
+        self.reserve_slot(heap, location, shape).is_ok() && {
             self.set_shape(heap, shape);
             // SAFETY: it comes from the new shape.
             unsafe { self.store(heap, location, value) };
@@ -321,13 +323,15 @@ impl Gc<Table> {
             if old != value {
                 shape.note_change(heap, Some(key), u8::from(!old.is_nil()));
             }
+        } else if !value.is_nil() && self.add_recent_key(heap, key, value) {
+            return Ok(());
         }
         if let Some(location) = shape.find(key) {
             // SAFETY: it comes from the shape.
             unsafe { self.store(heap, location, value) };
         } else if shape.has_hashed_names() {
             self.set_hashed_name(heap, key, value)?;
-        } else if !value.is_nil() && !self.add_recent_key(heap, key, value) {
+        } else if !value.is_nil() {
             self.add_name(heap, key, value, key_is_literal)?;
         }
         Ok(())
@@ -349,7 +353,7 @@ impl Gc<Table> {
         let shape = self.shape();
         let location = shape.location(shape.key_count());
         if shape.is_own && shape.has_room_for_key() {
-            self.reserve_slot(heap, location)?;
+            self.reserve_slot(heap, location, shape)?;
             heap.add_own_key(shape, key);
         } else if shape.is_own {
             shape.allow_hashed_names();
@@ -357,7 +361,7 @@ impl Gc<Table> {
         } else if let Some(next) =
             heap.try_shape_with_key(shape, key, key_is_literal || key.names_event())
         {
-            self.reserve_slot(heap, location)?;
+            self.reserve_slot(heap, location, next)?;
             self.set_shape(heap, next);
         } else {
             self.become_dictionary(heap)?;

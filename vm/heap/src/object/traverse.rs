@@ -27,9 +27,10 @@ impl Gc<Table> {
         }
         if cursor < Table::SLOT_CURSOR
             && (cursor < self.list_len() as u64 || self.has_flags(flag::WINDOW))
-            && let Some(found) = self.next_in_run(cursor as usize)
+            && let Some(key) = self.next_in_run(cursor as usize)
         {
-            return Some(found);
+            let run = self.run();
+            return Some((key.into(), run.get(key)?, run.place(key) as u64 + 1));
         }
         let shape = self.shape();
         let mut slot = cursor.saturating_sub(Table::SLOT_CURSOR) as usize;
@@ -50,16 +51,17 @@ impl Gc<Table> {
         Some((entry.key(), entry.value.get(), Table::HASH_CURSOR + index as u64 + 1))
     }
 
+    /// It gives only the key, so that the results of the other cases can stay in registers.
     #[inline(never)]
-    fn next_in_run(self, cursor: usize) -> Option<(Value, Value, u64)> {
+    fn next_in_run(self, cursor: usize) -> Option<i64> {
         let run = self.run();
         let start = run.first.max(run.origin + cursor as i64);
-        let present = |key| Some((key, run.get(key).filter(|value| !value.is_nil())?));
-        let (key, value) = (start..run.end()).find_map(present)?;
+        let key =
+            (start..run.end()).find(|&key| run.get(key).is_some_and(|value| !value.is_nil()))?;
         if (key - start) as usize >= MANY_HOLES {
             self.header.set_flag(flag::SKIPPED_HOLES, true);
         }
-        Some((key.into(), value, run.place(key) as u64 + 1))
+        Some(key)
     }
 
     /// Its keys and values, in the order of a traversal.

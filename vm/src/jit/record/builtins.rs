@@ -145,7 +145,8 @@ impl Recorder<'_, '_> {
             return Ok(None);
         };
         let shape = table.shape();
-        if table == metatable || shape.is_own || shape.is_forwarder || self.version() >= MEGAMORPHIC {
+        if table == metatable || shape.is_own || shape.is_forwarder || self.version() >= MEGAMORPHIC
+        {
             return Ok(None);
         }
         if metatable.deserves_own_shape() {
@@ -179,6 +180,12 @@ impl Recorder<'_, '_> {
             }
             (Math::Floor | Math::Ceil, [x]) => {
                 let (now, float) = (x.value.as_float().unwrap_or_default(), self.payload(x));
+                if function == Math::Floor
+                    && self.version() == 0
+                    && let Some(int) = self.floor_of_quotient(float)
+                {
+                    return self.one_boxed(Tag::Int, int);
+                }
                 let (opcode, now) = if function == Math::Floor {
                     (Opcode::FloatFloor, now.floor())
                 } else {

@@ -4,7 +4,7 @@
 //! has inline. None of them reads a value, so a read and a write of one key share them all.
 //!
 //! Invariant: the hashes are those of the heap's hash part, for keys that are equal only if they
-//! have the same bits. Floats and long strings are left to helpers.
+//! have the same bits. Long strings, and floats that may be integers, are left to helpers.
 
 use moonwake_heap::{Gc, HashPart, Tag, Value};
 use moonwake_ir::{Kind, Opcode, Operand};
@@ -22,9 +22,6 @@ const LINKS_PER_ENTRY: i64 = (HashPart::ENTRY_SIZE / size_of::<u32>()) as i64;
 struct Search {
     part: Operand,
     now: Gc<HashPart>,
-    /// The index of the key's bucket, and what that holds.
-    bucket: Operand,
-    chain: Operand,
     /// The link of the key's entry, and that entry's index and value now, if it has one.
     link: Operand,
     found: Option<(usize, Value)>,
@@ -35,7 +32,11 @@ impl Recorder<'_, '_> {
     /// kind that is searched for there inline.
     pub(super) fn is_hashed(&mut self, traced: &mut Traced, key: &mut Traced) -> Recorded<bool> {
         let (reference, table) = self.table(traced)?;
-        if self.tag(key) != Tag::Str {
+        if let Some(now) = key.value.as_float() {
+            let float = self.payload(key);
+            let whole = self.compute(Opcode::FloatFloor, &[float]);
+            return Ok(self.assume(now.floor() < now, Opcode::FloatLt, &[whole, float]));
+        } else if self.tag(key) != Tag::Str {
             return Ok(key.value.is_collectable());
         }
         let shape = self.load(reference, Field::Shape);
@@ -55,6 +56,10 @@ impl Recorder<'_, '_> {
                 return self.load(name, Field::StringHash);
             }
             Tag::Int => self.payload(key),
+            Tag::Float => {
+                let float = self.payload(key);
+                self.call_helper(Kind::Int, &helpers::FLOAT_BITS, &[float])
+            }
             _ => {
                 let object = self.payload(key);
                 self.compute(Opcode::CastPtrToInt, &[object])
@@ -72,23 +77,41 @@ impl Recorder<'_, '_> {
         self.compute(Opcode::UintRshift, &[spread, Operand::int(32)])
     }
 
+    /// The index of the key's bucket, and the link that that holds.
+    fn bucket(&mut self, part: Operand, key: &mut Traced) -> (Operand, Operand) {
+        let (hash, capacity) = (self.hash_of(part, key), self.load(part, Field::Capacity));
+        let count = self.times(capacity, HashPart::BUCKETS_PER_ENTRY as i64);
+        let mask = self.compute(Opcode::IntSub, &[count, Operand::int(1)]);
+        let terms =
+            [self.times(capacity, LINKS_PER_ENTRY), self.compute(Opcode::IntAnd, &[hash, mask])];
+        let bucket = self.compute(Opcode::IntAdd, &terms);
+        (bucket, self.get_item(part, Type::Buckets, bucket))
+    }
+
+    /// What finds the same entry as `key`, but must not be stored. The optimizer replaces it by the
+    /// key, unless that is a string that has not been made and now need not be.
+    pub(super) fn key_for_lookup(&mut self, table: Operand, key: &mut Traced) -> Traced {
+        if key.tag() != Tag::Str || key.is_constant() {
+            return *key;
+        }
+        let string = self.payload(key);
+        let found = self.call_helper(Kind::Ref, &helpers::KEY, &[table, string]);
+        Traced::new(self.boxed(Tag::Str, found), key.value)
+    }
+
     /// Searches the table's hash part, if it has one, and specializes for whether the key is there.
     fn search(&mut self, traced: &mut Traced, key: &mut Traced) -> Recorded<Option<Search>> {
         let (reference, table) = self.table(traced)?;
         let part = self.load(reference, Field::Hash);
         self.assume_null(table.hash().is_none(), part);
         let Some(now) = table.hash() else { return Ok(None) };
-        let (hash, capacity) = (self.hash_of(part, key), self.load(part, Field::Capacity));
-        let mask = self.compute(Opcode::IntSub, &[capacity, Operand::int(1)]);
-        let terms =
-            [self.times(capacity, LINKS_PER_ENTRY), self.compute(Opcode::IntAnd, &[hash, mask])];
-        let bucket = self.compute(Opcode::IntAdd, &terms);
-        let chain = self.get_item(part, Type::Buckets, bucket);
+        let key = &mut self.key_for_lookup(reference, key);
+        let (_, chain) = self.bucket(part, key);
         let link =
             self.call_helper(Kind::Int, &helpers::FIND_ENTRY, &[part, chain, key.symbol.boxed]);
         let found = now.locate(key.value).map(|(index, entry)| (index, entry.value.get()));
         self.assume(found.is_some(), Opcode::IntIsTrue, &[link]);
-        Ok(Some(Search { part, now, bucket, chain, link, found }))
+        Ok(Some(Search { part, now, link, found }))
     }
 
     fn load_value(&mut self, search: &Search) -> Traced {
@@ -149,12 +172,13 @@ impl Recorder<'_, '_> {
         let [used, capacity] =
             [Field::EntryCount, Field::Capacity].map(|f| self.load(search.part, f));
         self.assume(!search.now.is_full(), Opcode::IntLt, &[used, capacity]).then_some(())?;
+        let (bucket, chain) = self.bucket(search.part, key);
         let link = self.compute(Opcode::IntAdd, &[used, Operand::int(1)]);
         let [key_at, link_at] =
             [VALUES_PER_ENTRY, LINKS_PER_ENTRY].map(|each| self.times(link, each));
         self.set_item(search.part, Type::Keys, key_at, key.symbol.boxed);
-        self.set_item(search.part, Type::Links, link_at, search.chain);
-        self.set_item(search.part, Type::Buckets, search.bucket, link);
+        self.set_item(search.part, Type::Links, link_at, chain);
+        self.set_item(search.part, Type::Buckets, bucket, link);
         self.store(search.part, Field::EntryCount, link);
         Some(link)
     }

@@ -5,6 +5,7 @@
 
 use moonwake_heap::{Event, FieldType, Gc, Location, Meta, Shape, Str, Table};
 use moonwake_ir::{Opcode, Operand};
+use moonwake_tracer::Tier;
 
 use super::Recorded;
 use super::emit::{Recorder, Symbol, Traced};
@@ -13,10 +14,14 @@ use crate::jit::catalog::Field;
 /// A program that has lost this many units to widening types gets no more that rely on them. Large
 /// programs have many fields whose second type is rare, and each would cost a wave of compiling.
 const MOST_RETYPED_UNITS: u32 = 8;
+/// Beyond this many units, only those that have proved hot take the risk.
+const EARLY_UNITS: u64 = 12;
 
 impl Recorder<'_, '_> {
     fn trusts_field_types(&mut self) -> bool {
-        let is_trusted = self.vm.jit.retyped_units < MOST_RETYPED_UNITS;
+        let unit = self.trace.unit();
+        let is_worth_it = unit.tier() == Tier::Hot || unit.id().0 < EARLY_UNITS;
+        let is_trusted = is_worth_it && self.vm.jit.retyped_units < MOST_RETYPED_UNITS;
         *self.trace.notes_and_descrs().0.trusts_field_types.get_or_insert(is_trusted)
     }
 

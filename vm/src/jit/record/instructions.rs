@@ -149,7 +149,7 @@ impl Recorder<'_, '_> {
                 let values = self.values(self.at(first), count)?;
                 return self.return_values(&values);
             }
-            Instr::Vararg { dst, count } => self.copy_varargs(self.at(dst), count),
+            Instr::Vararg { dst, count } => return self.varargs(dst, count),
             Instr::Closure { dst, child } => {
                 let closure = self.new_closure(proto.children[child as usize])?;
                 self.write(dst, closure);
@@ -229,16 +229,6 @@ impl Recorder<'_, '_> {
     pub(super) fn jump_on_truth(&mut self, value: Traced, sense: bool) -> Sequel {
         let condition = self.compare_tag(&value, Opcode::IntGt, Tag::False);
         self.jump_on(condition, value.value.is_truthy(), sense)
-    }
-
-    fn copy_varargs(&mut self, to: u32, count: Count) {
-        let (first, varargs) = (self.frame().link.start, self.frame().varargs);
-        let wanted = if let Count::Fixed(count) = count { count.into() } else { varargs };
-        for n in 0..wanted {
-            let symbol = self.shadow.get(first + n).filter(|_| n < varargs);
-            self.shadow.set(to + n, symbol.unwrap_or(Symbol::NIL));
-        }
-        self.shadow.top = (count == Count::Open).then_some(to + wanted);
     }
 
     fn content(&self, is_constant: bool) -> Field {

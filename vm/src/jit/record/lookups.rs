@@ -127,7 +127,10 @@ impl Recorder<'_, '_> {
             return self.get_hashed(traced, key);
         }
         let (helper, operand) = match self.tag(key) {
-            Tag::Str => (&helpers::GET, self.payload(key)),
+            Tag::Str => {
+                let mut key = self.key_for_lookup(reference, key);
+                (&helpers::GET, self.payload(&mut key))
+            }
             _ => (&helpers::GET_UNNAMED, key.symbol.boxed),
         };
         let value = self.call_helper(Kind::Dyn, helper, &[reference, operand]);

@@ -24,6 +24,7 @@ mod stacks;
 mod stores;
 mod tabulate;
 mod traversals;
+mod varargs;
 
 use moonwake_tracer::{Sequel, Tracer, Untraceable};
 
@@ -31,6 +32,7 @@ pub use self::greens::GreenCalls;
 use self::shadow::Inlined;
 pub use self::shadow::{CallSite, Shadow};
 pub use self::tabulate::Tabulations;
+pub use self::varargs::only_picks_varargs;
 use crate::jit::Engine;
 
 type Recorded<T> = Result<T, Untraceable>;

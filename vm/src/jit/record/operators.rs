@@ -2,7 +2,7 @@
 
 use moonwake_heap::{Class, Event, Str, Tag, Value, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
-use moonwake_syntax::{ArithOp, CompareOp, Count, UnaryOp, arith, float_to_int};
+use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Src, UnaryOp, arith, float_to_int};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
@@ -60,6 +60,9 @@ impl Recorder<'_, '_> {
         };
         let tag = Value::from(arith(op, x, y).or(Err(Untraceable))?).tag();
         let result = if tag == Tag::Int {
+            if matches!(op, ArithOp::Mod | ArithOp::FloorDiv) && self.is_steady_divisor(&b) {
+                self.promote(&mut b);
+            }
             let (a, b) = (self.int(&mut a)?.0, self.int(&mut b)?);
             self.int_arithmetic(op, a, b)
         } else {
@@ -68,8 +71,42 @@ impl Recorder<'_, '_> {
             let rest = (op == ArithOp::Mod).then(|| self.modulo_by_whole(a, b)).flatten();
             rest.unwrap_or_else(|| self.float_arithmetic(op, a.0, b.0))
         };
+        let divisor = b.value.as_int().filter(|int| b.is_constant() && (1..EXACT).contains(int));
+        if let (ArithOp::Div, Tag::Int, Some(divisor)) = (op, a.tag(), divisor) {
+            self.shadow.quotient =
+                Some((result, Traced::new(a.symbol, a.value), Operand::int(divisor)));
+        }
         let result = self.boxed(tag, result);
         self.produce(to, result)
+    }
+
+    /// `math.floor(float)` in integers, if `float` is the quotient of two. While those are floats
+    /// too, rounding the quotient never takes it up to a whole number.
+    pub(super) fn floor_of_quotient(&mut self, float: Operand) -> Option<Operand> {
+        let (_, mut dividend, divisor) = self.shadow.quotient.filter(|known| known.0 == float)?;
+        let (int, now) = self.int(&mut dividend).ok()?;
+        self.assume((0..EXACT).contains(&now), Opcode::UintLt, &[int, Operand::int(EXACT)])
+            .then(|| self.compute(Opcode::IntFloorDiv, &[int, divisor]))
+    }
+
+    /// Whether this instruction divides by a local that still has the constant that it was declared
+    /// with. A division takes several times as long as what the optimizer makes of one by a constant.
+    fn is_steady_divisor(&self, divisor: &Traced) -> bool {
+        let (proto, pc) = (self.frame().proto, self.frame().pc);
+        let Instr::Arith { rhs: Src::Reg(reg), .. } = proto.instr(pc) else { return false };
+        let mut locals = proto.function.locals.iter();
+        let Some(local) = locals.find(|local| local.reg == reg && local.scope.contains(&pc)) else {
+            return false;
+        };
+        let is_set_to = |pc| match proto.instr(pc) {
+            Instr::Move { dst, src: Src::Const(index) } if dst == reg => {
+                Some(proto.constants[index as usize])
+            }
+            _ => None,
+        };
+        self.version() == 0
+            && (0..local.scope.start).rev().take(4).find_map(is_set_to) == Some(divisor.value)
+            && !proto.function.assigns(local)
     }
 
     fn int_arithmetic(&mut self, op: ArithOp, a: Operand, (b, now): (Operand, i64)) -> Operand {
@@ -262,8 +299,22 @@ impl Recorder<'_, '_> {
         if a.tag() == Tag::Str && !self.is_interned(if b.is_constant() { b } else { a })? {
             return Ok(self.call_helper(Kind::Int, &helpers::STRINGS_EQUAL, &[x, y]));
         }
+        self.note_literal(a);
+        self.note_literal(b);
         Ok(self
             .compute(if a.value.is_collectable() { Opcode::PtrEq } else { Opcode::IntEq }, &[x, y]))
+    }
+
+    /// Tells the optimizer the bytes of a constant string, if they are few. It can then compare
+    /// another string with that one before making it.
+    fn note_literal(&mut self, traced: &Traced) {
+        const LONGEST: usize = 8;
+        if let Some(string) =
+            traced.value.as_str().filter(|s| traced.is_constant() && s.len() <= LONGEST)
+        {
+            let literals = &mut self.trace.notes_and_descrs().1.literals;
+            literals.entry(string.address() as u64).or_insert_with(|| string.bytes().into());
+        }
     }
 
     pub(super) fn is_interned(&mut self, string: &mut Traced) -> Recorded<bool> {
@@ -342,11 +393,34 @@ impl Recorder<'_, '_> {
         Ok(joined.symbol)
     }
 
+    /// The concatenation of strings and numbers, if the first is a long string that may be changed.
+    fn append(&mut self, parts: &mut [Traced]) -> Recorded<Option<Symbol>> {
+        let (proto, pc) = (self.frame().proto, self.frame().pc);
+        if parts[0].tag() != Tag::Str || !proto.function.is_private_append(pc) {
+            return Ok(None);
+        }
+        parts.iter_mut().for_each(|part| _ = self.tag(part));
+        let ((len, now), least) =
+            (self.string_length(&mut parts[0])?, Str::SHORTEST_GROWING as i64);
+        if !self.assume(now >= least, Opcode::IntGe, &[len, Operand::int(least)]) {
+            return Ok(None);
+        }
+        let mut args: Vec<_> = parts.iter().map(|part| part.symbol.boxed).collect();
+        args[0] = self.payload(&mut parts[0]);
+        let joined = Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::APPEND, &args));
+        let mut joined = Traced::new(joined, parts[0].value);
+        let is_done = self.compare_tag(&joined, Opcode::IntEq, Tag::Str);
+        self.guard_done(is_done);
+        joined.symbol.tag = Some(Tag::Str);
+        self.payload(&mut joined);
+        Ok(Some(joined.symbol))
+    }
+
     pub(super) fn concat(&mut self, first: u32, count: u8) -> Recorded<Sequel> {
         let mut parts = self.values(first, Count::Fixed(count))?;
         let is_textual = |part: &Traced| matches!(part.tag(), Tag::Str | Tag::Int | Tag::Float);
         if parts.iter().all(is_textual) {
-            let joined = self.join(&mut parts)?;
+            let joined = self.append(&mut parts)?.map_or_else(|| self.join(&mut parts), Ok)?;
             return self.produce(first, joined);
         }
         // As in the interpreter, operands that a metamethod has used up are marked absent.

@@ -10,7 +10,7 @@ use moonwake_ir::Operand;
 use moonwake_syntax::Pc;
 use moonwake_tracer::{Builder, Frame, Location, PositionId, State, Upcoming};
 
-use super::emit::{Recorder, Symbol};
+use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel};
 use crate::jit::Engine;
 use crate::jit::Jit;
@@ -40,6 +40,8 @@ pub struct Shadow {
     slots: Vec<Option<Symbol>>,
     /// Where the open values end, if there are any.
     pub(super) top: Option<u32>,
+    /// The latest quotient of an integer and a positive constant, with those two.
+    pub(super) quotient: Option<(Operand, Traced, Operand)>,
     /// The instruction to come is reached by a return, which may come from elsewhere too.
     pub(super) is_after_return: bool,
     /// The trace has looked up the result of a call, which the interpreter makes above so many frames.
@@ -117,6 +119,7 @@ impl Shadow {
     ) {
         self.frames.clear();
         self.slots.clear();
+        self.quotient = None;
         self.is_after_return = false;
         for Frame { id, position, layout, values, .. } in frames {
             let (proto, pc, native, calling) = match position.activity {

@@ -15,7 +15,13 @@ use crate::jit::catalog::{Field, Type};
 use crate::jit::helpers;
 
 impl Recorder<'_, '_> {
-    pub(super) fn store_slot(&mut self, table: Operand, key: Gc<Str>, location: Location, value: Operand) {
+    pub(super) fn store_slot(
+        &mut self,
+        table: Operand,
+        key: Gc<Str>,
+        location: Location,
+        value: Operand,
+    ) {
         self.reference(key);
         let holder = self.slot_holder(table, location);
         self.store(holder, Field::Slot(key, location), value);
@@ -83,6 +89,12 @@ impl Recorder<'_, '_> {
             return Ok(());
         }
         let (helper, operand, count) = match self.tag(key) {
+            // The helper declines if the key has yet to be made, and the next version makes it.
+            Tag::Str if self.version() == 0 => {
+                let reference = self.payload(table);
+                let mut key = self.key_for_lookup(reference, key);
+                (&helpers::SET, self.payload(&mut key), 4)
+            }
             Tag::Str => (&helpers::SET, self.payload(key), 4),
             Tag::Int => (&helpers::SET_INDEX, self.payload(key), 3),
             Tag::Float => (&helpers::SET_UNNAMED, key.symbol.boxed, 3),

@@ -53,8 +53,9 @@ fn find_local(stack: &Stack, index: usize, n: i64) -> Option<Local> {
 }
 
 /// The local that the arguments from `n` on ask for by its level and its number.
-fn local_argument(vm: &Vm, thread: Gc<Thread>, args: Args, n: usize) -> Result<Option<Local>> {
+fn local_argument(vm: &mut Vm, thread: Gc<Thread>, args: Args, n: usize) -> Result<Option<Local>> {
     let (level, number) = (args.int(n)?, args.int(n + 1)?);
+    vm.heap.stop_appending_in_place();
     with_stack(vm, thread, |stack| {
         let index = stack.levels().nth(level as usize);
         Ok(find_local(

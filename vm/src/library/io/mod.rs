@@ -5,7 +5,7 @@ mod file;
 mod read;
 mod stream;
 
-use moonwake_heap::{Gc, Table, Value};
+use moonwake_heap::{Gc, Table, Value, copy_bytes};
 
 use self::descriptors::{Descriptors, acquire, collect_and_repeat};
 use self::file::{Borrowed, File, is_file, stream, take_foreign_closer, take_stream};
@@ -86,7 +86,7 @@ pub(super) const PART: Part = Part {
             Ret::one(is_open.map(|is_open| vm.word(if is_open { "file" } else { "closed file" })))
         }),
         &waiting!("file.read", |vm, args| read_arguments(vm, open_file(args)?, args, 2)),
-        &waiting!("file.write", |vm, args| write(vm, open_file(args)?, args, 2)),
+        &waiting!("file.write", |vm, args| write(vm, any_file(args)?, args, 2)),
         &NativeDef::new("file.lines", Access::NoTables, |vm, args| {
             Ret::one(lines(vm, open_file(args)?, false, args)?)
         }),
@@ -308,19 +308,39 @@ fn leave_scope(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 fn write(vm: &mut Vm, file: Value, args: Args, first: usize) -> Result<Ret> {
     let mut stream = open_stream(&file)?;
-    let mut outcome = Ok(());
+    // Each call of the C library takes a lock, so short pieces go there together.
+    let (mut gathered, mut len, mut outcome) = ([0; 256], 0, Ok(()));
+    let mut digits = Digits::default();
+    let mut put = |text: &[u8]| {
+        // After a write that a signal ended, another would wait again.
+        if outcome.is_ok() && !text.is_empty() {
+            outcome = stream.write(text);
+        }
+    };
     for n in first..=args.len() {
         let value = args.get(n);
-        let (string, digits) = (value.as_str(), Digits::of(value));
-        let text = match (&string, &digits) {
+        let string = value.as_str();
+        let text = match (&string, digits.spell(value)) {
             (Some(string), _) => string.bytes(),
             // Unlike `tostring`, the reference's `write` does not mark whole floats.
-            (_, Some(digits)) => digits.bytes().strip_suffix(b".0").unwrap_or(digits.bytes()),
-            _ => return Err(args.type_error(n, "string")),
+            (_, Some(digits)) => digits.strip_suffix(b".0").unwrap_or(digits),
+            _ => {
+                put(&gathered[..len]);
+                return Err(args.type_error(n, "string"));
+            }
         };
-        // After a write that a signal ended, another would wait again.
-        outcome = outcome.and_then(|()| stream.write(text));
+        match gathered[len..].get_mut(..text.len()) {
+            Some(room) => {
+                copy_bytes(text, room);
+                len += text.len();
+            }
+            None => {
+                put(&gathered[..std::mem::take(&mut len)]);
+                put(text);
+            }
+        }
     }
+    put(&gathered[..len]);
     report(vm, outcome.and(Ok(file)), None)
 }
 
