@@ -122,3 +122,24 @@ for n, change in ipairs(changes) do
     end]], "=case")
   case("forwarder " .. n, run(change, LATE))
 end
+
+do
+  local Base = { get = function() return 1 end }
+  local function second(_, t) return t end
+  local function forwarder() return second(nil, { __index = Base }) end
+  local function join(t, meta) return setmetatable(t, meta) end
+  local own
+  case("a forwarder that is its own metatable", function(i)
+    local t = forwarder()
+    t = join(t, i == LATE and t or forwarder())
+    own = i <= LATE and t or own
+    if i == LATE + 9 then own.__index = { get = function() return 80 end } end
+    return own:get()
+  end)
+end
+
+case("a table that the library makes", function(i)
+  local t = {}
+  t.n = 0.5
+  return (i == LATE and table.pack(1, nil) or t).n
+end)

@@ -68,6 +68,24 @@ do
   print("through collections", digest(text), ({ [text] = 1 })[text:sub(1)], text:find("3000\0"), tonumber(text:sub(-4)))
 end
 
+do
+  local function grown() local s = "" for _ = 1, 300 do s = s .. "abc" end return s end
+  local function copies(text)
+    local first, second, before = text .. "", "", 0
+    second = second .. text
+    for _ = 1, 200 do
+      local length = #first
+      first = first .. "x"
+      second = second .. "y"
+      if length % 97 == 0 then before = before + length end
+    end
+    return #first + #second + #text + before
+  end
+  local sum = 0
+  for _ = 1, 20 do sum = sum + copies(grown()) end
+  print("joined with nothing, and measured before", sum)
+end
+
 for _, size in ipairs { 3, 300 } do
   local t, text, hits, sum = {}, ("the quick brown fox jumps over the lazy dog "):rep(60), 0, 0
   for i = 1, size do t[text:sub(i, i + i % 50)] = i end

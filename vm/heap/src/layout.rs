@@ -14,6 +14,7 @@ pub const TABLE_SPILL: usize = offset_of!(Table, spill);
 pub const TABLE_METATABLE: usize = offset_of!(Table, metatable);
 pub const TABLE_HASH: usize = offset_of!(Table, hash);
 pub const HASH_USED: usize = offset_of!(HashPart, used);
+pub const HASH_POSITIVE_INTS: usize = offset_of!(HashPart, ints);
 pub const HASH_SEED: usize = offset_of!(HashPart, seed);
 pub const HASH_FIRST_LIVE: usize = offset_of!(HashPart, first_live);
 pub const WINDOW_ITEMS: usize = offset_of!(Window, items);

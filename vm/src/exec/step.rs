@@ -130,6 +130,7 @@ impl Vm {
             }
             Instr::Set { table, key, src } => {
                 let (table, value) = (self.operand(here, Src::Reg(table)), self.read(here, src));
+                self.presize(here, table.0, self.read(here, key), value);
                 return self.assign(
                     table,
                     self.read(here, key),
@@ -232,6 +233,18 @@ impl Vm {
     #[inline(always)]
     fn operand(&self, here: Here, src: Src) -> (Value, Src) {
         (self.read(here, src), src)
+    }
+
+    /// Lets an array grow to its final size at once, if a loop is filling it.
+    fn presize(&mut self, here: Here, table: Value, key: Value, value: Value) {
+        if let (Some(table), Some(key)) = (table.as_table(), key.as_int())
+            && table.is_outgrown_by(key)
+            && table.lacks(Event::NewIndex)
+            && let Some((base, is_sure)) = here.proto.function.filling_loop(here.pc)
+            && let Some(last) = self.read(here, Src::Reg(base + 1)).as_int()
+        {
+            table.expect_keys_up_to(&mut self.heap, last, is_sure, value);
+        }
     }
 
     #[inline(always)]

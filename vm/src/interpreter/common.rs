@@ -117,6 +117,8 @@ fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Optio
         return None;
     }
     match key.as_int() {
+        // The slow path knows the loop that this is in.
+        Some(key) if table.is_outgrown_by(key) => None,
         Some(key) => table.set_int(heap, key, value).ok(),
         // As for a field, the slow path knows the line.
         None if table.shape().is_own

@@ -92,6 +92,7 @@ pub enum Field {
     TypeMetatable(usize),
     Hash,
     EntryCount,
+    PositiveInts,
     Capacity,
     FirstLive,
     Seed,
@@ -358,6 +359,7 @@ fn describe_field(key: Field) -> (Type, String, Place) {
         }
         Field::Hash => part("_hash", layout::TABLE_HASH, area::KEYS),
         Field::EntryCount => of_hash("used", layout::HASH_USED, area::KEYS),
+        Field::PositiveInts => of_hash("positive_ints", layout::HASH_POSITIVE_INTS, area::KEYS),
         // Any native may traverse a table that it reads.
         Field::FirstLive => {
             let areas = Areas(area::KEYS.0 | area::HINTS.0 | area::RUNTIME.0);

@@ -161,6 +161,29 @@ impl Function {
         live
     }
 
+    /// If the instruction at `pc` stores under the variable of a loop that counts up by one: that
+    /// loop's first register, and whether each iteration up to its limit is sure to do so.
+    pub fn filling_loop(&self, pc: Pc) -> Option<(Reg, bool)> {
+        let Instr::Set { key: Src::Reg(variable), .. } = self.code[pc as usize] else {
+            return None;
+        };
+        let (base, body) = (0..pc).rev().take(64).find_map(|at| match self.code[at as usize] {
+            Instr::ForPrep { base, step: 1, exit }
+                if base.checked_add(3) == Some(variable) && exit > pc =>
+            {
+                Some((base, at..exit))
+            }
+            _ => None,
+        })?;
+        let may_skip = |at: Pc| match self.code[at as usize] {
+            Instr::Jump { target } | Instr::Compare { target, .. } | Instr::Test { target, .. } => {
+                target >= body.end || at < pc && target > pc
+            }
+            instr => matches!(instr, Instr::Return { .. } | Instr::TailCall { .. }),
+        };
+        Some((base, !body.clone().any(may_skip)))
+    }
+
     /// Whether an instruction in the scope of a local, which no closure captures, may set it.
     pub fn assigns(&self, local: &Local) -> bool {
         let code = self.code.iter().take(local.scope.end as usize).skip(local.scope.start as usize);

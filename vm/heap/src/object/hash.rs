@@ -20,7 +20,7 @@ pub struct HashPart {
     pub(crate) used: Cell<u32>,
     pub(crate) first_live: Cell<u32>,
     /// How many entries have a positive integer for a key, and how many another integer.
-    ints: [Cell<u32>; 2],
+    pub(crate) ints: [Cell<u32>; 2],
     pub(crate) seed: u64,
 }
 

@@ -199,6 +199,14 @@ impl Gc<Table> {
         }
     }
 
+    /// Whether a store under `key` makes a long run grow, so that it pays to know what is to come.
+    #[inline]
+    pub fn is_outgrown_by(self, key: i64) -> bool {
+        const LONG: usize = 256;
+        let run = self.run();
+        key == run.end() && run.count >= LONG && run.count == run.items.capacity()
+    }
+
     /// Lets a full run grow at once to the key `last`, as a loop is about to fill it that far.
     /// Unless that `is_sure`, it only does so when little would be wasted.
     pub fn expect_keys_up_to(self, heap: &mut Heap, last: i64, is_sure: bool, next: Value) {

@@ -34,7 +34,7 @@ pub use location::Location;
 pub(crate) use lookup::Lookups;
 pub use parked::Parked;
 pub use proto::{Catch, Chunk, Interpreter, Lowered, Lowering, Proto, Role};
-pub use run::{ALWAYS_DENSE, Run};
+pub use run::{ALWAYS_DENSE, LONGEST_STRIDE, Run};
 pub(crate) use shape::Shapes;
 pub use shape::{Event, Meta, Shape};
 pub use stack::{Frame, Stack, Want};

@@ -27,6 +27,8 @@ type Changed = Result<Run, OutOfMemory>;
 
 /// Up to this many items, a run is not worth a look for sparseness.
 pub const ALWAYS_DENSE: usize = 64;
+/// A run that has holes takes a key up to this far from its last or its first.
+pub const LONGEST_STRIDE: i64 = 3;
 /// From this many items on, what they have in common is likely to last.
 const TELLING: usize = 16;
 /// An array with this many places is worth replacing by a smaller one.
@@ -142,8 +144,9 @@ impl Run {
     pub(super) fn strides_to(self, key: i64) -> bool {
         let last = self.end() - 1;
         self.count >= TELLING
-            && ((last + 2..=last + 3).contains(&key) && self.is_hole(last - 1)
-                || (self.first - 3..=self.first - 2).contains(&key) && self.is_hole(self.first + 1))
+            && ((last + 2..=last + LONGEST_STRIDE).contains(&key) && self.is_hole(last - 1)
+                || (self.first - LONGEST_STRIDE..=self.first - 2).contains(&key)
+                    && self.is_hole(self.first + 1))
     }
 
     /// The class of an array for its items and for a new one of `class`.

@@ -202,7 +202,7 @@ impl Heap {
         }
     }
 
-    /// The concatenation of `parts`.
+    /// The concatenation of `parts`. A long one is never one of them, which appending relies on.
     #[inline]
     pub fn concat(
         &mut self,

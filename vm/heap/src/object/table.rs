@@ -80,7 +80,7 @@ pub mod flag {
     pub const HASHED_POSITIVE: u8 = 8;
     pub(crate) const HASHED_NONPOSITIVE: u8 = 16;
     /// A traversal has found many holes in the run since a key was last added.
-    pub(crate) const SKIPPED_HOLES: u8 = 32;
+    pub const SKIPPED_HOLES: u8 = 32;
     /// A collection has cut the array short, so a key that was cleared may have no place.
     pub(crate) const SHRUNK: u8 = 64;
     /// It has a window whose run starts with key 0, at the array's first place.

@@ -162,7 +162,10 @@ impl Recorder<'_, '_> {
         }
         let kind = match metatable.class_to_forward_to() {
             _ if metatable.shape().is_own => Meta::Fixed(metatable),
-            Some(class) if class != table => self.make_forwarder(meta, class)?,
+            // With one shape, they could be one table when the code runs.
+            Some(class) if class != table && shape != metatable.shape() => {
+                self.make_forwarder(meta, class)?
+            }
             _ => Meta::Varying,
         };
         let shape = self.vm.heap.shape_with_meta(table.shape(), kind);

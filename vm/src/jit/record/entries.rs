@@ -124,8 +124,8 @@ impl Recorder<'_, '_> {
         Ok(self.search(table, key)?.map_or(Traced::NIL, |search| self.load_value(&search)))
     }
 
-    /// Stores under a key that is neither in the run nor in a slot. A new integer might belong in
-    /// the run, so that is left to a helper.
+    /// Stores under a key that is neither in the run nor in a slot. A new integer that might belong
+    /// in the run is left to a helper.
     pub(super) fn try_store_hashed(
         &mut self,
         table: &mut Traced,
@@ -135,7 +135,9 @@ impl Recorder<'_, '_> {
         let Some(search) = self.search(table, key)? else { return Ok(false) };
         let (mut old, mut link) = (self.load_value(&search), search.link);
         if self.is_nil(&mut old) {
-            if key.tag() == Tag::Int || !self.lacks_newindex(table)? {
+            if key.tag() == Tag::Int && !self.is_far_beyond_list(table, key)?
+                || !self.lacks_newindex(table)?
+            {
                 return Ok(false);
             }
             match search.found {
@@ -180,6 +182,11 @@ impl Recorder<'_, '_> {
         self.set_item(search.part, Type::Links, link_at, chain);
         self.set_item(search.part, Type::Buckets, bucket, link);
         self.store(search.part, Field::EntryCount, link);
+        if key.tag() == Tag::Int {
+            let ints = self.load(search.part, Field::PositiveInts);
+            let more = self.compute(Opcode::IntAdd, &[ints, Operand::int(1)]);
+            self.store(search.part, Field::PositiveInts, more);
+        }
         Some(link)
     }
 }

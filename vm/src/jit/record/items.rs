@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use moonwake_heap::{ALWAYS_DENSE, Array, Class, Gc, Run, Table, Tag, flag};
+use moonwake_heap::{ALWAYS_DENSE, Array, Class, Gc, LONGEST_STRIDE, Run, Table, Tag, flag};
 use moonwake_ir::{Kind, Opcode, Operand};
 use moonwake_tracer::Check;
 
@@ -237,6 +237,36 @@ impl Recorder<'_, '_> {
         let place = self.place(run, offset);
         self.store_item(array, class, place, item);
         Ok(true)
+    }
+
+    /// Specializes for whether a new integer key would just be added to the hash part, and tells. That
+    /// is so if it lies well beyond a list, and the part has such keys already.
+    pub(super) fn is_far_beyond_list(
+        &mut self,
+        traced: &mut Traced,
+        key: &mut Traced,
+    ) -> Recorded<bool> {
+        let ((reference, table), (int, now)) = (self.table(traced)?, self.int(key)?);
+        let mask = flag::WINDOW | flag::SKIPPED_HOLES | flag::HASHED_POSITIVE;
+        let [flags, len, array] =
+            [Field::Flags, Field::Len, Field::Array].map(|f| self.load(reference, f));
+        let flags = self.compute(Opcode::IntAnd, &[flags, Operand::int(mask.into())]);
+        let (reach, empty) = (self.plus(len, LONGEST_STRIDE), self.vm.heap.empty_array());
+        let no_array = [array, self.reference(empty)];
+        // An empty list that has kept its array would start again at this key.
+        let stays =
+            [self.compute(Opcode::IntIsTrue, &[len]), self.compute(Opcode::PtrEq, &no_array)];
+        let tests = [
+            self.compute(Opcode::IntEq, &[flags, Operand::int(flag::HASHED_POSITIVE.into())]),
+            self.compute(Opcode::IntGt, &[int, reach]),
+        ];
+        let all = [self.compute(Opcode::IntAnd, &tests), self.compute(Opcode::IntOr, &stays)];
+        let all = self.compute(Opcode::IntAnd, &all);
+        let is_far = table.has_flags(flag::HASHED_POSITIVE)
+            && !table.has_flags(flag::WINDOW | flag::SKIPPED_HOLES)
+            && now > table.list_len() as i64 + LONGEST_STRIDE
+            && (table.list_len() > 0 || table.run().items() == empty);
+        Ok(self.assume(is_far, Opcode::IntIsTrue, &[all]))
     }
 
     /// Removes the item that is `offset` after the run's first. Its key is `key` now.

@@ -6,7 +6,6 @@
 
 use moonwake_heap::{Event, Gc, Location, Shape, Str, Tag, Want};
 use moonwake_ir::{Kind, Operand};
-use moonwake_syntax::{Instr, Pc, Src};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::lookups::{LONGEST_CHAIN, name_of};
@@ -111,25 +110,10 @@ impl Recorder<'_, '_> {
     /// and whether the loop is sure to get there.
     fn filling_loop(&self, key: &Traced) -> Option<(Traced, bool)> {
         let (proto, pc) = (self.frame().proto, self.frame().pc);
-        let Instr::Set { key: Src::Reg(variable), .. } = proto.instr(pc) else { return None };
-        let code = &proto.function.code;
-        let (base, body) = (0..pc).rev().take(64).find_map(|at| match code[at as usize] {
-            Instr::ForPrep { base, step: 1, exit }
-                if base.checked_add(3) == Some(variable) && exit > pc =>
-            {
-                Some((base, at..exit))
-            }
-            _ => None,
-        })?;
-        let may_skip = |at: Pc| match code[at as usize] {
-            Instr::Jump { target } | Instr::Compare { target, .. } | Instr::Test { target, .. } => {
-                target >= body.end || at < pc && target > pc
-            }
-            instr => matches!(instr, Instr::Return { .. } | Instr::TailCall { .. }),
-        };
+        let (base, is_sure) = proto.function.filling_loop(pc)?;
         let last =
             self.register(base + 1).ok().filter(|last| [last.tag(), key.tag()] == [Tag::Int; 2])?;
-        Some((last, !body.clone().any(may_skip)))
+        Some((last, is_sure))
     }
 
     /// Records a store that involves no `__newindex` now, unless it needs the runtime's help.
