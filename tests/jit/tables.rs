@@ -221,3 +221,22 @@ fn the_floor_of_a_quotient_of_integers_needs_no_floats() {
         print(sum)";
     run(edges, "5492146585816469188");
 }
+
+#[test]
+fn metatables_that_keep_dying_stop_taking_code_with_them() {
+    let code = "local function get(self) return self.n end
+        local function item(class, n) return setmetatable({ n = n }, class) end
+        local function read(object) return object:get() end
+        local sum = 0
+        for document = 1, 40 do
+          local class = { get = get }
+          class.__index = class
+          for i = 1, 500 do sum = sum + read(item(class, i)) end
+          class = nil
+          collectgarbage()
+        end
+        print(sum)";
+    let run = run(code, "5010000");
+    assert!(run.count("invalidations") <= 8, "{}", run.count("invalidations"));
+    assert_stays_compiled(&run);
+}

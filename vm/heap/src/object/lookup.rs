@@ -118,7 +118,7 @@ impl Heap {
         let index = self.event_name(Event::Index);
         let mut rely_on = |table: Gc<Table>, key: Gc<Str>| {
             if adopts {
-                table.make_own(self);
+                table.adopt(self);
             }
             table.shape().is_own && table.shape().rely_on(key)
         };

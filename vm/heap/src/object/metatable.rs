@@ -30,18 +30,18 @@ impl Shape {
 impl Gc<Table> {
     /// Whether this table, as a metatable, is likely to be shared by many. It then becomes part of
     /// their shape, which one that is made for a single table must not.
-    pub fn deserves_own_shape(self) -> bool {
+    pub fn deserves_own_shape(self, heap: &Heap) -> bool {
         const FIRST_USES_TRUSTED: u8 = 8;
         let shape = self.shape();
         let is_class = self.index_handler() == self.into();
         let is_trusted = !shape.is_one_off && shape.tables_promoted.get() < FIRST_USES_TRUSTED;
         let is_reused = self.has_flags(flag::WAS_METATABLE) && !shape.is_forwarder;
-        shape.is_own || is_class || is_trusted || is_reused
+        shape.is_own || (is_class || is_trusted || is_reused) && self.may_be_adopted(heap)
     }
 
     /// The class that this metatable forwards to, if it does nothing else and that looks like a
     /// class. Scopes and defaults are inherited from too, but are too many for shapes of their own.
-    pub fn class_to_forward_to(self) -> Option<Gc<Table>> {
+    pub fn class_to_forward_to(self, heap: &Heap) -> Option<Gc<Table>> {
         const MOST_ALIKE: u8 = 4;
         const FIELDS_EXAMINED: usize = 8;
         let shape = self.shape();
@@ -52,17 +52,18 @@ impl Gc<Table> {
         let mut names = (0..FIELDS_EXAMINED).map_while(|slot| of_class.key(slot));
         let is_class = of_class.is_own
             || of_class.tables_promoted.get() < MOST_ALIKE
-                && names.any(|name| class.get_short(name).is_function());
+                && names.any(|name| class.get_short(name).is_function())
+                && class.may_be_adopted(heap);
         (is_class && class != self).then_some(class)
     }
 
     /// What shapes are to say of this table as their metatable.
     fn as_meta(self, heap: &mut Heap) -> Meta {
-        if self.deserves_own_shape() {
+        if self.deserves_own_shape(heap) {
             self.make_own(heap);
             return Meta::Fixed(self);
         }
-        let Some(class) = self.class_to_forward_to() else {
+        let Some(class) = self.class_to_forward_to(heap) else {
             self.header.set_flag(flag::WAS_METATABLE, true);
             return Meta::Varying;
         };

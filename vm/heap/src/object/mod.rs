@@ -1,5 +1,6 @@
 //! The objects that live on the heap, and their layouts, which compiled code shares.
 
+mod adoption;
 mod append;
 mod array;
 mod field_types;

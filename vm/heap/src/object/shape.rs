@@ -11,6 +11,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use super::adoption::{Adoptions, Lineage};
 use super::field_types::FieldTypes;
 use super::location::Residents;
 use super::watch::Watches;
@@ -126,6 +127,7 @@ pub struct Shape {
     keys: RefCell<Keys>,
     /// For a shape with a metatable, the one without. Otherwise, the one that this extends.
     parent: Option<Gc<Shape>>,
+    pub(super) lineage: Cell<Lineage>,
     transitions: RefCell<Map<Transition, Gc<Shape>>>,
     /// How many of those were made for computed keys.
     computed_children: Cell<u8>,
@@ -144,11 +146,13 @@ pub(crate) struct Shapes {
     forwarder: Option<Gc<Shape>>,
     /// How many shapes count against each budget.
     spent: [u32; BUDGETS.len()],
+    pub(super) adoptions: Adoptions,
 }
 
 impl Shapes {
     pub fn new(meter: &Meter) -> Shapes {
-        Shapes { empty: meter.map(), forwarder: None, spent: [0; BUDGETS.len()] }
+        let adoptions = Adoptions::new(meter);
+        Shapes { empty: meter.map(), forwarder: None, spent: [0; BUDGETS.len()], adoptions }
     }
 
     pub fn trace(&self, marker: &mut Marker) {
@@ -158,6 +162,9 @@ impl Shapes {
 
     /// Gives back what a shape that is about to be freed has cost.
     pub fn refund(&mut self, shape: Gc<Shape>) {
+        if shape.is_own {
+            self.adoptions.note_death(shape.lineage.get());
+        }
         let Some(budget) = shape.budget.get() else { return };
         self.spent[usize::from(budget)] -= 1;
         if let Some(parent) = shape.parent.filter(|&p| budget == COMPUTED && Marker::is_marked(p)) {
@@ -200,6 +207,7 @@ impl Shape {
             residents: Residents::new(true),
             field_types: FieldTypes::any(),
             parent: None,
+            lineage: Cell::default(),
             transitions: RefCell::new(meter.map()),
             computed_children: Cell::new(0),
             watches: Watches::new(meter),
@@ -221,6 +229,7 @@ impl Shape {
             is_dictionary: self.is_dictionary,
             is_one_off: self.is_one_off,
             forks: self.forks,
+            lineage: self.lineage.clone(),
             residents: self.residents.clone(),
             field_types: self.field_types.clone(),
             index_event: self.index_event.clone(),
@@ -465,6 +474,7 @@ impl Heap {
         shape.note_event(key, Some(shape.location(slot)));
         if !shape.is_own {
             shape.residents.add(key, shape.location(slot));
+            shape.lineage.update(|lineage| lineage.with(key));
         }
         shape.key_count.set(slot as u32 + 1);
         shape.end.set(shape.location(slot + 1));

@@ -447,17 +447,6 @@ impl Gc<Table> {
         Ok(())
     }
 
-    /// Gives the table a shape of its own, so that compiled code can assume what it holds.
-    pub fn make_own(self, heap: &mut Heap) {
-        if !self.shape().is_own {
-            self.stop_forwarding(heap);
-            self.shape().tables_promoted.update(|count| count.saturating_add(1));
-            let shape = heap.own_copy(self.shape());
-            self.set_shape(heap, shape);
-            self.header.set_flag(flag::WAS_METATABLE, false);
-        }
-    }
-
     /// Makes [`raw_set`](Self::raw_set) refuse from now on. Whoever stores for a program in another
     /// way must ask first.
     pub fn freeze(self, heap: &mut Heap) {

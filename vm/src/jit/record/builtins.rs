@@ -149,7 +149,7 @@ impl Recorder<'_, '_> {
         {
             return Ok(None);
         }
-        if metatable.deserves_own_shape() {
+        if metatable.deserves_own_shape(&self.vm.heap) {
             metatable.make_own(&mut self.vm.heap);
         }
         let (reference, _) = self.shape(traced)?;
@@ -160,7 +160,7 @@ impl Recorder<'_, '_> {
         {
             return Ok(None);
         }
-        let kind = match metatable.class_to_forward_to() {
+        let kind = match metatable.class_to_forward_to(&self.vm.heap) {
             _ if metatable.shape().is_own => Meta::Fixed(metatable),
             // With one shape, they could be one table when the code runs.
             Some(class) if class != table && shape != metatable.shape() => {

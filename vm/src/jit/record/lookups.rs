@@ -227,7 +227,7 @@ impl Recorder<'_, '_> {
             && table.look_up(name).is_some_and(Value::is_function)
             && (is_inherited || !table.get_short(name).is_nil())
         {
-            table.make_own(&mut self.vm.heap);
+            table.adopt(&mut self.vm.heap);
         }
     }
 
