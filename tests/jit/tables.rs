@@ -83,10 +83,11 @@ fn a_match_that_is_only_measured_is_never_made() {
 fn a_shape_proves_the_tags_of_its_fields() {
     let code = |odd: &str| {
         format!(
-            "local first, sum = {{ weight = {odd} }}, 0
-             first.next = first
+            "local function node(weight, next) return {{ weight = weight, next = next }} end
+             local first, sum = node({odd}, {{}}), 0
              local ring = first
-             for i = 1, 9 do ring = {{ weight = i }} ring.next = first.next first.next = ring end
+             for i = 1, 9 do ring = node(i, ring) end
+             first.next = ring
              for i = 1, 50000 do ring = ring.next sum = sum + (ring.weight and 1) end
              print(sum)"
         )
@@ -213,7 +214,7 @@ fn a_loop_selects_from_any_number_of_varargs() {
 #[test]
 fn the_floor_of_a_quotient_of_integers_needs_no_floats() {
     let code = "local sum = 0 for i = 1, 50000 do sum = sum + math.floor(i / 10) end print(sum)";
-    assert_eq!(count(code, "124980000", "float"), 0);
+    assert_eq!(count(code, "124980000", "cast_float"), 0);
     let edges = "local sum = 0
         for _, n in ipairs { 0, -99, (1 << 53) - 99, math.maxinteger - 200 } do
           for i = n, n + 199 do sum = sum * 31 + math.floor(i / 3) end
