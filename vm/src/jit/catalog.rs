@@ -105,7 +105,7 @@ pub enum Field {
     IsDictionary,
     KeyCount,
     Resident(usize),
-    FieldType(usize),
+    SlotType(usize),
     /// Of a string.
     StringHash,
     EventNumber,
@@ -382,7 +382,7 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             let offset = layout::SHAPE_RESIDENTS + number * size_of::<usize>();
             fixed(Type::Shape, &format!("key{number}"), offset, Storage::Ref)
         }
-        Field::FieldType(index) => {
+        Field::SlotType(index) => {
             let ty = place(layout::SHAPE_FIELD_TYPES + index, Storage::U8, Some(area::FIELDS));
             (Type::Shape, format!("type{index}"), ty)
         }

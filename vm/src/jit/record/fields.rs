@@ -71,7 +71,7 @@ impl Recorder<'_, '_> {
         }
         table.shape().expect_stores(&mut self.vm.heap, location, value.tag());
         let shape = self.load(reference, Field::Shape);
-        let field_type = self.load(shape, Field::FieldType(location.type_index()));
+        let field_type = self.load(shape, Field::SlotType(location.type_index()));
         let (tag, shift) = (self.tag_of(value), Operand::int(FieldType::MASK_SHIFT.into()));
         let difference = self.compute(Opcode::IntXor, &[field_type, tag]);
         let mask = self.compute(Opcode::UintRshift, &[field_type, shift]);
