@@ -3,8 +3,8 @@
 //! Invariant: each frame, virtual and constant is written once, however many exits lead to it.
 
 use moonwake_ir::{
-    Const, Descr, FrameId, Graph, Kind, Layout, Operand, PendingStore, Saved, SnapshotId, Tag,
-    Virtual, VirtualId,
+    Const, Descr, FrameId, Graph, Kind, Layout, Operand, PendingStore, Saved, Slot, SnapshotId,
+    Tag, Virtual, VirtualId,
 };
 use rustc_hash::FxHashMap;
 
@@ -122,7 +122,7 @@ impl Encoder<'_> {
 
     fn constant(&mut self, bits: u64) -> usize {
         *self.constants.entry(bits).or_insert_with(|| {
-            self.data.constants.push(bits);
+            self.data.constants.push(Slot { tag: 0, bits });
             self.data.constants.len() - 1
         })
     }

@@ -63,7 +63,7 @@ pub struct ResumeData {
     /// Where each virtual starts in `bytes`.
     virtuals: Vec<usize>,
     /// The bits of constants, and the addresses of functions.
-    constants: Vec<u64>,
+    constants: Vec<moonwake_ir::Slot>,
     input_count: usize,
 }
 

@@ -131,8 +131,11 @@ impl ResumeData {
             next = reader.number().checked_sub(1);
             let (position, count) = (reader.number() as u32, reader.number());
             frames.push((position, values.len()..values.len() + count));
-            for _ in 0..count {
-                values.push(builder.value(&mut reader, &sources, heap));
+            let first = values.len();
+            values.resize(first + count, Slot::default());
+            let mut rest = &mut values[first..];
+            while let [value, after @ ..] = read_plain_values(&mut reader, &sources, rest) {
+                (*value, rest) = (builder.value(&mut reader, &sources, heap), after);
             }
         }
         for _ in 0..header.number() {
@@ -147,6 +150,29 @@ impl ResumeData {
     }
 }
 
+/// Fills `values` up to the first that is virtual or has a long number, and gives the rest. Exits
+/// differ too much for branches to be predicted, so the forms of a value share one path.
+#[inline(always)]
+fn read_plain_values<'a>(
+    reader: &mut Reader,
+    sources: &Sources,
+    mut values: &'a mut [Slot],
+) -> &'a mut [Slot] {
+    let tables = [sources.saved, sources.inputs, &sources.data.constants, &[]];
+    while !values.is_empty()
+        && let Some(&[form, second, third]) = reader.bytes[reader.at..].first_chunk()
+    {
+        let has_tag = form & format::HAS_TAG != 0;
+        let (tag, index) = std::hint::select_unpredictable(has_tag, (second, third), (0, second));
+        let table = tables[usize::from(form & format::SOURCE_MASK)];
+        let Some(found) = table.get(usize::from(index)).filter(|_| index < 0x80) else { break };
+        let tag = std::hint::select_unpredictable(form & format::KEEPS_TAG != 0, found.tag, tag);
+        values[0] = Slot { tag, bits: found.bits };
+        (values, reader.at) = (&mut values[1..], reader.at + 2 + usize::from(has_tag));
+    }
+    values
+}
+
 impl Builder {
     /// Reads a value, and gives with it the number of the virtual that it still lacks, if any.
     #[inline(always)]
@@ -157,7 +183,7 @@ impl Builder {
         let found = match form & format::SOURCE_MASK {
             format::SLOT => sources.saved[index],
             format::INPUT => sources.inputs[index],
-            format::CONSTANT => return (Slot { tag, bits: sources.data.constants[index] }, None),
+            format::CONSTANT => sources.data.constants[index],
             _ => {
                 let (round, bits) = self.built[index];
                 return (Slot { tag, bits }, (round != self.round).then_some(index));
@@ -230,7 +256,10 @@ impl Builder {
                 self.built[number] = (self.round, heap.allocate(descr as u16, count as u32, bytes));
                 Form::Array { next_offset, storage }
             }
-            _ => Form::Call { address: data.constants[descr] as usize, first_arg: self.args.len() },
+            _ => Form::Call {
+                address: data.constants[descr].bits as usize,
+                first_arg: self.args.len(),
+            },
         };
         Unfinished { number, at: reader.at, remaining: count, form }
     }
