@@ -11,7 +11,7 @@ use moonwake_heap::{Gc, Heap, Map, Meter, OutOfMemory, Str, allocation_cost};
 use super::Pattern;
 
 const BUDGET: usize = 4 << 20;
-const RECENT: usize = 64;
+const RECENT: usize = 256;
 
 pub struct PatternCache {
     /// By the seeded hash of their text.

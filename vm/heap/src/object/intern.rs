@@ -3,6 +3,9 @@
 //! Invariant: every live short string is in them exactly once, so short strings are equal only if
 //! they are the same object. They do not keep strings alive.
 //!
+//! A search takes four loads that depend on each other, so the tiny strings that were found lately
+//! are also in a cache that takes one.
+//!
 //! Young strings have a table of their own, so that those that die cost nothing to remove. The old
 //! ones are spread over *shards* by linear hashing, so that no step rebuilds more than one of those.
 
@@ -25,7 +28,27 @@ const SHARD: usize = 1024;
 /// A shard uses the bits of a hash below this one, and the highest.
 const SHARD_SHIFT: u32 = 12;
 
+/// How many tiny strings the cache has room for.
+const RECENT: usize = 1024;
+
+/// A number other than 0 that stands for `bytes` alone, if there are few enough.
+#[inline(always)]
+fn tiny_key(bytes: &[u8]) -> Option<u64> {
+    let len = bytes.len();
+    let packed = match (len, bytes.first_chunk(), bytes.last_chunk()) {
+        (0 | 8.., ..) => return None,
+        (_, Some(&low), Some(&high)) => {
+            u64::from(u32::from_le_bytes(low))
+                | u64::from(u32::from_le_bytes(high)) << (8 * (len - 4))
+        }
+        _ => u64::from_le_bytes([bytes[0], bytes[len / 2], bytes[len - 1], 0, 0, 0, 0, 0]),
+    };
+    Some(packed | (len as u64) << 56)
+}
+
 pub(crate) struct Strings {
+    /// By their [`tiny_key`]. Every collection empties it.
+    recent: List<(u64, Option<Gc<Str>>)>,
     young: Set,
     shards: List<Set>,
     /// One less than the power of two that the number of shards is growing to.
@@ -62,6 +85,7 @@ fn fetch_all(set: &Set) {
 impl Strings {
     pub fn new(meter: &Meter) -> Strings {
         Strings {
+            recent: meter.list_of(std::iter::repeat_n((0, None), RECENT)),
             young: Set::with_capacity_in(SHARD / 4, meter.clone()),
             shards: meter.list_of([Set::new_in(meter.clone())]),
             mask: 0,
@@ -106,6 +130,7 @@ impl Strings {
 
     /// Makes the young strings old that are in `survivors`, and forgets the others.
     pub fn promote(&mut self, survivors: Bitmap) {
+        self.recent.fill((0, None));
         let empty = Set::new_in(self.shards.allocator().clone());
         let mut young = std::mem::replace(&mut self.young, empty);
         let living = young.iter().copied().filter(|string| survivors.has(string.address()));
@@ -211,6 +236,20 @@ impl Heap {
 
     #[inline]
     pub(super) fn short_string(&mut self, bytes: &[u8]) -> Gc<Str> {
+        let Some(key) = tiny_key(bytes) else { return self.find_or_intern(bytes) };
+        let index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
+        if let (known, Some(string)) = self.strings.recent[index]
+            && known == key
+        {
+            return string;
+        }
+        let string = self.find_or_intern(bytes);
+        self.strings.recent[index] = (key, Some(string));
+        string
+    }
+
+    #[inline(never)]
+    fn find_or_intern(&mut self, bytes: &[u8]) -> Gc<Str> {
         let hash = hash_bytes(bytes, self.seed);
         self.strings.find(bytes, hash).unwrap_or_else(|| self.intern(bytes, hash))
     }
