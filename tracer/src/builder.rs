@@ -17,10 +17,14 @@ use crate::greens::{Colouring, Context, GreensId};
 use crate::memory::OVERHEAD;
 use crate::policy::ExitCounts;
 use crate::unit::{Exit, FrameState};
-use crate::{Assumption, ExitId, ExitKind, Families, Guest, Location, PositionId, State, Unit};
+use crate::{
+    Assumption, ExitId, ExitKind, Families, Guest, Location, PositionId, State, Tier, Unit,
+};
 
 /// An instruction with this many versions is megamorphic.
 const MOST_SPECIALIZATIONS: u8 = 5;
+/// In a warm unit it is after this many, since each further one would cost a compilation.
+const MOST_WARM_SPECIALIZATIONS: u8 = 2;
 
 /// The instruction is left to the interpreter.
 #[derive(Clone, Copy, Debug)]
@@ -89,9 +93,13 @@ impl<'a, G: Guest> Builder<'a, G> {
         unit: &'a mut Unit<G>,
         draft: &'a mut Draft,
         location: Location<G::Function>,
-        version: u8,
+        mut version: u8,
         is_new: bool,
     ) -> Self {
+        if unit.tier() == Tier::Warm && version >= MOST_WARM_SPECIALIZATIONS {
+            unit.progress.note_would_inline();
+            version = version.max(MOST_SPECIALIZATIONS);
+        }
         Builder { unit, draft, location, version, is_new }
     }
 
@@ -112,7 +120,8 @@ impl<'a, G: Guest> Builder<'a, G> {
     }
 
     /// How many *versions* of this instruction were tried before this one. Each is the first of a
-    /// bridge from a guard of the one before, so a later one should specialize less.
+    /// bridge from a guard of the one before, so a later one should specialize less. A warm unit
+    /// skips some numbers.
     pub fn version(&self) -> u8 {
         self.version
     }

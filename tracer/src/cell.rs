@@ -157,6 +157,11 @@ impl<G: Guest> JitCell<G> {
         is_snoozing
     }
 
+    /// At least how often the interpreter has come here, if so many passes are `left`.
+    pub(crate) fn passes_made(&self, left: i64) -> i64 {
+        if self.unit().is_some() { i64::MAX } else { self.passes.get().saturating_sub(left) }
+    }
+
     pub(crate) fn snooze(&self, guest: &mut G, passes: i64) {
         self.passes.set(passes);
         if self.is_known_to_guest() {

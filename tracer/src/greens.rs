@@ -155,6 +155,10 @@ pub struct GreensTable {
 }
 
 impl GreensTable {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn get(&self, GreensId(id): GreensId) -> &Greens {
         id.checked_sub(1).map_or(&self.none, |index| &self.all[index as usize])
     }

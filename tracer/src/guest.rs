@@ -104,6 +104,18 @@ pub unsafe trait Guest: Sized {
     /// [`Tracer::is_recording`] has changed.
     fn recording_changed(&mut self) {}
 
+    /// Where the interpreter really stands, whatever the shadow says. A guest that tells has known
+    /// traces followed more cheaply.
+    fn next_location(&self) -> Option<Location<Self::Function>> {
+        None
+    }
+
+    /// The cell of the function that a loop is in, and how many of the passes that it was last given
+    /// to [`snooze`](Self::snooze) are left.
+    fn function_around(&self, _anchor: &Self::Position) -> Option<(Rc<JitCell<Self>>, i64)> {
+        None
+    }
+
     // Leaving compiled code.
 
     /// Pushes a frame that compiled code has left behind. They come outermost first.

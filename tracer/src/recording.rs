@@ -2,7 +2,8 @@
 //!
 //! Where the unit already has a trace, the recording *follows* it: the guest records as always, and
 //! this compares. The first difference shows which guard would have failed, and its bridge starts
-//! there.
+//! there. That costs as much as recording, so a trace that has been followed often is mostly
+//! *skimmed*: this only watches which way its branches go.
 //!
 //! Invariant: the operations for an instruction are right for any values that pass their guards,
 //! whatever the interpreter then does. So a recording may stop between any two instructions.
@@ -74,6 +75,8 @@ pub struct Recording {
     version: u8,
     /// A branch has gone the other way, so the next new trace is a bridge.
     has_diverged: bool,
+    /// The guest is not asked to record the trace, and its shadow is out of date.
+    is_skimming: bool,
     draft: Draft,
 }
 
@@ -98,8 +101,13 @@ impl Recording {
             followed: Some(0),
             version: 0,
             has_diverged: matches!(start, Start::Exit(_)),
+            is_skimming: false,
             draft: Draft::default(),
         }
+    }
+
+    pub fn is_skimming(&self) -> bool {
+        self.is_skimming
     }
 
     pub fn unit(&self) -> UnitId {
@@ -123,8 +131,19 @@ fn go_on_if(condition: bool) -> Result<(), Stop> {
 impl<G: Guest> Follower<'_, G> {
     /// Deals with the upcoming instruction.
     pub fn advance(&mut self, policy: impl Fn(&mut G) -> &Policy<SystemClock>) -> Result<(), Stop> {
+        if self.recording.is_skimming {
+            self.notice_branch();
+        }
         loop {
             self.find_trace()?;
+            if let (true, Some(followed)) = (self.recording.is_skimming, self.recording.followed) {
+                go_on_if(
+                    self.guest.next_location() == Some(self.trace().steps[followed].location),
+                )?;
+                self.unit.progress.count_quiet_step();
+                self.recording.followed = Some(followed + 1);
+                return go_on_if(!policy(self.guest).is_explored(&self.unit.progress));
+            }
             go_on_if(self.guest.is_in_step(self.unit))?;
             let (upcoming, exits) = (self.guest.upcoming(), self.unit.exits.len());
             self.recording.draft.ops.clear();
@@ -158,6 +177,25 @@ impl<G: Guest> Follower<'_, G> {
                 }
                 ExitKind::Poll | ExitKind::Call => return Err(Stop::Done),
             }
+        }
+    }
+
+    /// Leaves the trace that is being skimmed, if its latest instruction has gone another way.
+    fn notice_branch(&mut self) {
+        let (trace, here) = (self.trace(), self.guest.next_location());
+        let Some(followed @ 1..) = self.recording.followed else { return };
+        if trace.steps.get(followed).map(|step| step.location) == here {
+            return;
+        }
+        let mut exits = trace.ops[trace.ops_of(followed - 1)].iter().filter_map(ExitId::of);
+        let leads_here = |&id: &ExitId| {
+            let exit = self.unit.exit(id);
+            exit.kind == ExitKind::Jump && G::location(self.unit.position(exit.position())) == here
+        };
+        if let Some(id) = exits.find(leads_here) {
+            let exit = &mut self.unit.exits[id.0 as usize];
+            exit.counts.count_divergence();
+            (self.recording.next, self.recording.has_diverged) = (Next::through(exit), true);
         }
     }
 
@@ -263,6 +301,20 @@ impl<G: Guest> Follower<'_, G> {
         recording.followed = Some(0);
         let has_room = known.is_some() || self.has_memory && !unit.progress.is_full();
         go_on_if(has_room && !unit.is_past_loop(start))?;
+        recording.is_skimming = known.is_some_and(|known| {
+            let trace = &mut unit.traces[known as usize];
+            let visits = trace.entries;
+            trace.entries = visits.saturating_add(1);
+            // Skimming would not see a promotion fail, and the next trace relies on its constant.
+            unit.greens.is_empty()
+                && !trace.steps.is_empty()
+                && unit.progress.may_skim(visits as u8)
+                && self.guest.next_location().is_some()
+        });
+        if let Some(known) = known.filter(|_| recording.is_skimming) {
+            (recording.trace, recording.next, recording.has_diverged) = (known, Next::Step, false);
+            return Ok(known);
+        }
         let (greens, slots) =
             (unit.greens.get(greens), unit.chain(start).flat_map(|id| unit.slots(id)));
         let input = |(&slot, n)| greens.constant_in(slot).map_or(Var(n).into(), Operand::Const);
@@ -289,11 +341,9 @@ impl<G: Guest> Follower<'_, G> {
                 steps,
                 end: End::Finished,
                 is_bridge,
-                entries: 0,
+                entries: 1,
             });
         }
-        let entries = &mut unit.traces[recording.trace as usize].entries;
-        *entries = entries.saturating_add(1);
         // An instruction that could not be recorded before may depend on its values for that.
         if unit.trace(recording.trace).steps.is_empty() {
             recording.followed = None;

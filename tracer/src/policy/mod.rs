@@ -46,6 +46,15 @@ const SHORTEST_RUN: usize = 30;
 const SHORTEST_FUNCTION: usize = 8;
 /// A loop that ends sooner is left to the unit around it, unless it has become hot this often.
 const MOST_POSTPONEMENTS: u32 = 5;
+/// A loop that has run at most so many times for each call of its function is left to that function.
+const FEW_ITERATIONS: i64 = 64;
+/// The price of compiling a unit again does not double while that has taken less than this share of
+/// the time.
+const TRIFLING_SHARE: f64 = 0.02;
+/// Skimming so many instructions takes as long as recording one.
+const SKIMMED_PER_STEP: usize = 6;
+/// New values tend to need new traces for a while, so this many instructions after one are not skimmed.
+const WAKE: usize = 12;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
 const MOST_RESTARTS: usize = 12;
 /// Starting the JIT takes some milliseconds, which a short command with only lukewarm code never
@@ -171,6 +180,7 @@ pub struct Progress {
     /// The activations that failures of its exits have unwound since then.
     failures: usize,
     pays_to_enter: bool,
+    skims: bool,
     tier: Tier,
     /// What was left of its heat at the latest look for idle units, and at how many looks in a row.
     looks: (i64, u32),
@@ -223,6 +233,11 @@ impl Progress {
     /// Whether it has recorded anything since its latest compilation.
     pub fn has_new_traces(&self) -> bool {
         self.steps > self.steps_compiled
+    }
+
+    /// Whether a recording that is a trace's so many-th visitor may skim it.
+    pub fn may_skim(&self, visits: u8) -> bool {
+        self.skims && self.quiet_steps >= WAKE && !visits.is_power_of_two()
     }
 
     pub fn is_full(&self) -> bool {
@@ -367,7 +382,7 @@ impl<C: Clock> Policy<C> {
     /// The progress of a new unit.
     pub fn begin(&self, history: &History) -> Progress {
         let tier = if self.has_tiers { history.tier } else { Tier::Hot };
-        Progress { tier, ..Progress::default() }
+        Progress { tier, skims: self.has_tiers, ..Progress::default() }
     }
 
     /// How many polls quick code may pass before it is [`heated`](Self::heated). Without tiers no
@@ -485,9 +500,23 @@ impl<C: Clock> Policy<C> {
         AtAnchor::Snooze(threshold << doublings)
     }
 
+    /// A loop without a unit has stopped snoozing, in a function that has had so many `calls`. Tells
+    /// whether to compile the function instead, which would soon compile the loop a second time.
+    pub fn prefers_function(&self, history: &mut History, calls: i64) -> bool {
+        let is_short = calls.saturating_mul(FEW_ITERATIONS) >= self.threshold(UnitKind::Loop);
+        let is_first_time = history.is_warm && history.postponements == 0;
+        let prefers = !self.is_eager && is_short && is_first_time && history.tier == Tier::Warm;
+        if prefers {
+            (history.is_warm, history.postponements) = (false, 2);
+        }
+        prefers
+    }
+
     /// The recorder is about to look at an instruction.
-    pub fn stepped(&mut self, progress: &mut Progress) {
-        self.budget.count_step();
+    pub fn stepped(&mut self, progress: &mut Progress, is_skimming: bool) {
+        if !is_skimming || progress.seen.is_multiple_of(SKIMMED_PER_STEP) {
+            self.budget.count_step();
+        }
         progress.seen += 1;
     }
 
@@ -563,10 +592,13 @@ impl<C: Clock> Policy<C> {
         // A busy compiler does more good with code that has none yet.
         let usual = (20 + progress.ops / 2) * (1 + self.budget.backlog());
         let price = if self.is_eager { 1 + progress.ops / 64 } else { usual };
+        let doublings = (progress.compilations / self.thresholds.doubling).min(20);
+        let is_trifling =
+            || !self.is_eager && progress.compile_seconds < TRIFLING_SHARE * self.clock.now();
         let is_due = (progress.has_new_traces() || exit.is_speculative && exit.failures > hot_exit)
             && !progress.is_compiling
-            && progress.failures
-                >= price << (progress.compilations / self.thresholds.doubling).min(20);
+            && progress.failures >= price
+            && (progress.failures >= price << doublings || is_trifling());
         if !has_memory || self.is_stopped {
             AtExit::Wait
         } else if is_hot && is_worth_exploring && may_record && self.allows_recording() {

@@ -67,7 +67,7 @@ impl Spot {
     ) -> AfterRecording {
         let unit = self.unit.as_mut().unwrap();
         for step in 0..new + quiet {
-            policy.stepped(unit);
+            policy.stepped(unit, false);
             if step < new { unit.count_new_step(3) } else { unit.count_quiet_step() }
         }
         policy.recorded(self.kind, &self.history, unit, (0, 0))
@@ -198,6 +198,43 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
     }
     assert_eq!(prices, [122, 124, 126, 256, 260, 3]);
     assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
+}
+
+#[test]
+fn the_price_does_not_double_while_compiling_is_a_trifle() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
+    spot.compile(&mut policy, 0.003);
+    let mut exit = ExitCounts::default();
+    let prices = [(); 7].map(|()| {
+        spot.record(&mut policy, 1, 0);
+        let (failures, _) = spot.fail(&policy, &mut exit, 1, false).unwrap();
+        spot.submit(&mut policy);
+        policy.finished(0.003, spot.unit.as_mut());
+        failures
+    });
+    assert_eq!(prices, [122, 124, 126, 128, 130, 132, 268]);
+}
+
+#[test]
+fn a_short_loop_is_left_to_its_function_once() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    assert!(!policy.prefers_function(&mut spot.history, 100), "it is still cold");
+    spot.reach(&mut policy);
+    assert!(!policy.prefers_function(&mut spot.history, 1), "it is a long loop");
+    assert!(policy.prefers_function(&mut spot.history, 2));
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120 << 4));
+    assert!(!policy.prefers_function(&mut spot.history, 2));
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn a_known_trace_is_compared_less_and_less_often() {
+    let mut progress = usual().begin(&History::default());
+    assert!(!progress.may_skim(3), "a new trace was just added");
+    (0..WAKE).for_each(|_| progress.count_quiet_step());
+    let compared: Vec<u8> = (1..20).filter(|&visits| !progress.may_skim(visits)).collect();
+    assert_eq!(compared, [1, 2, 4, 8, 16]);
 }
 
 #[test]

@@ -250,6 +250,16 @@ impl<G: Guest> Tracer<G> {
         if !Self::has_memory(guest) {
             Self::evict(guest);
         }
+        if cell.kind() == UnitKind::Loop
+            && cell.unit().is_none()
+            && let Some((function, left)) = guest.function_around(cell.anchor())
+            && guest
+                .tracer()
+                .policy
+                .prefers_function(&mut cell.history.borrow_mut(), function.passes_made(left))
+        {
+            Self::demand(guest, &function);
+        }
         let has_memory = Self::has_memory(guest);
         let this = guest.tracer();
         let progress = cell.unit().map(|id| &this.units[&id].progress);

@@ -49,7 +49,8 @@ impl<G: Guest> Tracer<G> {
         Self::attend(guest);
         guest.tracer().set_phase(Phase::Recorder);
         let outcome = Self::follow(guest, |follower| {
-            follower.guest.tracer().policy.stepped(&mut follower.unit.progress);
+            let is_skimming = follower.recording.is_skimming();
+            follower.guest.tracer().policy.stepped(&mut follower.unit.progress, is_skimming);
             follower.advance(|guest| &guest.tracer().policy)
         });
         guest.tracer().set_phase(Phase::Interpreter);

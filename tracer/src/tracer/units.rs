@@ -141,7 +141,8 @@ impl<G: Guest> Tracer<G> {
             WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
             WhenHeated::Refine => Self::submit(guest, id, true),
             WhenHeated::Promote => {
-                cell.megamorphic.borrow_mut().clone_from(&unit.megamorphic);
+                // The hot tier has more patience.
+                cell.megamorphic.borrow_mut().clear();
                 cell.set_unit(None);
                 cell.predecessor.set(Some(id));
                 cell.publish(guest, None, false);

@@ -180,6 +180,12 @@ impl Anchor {
         existing_profile(&self.proto).filter(|_| self.pc == 0)?.borrow().families.clone()
     }
 
+    /// The cell of its function's entry, unless there may be several, and the passes left there.
+    pub(super) fn function_around(self) -> Option<(Rc<JitCell<Engine>>, i64)> {
+        let entry = (!self.proto.function.is_vararg).then_some(Anchor { pc: 0, ..self })?;
+        Some((entry.with_cell(Rc::clone)?, code_of(&self.proto)[0].cache.get()))
+    }
+
     /// Lets the interpreter pass this many times without a look. A continuation has no counter,
     /// and waits for more unwinding instead.
     pub(super) fn snooze(self, passes: i64) {

@@ -102,6 +102,15 @@ unsafe impl Guest for Engine {
         !self.stepping
     }
 
+    fn next_location(&self) -> Option<Location<Gc<Proto>>> {
+        let function = self.closure().proto;
+        Some(Location { function, pc: function.pc_of(self.frame().pc) })
+    }
+
+    fn function_around(&self, anchor: &Position) -> Option<(Rc<JitCell<Engine>>, i64)> {
+        Anchor::at(anchor).function_around()
+    }
+
     fn recording_changed(&mut self) {
         if !self.jit.is_recording() {
             self.jit.shadow = Shadow::default();
