@@ -5,6 +5,8 @@
 
 mod cache;
 
+use std::ops::Range;
+
 use moonwake_heap::{Charge, Heap, List, OutOfMemory, allocation_cost};
 
 pub use self::cache::PatternCache;
@@ -131,6 +133,24 @@ pub enum Start {
     Set(ByteSet),
 }
 
+/// A whole pattern of the kind that lexers use: a byte of one set, and all that follow of another.
+#[derive(Clone, Copy)]
+pub struct Token {
+    first: ByteSet,
+    rest: ByteSet,
+}
+
+impl Token {
+    /// Its first match in `subject`, which needs no backtracking.
+    #[inline(always)]
+    pub fn find(&self, subject: &[u8], is_anchored: bool) -> Option<Range<usize>> {
+        let window = if is_anchored { subject.get(..1)? } else { subject };
+        let start = window.iter().position(|&byte| self.first.has(byte))?;
+        let run = subject[start + 1..].iter().take_while(|&&byte| self.rest.has(byte));
+        Some(start..start + 1 + run.count())
+    }
+}
+
 pub struct Pattern {
     /// Empty if it is too long for the cache.
     text: List<u8>,
@@ -142,6 +162,7 @@ pub struct Pattern {
     pub is_plain: bool,
     pub items: List<Item>,
     pub start: Start,
+    pub token: Option<Token>,
     pub captures: usize,
     /// A bit for each capture that is a position.
     pub positions: u32,
@@ -211,6 +232,7 @@ impl Pattern {
             is_plain: is_plain(text),
             items: heap.meter().list(),
             start: Start::Anything,
+            token: None,
             captures: 0,
             positions: 0,
             unfinished: 0,
@@ -269,6 +291,15 @@ impl Pattern {
             true
         });
         self.items.shrink_to_fit();
+        self.token = match self.items[..] {
+            // `memchr` is quicker at finding one byte.
+            _ if !self.is_anchored && matches!(self.start, Start::Byte(_)) => None,
+            [Item::One(first)] => Some(Token { first, rest: ByteSet::EMPTY }),
+            [Item::One(first), Item::Possessive(rest)] if rest != ByteSet::ALL => {
+                Some(Token { first, rest })
+            }
+            _ => None,
+        };
     }
 
     /// Its bytes, if it matches exactly one of them and has no captures.

@@ -308,6 +308,8 @@ fn positions(range: Range<usize>) -> [Value; 2] {
 enum Prospect {
     Hopeless,
     Plain,
+    /// The match of a pattern without captures.
+    Found(Range<usize>),
     Pattern(Rc<Pattern>),
 }
 
@@ -328,6 +330,12 @@ fn prospect(
             _ => Prospect::Pattern(vm.library.patterns.get(&vm.heap, text, true)?),
         });
     };
+    if let Some(token) = &pattern.token {
+        let found = token.find(ahead, pattern.is_anchored);
+        return Ok(found.map_or(Prospect::Hopeless, |span| {
+            Prospect::Found(at + span.start..at + span.end)
+        }));
+    }
     let may_start = match &pattern.start {
         Start::Byte(byte) if pattern.is_anchored => ahead.first() == Some(byte),
         Start::Set(set) if pattern.is_anchored => ahead.first().is_some_and(|&byte| set.has(byte)),
@@ -356,6 +364,7 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
     } {
         Prospect::Hopeless => None,
         Prospect::Plain => plain_span(subject.bytes(), text, at),
+        Prospect::Found(span) => Some(span),
         Prospect::Pattern(pattern) => {
             let mut found = Match::default();
             if found.search(vm, &pattern, subject.bytes(), at, None)? {
@@ -370,11 +379,15 @@ pub fn find(vm: &mut Vm, args: Args) -> Result<Ret> {
 
 pub fn first_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, text, at) = search_arguments(vm, args)?;
-    if let Prospect::Pattern(pattern) = prospect(vm, subject.bytes(), text, at, false)? {
-        let mut found = Match::default();
-        if found.search(vm, &pattern, subject.bytes(), at, None)? {
-            return found.return_captures(vm, &pattern, subject);
+    match prospect(vm, subject.bytes(), text, at, false)? {
+        Prospect::Found(span) => return Ret::one(substring(vm, subject, &subject.bytes()[span])?),
+        Prospect::Pattern(pattern) => {
+            let mut found = Match::default();
+            if found.search(vm, &pattern, subject.bytes(), at, None)? {
+                return found.return_captures(vm, &pattern, subject);
+            }
         }
+        Prospect::Hopeless | Prospect::Plain => {}
     }
     Ret::one(Value::NIL)
 }
@@ -408,11 +421,24 @@ impl Search {
         let pattern = match prospect {
             Prospect::Hopeless => return Some(None),
             Prospect::Plain => return Some(plain_span(subject, text, at)),
+            Prospect::Found(span) => return Some(Some(span)),
             Prospect::Pattern(pattern) => pattern,
         };
-        self.suits(&pattern).then_some(())?;
+        self.backtrack(vm, &pattern, subject, at)
+    }
+
+    /// Out of line, so that the cheap answers need no large frame.
+    #[inline(never)]
+    fn backtrack(
+        self,
+        vm: &Vm,
+        pattern: &Pattern,
+        subject: &[u8],
+        at: usize,
+    ) -> Option<Option<Range<usize>>> {
+        self.suits(pattern).then_some(())?;
         let mut found = Match { is_tentative: true, ..Match::default() };
-        let is_found = found.search(vm, &pattern, subject, at, None).ok()?;
+        let is_found = found.search(vm, pattern, subject, at, None).ok()?;
         let (start, end) = found.captures[0];
         Some(is_found.then_some(if pattern.captures == 0 {
             found.whole
