@@ -14,11 +14,13 @@
 //! reads the clock.
 
 mod budget;
+mod crossings;
 #[cfg(test)]
 mod tests;
 
 use self::budget::{Budget, SHORT_RUN};
 pub use self::budget::{Clock, SystemClock};
+use self::crossings::Crossings;
 use crate::observer::Reason;
 use crate::{JitMode, UnitKind};
 
@@ -44,6 +46,14 @@ const LONGEST_WAIT: u32 = 10;
 const SHORTEST_RUN: usize = 30;
 /// The same for a function, which returns without an exit.
 const SHORTEST_FUNCTION: usize = 8;
+/// A unit of at most so many instructions saves less than its calls of the interpreter cost. If it
+/// keeps making them, it *rests* for these seconds, in which its code is not used.
+const LARGEST_RESTING: usize = 2 * SHORTEST_RUN;
+const REST: f64 = 0.02;
+/// The threshold for functions doubles, at most so often, for each so many that have died
+/// before their code had paid.
+const MOST_WASTE_DOUBLINGS: u32 = 4;
+const WASTED_FUNCTIONS: u32 = 32;
 /// A loop that ends sooner is left to the unit around it, unless it has become hot this often.
 const MOST_POSTPONEMENTS: u32 = 5;
 /// A loop that has run at most so many times for each call of its function is left to that function.
@@ -133,6 +143,7 @@ pub struct History {
     /// When the next discard is forgotten, and the seconds between that and each further one.
     forgets_at: f64,
     forgets_every: f64,
+    rests_until: Option<f64>,
 }
 
 impl History {
@@ -306,6 +317,8 @@ pub enum AtAnchor {
     Snooze(i64),
     /// Record from here, in a new unit if there is none.
     Explore,
+    /// Its unit has rested, so publish the code again.
+    Wake,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -357,6 +370,9 @@ pub struct Policy<C> {
     budget: Budget,
     /// The units that exist, and those that went with their function.
     units: usize,
+    /// How many functions have died before their code had paid. Code that pays halves it.
+    wasted_functions: u32,
+    crossings: Crossings,
     evicts_at: f64,
 }
 
@@ -371,6 +387,8 @@ impl<C: Clock> Policy<C> {
             clock,
             budget: Budget::default(),
             units: 0,
+            wasted_functions: 0,
+            crossings: Crossings::default(),
             evicts_at: 0.0,
         }
     }
@@ -394,7 +412,10 @@ impl<C: Clock> Policy<C> {
 
     /// A unit's quick code has passed that many polls. Better code can wait until the compiler has
     /// nothing else to do.
-    pub fn heated(&self, history: &mut History, progress: &mut Progress) -> WhenHeated {
+    pub fn heated(&mut self, history: &mut History, progress: &mut Progress) -> WhenHeated {
+        if !progress.has_paid {
+            self.wasted_functions /= 2;
+        }
         progress.has_paid = true;
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
         let would_inline = progress.tier == Tier::Warm && progress.would_inline;
@@ -448,6 +469,8 @@ impl<C: Clock> Policy<C> {
 
     fn threshold(&self, kind: UnitKind) -> i64 {
         let Thresholds { hot_loop, hot_function, .. } = self.thresholds;
+        let hot_function =
+            hot_function << (self.wasted_functions / WASTED_FUNCTIONS).min(MOST_WASTE_DOUBLINGS);
         // In a large program much is lukewarm, and only the hotter parts repay their compilation.
         let most = || if self.clock.has_spare_core() { 2 } else { 16 };
         let crowding =
@@ -469,7 +492,15 @@ impl<C: Clock> Policy<C> {
         unit: Option<&Progress>,
         has_memory: bool,
     ) -> AtAnchor {
-        if self.is_stopped {
+        if let Some(end) = history.rests_until.take().filter(|_| unit.is_some()) {
+            let now = self.clock.now();
+            if now < end {
+                history.rests_until = Some(end);
+                return AtAnchor::Snooze(self.thresholds.hot_function);
+            }
+            self.crossings.start_over(now);
+            return AtAnchor::Wake;
+        } else if self.is_stopped {
             return AtAnchor::Snooze(i64::MAX);
         }
         if history.discards > 0 && !self.is_eager {
@@ -612,6 +643,23 @@ impl<C: Clock> Policy<C> {
         }
     }
 
+    /// Compiled code calls the interpreter. Tells whether it should unwind instead, as a sample.
+    #[inline(always)]
+    pub fn crossed(&mut self) -> bool {
+        self.crossings.count() && !self.is_eager && self.crossings.look(&self.clock)
+    }
+
+    /// A unit has left at a call. Tells whether it should rest.
+    pub fn left_at_call(&mut self, history: &mut History, progress: &Progress) -> bool {
+        let rests = self.crossings.take_sample() && progress.steps <= LARGEST_RESTING;
+        if rests {
+            let now = self.clock.now();
+            history.rests_until = Some(now + REST);
+            self.crossings.start_over(now);
+        }
+        rests
+    }
+
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
     pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
@@ -663,7 +711,8 @@ impl<C: Clock> Policy<C> {
 
     /// A unit went because its function died. Code that is loaded, run and dropped crowds the
     /// program as much as code that stays.
-    pub fn count_dead_function(&mut self) {
+    pub fn count_dead_function(&mut self, progress: &Progress) {
         self.units += 1;
+        self.wasted_functions += u32::from(!self.is_eager && !progress.has_paid);
     }
 }

@@ -429,3 +429,47 @@ fn a_short_run_starts_the_jit_only_for_very_hot_code() {
     policy.wait(SHORT_RUN);
     assert_eq!(looks(&mut policy), Some(2));
 }
+
+/// Crosses, so many seconds apart, until one is sampled. Gives how many that took.
+fn cross(policy: &mut Policy<FakeClock>, seconds: f64) -> Option<u32> {
+    (1..1_000_000).find(|_| {
+        policy.wait(seconds);
+        policy.crossed()
+    })
+}
+
+#[test]
+fn a_small_unit_that_keeps_calling_the_interpreter_rests() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    for _ in 0..3 {
+        assert!(!policy.left_at_call(&mut spot.history, spot.unit.as_ref().unwrap()));
+        assert_eq!(cross(&mut policy, 50e-9), Some(8192));
+        assert!(policy.left_at_call(&mut spot.history, spot.unit.as_ref().unwrap()));
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(800));
+        policy.wait(1.1 * REST);
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Wake);
+    }
+    assert_eq!(cross(&mut policy, 1e-6), None, "it does other work too");
+}
+
+#[test]
+fn a_large_unit_never_rests_and_is_sampled_less_and_less_often() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    spot.record(&mut policy, LARGEST_RESTING, 0);
+    for crossings in [1 << 13, 1 << 15, 1 << 17] {
+        assert_eq!(cross(&mut policy, 50e-9), Some(crossings));
+        assert!(!policy.left_at_call(&mut spot.history, spot.unit.as_ref().unwrap()));
+    }
+}
+
+#[test]
+fn functions_must_be_hotter_while_compiled_ones_die_young() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    (0..100).for_each(|_| policy.count_dead_function(&Progress::default()));
+    assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 3));
+    policy.heated(&mut spot.history, spot.unit.as_mut().unwrap());
+    assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 1));
+}

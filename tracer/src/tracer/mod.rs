@@ -271,6 +271,12 @@ impl<G: Guest> Tracer<G> {
                 let id = cell.unit().unwrap_or_else(|| Self::new_unit(guest, cell));
                 Self::start_recording(guest, id, Start::Anchor);
             }
+            AtAnchor::Wake => {
+                let unit = cell.unit().and_then(|id| this.unit(id));
+                let code = unit.and_then(|unit| unit.code.as_ref()).map(Compiled::entry);
+                let pays = unit.is_some_and(|unit| unit.progress.pays_to_enter());
+                cell.publish(guest, code, pays);
+            }
         }
         Self::report_memory(guest);
     }

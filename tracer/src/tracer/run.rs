@@ -4,6 +4,7 @@
 //! compiled callers with it, unless the guest's [`finisher`](Guest::finisher) runs it to its end.
 
 use std::num::NonZeroUsize;
+use std::rc::Rc;
 
 use moonwake_backend::{run, take_exit};
 use moonwake_ir::Slot;
@@ -80,6 +81,13 @@ impl<G: Guest> Tracer<G> {
     #[inline(always)]
     pub fn has_room_to_interpret(&mut self) -> bool {
         self.native_stack.has_room_to_interpret()
+    }
+
+    /// Compiled code calls a function without code. Tells whether the guest should unwind instead of
+    /// interpreting it, which shows the tracer a unit that may be better off without its code.
+    #[inline(always)]
+    pub fn samples_call(&mut self) -> bool {
+        self.policy.crossed()
     }
 
     /// Has the guest [`rebuild`](Guest::rebuild) the frames of every activation that has left. They
@@ -164,6 +172,12 @@ impl<G: Guest> Tracer<G> {
         }
         if unit.is_past_loop(position) || unit.cell().unit() != Some(id) {
             return;
+        }
+        let cell = unit.cell();
+        if unit.exit(exit_id).kind == ExitKind::Call
+            && this.policy.left_at_call(&mut cell.history.borrow_mut(), &unit.progress)
+        {
+            return Rc::clone(cell).publish(guest, None, false);
         }
         // Only what compiling again would spare counts towards its price, unless that is eager.
         let exit = unit.exit(exit_id);

@@ -284,7 +284,7 @@ impl<G: Guest> Tracer<G> {
             let Some(unit) = this.units.get(&id) else { continue };
             let dead_owner = G::owner(unit.anchor()).filter(|&owner| !alive(owner));
             if dead_owner.is_some() {
-                this.policy.count_dead_function();
+                this.policy.count_dead_function(&unit.progress);
             }
             let dead: Vec<_> = unit.constants().filter(|&constant| !alive(constant)).collect();
             let distrusts =

@@ -108,7 +108,7 @@ impl Engine {
             let count = varargs + 1 + usize::from(proto.function.params);
             (proto, std::slice::from_raw_parts(inputs, count))
         };
-        if !self.may_interpret() {
+        if !self.may_interpret() || self.jit.tracer.samples_call() {
             return self.defer(inputs, varargs);
         }
         self.interpret_in_segment(Errand::Call, |this| {

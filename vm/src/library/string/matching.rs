@@ -332,9 +332,8 @@ fn prospect(
     };
     if let Some(token) = &pattern.token {
         let found = token.find(ahead, pattern.is_anchored);
-        return Ok(found.map_or(Prospect::Hopeless, |span| {
-            Prospect::Found(at + span.start..at + span.end)
-        }));
+        return Ok(found
+            .map_or(Prospect::Hopeless, |span| Prospect::Found(at + span.start..at + span.end)));
     }
     let may_start = match &pattern.start {
         Start::Byte(byte) if pattern.is_anchored => ahead.first() == Some(byte),
