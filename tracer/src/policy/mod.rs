@@ -14,24 +14,21 @@
 //! reads the clock.
 
 mod budget;
+mod counts;
 mod crossings;
 #[cfg(test)]
 mod tests;
 
 use self::budget::{Budget, SHORT_RUN};
 pub use self::budget::{Clock, SystemClock};
+pub use self::counts::{ExitCounts, History, MOST_OPS, Progress, Tier};
 use self::crossings::Crossings;
-use crate::observer::Reason;
 use crate::{JitMode, UnitKind};
 
-/// A unit stops growing at this many recorded operations.
-pub const MOST_OPS: usize = 16_000;
 /// The JIT stops growing at this many bytes, whatever the guest allows, and evicts what is idle.
 pub const MOST_MEMORY: usize = 32 << 20;
 /// The seconds between two looks for idle units.
 const EVICTION_PERIOD: f64 = 0.1;
-/// Refined code does not show whether it runs, so it counts as idle after this many looks.
-const UNSEEN_LOOKS: u32 = 20;
 /// An anchor with this many discards against it stays in the interpreter until one is forgotten.
 const MOST_DISCARDS: u32 = 10;
 /// A discard is forgotten after this many times the seconds that its unit took to compile, so
@@ -63,8 +60,6 @@ const FEW_ITERATIONS: i64 = 64;
 const TRIFLING_SHARE: f64 = 0.02;
 /// Skimming so many instructions takes as long as recording one.
 const SKIMMED_PER_STEP: usize = 6;
-/// New values tend to need new traces for a while, so this many instructions after one are not skimmed.
-const WAKE: usize = 12;
 /// How many megamorphic instructions make a unit start over before it is first compiled.
 const MOST_RESTARTS: usize = 12;
 /// Starting the JIT takes some milliseconds, which a short command with only lukewarm code never
@@ -72,17 +67,6 @@ const MOST_RESTARTS: usize = 12;
 const FIRST_UNITS: usize = 3;
 /// A unit is compiled after this many recordings, even if they still add traces.
 const MOST_EXPLORATIONS: u32 = 400;
-
-/// How much work a unit is worth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Tier {
-    /// It should inline only what is about as small as a call, so that a function is compiled once.
-    #[default]
-    Warm,
-    /// It should inline whatever pays.
-    Hot,
-}
 
 struct Thresholds {
     /// Iterations before a loop is explored.
@@ -127,189 +111,6 @@ const EAGER: Thresholds = Thresholds {
     heat: 5,
     heat_per_op: 0,
 };
-
-/// What has happened at an anchor.
-#[derive(Default)]
-pub struct History {
-    /// It has been counted down, or compiled code wants to call it.
-    is_warm: bool,
-    /// It was warm when it was last looked at, and got no unit for lack of time or memory.
-    is_rationed: bool,
-    tier: Tier,
-    discards: u32,
-    postponements: u32,
-    /// How often it has been hot and had no unit.
-    proofs: u32,
-    /// When the next discard is forgotten, and the seconds between that and each further one.
-    forgets_at: f64,
-    forgets_every: f64,
-    rests_until: Option<f64>,
-}
-
-impl History {
-    /// Compiled code wants to call it. Tells whether the interpreter should look at it at once.
-    pub fn demand(&mut self) -> bool {
-        self.is_warm |= self.discards == 0;
-        self.proofs = u32::MAX;
-        self.discards == 0
-    }
-
-    /// Why an anchor with this history has no unit.
-    pub fn reason(&self) -> Reason {
-        match self {
-            History { is_rationed: true, .. } => Reason::Rationed,
-            History { discards: 1.., .. } => Reason::GivenUp,
-            _ => Reason::Cold,
-        }
-    }
-
-    fn forget(&mut self, now: f64) {
-        while self.discards > 0 && self.forgets_at <= now {
-            self.discards -= 1;
-            self.forgets_at += self.forgets_every;
-        }
-    }
-}
-
-/// How far a unit has come.
-#[derive(Default)]
-pub struct Progress {
-    /// The operations and instructions in its traces.
-    ops: usize,
-    steps: usize,
-    /// Instructions that were seen since the last one that added to a trace.
-    quiet_steps: usize,
-    explorations: u32,
-    /// How many of those began at the anchor, and the instructions that all have seen.
-    entries: usize,
-    seen: usize,
-    is_compiling: bool,
-    compilations: u32,
-    compile_seconds: f64,
-    /// How many instructions the latest compilation had.
-    steps_compiled: usize,
-    /// The activations that failures of its exits have unwound since then.
-    failures: usize,
-    pays_to_enter: bool,
-    skims: bool,
-    tier: Tier,
-    /// What was left of its heat at the latest look for idle units, and at how many looks in a row.
-    looks: (i64, u32),
-    /// Its code has run for long enough to repay its compilation.
-    has_paid: bool,
-    /// Its traces have a branch, whose other way exploring may find.
-    has_branch: bool,
-    has_returned: bool,
-    /// It calls a function that the hot tier would inline.
-    would_inline: bool,
-}
-
-impl Progress {
-    pub fn ops(&self) -> usize {
-        self.ops
-    }
-
-    pub fn tier(&self) -> Tier {
-        self.tier
-    }
-
-    /// One look for idle units, at which it has so much heat left. Tells whether it is idle.
-    pub fn look(&mut self, heat: i64) -> bool {
-        self.looks = (heat, if heat == self.looks.0 { self.looks.1 + 1 } else { 0 });
-        let is_counted = heat != i64::MAX || self.compilations == 0;
-        !self.is_compiling && self.looks.1 >= if is_counted { 1 } else { UNSEEN_LOOKS }
-    }
-
-    pub fn note_return(&mut self) {
-        self.has_returned = true;
-    }
-
-    pub fn note_branch(&mut self) {
-        self.has_branch = true;
-    }
-
-    pub fn note_would_inline(&mut self) {
-        self.would_inline = true;
-    }
-
-    pub fn compilations(&self) -> u32 {
-        self.compilations
-    }
-
-    /// Whether entering its latest compilation saves the interpreter more than it costs.
-    pub fn pays_to_enter(&self) -> bool {
-        self.pays_to_enter
-    }
-
-    /// Whether it has recorded anything since its latest compilation.
-    pub fn has_new_traces(&self) -> bool {
-        self.steps > self.steps_compiled
-    }
-
-    /// Whether a recording that is a trace's so many-th visitor may skim it.
-    pub fn may_skim(&self, visits: u8) -> bool {
-        self.skims && self.quiet_steps >= WAKE && !visits.is_power_of_two()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.ops >= MOST_OPS
-    }
-
-    pub fn count_recording(&mut self, is_from_anchor: bool) {
-        self.explorations += 1;
-        self.entries += usize::from(is_from_anchor);
-    }
-
-    /// An instruction has added `ops` operations to a trace.
-    pub fn count_new_step(&mut self, ops: usize) {
-        (self.ops, self.steps, self.quiet_steps) = (self.ops + ops + 1, self.steps + 1, 0);
-    }
-
-    /// An instruction has added nothing.
-    pub fn count_quiet_step(&mut self) {
-        self.quiet_steps += 1;
-    }
-}
-
-/// What has happened at an exit.
-#[derive(Default)]
-pub struct ExitCounts {
-    failures: u32,
-    /// How many recordings have started here.
-    explorations: u8,
-    /// How many have left by it the trace that they followed.
-    divergences: u16,
-    is_speculative: bool,
-}
-
-impl ExitCounts {
-    /// For the exit of guards that are tested ahead of their loop. Compiling again helps it even
-    /// without a new trace.
-    pub fn speculative() -> ExitCounts {
-        ExitCounts { is_speculative: true, ..ExitCounts::default() }
-    }
-
-    pub fn is_speculative(&self) -> bool {
-        self.is_speculative
-    }
-
-    pub fn failures(&self) -> u32 {
-        self.failures
-    }
-
-    pub fn divergences(&self) -> u32 {
-        self.divergences.into()
-    }
-
-    pub fn count_divergence(&mut self) {
-        self.divergences = self.divergences.saturating_add(1);
-    }
-
-    #[inline]
-    pub fn count_failure(&mut self) {
-        self.failures = self.failures.saturating_add(1);
-    }
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum AtAnchor {

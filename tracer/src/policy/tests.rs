@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::counts::{UNSEEN_LOOKS, WAKE};
 use super::*;
 
 #[derive(Default)]
