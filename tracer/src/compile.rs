@@ -26,6 +26,8 @@ pub struct Job {
     /// If the code is to be quick: the word that its polls count down.
     pub heat: Option<Operand>,
     pub is_refinement: bool,
+    /// What the code does not repay.
+    pub spared_passes: &'static [Pass],
     pub probe: Option<Probe>,
     /// The words in which the code is to count what it runs.
     pub tally: Option<Census<Operand>>,
@@ -199,13 +201,8 @@ impl Pipeline {
         observed: Option<(&Probe, &mut Option<Observed>)>,
     ) -> Result<Recursive, Refusal> {
         debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let (calls, mut passes) = (self_calls(graph, job.entry_word), self.options.passes.clone());
-        // Quick code is judged by its polls, and only hot code repays a second copy of its loops, or
-        // of itself.
-        if job.heat.is_some() {
-            passes =
-                passes.without(Pass::Strips).without(Pass::Vectorize).without(Pass::Signatures);
-        }
+        let (calls, passes) = (self_calls(graph, job.entry_word), self.options.passes.clone());
+        let passes = job.spared_passes.iter().copied().fold(passes, Options::without);
         let optimized = match observed {
             None => optimize_recursive(graph, &calls, &passes),
             Some((probe, record)) => probe.optimize(graph, &calls, &passes, record),

@@ -14,11 +14,22 @@ use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
 use crate::observer::Origins;
-use crate::policy::{Discard, WhenHeated};
+use crate::policy::{Discard, Tier, WhenHeated};
 use crate::thread::CompilerThread;
 use crate::{
     Assumption, Dumps, Guest, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word, speculation,
 };
+
+/// Quick code is judged by its polls, and only hot code repays a second copy of its loops, or of
+/// itself.
+fn spared_passes(tier: Tier, is_final: bool) -> &'static [Pass] {
+    use Pass::{Hoist, Peel, Signatures, Strips, Vectorize};
+    match tier {
+        _ if is_final => &[],
+        Tier::Hot => &[Strips, Vectorize, Signatures],
+        Tier::Warm => &[Strips, Vectorize, Signatures, Peel, Hoist],
+    }
+}
 
 /// Compiling.
 impl<G: Guest> Tracer<G> {
@@ -66,7 +77,8 @@ impl<G: Guest> Tracer<G> {
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
-        if this.options.passes.has(Pass::Hoist) {
+        let spared_passes = spared_passes(unit.tier(), is_final);
+        if this.options.passes.has(Pass::Hoist) && !spared_passes.contains(&Pass::Hoist) {
             let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
             let often = this.policy.hot_exit();
             speculation::invite(unit, &mut region.graph, often, recurses && is_final);
@@ -113,6 +125,7 @@ impl<G: Guest> Tracer<G> {
             entry_word,
             heat,
             is_refinement,
+            spared_passes,
             probe,
             tally,
             stress,
