@@ -257,6 +257,9 @@ pub struct FunctionDescr {
     pub fold: Option<fn(&[crate::Const]) -> crate::Const>,
     /// The function is this search, which the backend may therefore emit in place of a call.
     pub search: Option<ChainSearch>,
+    /// The function takes an object and a distance in bytes, and gives the dynamic value that lies
+    /// there. The backend may emit that load, which unlike others may read any field of its areas.
+    pub is_load: bool,
 }
 
 impl FunctionDescr {
@@ -270,6 +273,7 @@ impl FunctionDescr {
             role: None,
             fold: None,
             search: None,
+            is_load: false,
         }
     }
 }

@@ -214,7 +214,7 @@ fn a_loop_selects_from_any_number_of_varargs() {
 #[test]
 fn the_floor_of_a_quotient_of_integers_needs_no_floats() {
     let code = "local sum = 0 for i = 1, 50000 do sum = sum + math.floor(i / 10) end print(sum)";
-    assert_eq!(count(code, "124980000", "cast_float"), 0);
+    assert_eq!(count(code, "124980000", "float"), 0);
     let edges = "local sum = 0
         for _, n in ipairs { 0, -99, (1 << 53) - 99, math.maxinteger - 200 } do
           for i = n, n + 199 do sum = sum * 31 + math.floor(i / 3) end
@@ -240,4 +240,49 @@ fn metatables_that_keep_dying_stop_taking_code_with_them() {
     let run = run(code, "5010000");
     assert!(run.count("invalidations") <= 8, "{}", run.count("invalidations"));
     assert_stays_compiled(&run);
+}
+
+#[test]
+fn a_character_needs_no_call() {
+    let code = "local text, seen = ('az_A'):rep(10000), {}
+        for i = 1, #text do
+          local c = text:sub(i, i)
+          seen[1] = c >= '!' and c <= '~' and c
+        end
+        print(seen[1])";
+    assert_eq!(count(code, "A", "call"), 0);
+}
+
+#[test]
+fn a_slice_that_is_only_compared_is_never_made() {
+    let code = "local text, prefix, sum = ('a long prefix'):rep(3), ('a long'):rep(1), 0
+        for i = 1, 39000 do
+          local at = i % 3 * 13 + 1
+          if text:sub(at, at + 5) == prefix then sum = sum + 1 end
+        end
+        print(sum)";
+    assert_eq!(count(code, "39000", "call"), 1);
+    assert!(run(code, "39000").dump.contains("descr=comparand"));
+}
+
+#[test]
+fn a_traversal_of_records_calls_nothing_whatever_their_shapes() {
+    let code = "local all, sum = {}, 0
+        for i = 1, 40 do
+          all[i] = load('return { x = 1, other' .. i .. ' = 2 }')()
+          all[i].later = 3
+        end
+        for i = 1, 20000 do for _, v in pairs(all[i % 40 + 1]) do sum = sum + v end end
+        print(sum)";
+    let run = run(code, "120000");
+    assert_stays_compiled(&run);
+    assert!(run.dump.contains("descr=slot_at") && !run.dump.contains("next_entry"), "{}", run.dump);
+}
+
+#[test]
+fn rawset_is_a_plain_store() {
+    let code = "local t = setmetatable({ x = 0, 0 }, { __newindex = error })
+        for i = 1, 50000 do rawset(t, 'x', i) rawset(t, 1, t.x + t[1]) end
+        print(t[1])";
+    assert_eq!(count(code, "1250025000", "call"), 0);
 }

@@ -52,6 +52,7 @@ builtins! {
         RawEqual b"rawequal",
         RawGet b"rawget",
         RawLen b"rawlen",
+        RawSet b"rawset",
         Select b"select",
         SetMetatable b"setmetatable",
         ToNumber b"tonumber",

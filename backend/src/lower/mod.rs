@@ -276,7 +276,7 @@ impl<'a> Lowering<'a, '_> {
             OpClass::Pure | OpClass::Overflow => self.pure(op),
             OpClass::Load => self.load_op(op),
             OpClass::Allocate => self.allocate_op(op),
-            OpClass::Call => self.search(op).unwrap_or_else(|| {
+            OpClass::Call => self.inline_call(op).unwrap_or_else(|| {
                 self.tagged_places.clear();
                 self.call_op(op)
             }),

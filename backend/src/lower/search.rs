@@ -1,18 +1,33 @@
-//! Lowers a call of a function that is declared to be a [`ChainSearch`] to a loop.
+//! Lowers the calls of functions that are declared to be a [`ChainSearch`] or a load.
 //!
-//! Invariant: the loop only reads, and its result is the one that the function would give.
+//! Invariant: their code only reads, and its result is the one that the function would give.
 
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
-use moonwake_ir::{ChainSearch, Descr, Kind, Op};
+use moonwake_ir::{ChainSearch, Descr, Kind, Op, Storage};
 
 use super::values::{Held, Test};
 use super::{Lowering, TRUSTED};
 use crate::PAYLOAD;
 
 impl Lowering<'_, '_> {
-    pub(super) fn search(&mut self, op: &Op) -> Option<Held> {
+    pub(super) fn inline_call(&mut self, op: &Op) -> Option<Held> {
+        self.search(op).or_else(|| self.load_at_distance(op))
+    }
+
+    fn load_at_distance(&mut self, op: &Op) -> Option<Held> {
+        let (Descr::Function(function), &[object, distance]) = (op.descr, &op.args[..]) else {
+            return None;
+        };
+        let is_load = self.graph.descrs[function].is_load;
+        let result = op.result.filter(|&result| is_load && self.graph[result] == Kind::Dyn)?;
+        let (object, distance) = (self.int(object), self.int(distance));
+        let address = self.ins().iadd(object, distance);
+        Some(self.load(result, Storage::Dyn, (address, 0)))
+    }
+
+    fn search(&mut self, op: &Op) -> Option<Held> {
         let (Descr::Function(function), &[object, start, key]) = (op.descr, &op.args[..]) else {
             return None;
         };

@@ -1,6 +1,6 @@
 //! Indexing and the operators, with their metamethods and their errors.
 
-use moonwake_heap::{Event, Gc, Heap, Str, Table, Tag, Unstored, Value, Want};
+use moonwake_heap::{Event, Gc, Heap, Str, Table, Tag, Unstored, Value, Want, copy_bytes};
 use moonwake_syntax::{
     ArithError, ArithOp, CompareOp, Number, Reg, Src, UnaryOp, arith, number_le, number_lt,
 };
@@ -276,6 +276,17 @@ impl Vm {
         }
         if parts.clone().all(|part| part.tag() == Tag::Str) {
             return Ok(self.heap.concat(parts.filter_map(Value::as_str))?);
+        }
+        if let Some(room) = [0; 192].get_mut(..longest) {
+            let (mut digits, mut len) = (Digits::default(), 0);
+            for part in parts {
+                let string = part.as_str();
+                let text = string.as_ref().map(Gc::bytes).or_else(|| digits.spell(part));
+                let text = text.unwrap_or_default();
+                copy_bytes(text, &mut room[len..len + text.len()]);
+                len += text.len();
+            }
+            return Ok(self.heap.small_string(&room[..len]));
         }
         let mut texts = SmallVec::new();
         spell(parts, &mut texts);

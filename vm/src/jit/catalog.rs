@@ -63,6 +63,10 @@ pub enum Type {
     Array(Class),
     Window,
     Shape,
+    /// A shape, as the array of the keys at its first locations.
+    Residents,
+    /// The heap's strings of one byte.
+    Characters,
     /// A string, for its fields.
     Name,
     /// A hash part, and the same as arrays. The entry with link `n` has its key and its value at
@@ -104,6 +108,7 @@ pub enum Field {
     /// Of a shape.
     IsDictionary,
     KeyCount,
+    InlineSlots,
     Resident(usize),
     SlotType(usize),
     /// Of a string.
@@ -222,6 +227,9 @@ impl<'a> Catalog<'a> {
         let vector = |name: &str, storage| {
             (name.into(), Class::Shape, Layout::Array(unmanaged(0, storage, area::STACKS)))
         };
+        let references = |name: &str, offset| {
+            (name.into(), Class::Shape, Layout::Array(place(offset, Storage::Ref, None)))
+        };
         let of_hash = |name: &str, offset, storage, area| {
             (name.into(), Class::Hash, Layout::Array(place(offset, storage, Some(area))))
         };
@@ -252,6 +260,8 @@ impl<'a> Catalog<'a> {
             Type::Buckets => of_hash("Buckets", size_of::<HashPart>(), Storage::U32, area::KEYS),
             Type::Window => plain("Window", Class::Window, size_of::<Window>()),
             Type::Shape => plain("Shape", Class::Shape, size_of::<Shape>()),
+            Type::Residents => references("Residents", layout::SHAPE_RESIDENTS),
+            Type::Characters => references("Characters", 0),
             Type::Name => plain("Name", Class::Str, size_of::<Str>()),
             Type::Thread => plain("Thread", Class::Thread, size_of::<Thread>()),
             Type::Vm => plain("Vm", Class::Shape, size_of::<Vm>()),
@@ -298,6 +308,7 @@ impl<'a> Catalog<'a> {
         let mut descr =
             FunctionDescr::new(words.join("."), helper.function as usize, helper.effects);
         (descr.role, descr.fold, descr.search) = (role, helper.fold, helper.search);
+        descr.is_load = helper.is_load;
         let id = self.descrs.add_function(descr);
         self.known.functions.insert(helper.name, id);
         id
@@ -378,6 +389,7 @@ fn describe_field(key: Field) -> (Type, String, Place) {
             let count = place(layout::SHAPE_KEY_COUNT, Storage::U32, Some(area::FIELDS));
             (Type::Shape, "key_count".into(), count)
         }
+        Field::InlineSlots => fixed(Type::Shape, "inline_slots", length, Storage::U32),
         Field::Resident(number) => {
             let offset = layout::SHAPE_RESIDENTS + number * size_of::<usize>();
             fixed(Type::Shape, &format!("key{number}"), offset, Storage::Ref)

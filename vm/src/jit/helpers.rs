@@ -7,7 +7,7 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
-use moonwake_heap::{Event, Gc, HashPart, Str, Table, Thread, Value};
+use moonwake_heap::{Event, Gc, HashPart, Piece, Str, Table, Thread, Value};
 use moonwake_ir::{Areas, ChainSearch, Const, Effects, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
@@ -24,6 +24,7 @@ pub struct Helper {
     pub role: Option<fn(TypeId) -> Role>,
     pub fold: Option<fn(&[Const]) -> Const>,
     pub search: Option<ChainSearch>,
+    pub is_load: bool,
 }
 
 /// Strings up to this length are made without any chance of failure.
@@ -45,6 +46,16 @@ impl Arguments<'_> {
 
     fn values(self, first: usize) -> impl ExactSizeIterator<Item = Value> + Clone {
         (first..self.0.len()).map(move |n| self.value(n))
+    }
+
+    /// The ranges of strings that the optimizer passes for a string that it has not made.
+    #[inline(always)]
+    fn pieces(self, first: usize) -> impl ExactSizeIterator<Item = Piece> + Clone {
+        self.0[first..].as_chunks::<3>().0.iter().map(|piece| {
+            let piece = Arguments(piece);
+            let (string, start) = (piece.string(0), piece.int(1) as usize);
+            (string, start..start + usize::try_from(piece.int(2)).unwrap_or(string.len()))
+        })
     }
 
     fn table(self, n: usize) -> Gc<Table> {
@@ -116,6 +127,7 @@ macro_rules! helper {
             role: None,
             fold: None,
             search: None,
+            is_load: false,
         }
     }};
 }
@@ -172,7 +184,7 @@ pub static COMPARE_NUMBERS: Helper = helper!("compare_numbers", Effects::PURE, |
 });
 
 pub static COMPARE_STRINGS: Helper = helper!("compare_strings", Effects::PURE, |_, args| {
-    args.string(0).bytes().cmp(args.string(1).bytes()) as i64
+    args.string(0).order(args.string(1)) as i64
 });
 
 pub static STRINGS_EQUAL: Helper = Helper {
@@ -201,9 +213,6 @@ pub static SLICE: Helper = Helper {
     })
 };
 
-pub static CHARACTER: Helper =
-    helper!("character", Effects::PURE, |vm, args| vm.heap.character(args.int(0) as u8));
-
 /// `(strings and numbers…)`: their concatenation, or nil to decline.
 pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
 
@@ -219,17 +228,19 @@ pub static APPEND: Helper = helper!("append", EXTERNAL, |vm, args| {
 pub static KEY: Helper = Helper {
     role: Some(Role::Key),
     ..helper!("key", reads(Areas(area::FIELDS.0 | area::KEYS.0)), |vm, args| {
-        let strings = args.0[1..].as_chunks::<3>().0.iter().map(|piece| Arguments(piece));
-        let pieces = strings.map(|piece| (piece.string(0), piece.int(1) as usize, piece.int(2)));
         match args.0.len() {
             2 => args.string(1),
-            _ => vm.heap.key_in_pieces(
-                args.table(0),
-                pieces.map(|(string, start, len)| {
-                    (string, start..start + usize::try_from(len).unwrap_or(string.len()))
-                }),
-            ),
+            _ => vm.heap.key_in_pieces(args.table(0), args.pieces(1)),
         }
+    })
+};
+
+/// The same with a string in the table's place, to which the result will be compared by address.
+pub static COMPARAND: Helper = Helper {
+    role: Some(Role::Key),
+    ..helper!("comparand", Effects::PURE, |vm, args| match args.0.len() {
+        2 => args.string(1),
+        _ => vm.heap.comparand_in_pieces(args.string(0), args.pieces(1)),
     })
 };
 
@@ -283,6 +294,15 @@ pub static FIND_ENTRY: Helper = Helper {
         // SAFETY: the argument is a table's hash part.
         let part = unsafe { Gc::<HashPart>::from_address(args.int(0) as usize) };
         part.follow(args.int(1) as usize, args.value(2)) as i64
+    })
+};
+
+/// `(table or spill, offset)`: the value in that slot, whatever its key. Compiled code has it inline.
+pub static SLOT_AT: Helper = Helper {
+    is_load: true,
+    ..helper!("slot_at", reads(area::FIELDS), |_, args| {
+        // SAFETY: guards have shown that the table's shape has this slot.
+        unsafe { ((args.int(0) + args.int(1)) as *const Value).read() }
     })
 };
 
@@ -365,6 +385,16 @@ pub static NEXT: Helper = helper!("next_entry", TRAVERSES, |vm, args| {
         None => give(Value::NIL, Value::NIL, 0),
     }
     3_i64
+});
+
+/// `(table, key)`: two results, which are the next key and its value. It declines a key that `next` would.
+pub static NEXT_AFTER: Helper = helper!("next_after", TRAVERSES, |vm, args| {
+    let (table, results) = (args.table(0), &mut vm.heap.context.results);
+    table.cursor_after(args.value(1)).map_or(0_i64, |cursor| {
+        let (key, value, _) = table.next_from(cursor).unwrap_or((Value::NIL, Value::NIL, 0));
+        (results[0], results[1]) = (key.to_slot(), value.to_slot());
+        2
+    })
 });
 
 /// These two are only for the frame that a compiled loop was entered in, which stays the stack's last.

@@ -2,7 +2,7 @@
 //!
 //! Invariant: it never outgrows a string that could be made, and a refused allocation is a Lua error.
 
-use moonwake_heap::{Gc, List, OutOfMemory, Str, Value};
+use moonwake_heap::{Gc, List, OutOfMemory, Str, Value, copy_bytes};
 
 use crate::vm::Vm;
 
@@ -65,10 +65,8 @@ impl Buffer {
                 let len = self.len();
                 // SAFETY: there is room. The list's own methods would copy a byte at a time.
                 unsafe {
-                    self.bytes
-                        .as_mut_ptr()
-                        .add(len)
-                        .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    let end = self.bytes.as_mut_ptr().add(len);
+                    copy_bytes(bytes, std::slice::from_raw_parts_mut(end, bytes.len()));
                     self.bytes.set_len(len + bytes.len());
                 }
             }),

@@ -251,12 +251,12 @@ fn join(
     (first, last): (i64, i64),
 ) -> Result<Ret> {
     let separator = separator.as_ref().map_or(&[][..], Gc::bytes);
-    let mut text = Buffer::take(vm);
+    let (mut text, mut digits) = (Buffer::take(vm), Digits::default());
     for index in first..=last {
         let piece = table.get_int(index);
         match piece.as_str() {
             Some(string) => text.add(string.bytes())?,
-            None => text.add(Digits::of(piece).ok_or_else(|| bad_piece(piece, index))?.bytes())?,
+            None => text.add(digits.spell(piece).ok_or_else(|| bad_piece(piece, index))?)?,
         }
         if index < last {
             text.add(separator)?;
@@ -338,7 +338,7 @@ fn sort(vm: &mut Vm, args: Args) -> Result<Ret> {
     let as_int = |bits: u64| bits as i64;
     let by_float = |a: u64, b: u64| f64::from_bits(a).total_cmp(&f64::from_bits(b));
     let by_bytes = |a: Value, b: Value| {
-        a.as_str().as_ref().map(Gc::bytes).cmp(&b.as_str().as_ref().map(Gc::bytes))
+        a.as_str().zip(b.as_str()).map_or(std::cmp::Ordering::Equal, |(a, b)| a.order(b))
     };
     let (run, len) = (table.run(), table.len());
     let (array, places) = (run.items(), run.place(1)..run.place(1).wrapping_add(len));

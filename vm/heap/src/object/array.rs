@@ -209,6 +209,7 @@ impl Heap {
     }
 
     /// A new array with the items of `old` at `places`, from the place `to` on. Its class can hold them.
+    #[inline]
     pub(super) fn copy_array(
         &mut self,
         old: Gc<Array>,

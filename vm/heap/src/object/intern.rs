@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use hashbrown::HashTable;
 
-use super::string::{copy_bytes, hash_bytes};
+use super::string::{copy_bytes, hash_bytes, same_bytes};
 use super::{Event, Str, Table};
 use crate::collector::Marker;
 use crate::gc::{Gc, Header};
@@ -22,6 +22,9 @@ use crate::memory::{Bitmap, FETCHED_TOGETHER, List, Meter, OutOfMemory, prefetch
 
 /// It finds that a string is new from a byte per entry, which mostly stays in the cache.
 type Set = HashTable<Gc<Str>, Meter>;
+
+/// A range of a string.
+pub type Piece = (Gc<Str>, Range<usize>);
 
 /// How many strings a shard has on average.
 const SHARD: usize = 1024;
@@ -271,6 +274,12 @@ impl Heap {
         })
     }
 
+    /// The address of an array of all strings of one byte. It is good until the heap moves.
+    pub fn characters(&mut self) -> usize {
+        (0..=u8::MAX).for_each(|byte| _ = self.character(byte));
+        self.strings.characters.as_ptr() as usize
+    }
+
     #[inline]
     pub fn event_name(&self, event: Event) -> Gc<Str> {
         self.strings.events[event as usize]
@@ -292,7 +301,7 @@ impl Heap {
     pub fn key_in_pieces(
         &mut self,
         table: Gc<Table>,
-        pieces: impl ExactSizeIterator<Item = (Gc<Str>, Range<usize>)> + Clone,
+        pieces: impl ExactSizeIterator<Item = Piece> + Clone,
     ) -> Gc<Str> {
         match (pieces.len(), pieces.clone().next()) {
             (1, Some((string, range))) => self.key_for(table, &string.bytes()[range]),
@@ -300,11 +309,28 @@ impl Heap {
         }
     }
 
+    /// `other` if these ranges of strings join to it, and otherwise a string that equals no other.
+    #[inline(always)]
+    pub fn comparand_in_pieces(
+        &self,
+        other: Gc<Str>,
+        mut pieces: impl Iterator<Item = Piece>,
+    ) -> Gc<Str> {
+        let rest = pieces.try_fold(other.bytes(), |rest, (string, range)| {
+            let (start, after) = rest.split_at_checked(range.len())?;
+            same_bytes(start, &string.bytes()[range]).then_some(after)
+        });
+        match rest {
+            Some([]) => other,
+            _ => self.strings.unused_key.expect("made with the heap"),
+        }
+    }
+
     #[inline(never)]
     fn key_for_joined(
         &mut self,
         table: Gc<Table>,
-        pieces: impl Iterator<Item = (Gc<Str>, Range<usize>)> + Clone,
+        pieces: impl Iterator<Item = Piece> + Clone,
     ) -> Gc<Str> {
         let fill = |mut rest: &mut [u8]| {
             for (string, range) in pieces.clone() {

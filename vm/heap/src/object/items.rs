@@ -195,8 +195,29 @@ impl Gc<Table> {
     pub fn set_int(self, heap: &mut Heap, key: i64, value: Value) -> Stored {
         match !value.is_nil() && self.try_set_item(heap, key.wrapping_sub(1) as usize, value) {
             true => Ok(()),
+            false if self.is_doubled_by(key, value) => self.double(heap, value),
             false => self.set_any_int(heap, key, value),
         }
+    }
+
+    /// Whether it is a full list, and the store only needs an array of the same class and twice the size.
+    #[inline(always)]
+    fn is_doubled_by(self, key: i64, value: Value) -> bool {
+        let (array, len) = (self.array.get(), self.list_len());
+        key == len as i64 + 1
+            && len == array.capacity()
+            && len > 0
+            && !value.is_nil()
+            && !self.has_flags(flag::NO_APPEND)
+            && array.class() == Array::narrowest_class(value.tag())
+    }
+
+    fn double(self, heap: &mut Heap, value: Value) -> Stored {
+        let (old, len) = (self.array.get(), self.list_len());
+        self.array.set(heap.copy_array(old, 0..len, 0, old.class(), Array::grown(len))?);
+        heap.barrier(self);
+        self.try_set_item(heap, len, value);
+        Ok(())
     }
 
     /// Whether a store under `key` makes a long run grow, so that it pays to know what is to come.

@@ -19,8 +19,8 @@ impl Location {
     const PACKED_SPILLED: u16 = 1 << 15;
 
     /// How many locations have a [`number`](Location::number), and how many of those are inline.
-    const NUMBERED: usize = 24;
-    const NUMBERED_INLINE: usize = 10;
+    pub const NUMBERED: usize = 24;
+    pub const NUMBERED_INLINE: usize = 10;
 
     /// Stands in where there is no key.
     pub(super) const NOWHERE: Location = Location(0);

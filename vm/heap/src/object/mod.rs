@@ -29,6 +29,7 @@ pub use array::Array;
 pub use field_types::FieldType;
 pub use function::{Closure, Native, VarCell};
 pub use hash::HashPart;
+pub use intern::Piece;
 pub(crate) use intern::Strings;
 pub use items::Window;
 pub use location::Location;

@@ -80,6 +80,7 @@ impl Run {
     }
 
     /// The place of `first`, if that and the keys after it, `count` in all, are in the run.
+    #[inline]
     pub fn place_of_range(self, first: i64, count: usize) -> Option<usize> {
         let skipped = first.wrapping_sub(self.first) as usize;
         (skipped <= self.count.checked_sub(count)?).then(|| self.place(first))
@@ -245,7 +246,9 @@ impl Run {
         const MOST_ON_TRUST: usize = 1 << 16;
         let (capacity, wanted) = (self.items.capacity(), self.place(last).checked_add(1)?);
         let most = (8 * self.count).max(if is_sure { MOST_ON_TRUST } else { 0 });
-        let is_full = self.count == capacity && self.count >= TELLING;
+        // An array that may yet get a narrower class waits until its items tell.
+        let is_settled = is_sure && self.items.class() == Array::narrowest_class(next.tag());
+        let is_full = self.count == capacity && self.count >= if is_settled { 4 } else { TELLING };
         // Growing by less would not be amortized.
         if !is_full
             || !(capacity + capacity / 4..=most).contains(&wanted)

@@ -3,6 +3,7 @@
 //! Invariant: a zero byte follows the last one, so C can read a string where it lies.
 
 use std::cell::Cell;
+use std::cmp::Ordering;
 
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
@@ -53,6 +54,22 @@ pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
         4..=7 => ends::<4>(from, to),
         8..=16 => ends::<8>(from, to),
         _ => to.copy_from_slice(from),
+    }
+}
+
+/// Few enough bytes are compared without a call.
+#[inline(always)]
+pub(super) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> [Option<&[u8; N]>; 2] {
+        [bytes.first_chunk(), bytes.last_chunk()]
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        1 => a[0] == b[0],
+        2..=3 => ends::<2>(a) == ends(b),
+        4..=7 => ends::<4>(a) == ends(b),
+        8..=16 => ends::<8>(a) == ends(b),
+        _ => a == b,
     }
 }
 
@@ -112,21 +129,17 @@ impl Gc<Str> {
         self.hash.get()
     }
 
-    /// Whether these are its bytes. Few enough are compared without a call.
+    /// Whether these are its bytes.
     #[inline(always)]
     pub fn holds(self, bytes: &[u8]) -> bool {
-        fn ends<const N: usize>(bytes: &[u8]) -> [Option<&[u8; N]>; 2] {
-            [bytes.first_chunk(), bytes.last_chunk()]
-        }
-        let own = self.bytes();
-        match own.len() {
-            len if len != bytes.len() => false,
-            1 => own[0] == bytes[0],
-            2..=3 => ends::<2>(own) == ends(bytes),
-            4..=7 => ends::<4>(own) == ends(bytes),
-            8..=16 => ends::<8>(own) == ends(bytes),
-            _ => own == bytes,
-        }
+        same_bytes(self.bytes(), bytes)
+    }
+
+    /// How it sorts beside `other`. Most pairs differ in their first byte, and need no call.
+    #[inline(always)]
+    pub fn order(self, other: Gc<Str>) -> Ordering {
+        let (own, other) = (self.bytes(), other.bytes());
+        own.first().cmp(&other.first()).then_with(|| own.cmp(other))
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 //! and the native is called instead.
 
 use moonwake_heap::{Class, Event, Meta, Tag};
-use moonwake_ir::{Kind, Opcode, Operand};
+use moonwake_ir::{Const, Kind, Opcode, Operand};
 use moonwake_syntax::CompareOp;
 
 use super::emit::{Recorder, Symbol, Traced};
@@ -48,9 +48,11 @@ impl Recorder<'_, '_> {
             }
             Some(Builtin::Text(function)) => self.string_function(function, args),
             Some(Builtin::List(function)) => self.table_function(function, args),
-            Some(Builtin::Next) if args.len() == 1 && is(&args[0], Tag::Table) => {
-                self.first_entry(&mut args[0]).map(Some)
-            }
+            Some(Builtin::Next) => match args {
+                [table] if is(table, Tag::Table) => self.first_entry(table).map(Some),
+                [table, key] if is(table, Tag::Table) => self.entry_after(table, key),
+                _ => Ok(None),
+            },
             Some(Builtin::Hint(hint)) => self.hint(hint, args),
             Some(Builtin::Status) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
                 one(self.status_name(&mut args[0])?)
@@ -91,6 +93,10 @@ impl Recorder<'_, '_> {
             (Base::RawLen, [value, ..]) if is(value, Tag::Table) => one(self.raw_length(value)?),
             (Base::RawGet, [table, key, ..]) if is(table, Tag::Table) => {
                 one(self.raw_get(table, key)?.symbol)
+            }
+            (Base::RawSet, [table, key, value]) if is(table, Tag::Table) => {
+                table.is_raw_target = true;
+                Ok(self.try_store(table, key, value, false)?.then(|| vec![table.symbol]))
             }
             (Base::GetMetatable, [value, ..]) => {
                 let Some(mut metatable) = self.metatable(value)? else { return one(Symbol::NIL) };
@@ -184,7 +190,6 @@ impl Recorder<'_, '_> {
             (Math::Floor | Math::Ceil, [x]) => {
                 let (now, float) = (x.value.as_float().unwrap_or_default(), self.payload(x));
                 if function == Math::Floor
-                    && self.version() == 0
                     && let Some(int) = self.floor_of_quotient(float)
                 {
                     return self.one_boxed(Tag::Int, int);
@@ -312,6 +317,18 @@ impl Recorder<'_, '_> {
             .then(|| [start, (self.compute(Opcode::IntSub, &[end.0, start.0]), end.1 - start.1)]))
     }
 
+    /// The string of one byte. Loading it costs less than to keep it virtual.
+    fn character(&mut self, byte: Operand) -> Symbol {
+        let all = Const::Ref(self.vm.heap.characters() as u64).into();
+        let character = self.get_item(all, Type::Characters, byte);
+        self.boxed(Tag::Str, character)
+    }
+
+    pub(super) fn character_at(&mut self, string: Operand, index: Operand) -> Symbol {
+        let byte = self.get_item(string, Type::Array(Class::Str), index);
+        self.character(byte)
+    }
+
     fn string_function(&mut self, function: Text, args: &mut [Traced]) -> Results {
         let (string, positions) = match args {
             [code]
@@ -320,8 +337,7 @@ impl Recorder<'_, '_> {
             {
                 let code = self.payload(code);
                 self.assume(true, Opcode::UintLt, &[code, Operand::int(256)]);
-                let character = self.call_helper(Kind::Ref, &helpers::CHARACTER, &[code]);
-                return self.one_boxed(Tag::Str, character);
+                return one(self.character(code));
             }
             [string, positions @ ..] if is(string, Tag::Str) && positions.iter().all(is_int) => {
                 (string, positions)
@@ -358,6 +374,9 @@ impl Recorder<'_, '_> {
             (Text::Sub, None) => {
                 let empty = self.vm.word("");
                 self.one_constant(empty)
+            }
+            (Text::Sub, Some([(start, _), (count, _)])) if count == Operand::int(1) => {
+                one(self.character_at(bytes, start))
             }
             (Text::Sub, Some([(start, _), (count, now)]))
                 if self.assume(

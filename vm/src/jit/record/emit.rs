@@ -54,13 +54,15 @@ pub struct Traced {
     slot: Option<u32>,
     /// A guard of this instruction has shown the table's shape.
     pub has_known_shape: bool,
+    /// This instruction stores into the table whatever its metatable says.
+    pub is_raw_target: bool,
 }
 
 impl Traced {
     pub const NIL: Traced = Traced::new(Symbol::NIL, Value::NIL);
 
     pub const fn new(symbol: Symbol, value: Value) -> Traced {
-        Traced { symbol, value, slot: None, has_known_shape: false }
+        Traced { symbol, value, slot: None, has_known_shape: false, is_raw_target: false }
     }
 
     pub fn tag(&self) -> Tag {

@@ -18,10 +18,14 @@ const MOST_RETYPED_UNITS: u32 = 8;
 const EARLY_UNITS: u64 = 12;
 
 impl Recorder<'_, '_> {
-    fn trusts_field_types(&mut self) -> bool {
+    /// Whether the unit should run fast even if that may take more compiling.
+    pub(super) fn favours_speed(&self) -> bool {
         let unit = self.trace.unit();
-        let is_worth_it = unit.tier() == Tier::Hot || unit.id().0 < EARLY_UNITS;
-        let is_trusted = is_worth_it && self.vm.jit.retyped_units < MOST_RETYPED_UNITS;
+        unit.tier() == Tier::Hot || unit.id().0 < EARLY_UNITS
+    }
+
+    fn trusts_field_types(&mut self) -> bool {
+        let is_trusted = self.favours_speed() && self.vm.jit.retyped_units < MOST_RETYPED_UNITS;
         *self.trace.notes_and_descrs().0.trusts_field_types.get_or_insert(is_trusted)
     }
 

@@ -6,11 +6,20 @@ use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Src, UnaryOp, arith, flo
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
+use crate::builtin::{Builtin, Math};
 use crate::exec::{arith_event, compare_primitives};
+use crate::jit::catalog::Type;
 use crate::jit::helpers::{self, SMALL_STRING};
+use crate::native::Defined;
 
 /// Every integer up to this size is a float too.
 const EXACT: i64 = 1 << 53;
+
+/// Whether it is a constant string that is short enough to be compared byte by byte.
+fn is_literal(traced: &Traced) -> bool {
+    const LONGEST: usize = 8;
+    traced.is_constant() && traced.value.as_str().is_some_and(|string| string.len() <= LONGEST)
+}
 
 /// Numbers.
 impl Recorder<'_, '_> {
@@ -71,22 +80,35 @@ impl Recorder<'_, '_> {
             let rest = (op == ArithOp::Mod).then(|| self.modulo_by_whole(a, b)).flatten();
             rest.unwrap_or_else(|| self.float_arithmetic(op, a.0, b.0))
         };
-        let divisor = b.value.as_int().filter(|int| b.is_constant() && (1..EXACT).contains(int));
-        if let (ArithOp::Div, Tag::Int, Some(divisor)) = (op, a.tag(), divisor) {
-            self.shadow.quotient =
-                Some((result, Traced::new(a.symbol, a.value), Operand::int(divisor)));
+        if op == ArithOp::Div && self.is_argument_of_floor(to) {
+            self.note_quotient(result, a, b)?;
         }
         let result = self.boxed(tag, result);
         self.produce(to, result)
     }
 
-    /// `math.floor(float)` in integers, if `float` is the quotient of two. While those are floats
-    /// too, rounding the quotient never takes it up to a whole number.
+    fn is_argument_of_floor(&self, slot: u32) -> bool {
+        let callee = slot.checked_sub(1).and_then(|slot| self.slot(slot).ok()?.value.as_native());
+        callee.is_some_and(|native| native.def().builtin == Some(Builtin::Math(Math::Floor)))
+    }
+
+    /// While an integer and a positive constant are floats too, rounding their quotient never takes
+    /// it up to a whole number. This guards that now, since a later exit would need the float.
+    fn note_quotient(&mut self, quotient: Operand, mut a: Traced, b: Traced) -> Recorded<()> {
+        let divisor = b.value.as_int().filter(|int| b.is_constant() && (1..EXACT).contains(int));
+        if let (Tag::Int, Some(divisor), 0) = (a.tag(), divisor, self.version()) {
+            let (int, now) = self.int(&mut a)?;
+            if self.assume((0..EXACT).contains(&now), Opcode::UintLt, &[int, Operand::int(EXACT)]) {
+                self.shadow.quotient = Some((quotient, [int, Operand::int(divisor)]));
+            }
+        }
+        Ok(())
+    }
+
+    /// `math.floor(float)` in integers, if `float` is the quotient that has been noted.
     pub(super) fn floor_of_quotient(&mut self, float: Operand) -> Option<Operand> {
-        let (_, mut dividend, divisor) = self.shadow.quotient.filter(|known| known.0 == float)?;
-        let (int, now) = self.int(&mut dividend).ok()?;
-        self.assume((0..EXACT).contains(&now), Opcode::UintLt, &[int, Operand::int(EXACT)])
-            .then(|| self.compute(Opcode::IntFloorDiv, &[int, divisor]))
+        let (_, operands) = self.shadow.quotient.filter(|known| known.0 == float)?;
+        Some(self.compute(Opcode::IntFloorDiv, &operands))
     }
 
     /// Whether this instruction divides by a local that still has the constant that it was declared
@@ -308,10 +330,7 @@ impl Recorder<'_, '_> {
     /// Tells the optimizer the bytes of a constant string, if they are few. It can then compare
     /// another string with that one before making it.
     fn note_literal(&mut self, traced: &Traced) {
-        const LONGEST: usize = 8;
-        if let Some(string) =
-            traced.value.as_str().filter(|s| traced.is_constant() && s.len() <= LONGEST)
-        {
+        if let Some(string) = traced.value.as_str().filter(|_| is_literal(traced)) {
             let literals = &mut self.trace.notes_and_descrs().1.literals;
             literals.entry(string.address() as u64).or_insert_with(|| string.bytes().into());
         }
@@ -330,7 +349,10 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Sequel> {
         let truth = compare_primitives(op, a.value, b.value);
         if op == CompareOp::Eq {
-            let same = self.raw_equality(&mut a, &mut b)?;
+            let same = match self.equality_of_unmade([&mut a, &mut b])? {
+                Some(same) => same,
+                None => self.raw_equality(&mut a, &mut b)?,
+            };
             let is_same = truth == Some(true);
             if a.tag() == b.tag()
                 && matches!(a.tag(), Tag::Table | Tag::Userdata)
@@ -345,14 +367,57 @@ impl Recorder<'_, '_> {
         }
         let Some(truth) = truth else { return self.compare_by_metamethod(op, a, b) };
         let condition = if a.tag() == Tag::Str {
-            let strings = [self.payload(&mut a), self.payload(&mut b)];
-            let order = self.call_helper(Kind::Int, &helpers::COMPARE_STRINGS, &strings);
-            let opcode = if op == CompareOp::Lt { Opcode::IntLt } else { Opcode::IntLe };
-            self.compute(opcode, &[order, Operand::int(0)])
+            let ranks = self.ranks_of_strings(&mut a, &mut b)?;
+            self.compute(if op == CompareOp::Lt { Opcode::IntLt } else { Opcode::IntLe }, &ranks)
         } else {
             self.compare_numbers(op, &mut a, &mut b)?
         };
         Ok(self.jump_on(condition, truth, true))
+    }
+
+    /// Two integers that compare as the strings do. Lexers test characters against constants.
+    fn ranks_of_strings(&mut self, a: &mut Traced, b: &mut Traced) -> Recorded<[Operand; 2]> {
+        let strings = [self.payload(a), self.payload(b)];
+        let byte_of = |traced: &Traced| match traced.value.as_str()?.bytes() {
+            &[byte] if traced.is_constant() => Some(Operand::int(byte.into())),
+            _ => None,
+        };
+        let constant = byte_of(a).map(|byte| (byte, 1)).or(byte_of(b).map(|byte| (byte, 0)));
+        if let Some((byte, other)) = constant {
+            let (len, now) = self.string_length([a, b][other])?;
+            if self.assume(now == 1, Opcode::IntEq, &[len, Operand::int(1)]) {
+                let mut bytes = [byte; 2];
+                bytes[other] =
+                    self.get_item(strings[other], Type::Array(Class::Str), Operand::int(0));
+                return Ok(bytes);
+            }
+        }
+        Ok([self.call_helper(Kind::Int, &helpers::COMPARE_STRINGS, &strings), Operand::int(0)])
+    }
+
+    /// The condition that two strings are equal, if one is a temporary that may then stay in pieces, as
+    /// in `s:sub(1, #prefix) == prefix`. One in a variable may be compared many times, and is best made.
+    fn equality_of_unmade(&mut self, strings: [&mut Traced; 2]) -> Recorded<Option<Operand>> {
+        let (proto, pc) = (self.frame().proto, self.frame().pc);
+        let Instr::Compare { lhs, rhs, .. } = proto.instr(pc) else { return Ok(None) };
+        if strings.iter().any(|string| string.tag() != Tag::Str || is_literal(string)) {
+            return Ok(None);
+        }
+        let is_temporary = |src| {
+            let mut locals = proto.function.locals.iter().filter(|local| local.scope.contains(&pc));
+            matches!(src, Src::Reg(reg) if locals.all(|local| local.reg != reg))
+        };
+        let [made, other] = match strings {
+            [a, b] if is_temporary(lhs) && !a.is_constant() => [a, b],
+            [a, b] if is_temporary(rhs) && !b.is_constant() => [b, a],
+            _ => return Ok(None),
+        };
+        if !self.is_interned(other)? {
+            return Ok(None);
+        }
+        let strings = [self.payload(other), self.payload(made)];
+        let comparand = self.call_helper(Kind::Ref, &helpers::COMPARAND, &strings);
+        Ok(Some(self.compute(Opcode::PtrEq, &[comparand, strings[0]])))
     }
 
     fn compare_by_metamethod(

@@ -71,6 +71,9 @@ impl Recorder<'_, '_> {
             let first = self.compute(Opcode::IntAdd, &[start, Operand::int(1)]);
             return Ok(Some(vec![self.boxed(Tag::Int, first), self.boxed(Tag::Int, end)]));
         }
+        if inline.is_some() {
+            return Ok(Some(vec![self.character_at(operands[0], start)]));
+        }
         let count = self.compute(Opcode::IntSub, &[end, start]);
         if !self.assume(
             now.len() as i64 <= SMALL_STRING,

@@ -10,7 +10,7 @@ use moonwake_ir::Operand;
 use moonwake_syntax::Pc;
 use moonwake_tracer::{Builder, Frame, Location, PositionId, State, Upcoming};
 
-use super::emit::{Recorder, Symbol, Traced};
+use super::emit::{Recorder, Symbol};
 use super::{Recorded, Sequel};
 use crate::jit::Engine;
 use crate::jit::Jit;
@@ -41,7 +41,7 @@ pub struct Shadow {
     /// Where the open values end, if there are any.
     pub(super) top: Option<u32>,
     /// The latest quotient of an integer and a positive constant, with those two.
-    pub(super) quotient: Option<(Operand, Traced, Operand)>,
+    pub(super) quotient: Option<(Operand, [Operand; 2])>,
     /// The instruction to come is reached by a return, which may come from elsewhere too.
     pub(super) is_after_return: bool,
     /// The trace has looked up the result of a call, which the interpreter makes above so many frames.

@@ -148,7 +148,7 @@ impl Recorder<'_, '_> {
 
     pub(super) fn lacks_newindex(&mut self, table: &mut Traced) -> Recorded<bool> {
         let lacks = self.vm.metamethod(table.value, Event::NewIndex).is_nil();
-        Ok(lacks && self.metamethod(table, Event::NewIndex)?.is_none())
+        Ok(table.is_raw_target || lacks && self.metamethod(table, Event::NewIndex)?.is_none())
     }
 
     fn try_store_name(
@@ -169,7 +169,7 @@ impl Recorder<'_, '_> {
             let old = table.get_short(key);
             if old.is_nil() {
                 self.lacks_newindex(traced)?.then_some(()).ok_or(Untraceable)?;
-            } else if !self.surely_lacks(traced, Event::NewIndex)? {
+            } else if !traced.is_raw_target && !self.surely_lacks(traced, Event::NewIndex)? {
                 let old =
                     Traced::new(Symbol::unknown(self.load_slot(reference, key, location)), old);
                 self.rule_out(&old, Tag::Nil);
