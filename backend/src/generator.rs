@@ -55,6 +55,10 @@ impl Generator {
         }
     }
 
+    pub fn is_x86(&self) -> bool {
+        self.isa.name() == "x64"
+    }
+
     /// The convention of `extern "C"`.
     pub fn convention(&self) -> CallConv {
         self.isa.default_call_conv()

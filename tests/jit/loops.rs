@@ -157,3 +157,27 @@ fn a_loop_of_several_strips_does_each_iteration_once() {
     let run = compare(&[], &code);
     assert!(run.dump.contains("vec_store") && run.dump.contains("8192"));
 }
+
+#[test]
+fn rare_paths_may_change_what_the_usual_one_relies_on() {
+    let code = "local function fill(n, odd)
+          local t, step = {}, 1
+          for i = 1, n do
+            t[i] = i * step
+            if i % 97 == 0 then step = step + odd end
+            if i == 700 then t = table.move(t, 1, i, 1, {}) end
+          end
+          return t
+        end
+        local function append(n, k) local t = {} for i = 1, n do t[i] = i * k end return t end
+        for round = 1, 60 do
+          local a, b = fill(900 + round, round % 20 == 0 and 0.5 or 1), append(round * 37, round > 50 and 1.5 or 3)
+          local sum = 0
+          for i = 1, #a do sum = sum + a[i] end
+          for i = 1, #b do sum = sum + b[i] end
+          print(#a, #b, sum)
+        end";
+    for stress in [&[][..], &["--stress=tiers"], &["--stress=guards"]] {
+        assert!(compare(stress, code).count("bridges") > 0);
+    }
+}

@@ -31,6 +31,7 @@ mod guest;
 mod interrupt;
 mod memory;
 mod native_stack;
+mod nesting;
 mod observer;
 mod options;
 mod policy;

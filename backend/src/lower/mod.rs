@@ -79,19 +79,19 @@ pub(crate) fn lower(
     linkage: Linkage,
     generator: &mut Generator,
 ) -> Lowered {
-    let convention = generator.convention();
+    let (convention, is_x86) = (generator.convention(), generator.is_x86());
     let signature = match linkage.role {
         Role::Worker(own) => own.signature.clone(),
         Role::Alone | Role::Entry(..) => signature(convention, 2, &[I64]),
     };
-    generator.build(signature, |builder| fill(graph, plan, linkage, convention, builder))
+    generator.build(signature, |builder| fill(graph, plan, linkage, (convention, is_x86), builder))
 }
 
 fn fill<'f>(
     graph: &Graph,
     plan: &Plan,
     linkage: Linkage,
-    convention: CallConv,
+    (convention, is_x86): (CallConv, bool),
     mut builder: FunctionBuilder<'f>,
 ) -> (FunctionBuilder<'f>, Lowered) {
     let entry = builder.create_block();
@@ -107,6 +107,7 @@ fn fill<'f>(
         plan,
         linkage,
         convention,
+        is_x86,
         stand_ins: Vec::new(),
         exits: Exits::new(&mut builder, plan),
         builder,
@@ -164,6 +165,7 @@ struct Lowering<'a, 'f> {
     linkage: Linkage<'a>,
     /// That of `extern "C"`.
     convention: CallConv,
+    is_x86: bool,
     /// The addresses that a listing has met, in order.
     stand_ins: Vec<usize>,
     builder: FunctionBuilder<'f>,

@@ -63,7 +63,13 @@ impl<'a> Lowering<'a, '_> {
         let mut base = self.int(object);
         if let Some(variable) = variable {
             let index = self.int(variable);
-            let distance = self.scale(index, size);
+            let distance = if size == 16 && self.is_x86 {
+                // An address there scales its index by 8 at most.
+                let words = self.ins().iadd(index, index);
+                self.scale(words, 8)
+            } else {
+                self.scale(index, size)
+            };
             base = self.ins().iadd(base, distance);
         }
         (base, place.offset as i32 + constant as i32 * size as i32)
@@ -146,7 +152,7 @@ impl<'a> Lowering<'a, '_> {
             _ => place.storage == Storage::Ref && value != Operand::NULL,
         };
         if may_be_reference && !place.unmanaged {
-            self.barrier(object, index.and(Some(address)));
+            self.barrier(object, index.map(|index| (place, index)));
         }
     }
 
@@ -198,7 +204,7 @@ impl<'a> Lowering<'a, '_> {
         }
     }
 
-    fn barrier(&mut self, object: Operand, item: Option<Address>) {
+    fn barrier(&mut self, object: Operand, item: Option<(Place, Operand)>) {
         let is_new =
             self.definition(object).is_some_and(|op| op.opcode.class() == OpClass::Allocate);
         if is_new || self.recall(self.remembered.get(&object)).is_some() {
@@ -210,7 +216,8 @@ impl<'a> Lowering<'a, '_> {
         let (address, join) = (self.int(object), self.new_block());
         let is_watched = self.read(I8, (address, BARRIER_OFFSET as i32));
         self.slow_path_if(Test::nonzero(is_watched.into()), |this| {
-            if let Some((base, offset)) = item {
+            if let Some((items, index)) = item {
+                let (base, offset) = this.address(items, object, Some(index));
                 let item = this.ins().iadd_imm_s(base, i64::from(offset));
                 this.write(item, (this.context, offset_of!(Context, stored_item) as i32));
             }

@@ -220,9 +220,16 @@ impl Lowering<'_, '_> {
 
     /// Writes the low bits of `part` that fit the integer type `width`.
     pub(super) fn write_part(&mut self, part: Part, width: Type, address: Address) {
-        let is_float = width == I64 && self.type_of(part) == F64;
-        let value = self.value(part, if is_float { F64 } else { width });
-        self.write(value, address);
+        let (natural, (base, offset)) = (self.type_of(part), address);
+        match (part, natural, width) {
+            (Part::Value(word), I64, I8) => _ = self.ins().istore8(TRUSTED, word, base, offset),
+            (Part::Value(word), I64, I32) => _ = self.ins().istore32(TRUSTED, word, base, offset),
+            _ => {
+                let value =
+                    self.value(part, if (natural, width) == (F64, I64) { F64 } else { width });
+                self.write(value, address);
+            }
+        }
     }
 
     /// The type in which `var`, or its payload, is best kept.

@@ -223,7 +223,10 @@ impl Assembler {
         const NOPS: [&[u8]; 4] =
             [&[0x90], &[0x66, 0x90], &[0x0F, 0x1F, 0x40, 0], &[0x0F, 0x1F, 0x84, 0, 0, 0, 0, 0]];
         while let missing @ 1.. = self.bytes.len().wrapping_neg() % size {
-            self.bytes(NOPS[missing.ilog2().min(3) as usize]);
+            // Up to three prefixes lengthen one for free.
+            let nop = NOPS[missing.ilog2().min(3) as usize];
+            self.bytes(&[0x66; 3][..(missing - nop.len()).min(3)]);
+            self.bytes(nop);
         }
     }
 

@@ -16,13 +16,19 @@ const MOST_ITERATIONS: f32 = 30.0;
 /// Deep nests, and long rows of branches, stay within this factor of the entry.
 const WIDEST: f32 = 1e9;
 
+/// No side of a branch is rarer than the end of a long loop, so what enters a loop also leaves it.
+fn tempered(share: f32) -> f32 {
+    let least = 1.0 / MOST_ITERATIONS;
+    if share == 0.0 || share == 1.0 { share } else { share.clamp(least, 1.0 - least) }
+}
+
 /// By position in `order`.
 pub fn estimate(function: &Function, order: &[Block], odds: &Odds) -> Vec<f32> {
     let mut positions = vec![0; function.dfg.num_blocks()];
     order.iter().enumerate().for_each(|(at, block)| positions[block.as_u32() as usize] = at);
     let edges_of = |&block| {
         let edges = shares(function, block, odds).into_iter();
-        edges.map(|(target, share)| (positions[target.as_u32() as usize], share)).collect()
+        edges.map(|(to, share)| (positions[to.as_u32() as usize], tempered(share))).collect()
     };
     let edges: Vec<SmallVec<[(usize, f32); 2]>> = order.iter().map(edges_of).collect();
     let mut last_latches = vec![None; order.len()];

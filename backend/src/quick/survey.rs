@@ -25,7 +25,7 @@ pub enum Form {
     Address(i32),
     /// It is this narrower value. Those are kept zero-extended.
     Same(Value),
-    /// Its one use computes it, as part of an address or a comparison.
+    /// Each use computes it, as part of an address or a comparison.
     Folded,
 }
 
@@ -36,6 +36,8 @@ pub struct Life {
     pub start: u32,
     pub end: u32,
     uses: u32,
+    /// How many of those are as the address of an access.
+    accesses: u32,
     /// How many instructions outside cold blocks define or use it.
     pub weight: u32,
     /// A value whose register would save a move.
@@ -71,6 +73,14 @@ pub const SAVE_AREA: i32 = 16;
 pub fn convention_of(function: &Function, call: Inst) -> CallConv {
     let signature = function.dfg.call_signature(call).expect("a call has a signature");
     function.dfg.signatures[signature].call_conv
+}
+
+fn address_of(inst: &InstructionData) -> Option<Value> {
+    match *inst {
+        InstructionData::Load { arg: address, .. }
+        | InstructionData::Store { args: [_, address], .. } => Some(address),
+        _ => None,
+    }
 }
 
 fn has_effect(opcode: Opcode) -> bool {
@@ -164,6 +174,8 @@ impl Survey {
                         results.iter().try_for_each(|&result| self.keep(function, result))?;
                         if self.is_emitted(function, inst) {
                             dfg.inst_values(inst).for_each(|arg| self.life_mut(arg).uses += 1);
+                            address_of(&dfg.insts[inst])
+                                .inspect(|&at| self.life_mut(at).accesses += 1);
                         }
                         continue;
                     }
@@ -306,8 +318,8 @@ impl Survey {
         }
     }
 
-    /// Folds a value that one of `opcodes` defines in this block for this use alone, and gives the
-    /// first and the last of its arguments.
+    /// Folds a value that one of `opcodes` defines in this block, and gives the first and the last
+    /// of its arguments. It must have this use alone, or be a sum that addresses a tag and its payload.
     fn fold(
         &mut self,
         function: &Function,
@@ -316,8 +328,9 @@ impl Survey {
         opcodes: &[Opcode],
     ) -> Option<[Value; 2]> {
         let (life, inst) = (self.life_mut(value), function.dfg.value_def(value).inst()?);
-        let is_alone = life.form == Form::Kept && life.uses == 1 && life.start > here.block_start;
-        (is_alone && opcodes.contains(&function.dfg.insts[inst].opcode())).then(|| {
+        let is_alone = life.uses == 1 || (life.uses, life.accesses) == (2, 2);
+        let is_near = life.form == Form::Kept && life.start > here.block_start;
+        (is_alone && is_near && opcodes.contains(&function.dfg.insts[inst].opcode())).then(|| {
             life.form = Form::Folded;
             let args = function.dfg.inst_args(inst);
             [args[0], args[args.len() - 1]]

@@ -118,6 +118,7 @@ impl Header {
         while force_lost(facts, out, &args, &hints) {}
         facts.flags_mut().may_have_raised |= found.raises;
         facts.flags_mut().results_may_be_packed = true;
+        facts.flags_mut().has_polled = false;
         if found.size > MAX_PROBED_SIZE && hints.is_empty() {
             hints.guess(facts, &args, found, |at| invariants.kept_params.contains(&at));
         }

@@ -194,6 +194,10 @@ impl<'a> Interpreter<'a> {
                 out.note_rule(Pass::Guards, "cannot fail");
                 Val::NONE
             }
+            (Opcode::GuardNoInterrupt, _) if facts.flags().has_polled => {
+                out.note_rule(Pass::Strips, "has just polled");
+                Val::NONE
+            }
             (Opcode::GetField | Opcode::GetItem, _) => rules::load(facts, out, access(b)),
             (Opcode::ArrayLen, _) => rules::array_length(facts, out, op.descr, a),
             (Opcode::InstanceOf, Descr::Type(ty)) => fold::instance_of(facts, out, a, ty),
@@ -257,6 +261,8 @@ impl<'a> Interpreter<'a> {
         if snapshot.is_none() || !rules::avoid_guard(facts, out, &guard) {
             let exit = self.guard_exit(facts, out, op, condition);
             out.emit(opcode, descr, &guard.args, None, exit);
+            facts.flags_mut().has_polled |=
+                opcode == Opcode::GuardNoInterrupt && facts.has(Pass::Strips);
         }
         conditions::assume(facts, condition, true);
         Ok(true)

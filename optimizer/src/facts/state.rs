@@ -40,6 +40,8 @@ pub struct Flags {
     pub may_have_raised: bool,
     /// The latest call may be one of a worker: that was called, or a loop was begun, since any other.
     pub results_may_be_packed: bool,
+    /// It has polled since its latest call, and since the header of any loop.
+    pub has_polled: bool,
     /// The constant that was last tested to be below a value, and that value: a guess at the start
     /// and the limit of a counted loop.
     pub likely_count: Option<(i64, Val)>,
@@ -171,6 +173,7 @@ impl<'a> Facts<'a> {
             entries = self.tries.intersect(entries, state.entries, &mut conflicts);
             flags.may_have_raised |= state.flags.may_have_raised;
             flags.results_may_be_packed |= state.flags.results_may_be_packed;
+            flags.has_polled &= state.flags.has_polled;
         }
         conflicts.sort_unstable();
         conflicts.dedup();

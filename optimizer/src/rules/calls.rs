@@ -70,6 +70,7 @@ pub fn apply_effects(facts: &mut Facts, effects: Effects) {
     memory::forget_areas(facts, effects.writes);
     facts.flags_mut().may_have_raised |= effects.raises;
     facts.flags_mut().results_may_be_packed = false;
+    facts.flags_mut().has_polled = false;
 }
 
 /// The same for a call of a worker, which without a summary may do anything.

@@ -13,6 +13,7 @@ use moonwake_report::{Obstacle, Setback};
 use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
+use crate::nesting;
 use crate::observer::Origins;
 use crate::policy::{Discard, Tier, WhenHeated};
 use crate::thread::CompilerThread;
@@ -82,6 +83,9 @@ impl<G: Guest> Tracer<G> {
             let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
             let often = this.policy.hot_exit();
             speculation::invite(unit, &mut region.graph, often, recurses && is_final);
+        }
+        if is_final && this.options.passes.has(Pass::Peel) {
+            nesting::set_rare_paths_apart(&mut region.graph);
         }
         if let Some(probe) = &mut probe {
             probe.set_guards(&region);

@@ -1,73 +1,26 @@
-//! Writes frames, calls and jumps, and orders the blocks.
+//! Writes frames, calls and jumps.
 //!
 //! Invariant: the stack pointer only moves in the prologue and the epilogue. No value is in `rax`,
 //! `rcx` or `rdx` from one instruction to the next.
 
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{F64, I64};
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
 
-use super::{ADD, Emitter, SUB};
-use crate::blocks::successors;
+use super::{ADD, Emitter, PACKED, SPARE, SUB};
 use crate::quick::allocate::Place;
-use crate::quick::assembler::{Label, Operand, RAX, RDI, RDX, RSI, RSP, Register, Width};
+use crate::quick::assembler::{
+    Condition, Label, Operand, RAX, RDI, RDX, RSI, RSP, Register, Width,
+};
 use crate::quick::convention::argument_places;
 use crate::quick::moves::Moves;
 use crate::quick::survey::convention_of;
 
 const RESULTS: [Register; 2] = [RAX, RDX];
 const PAGE: i32 = 4096;
-/// A loop is aligned if it runs this many times for each run of the block before it.
-const ALIGNED_ITERATIONS: f32 = 6.0;
 
 impl Emitter<'_> {
-    /// The blocks that need code, each with whether it starts a hot loop. The likely ones come
-    /// first, and exits and slow paths last.
-    pub(super) fn lay_out(&mut self, frequencies: Option<&[f32]>) -> Vec<(Block, bool)> {
-        let (order, layout) = (&self.survey.order, &self.function.layout);
-        let Some(frequencies) = frequencies else {
-            let of_kind = |is_cold| order.iter().filter(move |&&it| layout.is_cold(it) == is_cold);
-            return of_kind(false).chain(of_kind(true)).map(|&block| (block, false)).collect();
-        };
-        self.find_shortcuts();
-        let mut blocks: Vec<_> = order.iter().copied().zip(frequencies.iter().copied()).collect();
-        blocks.retain(|(block, _)| self.shortcuts[block.as_u32() as usize].is_none());
-        blocks.sort_by_key(|&(block, frequency)| (frequency == 0.0, layout.is_cold(block)));
-        let mut is_header = vec![false; self.shortcuts.len()];
-        let mut is_passed = is_header.clone();
-        for &block in order {
-            is_passed[block.as_u32() as usize] = true;
-            for target in successors(self.function, block).iter().map(|it| it.as_u32() as usize) {
-                is_header[target] |= is_passed[target];
-            }
-        }
-        let mut before = 1.0;
-        let with_alignment = |(block, frequency): (Block, f32)| {
-            let repeats =
-                frequency > ALIGNED_ITERATIONS * std::mem::replace(&mut before, frequency);
-            (block, repeats && is_header[block.as_u32() as usize])
-        };
-        blocks.into_iter().map(with_alignment).collect()
-    }
-
-    /// Finds the blocks that only jump on, and move nothing.
-    fn find_shortcuts(&mut self) {
-        let (function, survey) = (self.function, self.survey);
-        self.shortcuts = vec![None; function.dfg.num_blocks()];
-        for &block in survey.order[1..].iter().rev() {
-            let first =
-                function.layout.block_insts(block).find(|&it| survey.is_emitted(function, it));
-            if let Some(InstructionData::Jump { destination, .. }) =
-                first.map(|it| function.dfg.insts[it])
-            {
-                let (target, moves) = self.edge(destination);
-                // An empty loop has to keep one of its blocks.
-                let shortcut = (moves.is_empty() && target != block).then_some(target);
-                self.shortcuts[block.as_u32() as usize] = shortcut;
-            }
-        }
-    }
-
     pub(super) fn enter(&mut self) -> Option<()> {
         self.out.bind(self.start);
         self.allocation.saved.iter().for_each(|&register| self.out.short_op(false, 0x50, register));
@@ -170,10 +123,32 @@ impl Emitter<'_> {
         }
     }
 
+    /// For a branch on whether two floats are equal: sends a NaN its way at once, and gives the
+    /// condition for the others.
+    fn test_equality(&mut self, test: Value, edges: [&(Block, Moves); 2]) -> Option<Condition> {
+        let &InstructionData::FloatCompare { cond, args: [a, b], .. } = self.folded(test)? else {
+            return None;
+        };
+        let (condition, (unequal, moves)) = match cond {
+            FloatCC::Equal => (Condition::EQUAL, edges[1]),
+            FloatCC::NotEqual => (Condition::EQUAL.inverse(), edges[0]),
+            _ => return None,
+        };
+        moves.is_empty().then_some(())?;
+        let (a, b) = (self.float(a, SPARE[0]), self.float(b, SPARE[1]));
+        self.out.op(PACKED, &[0x0F, 0x2E], a, Operand::Register(b));
+        self.out.jump(Some(Condition::PARITY), Label(unequal.as_u32()));
+        Some(condition)
+    }
+
     pub(super) fn branch(&mut self, condition: Value, targets: [BlockCall; 2]) -> Option<()> {
-        let mut condition = self.test(condition)?;
         let [mut taken, mut other] = targets.map(|call| self.edge(call));
-        if self.next_block == Some(taken.0) {
+        let mut condition = match self.test_equality(condition, [&taken, &other]) {
+            Some(condition) => condition,
+            None => self.test(condition)?,
+        };
+        // The second target is the likelier, so it gets there with one jump at most.
+        if self.next_block != Some(other.0) {
             (condition, taken, other) = (condition.inverse(), other, taken);
         }
         if taken.1.is_empty() {

@@ -5,6 +5,7 @@
 //! operand of an access in `rcx`.
 
 mod control;
+mod order;
 
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I8, I32, I64};
@@ -16,7 +17,6 @@ use super::survey::{Form, Survey};
 
 /// The float registers that hold no value.
 const SPARE: [Register; 2] = [14, 15];
-const LOOP_ALIGNMENT: usize = 32;
 const DOUBLE: Width = Width::Float(0xF2);
 const PACKED: Width = Width::Float(0x66);
 
@@ -67,9 +67,9 @@ pub fn emit(
     };
     emitter.enter()?;
     let mut blocks = emitter.lay_out(frequencies).into_iter().peekable();
-    while let Some((block, is_aligned)) = blocks.next() {
-        if is_aligned {
-            emitter.out.align(LOOP_ALIGNMENT);
+    while let Some((block, alignment)) = blocks.next() {
+        if alignment > 1 {
+            emitter.out.align(alignment);
         }
         emitter.out.bind(Label(block.as_u32()));
         emitter.next_block = blocks.peek().map(|next| next.0);
@@ -242,6 +242,10 @@ impl Emitter<'_> {
             self.out.op(Width::Word, &[0x85], mask, left);
         } else if let Some(immediate) = self.immediate(b) {
             self.out.op_immediate(width, CMP, left, immediate);
+        } else if let (Operand::Register(left), Place::Slot(at), Width::Word) =
+            (left, self.place(b), width)
+        {
+            self.out.op(width, &[0x3B], left, Operand::stack(at));
         } else {
             let right = self.register(b, RCX);
             self.out.op(width, &[if width == Width::Byte { 0x38 } else { 0x39 }], right, left);
@@ -314,8 +318,14 @@ impl Emitter<'_> {
             InstructionData::Load { opcode, arg, offset, .. } => {
                 self.load(opcode, results[0], arg, offset.into())?;
             }
-            InstructionData::Store { opcode: Opcode::Store, args: [value, to], offset, .. } => {
-                self.store(value, to, offset.into());
+            InstructionData::Store { opcode, args: [value, to], offset, .. } => {
+                let width = match opcode {
+                    Opcode::Store => width_of(self.type_of(value)),
+                    Opcode::Istore8 => Width::Byte,
+                    Opcode::Istore32 => Width::Half,
+                    _ => return None,
+                };
+                self.store(width, value, to, offset.into());
             }
             ref test @ (InstructionData::IntCompare { .. }
             | InstructionData::FloatCompare { .. }) => {
@@ -361,8 +371,8 @@ impl Emitter<'_> {
         Some(())
     }
 
-    fn store(&mut self, value: Value, address: Value, offset: i32) {
-        let (width, to) = (width_of(self.type_of(value)), self.address(address, offset));
+    fn store(&mut self, width: Width, value: Value, address: Value, offset: i32) {
+        let to = self.address(address, offset);
         let is_wider = u8::from(width != Width::Byte);
         if let Some(immediate) = self.immediate(value) {
             self.out.op(width, &[0xC6 | is_wider], 0, to);
