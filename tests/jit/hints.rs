@@ -107,6 +107,41 @@ fn a_pure_call_is_folded_or_looked_up() {
 }
 
 #[test]
+fn a_pure_function_of_few_values_costs_one_look_at_an_array() {
+    let code = "local digits, sum = hints.pure(function(n) return #tostring(n * n) end), 0
+        for i = 1, 50000 do sum = sum + digits(i % 100 + 1) end
+        print(sum)";
+    hinted(code, "180000");
+    let counted = Run::of(&["--jit=eager", "--count", "-e", &[HINTS, code].concat()]);
+    assert!(counted.count("ops_run") < 50000 * 40, "{}", counted.count("ops_run"));
+}
+
+#[test]
+fn a_pure_function_keeps_the_count_of_its_results() {
+    let code = "local calls, sum = 0, 0
+        local results = { { n = 0 }, { n = 1 }, { n = 2 }, { false, n = 1 }, { 0, n = 1 }, { 1, 1, 1, n = 3 } }
+        local f = hints.pure(function(k) calls = calls + 1 return table.unpack(results[k], 1, results[k].n) end)
+        for i = 1, 60000 do
+          local k = i % 6 + 1
+          assert(f(k) == results[k][1])
+          sum = sum + select('#', f(k))
+        end
+        local many = {} for n = 1, 50 do many[n] = n end
+        print(sum, calls, hints.pure(math.max)(table.unpack(many)))";
+    hinted(code, "80000\t6\t50");
+}
+
+#[test]
+fn compiled_code_goes_on_caching_after_the_cache_was_full() {
+    let code = "local calls, sum = 0, 0
+        local f = hints.pure(function(a, b) calls = calls + 1 return a + b end)
+        collectgarbage 'stop'
+        for i = 1, 120000 do sum = sum + f(1, i // 3) end
+        print(sum, calls < 40010)";
+    assert_eq!(printed(&["--jit=eager"], code), "2400100000\ttrue\n");
+}
+
+#[test]
 fn a_pure_function_tells_all_arguments_apart() {
     let code = "local echo = hints.pure(function(...) return select('#', ...), ... end)
         local long = ('x'):rep(50)

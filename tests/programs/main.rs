@@ -184,21 +184,37 @@ fn generated_programs_agree() {
 
 #[test]
 fn generated_programs_burn_the_same_fuel_when_compiled() {
+    const PLENTY: u64 = 1 << 40;
     let mut units = 0;
     for seed in seeds() {
         let setting = "arg, io.write = { 2 }, type ";
-        let program = [setting, include_str!("prelude.lua"), &body(&generate(seed))].concat();
-        let [interpreted, compiled] = [JitMode::Off, JitMode::Eager].map(|mode| {
+        let probe = "function progress() return at .. ' ' .. logged end ";
+        let program =
+            [setting, include_str!("prelude.lua"), probe, &body(&generate(seed))].concat();
+        let mut run = |mode, fuel| {
             let mut options = Options::default();
             options.jit.mode = mode;
             (options.jit.stress_tiers, options.jit.stress_guards) = (seed % 2 == 1, seed % 4 == 3);
             let lua = Lua::with_options(options);
-            lua.set_fuel(Some(1 << 40)).unwrap();
-            lua.load(&program).name("program").exec().unwrap();
+            lua.set_fuel(Some(fuel)).unwrap();
+            let outcome = lua.load(&program).name("program").exec().map_err(|it| it.to_string());
             units += lua.stats().map(|stats| stats.loops + stats.functions).unwrap();
-            lua.fuel()
-        });
-        assert_eq!(interpreted, compiled, "seed {seed}");
+            let left = lua.fuel().unwrap().unwrap();
+            lua.set_fuel(None).unwrap();
+            (
+                outcome,
+                left,
+                lua.load("return progress and progress()").eval::<Option<String>>().unwrap(),
+            )
+        };
+        let whole = run(JitMode::Off, PLENTY);
+        assert_eq!(whole.0, Ok(()), "seed {seed}");
+        assert_eq!(whole, run(JitMode::Eager, PLENTY), "seed {seed}");
+
+        let too_little = (PLENTY - whole.1) * (seed % 7 + 1) / 10;
+        let stopped = run(JitMode::Off, too_little);
+        assert!(stopped.0.is_err(), "seed {seed}");
+        assert_eq!(stopped, run(JitMode::Eager, too_little), "seed {seed}");
     }
     assert!(units > 0);
 }

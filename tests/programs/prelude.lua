@@ -27,6 +27,7 @@ end
 local FROZEN = hints.freeze { 3, 1, 4.5, "t", 2, x = 5, y = false }
 local described = hints.pure(function(a, b) return type(a) .. tostring(math.type(b)), a == b end)
 local halved = hints.pure(function(n) return n // 2 end)
+local small_half = hints.pure(function(n) if n > 1 then return n // 2 elseif n > 0 then return nil end end)
 -- Green data and its walkers. `RING` recurses, so its calls come to families.
 local function branch(l, r) return hints.freeze { l, r, size = 2 } end
 local TREE = branch(branch(FROZEN, 1), hints.freeze { 2, 3.5, branch("t", 4), 5, 6, 7, 8, 9 })

@@ -3,12 +3,13 @@
 //! Invariant: no hint changes what a truthful program computes. The recorder gives them their
 //! meaning, and here most only check their arguments.
 
-use moonwake_heap::Value;
+use moonwake_heap::{Tag, Value};
 
 use super::arguments::ensure;
 use super::{Part, table_of};
-use crate::native::{Access, NativeDef, Ret};
-use crate::vm::Broken;
+use crate::error::Result;
+use crate::native::{Access, Args, NativeDef, Ret};
+use crate::vm::{Broken, Vm};
 
 /// The most values that make a place.
 pub const MOST_GREENS: usize = 8;
@@ -35,21 +36,13 @@ pub(super) const PART: Part = Part {
             vm.assumptions.note(&vm.heap, Broken::NoFrozenTables);
             Ret::one(args.get(1))
         }),
-        // A raw read of an entry that never changes once it is there.
-        &NativeDef::helper("recall", Access::ReadsTables, |_, args| {
-            Ret::one(args.table(1)?.raw_get(args.get(2)))
+        &NativeDef::helper("recall", Access::ReadsTables, |vm, args| {
+            let entry = if vm.fuel.is_metered() { None } else { recall(args) };
+            Ret::one(entry.unwrap_or_default())
         }),
-        // The recorder also keeps those of its arguments green that are constants.
+        &NativeDef::helper("remember", Access::WritesTables, remember),
         &NativeDef::helper("may_skip", Access::NoTables, |vm, _| Ret::one(!vm.fuel.is_metered())),
-        // What a cache keeps alive with a value, in nodes of its own.
-        &NativeDef::helper("weight", Access::ReadsTables, |_, args| {
-            let text = args.get(1).as_str().map(|text| text.len());
-            let items = args.get(1).as_table().map(|table| table.len() * size_of::<Value>());
-            Ret::one((text.or(items).unwrap_or(0) / BYTES_PER_NODE) as i64)
-        }),
-        &NativeDef::helper("bits_of_float", Access::NoTables, |_, args| {
-            Ret::one(Value::from(args.float(1)?.to_bits() as i64))
-        }),
+        &NativeDef::helper("weight", Access::ReadsTables, |_, args| Ret::one(weight(args.get(1)))),
     ],
     code: CODE,
     finish: |_, _| Ok(()),
@@ -61,55 +54,87 @@ pub static LOADER: NativeDef = NativeDef::new("hints.loader", Access::ReadsTable
     Ret::one(table_of(vm, &PART, "hints")?)
 });
 
-/// The results of a pure function are the leaves of a tree, which has a level for each argument.
-/// Small integers make its nodes arrays, so few values are tabulated, and green ones fold. A table
-/// would take 1.0 for 1 and refuse nil and NaN, so those have keys that no program has.
+/// The way to a call's entry in a cache, which is a tree of tables with a level for each of these
+/// keys. Small integers make its nodes arrays, so few values are tabulated, and green ones fold.
+///
+/// A table would take 1.0 for 1 and refuse nil and NaN. So the first key tells which arguments are
+/// floats and which are nil, and the others are the [`cache_key`]s.
+pub fn cache_signature(mut args: impl Iterator<Item = Value>) -> Option<i64> {
+    args.try_fold(0_i64, |signature, arg| {
+        let sort = match arg.tag() {
+            Tag::Nil => 3,
+            Tag::Float => 2,
+            _ => 1,
+        };
+        signature.checked_mul(3)?.checked_add(sort)
+    })
+}
+
+pub fn cache_key(arg: Value) -> Option<Value> {
+    (!arg.is_nil()).then(|| arg.as_float().map_or(arg, |float| (float.to_bits() as i64).into()))
+}
+
+/// `recall(cache, ...)`: the entry for these arguments, which never changes once it is there.
+#[inline]
+fn recall(args: Args) -> Option<Value> {
+    let first = args.get(1).as_table()?.get_int(cache_signature(args.from(2))?);
+    let descend = |node: Value, key| Some(node.as_table()?.raw_get(key));
+    args.from(2).filter_map(cache_key).try_fold(first, descend)
+}
+
+/// `remember(cache, entry, ...)`: adds an entry, and gives by how much the cache has grown.
+fn remember(vm: &mut Vm, args: Args) -> Result<Ret> {
+    let Some(signature) = cache_signature(args.from(3)) else { return Ret::one(0) };
+    let (mut node, mut key, mut growth) = (args.table(1)?, Value::from(signature), 1);
+    for next in args.from(3).filter_map(cache_key) {
+        let known = node.raw_get(key).as_table();
+        let child = known.unwrap_or_else(|| vm.heap.new_table());
+        if known.is_none() {
+            node.raw_set(&mut vm.heap, key, child.into())?;
+            growth += 1 + weight(key);
+        }
+        (node, key) = (child, next);
+    }
+    if node.raw_get(key).is_nil() {
+        node.raw_set(&mut vm.heap, key, args.get(2))?;
+    }
+    Ret::one(growth + weight(key) + weight(args.get(2)))
+}
+
+/// What a cache keeps alive with a value, in nodes of its own.
+fn weight(value: Value) -> i64 {
+    let text = value.as_str().map(|text| text.len());
+    let items = value.as_table().map(|table| table.len() * size_of::<Value>());
+    (text.or(items).unwrap_or(0) / BYTES_PER_NODE) as i64
+}
+
+/// One cache has the calls that gave one result, which is not nil. The other has the rest: a list
+/// of the results, or their count if that says it all. Full caches are replaced and not emptied,
+/// since compiled code holds on to their nodes for as long as it finds the same root.
 const CODE: &str = r#"
     function body_hints_pure(f)
-      local root, nodes, for_nil, for_floats = {}, 0, {}, {}
-      local function hold(value)
-        nodes = nodes + weight(value)
-        if nodes > 16384 then
-          for count in next, root do root[count] = nil end
-          nodes = 0
+      local singles, others, size = {}, {}, 0
+      local function compute(...)
+        local results = table_pack(f(...))
+        local count, first = results.n, results[1]
+        if count == 1 and first ~= nil then
+          size = size + remember(singles, first, ...)
+        else
+          for n = 1, count do size = size + weight(results[n]) end
+          size = size + remember(others, count > 1 and results or count, ...)
         end
-      end
-      local function add(node, key)
-        nodes = nodes + 1
-        hold(key)
-        local child = {}
-        node[key] = child
-        return child
-      end
-      local function descend(node, key)
-        if key == nil then
-          key = for_nil
-        elseif type(key) == "number" and math_type(key) == "float" then
-          node, key = recall(node, for_floats) or add(node, for_floats), bits_of_float(key)
-        end
-        return recall(node, key) or add(node, key)
-      end
-      local function remember(leaf, ...)
-        local count = select('#', ...)
-        if count == 1 then leaf[1] = ... else leaf[1] = { ... } end
-        leaf[2] = count
-        if count == 1 then hold(leaf[1]) else for n = 1, count do hold(leaf[1][n]) end end
-        return ...
+        if size > 16384 then singles, others, size = {}, {}, 0 end
+        return table_unpack(results, 1, count)
       end
       return function(...)
-        if not may_skip(...) then return f(...) end
-        local count, a, b, c = select('#', ...), ...
-        local node = recall(root, count + 1) or add(root, count + 1)
-        if count > 0 then node = descend(node, a) end
-        if count > 1 then node = descend(node, b) end
-        if count > 2 then node = descend(node, c) end
-        if count > 3 then
-          local rest = { ... }
-          for n = 4, count do node = descend(node, rest[n]) end
-        end
-        local results = recall(node, 2)
-        if results == 1 then return (recall(node, 1)) end
-        if results then return table_unpack(recall(node, 1), 1, results) end
-        return remember(node, f(...))
+        local single = recall(singles, ...)
+        if single ~= nil then return single end
+        local other = recall(others, ...)
+        if other == nil then
+          if may_skip() then return compute(...) end
+          return f(...)
+        elseif other == 0 then return
+        elseif other == 1 then return nil end
+        return table_unpack(other, 1, other.n)
       end
     end"#;

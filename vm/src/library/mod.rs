@@ -29,7 +29,7 @@ mod utf8;
 
 pub use self::string::Search;
 pub use coroutine::WRAPPED;
-pub use hints::MOST_GREENS;
+pub use hints::{MOST_GREENS, cache_key, cache_signature};
 pub use io::{CStream, Stream, share_with_c};
 pub use iterate::{IPAIRS_STEP, NEXT};
 pub use load::Loaded;

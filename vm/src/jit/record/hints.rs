@@ -14,9 +14,12 @@ use super::lookups::{MEGAMORPHIC, name_of};
 use crate::builtin::{Builtin, Hint, Text};
 use crate::jit::evaluate::{apply, search};
 use crate::jit::places::usefulness;
-use crate::library::MOST_GREENS;
+use crate::library::{MOST_GREENS, cache_key, cache_signature};
 use crate::native::Defined;
 use crate::vm::Vm;
+
+/// A look into a cache that has so many versions is left to the native.
+const MOST_RECALLS: u8 = 10;
 
 impl Recorder<'_, '_> {
     pub(super) fn hint(
@@ -26,16 +29,7 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Option<Vec<Symbol>>> {
         let at = Location { function: self.frame().proto, pc: self.frame().pc };
         Ok(Some(match (hint, args) {
-            (Hint::MaySkip, args) => {
-                let mut function = self.slot(self.base() - 1)?;
-                if !self.is_megamorphic() {
-                    self.promote(&mut function);
-                }
-                let constants =
-                    args.iter().chain([&function]).filter_map(|a| a.symbol.boxed.as_const());
-                constants.for_each(|constant| self.trace.promote(constant));
-                vec![self.constant(!self.vm.fuel.is_metered()).symbol]
-            }
+            (Hint::MaySkip, _) => vec![self.constant(!self.vm.fuel.is_metered()).symbol],
             (Hint::Promote, [value, ..]) => {
                 if value.is_constant() || !self.is_megamorphic() {
                     let green = self.make_green(value);
@@ -56,21 +50,52 @@ impl Recorder<'_, '_> {
                 }
                 Vec::new()
             }
-            (Hint::Recall, [node, key]) if node.tag() == Tag::Table => {
-                let known = node.value.as_table().map(|node| node.raw_get(key.value));
-                match known
-                    .filter(|value| !value.is_nil() && node.is_constant() && key.is_constant())
-                {
-                    Some(value) => {
-                        let found = self.constant(value).symbol;
-                        found.boxed.as_const().inspect(|&constant| self.trace.promote(constant));
-                        vec![found]
-                    }
-                    None => vec![self.raw_get(node, key)?.symbol],
-                }
+            (Hint::Recall, _) if self.vm.fuel.is_metered() => vec![Symbol::NIL],
+            (Hint::Recall, [cache, args @ ..]) => {
+                return Ok(self.recall(*cache, args)?.map(|entry| vec![entry]));
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// The entry for these arguments in a pure function's cache, unless the native must find it.
+    fn recall(&mut self, mut node: Traced, args: &mut [Traced]) -> Recorded<Option<Symbol>> {
+        if self.version() >= MOST_RECALLS {
+            return Ok(None);
+        }
+        args.iter_mut().for_each(|arg| _ = self.tag(arg));
+        let signature = cache_signature(args.iter().map(|arg| arg.value));
+        // No operation gives the bits of a float.
+        let is_key = |arg: &Traced| arg.tag() != Tag::Float || arg.is_constant();
+        let Some(signature) = signature.filter(|_| args.iter().all(is_key)) else {
+            return Ok(None);
+        };
+        if !self.is_megamorphic() {
+            self.promote(&mut node);
+        }
+        let mut keys = vec![self.constant(signature)];
+        for arg in args.iter() {
+            let key = |key| if arg.tag() == Tag::Float { self.constant(key) } else { *arg };
+            keys.extend(cache_key(arg.value).map(key));
+        }
+        for mut key in keys {
+            self.tag(&mut node);
+            let Some(table) = node.value.as_table() else { return Ok(Some(Symbol::NIL)) };
+            let is_green = node.is_constant() && key.is_constant();
+            let known = Some(table.raw_get(key.value)).filter(|entry| is_green && !entry.is_nil());
+            node = match known {
+                Some(entry) => self.constant(entry),
+                None => self.raw_get(&mut node, &mut key)?,
+            };
+            // Once the entry is there, this guard's bridge has it as a constant.
+            if is_green {
+                self.tag(&mut node);
+            }
+        }
+        if let Some(entry) = node.symbol.boxed.as_const().filter(|_| !node.value.is_nil()) {
+            self.trace.promote(entry);
+        }
+        Ok(Some(node.symbol))
     }
 
     /// The variables that the instructions before this call have copied into its arguments. A unit
