@@ -16,7 +16,7 @@ use crate::memory::CodeMemory;
 use crate::trampolines::Trampolines;
 use crate::{Error, Finisher, Runtime, Target};
 
-/// How to compile one graph. The default gives the fastest code.
+/// How to compile one graph. By default Cranelift generates the code.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
@@ -29,9 +29,9 @@ pub struct Settings {
     /// Prefers a quick compilation to quick code, where the host and the graph allow. It has no
     /// effect together with `asm`.
     pub quick: bool,
-    /// Has Cranelift generate the code, as `asm` does. Otherwise it only does so for vectors, and on
-    /// other hosts than x86-64.
-    pub cranelift: bool,
+    /// Uses the same generator as `quick`, but gives registers out by how often each block runs. That
+    /// beats Cranelift's code for workers, whose calls are many and whose leaves are short.
+    pub prioritize: bool,
 }
 
 /// Compiles graphs for one guest. It reuses its working memory, and may move to another thread.
@@ -82,7 +82,7 @@ impl Compiler {
         static TOKENS: AtomicU64 = AtomicU64::new(0);
         role.check(graph)?;
         let is_own = cfg!(target_arch = "x86_64")
-            && !settings.cranelift
+            && (settings.quick || settings.prioritize)
             && !settings.asm
             && graph.vectors.is_empty();
         // The careful allocator gives no register to what only exits need, if others could use it.

@@ -223,7 +223,8 @@ impl Pipeline {
     }
 
     fn generate(&mut self, job: &Job, graph: &Graph, part: Part) -> Result<Code, Refusal> {
-        let settings = self.settings(job);
+        let mut settings = self.settings(job);
+        settings.prioritize = !matches!(part, Part::Entry(None));
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(self.runtime)?),

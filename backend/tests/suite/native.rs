@@ -45,9 +45,9 @@ fn calls_worker(op: &Op) -> bool {
 
 /// The settings for Cranelift, and for the quick generator with each of its allocators.
 fn generators(settings: Settings) -> [Settings; 3] {
-    [(true, false), (false, true), (false, false)].map(|choice| {
+    [(false, false), (false, true), (true, false)].map(|choice| {
         let mut settings = settings;
-        (settings.cranelift, settings.quick) = choice;
+        (settings.prioritize, settings.quick) = choice;
         settings
     })
 }

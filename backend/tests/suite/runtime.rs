@@ -135,8 +135,7 @@ fn listings_are_kept_only_on_request() {
     (settings.clif, settings.asm) = (true, true);
     let listed = compiler.compile(&graph, settings).unwrap();
     assert!(listed.clif().unwrap().contains("imul") && listed.asm().unwrap().contains("ret"));
-    (settings.clif, settings.asm, settings.cranelift) = (false, false, true);
-    let plain = compiler.compile(&graph, settings).unwrap();
+    let plain = compiler.compile(&graph, Settings::default()).unwrap();
     assert_eq!((plain.clif(), plain.asm(), plain.size()), (None, None, listed.size()));
 }
 
