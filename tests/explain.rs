@@ -108,7 +108,7 @@ fn a_general_store_that_keeps_its_loop_from_vectors_is_a_finding() {
 
 #[test]
 fn a_builtin_has_its_own_name() {
-    let program = looping("local keep = {last = false}", "keep.last = string.char(i % 256)");
+    let program = looping("local keep = {last = false}", "keep.last = string.char(i % 256, 10)");
     check(&program, "calls out for string.char (t.lua:3)");
 }
 

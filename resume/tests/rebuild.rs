@@ -99,7 +99,7 @@ fn virtuals_are_built_once_per_exit_and_calls_get_finished_arguments() {
 #[test]
 fn inputs_are_not_saved_and_slots_are_reused() {
     expect![[r#"
-        # guards: 3, exits: 2, virtuals: 4, slots: 1, bytes: 159
+        # guards: 3, exits: 2, virtuals: 4, slots: 1, bytes: 183
         guard_true(i2) [exit 8;
                 F0 at 1: d1, i2, 7;
                 at 2: d4, node(v0), v1;

@@ -111,7 +111,7 @@ fn a_pure_function_of_few_values_costs_one_look_at_an_array() {
     let code = "local digits, sum = hints.pure(function(n) return #tostring(n * n) end), 0
         for i = 1, 50000 do sum = sum + digits(i % 100 + 1) end
         print(sum)";
-    hinted(code, "180000");
+    hinted(code, "179000");
     let counted = Run::of(&["--jit=eager", "--count", "-e", &[HINTS, code].concat()]);
     assert!(counted.count("ops_run") < 50000 * 40, "{}", counted.count("ops_run"));
 }

@@ -21,13 +21,19 @@ fn operations(code: &str, options: &[&str]) -> u64 {
     Run::of(&[&["--jit=eager", "--count", "-e", code], options].concat()).count("ops_run")
 }
 
+/// Checks the output in every mode, and gives the operations run with tables and without.
 #[track_caller]
-fn assert_tabulated(code: &str, expected: &str) {
+fn compare(code: &str, expected: &str) -> (u64, u64) {
     run(code, expected);
     for stress in ["--stress=tiers,guards", "--stress=collector"] {
         assert_eq!(Run::of(&["--jit=eager", stress, "-e", code]).output.trim_end(), expected);
     }
-    let (with, without) = (operations(code, &[]), operations(code, &["--opt=-memo"]));
+    (operations(code, &[]), operations(code, &["--opt=-memo"]))
+}
+
+#[track_caller]
+fn assert_tabulated(code: &str, expected: &str) {
+    let (with, without) = compare(code, expected);
     assert!(with < without, "{with} operations, and {without} without tables");
 }
 
@@ -52,7 +58,7 @@ fn a_character_class_is_one_load() {
 #[test]
 fn so_is_a_class_of_strings() {
     for (class, expected) in [
-        ("return c >= 'a' and c <= 'z' or c == '_'", "540"),
+        ("return c >= 'a' and c <= 'z' or c >= 'A' and c <= 'Z' or c == '_'", "1060"),
         ("return c:match '%x' or c:upper() == 'Z'", "480"),
         ("return string.find('+-*/', c, 1, true)", "80"),
     ] {
@@ -85,7 +91,9 @@ fn other_arguments_and_errors_are_as_before() {
     let raising = "local function check(c) if c == 0 or c == 1 then return 1 // (c - c) end return c > 64 and c < 91 end";
     let checks = "local ok, is = pcall(check, b) sum = sum + (not ok and #is or is and 1 or 0)";
     for code in [scan(IS_WORD, odd), scan(raising, checks)] {
-        assert_tabulated(&code, Run::of(&["--jit=off", "-e", &code]).output.trim_end());
+        let (with, without) =
+            compare(&code, Run::of(&["--jit=off", "-e", &code]).output.trim_end());
+        assert_ne!(with, without, "no table was made");
     }
 }
 

@@ -235,6 +235,25 @@ fn truthiness_and_tags_tell_of_each_other() {
 }
 
 #[test]
+fn a_poll_serves_until_the_next_call() {
+    check(
+        "[p0]
+         guard_no_interrupt() []
+         guard_no_interrupt() [p0]
+         call_n(descr=escape)
+         guard_no_interrupt() []
+         finish()",
+        expect![[r#"
+            [p0]
+            guard_no_interrupt() []
+            call_n(descr=escape)
+            guard_no_interrupt() []
+            finish()
+        "#]],
+    );
+}
+
+#[test]
 fn only_a_raising_call_needs_an_exception_guard() {
     check(
         "[p0]
@@ -243,14 +262,12 @@ fn only_a_raising_call_needs_an_exception_guard() {
          i1 = call_i(p0, descr=peek)
          guard_no_exception() []
          guard_no_interrupt() []
-         guard_no_interrupt() []
          finish(i1)",
         expect![[r#"
             [p0]
             call_n(descr=escape)
             guard_no_exception() []
             i1 = call_i(p0, descr=peek)
-            guard_no_interrupt() []
             guard_no_interrupt() []
             finish(i1)
         "#]],

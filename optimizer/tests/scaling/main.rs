@@ -50,8 +50,8 @@ fn a_chain_of_100000_virtuals_is_dropped_or_forced() {
 
 #[test]
 fn guards_share_the_descriptions_of_virtuals() {
-    let graph =
-        optimized(&(list(10_000, |node| format!("guard_no_interrupt() [p{node}]")) + "finish()"));
+    let poll = |node| format!("call_n(i0, descr=escape)\nguard_no_interrupt() [p{node}]");
+    let graph = optimized(&(list(10_000, poll) + "finish()"));
     assert_eq!(count(&graph, Opcode::GuardNoInterrupt), 10_000);
     assert!(graph.virtuals.len() <= 10_000, "{}", graph.virtuals.len());
 }

@@ -321,11 +321,23 @@ impl Recorder<'_, '_> {
     fn character(&mut self, byte: Operand) -> Symbol {
         let all = Const::Ref(self.vm.heap.characters() as u64).into();
         let character = self.get_item(all, Type::Characters, byte);
+        self.shadow.character = Some([character, byte]);
         self.boxed(Tag::Str, character)
     }
 
+    /// The byte from which the trace has made this string, if it has.
+    pub(super) fn byte_of_character(&self, string: Operand) -> Option<Operand> {
+        self.shadow.character.filter(|known| known[0] == string).map(|known| known[1])
+    }
+
+    /// The index must be within the string.
+    pub(super) fn byte_of_string(&mut self, string: Operand, index: Operand) -> Operand {
+        let known = self.byte_of_character(string);
+        known.unwrap_or_else(|| self.get_item(string, Type::Array(Class::Str), index))
+    }
+
     pub(super) fn character_at(&mut self, string: Operand, index: Operand) -> Symbol {
-        let byte = self.get_item(string, Type::Array(Class::Str), index);
+        let byte = self.byte_of_string(string, index);
         self.character(byte)
     }
 
@@ -366,7 +378,7 @@ impl Recorder<'_, '_> {
                 self.guard_value(count, Operand::int(now));
                 let byte = |n| {
                     let index = self.compute(Opcode::IntAdd, &[start, Operand::int(n)]);
-                    let byte = self.get_item(bytes, Type::Array(Class::Str), index);
+                    let byte = self.byte_of_string(bytes, index);
                     self.boxed(Tag::Int, byte)
                 };
                 Ok(Some((0..now).map(byte).collect()))

@@ -8,7 +8,6 @@ use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::builtin::{Builtin, Math};
 use crate::exec::{arith_event, compare_primitives};
-use crate::jit::catalog::Type;
 use crate::jit::helpers::{self, SMALL_STRING};
 use crate::native::Defined;
 
@@ -276,6 +275,9 @@ impl Recorder<'_, '_> {
             return Ok((Operand::int(len), len));
         }
         let string = self.payload(string);
+        if self.byte_of_character(string).is_some() {
+            return Ok((Operand::int(1), 1));
+        }
         Ok((self.array_length(string, Class::Str), len))
     }
 
@@ -387,8 +389,7 @@ impl Recorder<'_, '_> {
             let (len, now) = self.string_length([a, b][other])?;
             if self.assume(now == 1, Opcode::IntEq, &[len, Operand::int(1)]) {
                 let mut bytes = [byte; 2];
-                bytes[other] =
-                    self.get_item(strings[other], Type::Array(Class::Str), Operand::int(0));
+                bytes[other] = self.byte_of_string(strings[other], Operand::int(0));
                 return Ok(bytes);
             }
         }

@@ -113,7 +113,7 @@ impl Recorder<'_, '_> {
         }
         let bitmap = self.vm.heap.small_string(&set.bitmap());
         let (bitmap, bytes) = (self.reference(bitmap), Type::Array(Class::Str));
-        let byte = self.get_item(string, bytes, at);
+        let byte = self.byte_of_string(string, at);
         let index = self.compute(Opcode::UintRshift, &[byte, Operand::int(3)]);
         let shifted = [
             self.get_item(bitmap, bytes, index),

@@ -42,6 +42,8 @@ pub struct Shadow {
     pub(super) top: Option<u32>,
     /// The latest quotient of an integer and a positive constant, with those two.
     pub(super) quotient: Option<(Operand, [Operand; 2])>,
+    /// The latest string of one byte that the trace has loaded, with that byte.
+    pub(super) character: Option<[Operand; 2]>,
     /// The instruction to come is reached by a return, which may come from elsewhere too.
     pub(super) is_after_return: bool,
     /// The trace has looked up the result of a call, which the interpreter makes above so many frames.
@@ -119,7 +121,7 @@ impl Shadow {
     ) {
         self.frames.clear();
         self.slots.clear();
-        self.quotient = None;
+        (self.quotient, self.character) = (None, None);
         self.is_after_return = false;
         for Frame { id, position, layout, values, .. } in frames {
             let (proto, pc, native, calling) = match position.activity {

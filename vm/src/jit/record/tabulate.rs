@@ -160,8 +160,7 @@ impl Recorder<'_, '_> {
         }
         let length = self.string_length(value)?.0;
         self.assume(byte.is_some(), Opcode::IntEq, &[length, Operand::int(1)]);
-        Ok(byte
-            .map(|byte| (self.get_item(payload, Type::Array(Class::Str), Operand::int(0)), byte)))
+        Ok(byte.map(|byte| (self.byte_of_string(payload, Operand::int(0)), byte)))
     }
 
     /// Specializes for whether these places hold what they did, and tells.
