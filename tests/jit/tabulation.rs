@@ -60,11 +60,20 @@ fn so_is_a_class_of_strings() {
     for (class, expected) in [
         ("return c >= 'a' and c <= 'z' or c >= 'A' and c <= 'Z' or c == '_'", "1060"),
         ("return c:match '%x' or c:upper() == 'Z'", "480"),
-        ("return string.find('+-*/', c, 1, true)", "80"),
     ] {
         let definition = format!("local function is(c) {class} end");
         assert_tabulated(&scan(&definition, "if is(c) then sum = sum + 1 end"), expected);
     }
+}
+
+#[test]
+fn a_search_in_a_constant_needs_no_call() {
+    let definition = "local function is(c) return string.find('+-*/', c, 1, true) end";
+    let code = scan(definition, "if is(c) then sum = sum + 1 end");
+    compare(&code, "80");
+    let dump = run(&code, "80").dump;
+    let mut loops = dump.split("# ==== ").filter(|unit| unit.starts_with("loop"));
+    assert!(loops.all(|unit| !unit.contains("find_plainly")), "{dump}");
 }
 
 #[test]

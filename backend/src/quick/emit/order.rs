@@ -76,9 +76,7 @@ impl Emitter<'_> {
             earlier_targets = targets;
         }
         // A block that is moved takes no other with it.
-        for at in 0..blocks.len() {
-            latches[at] = latches[at].filter(|&latch| !is_header[latch]);
-        }
+        latches.iter_mut().for_each(|latch| *latch = latch.filter(|&at| !is_header[at]));
         (is_header, latches)
     }
 
