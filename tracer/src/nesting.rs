@@ -113,18 +113,24 @@ impl Flow {
     fn rare_edges(&self, graph: &Graph, header: usize) -> Option<Vec<At>> {
         self.back_edges(header).nth(1)?;
         let whole = self.cycle(header, self.back_edges(header).collect())?;
-        let shares = self.shares(graph, &whole);
-        let total: f32 = shares.iter().map(|edge| edge.1).sum();
-        let (usual, rare): (Vec<_>, Vec<_>) =
-            shares.iter().partition(|edge| edge.1 >= RARE * total);
-        (usual.iter().map(|edge: &(At, f32)| edge.1).sum::<f32>() >= USUAL * total).then_some(())?;
-        let inner = self.cycle(header, usual.iter().map(|edge| edge.0).collect())?;
-
         let ops = |&(rank, end): &At| &graph[self.order[rank]].ops[..=end];
         let calls = |blocks: &[At]| {
             let is_call = |op: &Op| matches!(op.opcode.class(), OpClass::Call | OpClass::Allocate);
             blocks.iter().flat_map(ops).any(is_call)
         };
+        let mut shares = self.shares(graph, &whole);
+        // Recordings mostly see a loop's first iterations, which do its growing and converting. So
+        // whatever the odds say, a path that calls is taken for rare beside one that does not.
+        let has_call = |edge: At| self.cycle(header, vec![edge]).is_none_or(|way| calls(&way));
+        if !shares.iter().all(|edge| has_call(edge.0)) {
+            shares.iter_mut().filter(|edge| has_call(edge.0)).for_each(|edge| edge.1 = 0.0);
+        }
+        let total: f32 = shares.iter().map(|edge| edge.1).sum();
+        let (usual, rare): (Vec<_>, Vec<_>) = shares.iter().partition(|edge| edge.1 > RARE * total);
+        let usual_share: f32 = usual.iter().map(|edge: &(At, f32)| edge.1).sum();
+        (usual_share > USUAL * total && !rare.is_empty()).then_some(())?;
+        let inner = self.cycle(header, usual.iter().map(|edge| edge.0).collect())?;
+
         let stores = |blocks| {
             let all = <[At]>::iter(blocks).flat_map(ops);
             all.filter(|op| op.opcode.class() == OpClass::Store).map(|op| op.descr)
@@ -193,9 +199,9 @@ mod tests {
         call_n(p0, descr=grow)
         jump(i2) -> L1";
 
-    /// The loop, once it has been set apart for these odds of growing.
-    fn nested(odds: f32) -> Graph {
-        let mut graph = moonwake_ir::parse(APPEND).unwrap();
+    /// The loop, once it has been set apart for these odds of its branch.
+    fn nested(text: &str, odds: f32) -> Graph {
+        let mut graph = moonwake_ir::parse(text).unwrap();
         graph.odds.insert((BlockId(1), 0), odds);
         set_rare_paths_apart(&mut graph);
         moonwake_ir::verify(&graph).unwrap();
@@ -208,19 +214,22 @@ mod tests {
 
     #[test]
     fn a_loop_that_seldom_grows_its_array_runs_on_vectors() {
-        assert!(is_vectorized(&nested(0.05)));
+        assert!(is_vectorized(&nested(APPEND, 0.05)));
+        assert!(is_vectorized(&nested(APPEND, 0.9)), "the odds are those of its first iterations");
         assert!(!is_vectorized(&moonwake_ir::parse(APPEND).unwrap()));
     }
 
     #[test]
     fn the_outer_header_takes_the_invitation() {
-        let graph = nested(0.05);
+        let graph = nested(APPEND, 0.05);
         let first = |block: usize| graph.blocks[block].ops[0].opcode;
         assert_eq!([first(3), first(1)], [Opcode::GuardFutureCondition, Opcode::GuardNoInterrupt]);
     }
 
     #[test]
-    fn a_path_that_is_not_rare_stays_in_the_loop() {
-        assert_eq!(nested(0.4).blocks.len(), 3);
+    fn a_path_without_a_call_stays_in_the_loop_unless_it_is_rare() {
+        let text =
+            APPEND.replace("call_n(p0, descr=grow)", "setfield_gc(p0, p0, descr=List.items)");
+        assert_eq!([0.4, 0.05].map(|odds| nested(&text, odds).blocks.len()), [3, 4]);
     }
 }

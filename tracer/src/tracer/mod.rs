@@ -51,6 +51,8 @@ pub struct Tracer<G: Guest> {
     units_made: u64,
     retired_units: FxHashMap<UnitId, Box<Unit<G>>>,
     retired_code: Vec<(Compiled, Charge)>,
+    /// The files that the map for profilers has named.
+    mapped_sources: crate::Sources,
     /// Units whose assumptions are broken, and that are still to be discarded.
     invalidated: Vec<(UnitId, Setback)>,
     recording: Option<Box<Recording>>,
@@ -111,6 +113,7 @@ impl<G: Guest> Tracer<G> {
             units_made: 0,
             retired_units: FxHashMap::default(),
             retired_code: Vec::new(),
+            mapped_sources: Default::default(),
             invalidated: Vec::new(),
             recording: None,
             awaited: Vec::new(),

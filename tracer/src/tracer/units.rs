@@ -222,14 +222,16 @@ impl<G: Guest> Tracer<G> {
             (None, UnitKind::Continuation) => &mut stats.continuations,
         } += 1;
         stats.code_bytes += code.pieces().map(|piece| piece.size() as u64).sum::<u64>();
+        let mut sources = std::mem::take(&mut guest.tracer().mapped_sources);
         if let Some(mut map) = guest.perf_map() {
-            let name = Sources::default().symbol(guest, unit);
+            let name = sources.symbol(guest, unit);
             for piece in code.pieces() {
                 // A full disk is no reason to stop the program.
                 let line = format!("{:x} {:x} {name}\n", piece.entry(), piece.size());
                 let _ = map.write_all(line.as_bytes());
             }
         }
+        guest.tracer().mapped_sources = sources;
         G::finisher(unit).inspect(|&finisher| code.set_finisher(finisher));
         unit.cell().publish(guest, Some(code.entry()), unit.progress.pays_to_enter());
         if let Some(old) = unit.code.replace(code) {

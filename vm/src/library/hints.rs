@@ -3,7 +3,7 @@
 //! Invariant: no hint changes what a truthful program computes. The recorder gives them their
 //! meaning, and here most only check their arguments.
 
-use moonwake_heap::{Tag, Value};
+use moonwake_heap::{Gc, Table, Tag, Value};
 
 use super::arguments::ensure;
 use super::{Part, table_of};
@@ -16,6 +16,8 @@ pub const MOST_GREENS: usize = 8;
 
 /// About what an entry of a pure function's cache takes.
 const BYTES_PER_NODE: usize = 256;
+/// How many places of arrays a cache makes for bytes that may never come.
+const MOST_PLACES: i64 = 1 << 16;
 
 pub(super) const PART: Part = Part {
     module: "_G",
@@ -85,20 +87,41 @@ fn recall(args: Args) -> Option<Value> {
 /// `remember(cache, entry, ...)`: adds an entry, and gives by how much the cache has grown.
 fn remember(vm: &mut Vm, args: Args) -> Result<Ret> {
     let Some(signature) = cache_signature(args.from(3)) else { return Ret::one(0) };
-    let (mut node, mut key, mut growth) = (args.table(1)?, Value::from(signature), 1);
+    let root = args.table(1)?;
+    let (mut node, mut key, mut growth) = (root, Value::from(signature), 1);
     for next in args.from(3).filter_map(cache_key) {
         let known = node.raw_get(key).as_table();
         let child = known.unwrap_or_else(|| vm.heap.new_table());
         if known.is_none() {
-            node.raw_set(&mut vm.heap, key, child.into())?;
+            add_to_node(vm, root, node, key, child.into())?;
             growth += 1 + weight(key);
         }
         (node, key) = (child, next);
     }
     if node.raw_get(key).is_nil() {
-        node.raw_set(&mut vm.heap, key, args.get(2))?;
+        add_to_node(vm, root, node, key, args.get(2))?;
     }
     Ret::one(growth + weight(key) + weight(args.get(2)))
+}
+
+/// Bytes are kept in an array, however few of them there are, until the cache has its most holes.
+fn add_to_node(
+    vm: &mut Vm,
+    root: Gc<Table>,
+    node: Gc<Table>,
+    key: Value,
+    entry: Value,
+) -> Result<()> {
+    // No signature is a boolean.
+    let counter = Value::from(true);
+    let places = root.raw_get(counter).as_int().unwrap_or(0);
+    match key.as_int().and_then(|int| u8::try_from(int).ok()).filter(|_| places < MOST_PLACES) {
+        Some(byte) => {
+            let added = node.add_to_run(&mut vm.heap, byte, entry)?;
+            Ok(root.raw_set(&mut vm.heap, counter, (places + added as i64).into())?)
+        }
+        None => Ok(node.raw_set(&mut vm.heap, key, entry)?),
+    }
 }
 
 /// What a cache keeps alive with a value, in nodes of its own.

@@ -17,6 +17,7 @@ use super::table::{Stored, flag};
 use super::{Array, Table};
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
+use crate::memory::OutOfMemory;
 use crate::value::Value;
 
 /// Stands in a table's field for its array, and looks like an array without places.
@@ -218,6 +219,20 @@ impl Gc<Table> {
         heap.barrier(self);
         self.try_set_item(heap, len, value);
         Ok(())
+    }
+
+    /// Stores a value that is not nil under a new key, for which the run is widened however many holes
+    /// that leaves. Gives how many places it has gained.
+    pub fn add_to_run(self, heap: &mut Heap, key: u8, value: Value) -> Result<usize, OutOfMemory> {
+        let (old, key) = (self.run(), i64::from(key));
+        if self.has_flags(flag::HASHED_INTS) || old.contains(key) || !(0..=1).contains(&old.first) {
+            return self.set_int(heap, key, value).and(Ok(0));
+        }
+        let keys = old.first.min(key)..old.end().max(key + 1);
+        let run = old.spanning(heap, keys, Class::Values)?;
+        run.try_set(heap, key, value);
+        self.set_run(heap, run);
+        Ok(run.count - old.count)
     }
 
     /// Whether a store under `key` makes a long run grow, so that it pays to know what is to come.

@@ -23,9 +23,18 @@ pub(super) fn mix(a: u64, b: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-/// A seeded hash of every byte.
+/// A seeded hash of every byte. The last one only adds to it, so that numbered names, which tend to
+/// be used in order, are neighbours in a table that no cache holds.
 #[inline(always)]
 pub(super) fn hash_bytes(bytes: &[u8], seed: u64) -> u32 {
+    // A few places further, and with other high bits, which the table of strings compares first.
+    const NEXT: u32 = 37 << 25 | 5;
+    let Some((&last, others)) = bytes.split_last() else { return 0 };
+    scramble(others, seed).wrapping_add(NEXT.wrapping_mul(last.into()))
+}
+
+#[inline(always)]
+fn scramble(bytes: &[u8], seed: u64) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let (words, rest) = bytes.as_chunks::<8>();
     let last = match (bytes.last_chunk::<8>(), rest.first_chunk::<4>(), rest.last_chunk::<4>()) {
