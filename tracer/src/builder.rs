@@ -18,7 +18,7 @@ use crate::memory::OVERHEAD;
 use crate::policy::ExitCounts;
 use crate::unit::{Exit, FrameState};
 use crate::{
-    Assumption, ExitId, ExitKind, Families, Guest, Location, PositionId, State, Tier, Unit,
+    Assumption, ExitId, ExitKind, Families, Guest, JitCell, Location, PositionId, State, Tier, Unit,
 };
 
 /// An instruction with this many versions is megamorphic.
@@ -97,7 +97,7 @@ impl<'a, G: Guest> Builder<'a, G> {
         is_new: bool,
     ) -> Self {
         if unit.tier() == Tier::Warm && version >= MOST_WARM_SPECIALIZATIONS {
-            unit.progress.note_would_inline();
+            unit.progress.note_spared_versions(is_new);
             version = version.max(MOST_SPECIALIZATIONS);
         }
         Builder { unit, draft, location, version, is_new }
@@ -138,7 +138,9 @@ impl<'a, G: Guest> Builder<'a, G> {
     }
 
     /// The unit is of [`Tier::Warm`](crate::Tier), and makes a call that the next tier would inline.
-    pub fn note_would_inline(&mut self) {
+    /// The size of the callee's own unit tells what that would cost.
+    pub fn note_would_inline(&mut self, callee: Rc<JitCell<G>>) {
+        self.unit.postponed.push(callee);
         self.unit.progress.note_would_inline();
     }
 

@@ -23,7 +23,8 @@ pub struct Job {
     pub graph: Graph,
     /// The word from which compiled calls read this unit's entry.
     pub entry_word: Operand,
-    /// If the code is to be quick: the word that its polls count down.
+    /// If better code may follow: the word that its polls count down. Unless it is a refinement, the
+    /// code is then quick.
     pub heat: Option<Operand>,
     pub is_refinement: bool,
     /// What the code does not repay.
@@ -216,7 +217,7 @@ impl Pipeline {
         let (dumps, passes) = (job.dumps, &self.options.passes);
         let mut settings = Settings::default();
         settings.clif = dumps.clif;
-        settings.quick = job.heat.is_some();
+        settings.quick = job.heat.is_some() && !job.is_refinement;
         settings.asm = dumps.asm;
         settings.slots = if passes.has(Pass::Slots) { Slots::Shared } else { Slots::Separate };
         settings

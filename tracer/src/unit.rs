@@ -163,6 +163,8 @@ pub struct Unit<G: Guest> {
     pub(crate) entry_greens: GreensId,
     /// The families that it calls.
     pub(crate) families: Vec<Rc<JitCell<G>>>,
+    /// The callee of each call that the hot tier would inline.
+    pub(crate) postponed: Vec<Rc<JitCell<G>>>,
     /// Instructions that see too many kinds of value, wherever the unit inlines them.
     pub(crate) megamorphic: Vec<Location<G::Function>>,
     pub(crate) constants: FxHashSet<G::Constant>,
@@ -203,6 +205,7 @@ impl<G: Guest> Unit<G> {
             greens,
             entry_greens,
             families: Vec::new(),
+            postponed: Vec::new(),
             megamorphic,
             constants: FxHashSet::default(),
             assumptions: FxHashSet::default(),
@@ -425,6 +428,7 @@ impl<G: Guest> Unit<G> {
             greens,
             entry_greens: _,
             families,
+            postponed,
             megamorphic,
             constants,
             assumptions,
@@ -442,6 +446,7 @@ impl<G: Guest> Unit<G> {
                 + of_table::<((PositionId, GreensId), TraceId)>(joins.capacity())
                 + greens.size()
                 + of_vec(families)
+                + of_vec(postponed)
                 + of_table::<G::Constant>(constants.capacity())
                 + of_table::<Assumption>(assumptions.capacity())
                 + speculations.size();

@@ -96,6 +96,12 @@ pub struct Progress {
     pub(super) has_returned: bool,
     /// It calls a function that the hot tier would inline.
     pub(super) would_inline: bool,
+    /// Its latest compilation is a refinement.
+    pub(super) is_refined: bool,
+    /// How many of its instructions the hot tier would give more versions.
+    pub(super) spared_versions: usize,
+    /// The polls that its code has been seen to pass.
+    pub(super) polls: i64,
 }
 
 impl Progress {
@@ -124,6 +130,15 @@ impl Progress {
 
     pub fn note_would_inline(&mut self) {
         self.would_inline = true;
+    }
+
+    pub fn note_spared_versions(&mut self, is_new: bool) {
+        self.would_inline = true;
+        self.spared_versions += usize::from(is_new);
+    }
+
+    pub fn may_be_promoted(&self) -> bool {
+        self.tier == Tier::Warm && self.would_inline
     }
 
     pub fn compilations(&self) -> u32 {

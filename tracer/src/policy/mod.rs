@@ -8,7 +8,8 @@
 //!
 //! A unit starts *warm*: it inlines little, and gets quick code that counts its polls. So each
 //! function is compiled about once. When the count runs out and the compiler is idle, the unit is
-//! *promoted* to one that inlines freely, or if that would change nothing, *refined*.
+//! *refined*. It is *promoted* to one that inlines freely once it has run for long enough to repay
+//! recording its callees again.
 //!
 //! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
 //! reads the clock.
@@ -65,6 +66,11 @@ const MOST_RESTARTS: usize = 12;
 /// Starting the JIT takes some milliseconds, which a short command with only lukewarm code never
 /// gets back. So early in a run, this many first units need more proof that their anchors are hot.
 const FIRST_UNITS: usize = 3;
+/// Recording an operation, and leaving by its exits until they have bridges, takes as long as inlining
+/// saves in about so many polls. A small unit needs fewer, since it is more likely to be complete.
+const POLLS_PER_NEW_OP: usize = 700;
+/// About how many operations the further versions of an instruction come to.
+const OPS_OF_VERSIONS: usize = 300;
 /// A unit is compiled after this many recordings, even if they still add traces.
 const MOST_EXPLORATIONS: u32 = 400;
 
@@ -96,7 +102,7 @@ const USUAL: Thresholds = Thresholds {
     hot_exit: 12,
     hot_unwinding: 10_000,
     quiet_steps: [60, 200],
-    doubling: 4,
+    doubling: 8,
     heat: 10_000,
     heat_per_op: 100,
 };
@@ -211,24 +217,32 @@ impl<C: Clock> Policy<C> {
         self.has_tiers.then_some(heat + heat_per_op * progress.ops as i64)
     }
 
-    /// A unit's quick code has passed that many polls. Better code can wait until the compiler has
-    /// nothing else to do.
-    pub fn heated(&mut self, history: &mut History, progress: &mut Progress) -> WhenHeated {
+    /// A unit's code has passed that many polls, and inlining would add about `growth` operations to
+    /// it. Better code can wait until the compiler has nothing else to do.
+    pub fn heated(
+        &mut self,
+        history: &mut History,
+        progress: &mut Progress,
+        growth: usize,
+    ) -> WhenHeated {
         if !progress.has_paid {
             self.wasted_functions /= 2;
         }
         progress.has_paid = true;
+        progress.polls += self.heat(progress).unwrap_or(0);
+        let growth = growth + progress.spared_versions * OPS_OF_VERSIONS;
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
-        let would_inline = progress.tier == Tier::Warm && progress.would_inline;
+        let has_earned =
+            self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 4)) as i64;
         if progress.is_compiling || self.is_stopped || !is_idle {
             WhenHeated::Wait
-        } else if !would_inline {
-            WhenHeated::Refine
-        } else if self.allows_recording() {
+        } else if progress.may_be_promoted() && has_earned && self.allows_recording() {
             (history.tier, history.is_warm) = (Tier::Hot, true);
             WhenHeated::Promote
-        } else {
+        } else if progress.is_refined {
             WhenHeated::Wait
+        } else {
+            WhenHeated::Refine
         }
     }
 
@@ -422,7 +436,10 @@ impl<C: Clock> Policy<C> {
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
         // A busy compiler does more good with code that has none yet.
-        let usual = (20 + progress.ops / 2) * (1 + self.budget.backlog());
+        let usual = match self.budget.backlog() {
+            0 if !self.is_eager && self.clock.has_spare_core() => 20 + progress.ops / 8,
+            backlog => (20 + progress.ops / 2) * (1 + backlog),
+        };
         let price = if self.is_eager { 1 + progress.ops / 64 } else { usual };
         let doublings = (progress.compilations / self.thresholds.doubling).min(20);
         let is_trifling =
@@ -464,7 +481,7 @@ impl<C: Clock> Policy<C> {
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
     pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
-        (progress.is_compiling, progress.failures) = (true, 0);
+        (progress.is_compiling, progress.is_refined, progress.failures) = (true, is_refinement, 0);
         progress.steps_compiled = progress.steps;
         progress.compilations += u32::from(!is_refinement);
         progress.pays_to_enter = self.is_eager || repeats || progress.steps > SHORTEST_FUNCTION;

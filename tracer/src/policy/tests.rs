@@ -189,7 +189,7 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
     spot.compile(&mut policy, 0.0);
     let mut exit = ExitCounts::default();
     let mut prices = Vec::new();
-    for unwound in [1, 1, 1, 1, 1, 100] {
+    for unwound in [1, 1, 1, 1, 1, 1, 1, 1, 1, 100] {
         spot.record(&mut policy, 1, 0);
         let (failures, action) = spot.fail(&policy, &mut exit, unwound, false).unwrap();
         assert_eq!(action, AtExit::Compile);
@@ -197,7 +197,7 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
         spot.submit(&mut policy);
         policy.finished(0.0, spot.unit.as_mut());
     }
-    assert_eq!(prices, [122, 124, 126, 256, 260, 3]);
+    assert_eq!(prices, [45, 46, 46, 47, 47, 48, 48, 98, 98, 1]);
     assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
 }
 
@@ -205,16 +205,16 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
 fn the_price_does_not_double_while_compiling_is_a_trifle() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     policy.wait(1.0);
-    spot.compile(&mut policy, 0.003);
+    spot.compile(&mut policy, 0.0021);
     let mut exit = ExitCounts::default();
-    let prices = [(); 7].map(|()| {
+    let prices = [(); 10].map(|()| {
         spot.record(&mut policy, 1, 0);
         let (failures, _) = spot.fail(&policy, &mut exit, 1, false).unwrap();
         spot.submit(&mut policy);
-        policy.finished(0.003, spot.unit.as_mut());
+        policy.finished(0.0021, spot.unit.as_mut());
         failures
     });
-    assert_eq!(prices, [122, 124, 126, 128, 130, 132, 268]);
+    assert_eq!(prices, [45, 46, 46, 47, 47, 48, 48, 49, 49, 100]);
 }
 
 #[test]
@@ -377,13 +377,28 @@ fn heated_code_is_promoted_if_it_would_inline_and_then_refined() {
     spot.compile(&mut policy, 0.0);
     let warm = spot.unit.as_mut().unwrap();
     assert_eq!(policy.heat(warm), Some(10_000 + 100 * 200));
-    assert_eq!(policy.heated(&mut spot.history, warm), WhenHeated::Refine);
+    assert_eq!(policy.heated(&mut spot.history, warm, 0), WhenHeated::Refine);
     warm.note_would_inline();
-    assert_eq!(policy.heated(&mut spot.history, warm), WhenHeated::Promote);
+    assert_eq!(policy.heated(&mut spot.history, warm, 0), WhenHeated::Promote);
     let mut hot = policy.begin(&spot.history);
     hot.note_would_inline();
     assert_eq!(hot.tier(), Tier::Hot);
-    assert_eq!(policy.heated(&mut spot.history, &mut hot), WhenHeated::Refine);
+    assert_eq!(policy.heated(&mut spot.history, &mut hot, 0), WhenHeated::Refine);
+}
+
+#[test]
+fn a_unit_with_large_callees_is_refined_long_before_it_is_promoted() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
+    spot.compile(&mut policy, 0.0);
+    let warm = spot.unit.as_mut().unwrap();
+    warm.note_would_inline();
+    assert_eq!(policy.heated(&mut spot.history, warm, 3000), WhenHeated::Refine);
+    policy.submitted(warm, true, true);
+    policy.finished(0.0, Some(warm));
+    let looks = std::iter::repeat_with(|| policy.heated(&mut spot.history, warm, 3000));
+    let waits = looks.take_while(|action| *action == WhenHeated::Wait).count();
+    assert_eq!((waits + 2) * 30_000, 3000 * 700);
+    assert_eq!(policy.begin(&spot.history).tier(), Tier::Hot);
 }
 
 #[test]
@@ -391,7 +406,7 @@ fn better_code_waits_for_an_idle_compiler() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.compile(&mut policy, 0.0);
     policy.submitted(&mut Progress::default(), true, false);
-    assert_eq!(policy.heated(&mut spot.history, spot.unit.as_mut().unwrap()), WhenHeated::Wait);
+    assert_eq!(policy.heated(&mut spot.history, spot.unit.as_mut().unwrap(), 0), WhenHeated::Wait);
 }
 
 #[test]
@@ -412,7 +427,7 @@ fn a_discard_is_not_held_against_code_that_has_paid() {
     policy.wait(1.0);
     for _ in 0..100 {
         spot.compile(&mut policy, 0.01);
-        policy.heated(&mut spot.history, spot.unit.as_mut().unwrap());
+        policy.heated(&mut spot.history, spot.unit.as_mut().unwrap(), 0);
         spot.discard(&mut policy, Discard::Invalid);
     }
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
@@ -471,6 +486,6 @@ fn functions_must_be_hotter_while_compiled_ones_die_young() {
     spot.compile(&mut policy, 0.0);
     (0..100).for_each(|_| policy.count_dead_function(&Progress::default()));
     assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 3));
-    policy.heated(&mut spot.history, spot.unit.as_mut().unwrap());
+    policy.heated(&mut spot.history, spot.unit.as_mut().unwrap(), 0);
     assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 1));
 }

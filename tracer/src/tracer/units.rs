@@ -15,7 +15,7 @@ use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
 use crate::nesting;
 use crate::observer::Origins;
-use crate::policy::{Discard, Tier, WhenHeated};
+use crate::policy::{Discard, MOST_OPS, Tier, WhenHeated};
 use crate::thread::CompilerThread;
 use crate::{
     Assumption, Dumps, Guest, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word, speculation,
@@ -99,7 +99,8 @@ impl<G: Guest> Tracer<G> {
         this.stats.bridges += region.bridges.saturating_sub(unit.bridges_compiled);
         unit.bridges_compiled = region.bridges;
         this.policy.submitted(&mut unit.progress, region.repeats(), is_refinement);
-        let heat = this.policy.heat(&unit.progress).filter(|_| !is_refinement);
+        let may_improve = !is_refinement || unit.progress.may_be_promoted();
+        let heat = this.policy.heat(&unit.progress).filter(|_| may_improve);
         unit.heat.value.set(heat.unwrap_or(i64::MAX));
         // The interpreter has shown all that it had to.
         if let Some(earlier) = unit.cell().predecessor.get().map(|id| &this.units[&id]) {
@@ -143,17 +144,38 @@ impl<G: Guest> Tracer<G> {
         if at.is_some_and(is_left_out) { Dumps::default() } else { dumps }
     }
 
-    /// A unit's quick code has used up its polls.
+    /// About how many operations a unit would gain in the hot tier: those of its callees, of theirs,
+    /// and so on.
+    fn growth_by_inlining(&self, id: UnitId) -> usize {
+        const DEEPEST: u32 = 4;
+        let callees = |id| {
+            let cells = self.units.get(&id).into_iter().flat_map(|unit| &unit.postponed);
+            cells.filter_map(|cell| self.units.get(&cell.unit()?))
+        };
+        let (mut waiting, mut growth) = (vec![(id, 0)], 0);
+        while let Some((caller, depth)) = waiting.pop().filter(|_| growth < MOST_OPS) {
+            for callee in callees(caller) {
+                growth += callee.progress.ops() + 1;
+                if ![id, caller].contains(&callee.id()) && depth < DEEPEST {
+                    waiting.push((callee.id(), depth + 1));
+                }
+            }
+        }
+        growth.min(MOST_OPS)
+    }
+
+    /// A unit's code has used up its polls.
     #[cold]
     pub(super) fn heated(guest: &mut G, id: UnitId) {
         let this = guest.tracer();
+        let growth = this.growth_by_inlining(id);
         let Some(unit) = this.units.get_mut(&id) else { return };
         let cell = Rc::clone(unit.cell());
         unit.heat.value.set(i64::MAX);
         if cell.unit() != Some(id) {
             return;
         }
-        let action = this.policy.heated(&mut cell.history.borrow_mut(), &mut unit.progress);
+        let action = this.policy.heated(&mut cell.history.borrow_mut(), &mut unit.progress, growth);
         match action {
             WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
             WhenHeated::Refine => Self::submit(guest, id, true),

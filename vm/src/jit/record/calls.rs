@@ -23,7 +23,8 @@ const MOST_VALUES: usize = 64;
 pub const DEEPEST_INLINING: usize = 16;
 /// A function of at most this many instructions costs about as much to inline as to call.
 const TINY: usize = 16;
-/// A warm unit inlines only functions of at most this many, until it has this size.
+/// A warm unit inlines only functions of at most this many, and into those only tinier ones, until it
+/// has this size.
 const SMALL: usize = 20;
 const WARM_ROOM: usize = 1500;
 /// A function of at most this many is inlined into itself once, which saves the calls of its leaves.
@@ -188,8 +189,8 @@ impl Recorder<'_, '_> {
         let first = self.shadow.coroutine_root().unwrap_or(0);
         let callers = &frames[first..frames.len() - usize::from(link.is_tail)];
         let recursion = callers.iter().filter(|frame| frame.proto == proto).count();
-        let own_unit = self.vm.jit.cell(Anchor { proto, pc: 0, varargs: 0 }).unit();
-        let own_unit = own_unit.and_then(|id| self.vm.jit.tracer.unit(id));
+        let cell = self.vm.jit.cell(Anchor { proto, pc: 0, varargs: 0 });
+        let own_unit = cell.unit().and_then(|id| self.vm.jit.tracer.unit(id));
         let is_large = size > 300 || own_unit.is_some_and(|unit| unit.size() > 2500);
         let has_loop = proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. }));
         let room = match size {
@@ -212,7 +213,8 @@ impl Recorder<'_, '_> {
             }
             _ => false,
         };
-        let is_small = size <= SMALL && !has_loop && self.trace.unit().size() < WARM_ROOM;
+        let small = if frames.len() == 1 { SMALL } else { TINY / 2 };
+        let is_small = size <= small && !has_loop && self.trace.unit().size() < WARM_ROOM;
         let is_cheap = is_loop
             || proto.chunk.is_library && size <= TINY
             || proto.is_hidden()
@@ -220,7 +222,7 @@ impl Recorder<'_, '_> {
         let is_postponed =
             decision && !is_needed && !is_cheap && self.trace.unit().tier() == Tier::Warm;
         if is_postponed {
-            self.trace.note_would_inline();
+            self.trace.note_would_inline(cell);
         }
         let decision = decision && !is_postponed;
         self.keep(proto);
