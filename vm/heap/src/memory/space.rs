@@ -19,20 +19,20 @@ use super::{List, Meter, memcheck};
 /// Sizes up to this have a class each, whose bump region compiled code shares.
 const LARGEST_SMALL: usize = 256;
 const SMALL_CLASSES: usize = LARGEST_SMALL / GRANULE + 1;
-/// Just over powers of two, since arrays double and have a header. 320, 608 and 1184 are for
+/// Just over powers of two, since arrays double and have a header. 344, 672 and 1304 are for
 /// hash parts.
 const MEDIUM_SIZES: [usize; 19] = [
     288,
-    320,
-    384,
+    344,
+    400,
     456,
     544,
     608,
     672,
     832,
     1056,
-    1184,
-    1360,
+    1304,
+    1488,
     1720,
     2184,
     2728,

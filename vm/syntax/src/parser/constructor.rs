@@ -35,6 +35,8 @@ impl Packing {
 
 const MAX_TEMPLATE_KEYS: usize = 64;
 const MAX_LATER_KEYS: usize = 16;
+/// A store in an inner block may not happen, and a record of many optional fields has no use for slots.
+const MAX_DOUBTFUL_KEYS: usize = 4;
 /// The VM holds the values of a run before it stores them.
 const LONGEST_RUN: u16 = 4096;
 const TABLE_BYTES: usize = size_of::<Table>() + 2 * (OVERHEAD + size_of::<Field>());
@@ -237,7 +239,8 @@ impl Parser<'_, '_> {
         if let ExprKind::Local(var) = self.tree[table].kind
             && let Some(table) = self.tree[var].table
             && let Some(Literal::Str(name)) = self.constant(key)
-            && self.tree[table].later_keys.len() < MAX_LATER_KEYS
+            && self.tree[table].later_keys.len()
+                < if self.is_of_this_block(var) { MAX_LATER_KEYS } else { MAX_DOUBTFUL_KEYS }
             && !self.tree[table].keys.contains(&name)
             && !self.tree[table].later_keys.contains(&name)
         {

@@ -78,6 +78,11 @@ impl<'a> Parser<'a, '_> {
         &mut self.scopes.function.body
     }
 
+    pub(super) fn is_of_this_block(&self, var: VarId) -> bool {
+        let function = &self.scopes.function;
+        function.vars[function.block.vars..].iter().any(|&(declared, _)| declared == var)
+    }
+
     /// Opens the main function, inside one that only declares `_ENV`.
     pub(super) fn open_main(&mut self) {
         let env = self.new_var(self.env);
