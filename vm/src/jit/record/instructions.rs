@@ -25,6 +25,7 @@ impl Recorder<'_, '_> {
     pub(super) fn record_instruction(&mut self) -> Recorded<Sequel> {
         let (proto, pc) = (self.frame().proto, self.frame().pc);
         let name = |this: &mut Self, key: u32| this.constant(proto.constants[key as usize]);
+        self.bound_counter()?;
         match proto.instr(pc) {
             // An inlined function needs no poll: any cycle passes a loop, a tail call or a unit.
             Instr::Enter
@@ -35,6 +36,7 @@ impl Recorder<'_, '_> {
                 self.burn_fuel(0);
             }
             Instr::Enter | Instr::Loop { .. } => {
+                self.unite_counter();
                 self.poll();
                 self.burn_fuel(crate::vm::Fuel::RESERVE);
             }

@@ -2,7 +2,7 @@
 
 use moonwake_heap::{Event, Tag, Want};
 use moonwake_ir::{Opcode, Operand};
-use moonwake_syntax::Pc;
+use moonwake_syntax::{ArithOp, Instr, Pc, Src};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
@@ -93,6 +93,58 @@ impl Recorder<'_, '_> {
         let rounded =
             self.compute(if ascends { Opcode::FloatFloor } else { Opcode::FloatCeil }, &[float]);
         self.whole_float_to_int(rounded, if ascends { now.floor() } else { now.ceil() })
+    }
+
+    /// The first register and the constant step of the numeric loop whose header this is.
+    fn numeric_loop_at(&self, header: Pc) -> Option<(u8, i8)> {
+        match self.frame().proto.instr(header.checked_sub(1)?) {
+            Instr::ForPrep { base, step, .. } => Some((base, step)),
+            _ => None,
+        }
+    }
+
+    /// At its header a loop's variable is its counter, which a trace that starts there cannot see.
+    pub(super) fn unite_counter(&mut self) {
+        if let Some((base, _)) = self.numeric_loop_at(self.frame().pc)
+            && let Some(counter) = self.shadow.get(self.at(base))
+        {
+            self.shadow.set(self.at(base) + 3, counter);
+        }
+    }
+
+    /// Nor has a unit that starts at a header seen where the counter began. This guards that it is
+    /// positive, if the loop may divide it or index a string, which then needs no test of its sign.
+    ///
+    /// The guard follows the header, since an exit to that would enter the code again.
+    pub(super) fn bound_counter(&mut self) -> Recorded<()> {
+        const LOOKED_BACK: usize = 12;
+        let (anchor, proto) = (self.anchor(), self.frame().proto);
+        if self.frame().pc != anchor.pc + 1 || self.shadow.frames.len() > 1 || self.version() > 0 {
+            return Ok(());
+        }
+        let (Some((base, 1..)), Some(body)) =
+            (self.numeric_loop_at(anchor.pc), anchor.loop_range())
+        else {
+            return Ok(());
+        };
+        let start = (0..anchor.pc).rev().take(LOOKED_BACK).find_map(|pc| match proto.instr(pc) {
+            Instr::Move { dst, src: Src::Const(index) } if dst == base => {
+                proto.constants[index as usize].as_int()
+            }
+            _ => None,
+        });
+        let minds_sign = |pc| {
+            use ArithOp::{FloorDiv, Mod};
+            matches!(proto.instr(pc), Instr::Arith { op: Mod | FloorDiv, .. } | Instr::Call { .. })
+        };
+        let mut counter = self.register(base)?;
+        if let (Some(least @ 0..=1), Some(now)) = (start, counter.value.as_int())
+            && body.into_iter().any(minds_sign)
+        {
+            let counter = self.expect(&mut counter, Tag::Int)?;
+            self.assume(now >= least, Opcode::IntGe, &[counter, Operand::int(least)]);
+        }
+        Ok(())
     }
 
     pub(super) fn advance_loop(
