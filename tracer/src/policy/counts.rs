@@ -29,6 +29,8 @@ pub struct History {
     pub(super) is_warm: bool,
     /// It was warm when it was last looked at, and got no unit for lack of time or memory.
     pub(super) is_rationed: bool,
+    /// Compiled code has come to call it since it last had a unit.
+    pub(super) is_called: bool,
     pub(super) tier: Tier,
     pub(super) discards: u32,
     pub(super) postponements: u32,
@@ -41,7 +43,7 @@ pub struct History {
 }
 
 impl History {
-    /// Compiled code wants to call it. Tells whether the interpreter should look at it at once.
+    /// Compiled code wants to call it. Tells whether the interpreter should look at it soon.
     pub fn demand(&mut self) -> bool {
         self.is_warm |= self.discards == 0;
         self.proofs = u32::MAX;

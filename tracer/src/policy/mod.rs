@@ -71,6 +71,8 @@ const FIRST_UNITS: usize = 3;
 const POLLS_PER_NEW_OP: usize = 700;
 /// About how many operations the further versions of an instruction come to.
 const OPS_OF_VERSIONS: usize = 300;
+/// A function that a trace calls is hot after this many more calls, early in a run and later.
+const CALLS_OF_CALLEE: [i64; 2] = [400, 50];
 /// A unit is compiled after this many recordings, even if they still add traces.
 const MOST_EXPLORATIONS: u32 = 400;
 
@@ -346,6 +348,16 @@ impl<C: Clock> Policy<C> {
         AtAnchor::Snooze(threshold << doublings)
     }
 
+    /// A trace calls a function that has no unit. Gives the calls after which to look at that, unless
+    /// its count is to stand. The trace may be of a rare path, so even this function must show a little.
+    pub fn called(&self, history: &mut History) -> Option<i64> {
+        if self.is_eager {
+            return history.demand().then_some(0);
+        }
+        let is_first = history.demand() && !std::mem::replace(&mut history.is_called, true);
+        is_first.then(|| CALLS_OF_CALLEE[usize::from(self.clock.now() >= SHORT_RUN)])
+    }
+
     /// A loop without a unit has stopped snoozing, in a function that has had so many `calls`. Tells
     /// whether to compile the function instead, which would soon compile the loop a second time.
     pub fn prefers_function(&self, history: &mut History, calls: i64) -> bool {
@@ -503,7 +515,7 @@ impl<C: Clock> Policy<C> {
         if why == Discard::Superseded {
             return;
         }
-        history.is_warm = why == Discard::Restart;
+        (history.is_warm, history.is_called) = (why == Discard::Restart, false);
         history.postponements += u32::from(why == Discard::Brief);
         if why != Discard::Empty && progress.compilations == 0 {
             return;

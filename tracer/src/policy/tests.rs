@@ -118,10 +118,12 @@ fn an_anchor_is_explored_when_it_has_been_counted_down() {
 }
 
 #[test]
-fn a_function_that_compiled_code_calls_is_explored_at_once() {
-    let mut spot = Spot::new(UnitKind::Function);
-    assert!(spot.history.demand());
-    assert_eq!(spot.reach(&mut usual()), AtAnchor::Explore);
+fn a_function_that_compiled_code_calls_is_explored_sooner() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Function));
+    assert_eq!([(); 2].map(|()| policy.called(&mut spot.history)), [Some(400), None]);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+    policy.wait(1.0);
+    assert_eq!(policy.called(&mut History::default()), Some(50));
 }
 
 #[test]

@@ -308,8 +308,9 @@ impl<G: Guest> Tracer<G> {
     /// A trace calls the unit of `cell`, which is therefore wanted soon. Gives the [`Word`] that
     /// holds its entry, or [`Guest::entry_without_code`].
     pub fn demand(guest: &mut G, cell: &JitCell<G>) -> Operand {
-        if cell.unit().is_none() && cell.history.borrow_mut().demand() {
-            cell.snooze(guest, 0);
+        let called = || guest.tracer().policy.called(&mut cell.history.borrow_mut());
+        if let Some(passes) = cell.unit().is_none().then(called).flatten() {
+            cell.snooze(guest, passes);
         }
         cell.entry_word()
     }
