@@ -117,6 +117,18 @@ fn a_pure_function_of_few_values_costs_one_look_at_an_array() {
 }
 
 #[test]
+fn a_pure_function_has_scattered_bytes_in_an_array_too() {
+    let code = "local calls, sum = 0, 0
+        local f = hints.pure(function(a, b) calls = calls + 1 return a * 1000 + b end)
+        local bytes = { 200, 3, 97, 0, 255, 41 }
+        for i = 1, 60000 do sum = sum + f(bytes[i % 6 + 1], bytes[i // 6 % 6 + 1]) end
+        print(sum, calls)";
+    let hinted_run = hinted(code, "5965959471\t36");
+    assert!(!last_unit(&hinted_run).contains("find_entry"), "{}", last_unit(&hinted_run));
+    hinted(&code.replace("0, 255, 41", "-1, 256, 41"), "5965959466\t36");
+}
+
+#[test]
 fn a_pure_function_keeps_the_count_of_its_results() {
     let code = "local calls, sum = 0, 0
         local results = { { n = 0 }, { n = 1 }, { n = 2 }, { false, n = 1 }, { 0, n = 1 }, { 1, 1, 1, n = 3 } }

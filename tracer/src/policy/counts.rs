@@ -6,7 +6,7 @@ use crate::observer::Reason;
 
 /// A unit stops growing at this many recorded operations.
 pub const MOST_OPS: usize = 16_000;
-/// Refined code does not show whether it runs, so it counts as idle after this many looks.
+/// Code that cannot be bettered does not show whether it runs, so it counts as idle after this many looks.
 pub(super) const UNSEEN_LOOKS: u32 = 20;
 /// New values tend to need new traces for a while, so this many instructions after one are not skimmed.
 pub(super) const WAKE: usize = 12;
