@@ -286,3 +286,16 @@ fn rawset_is_a_plain_store() {
         print(t[1])";
     assert_eq!(count(code, "1250025000", "call"), 0);
 }
+
+#[test]
+fn a_constructor_that_repeats_its_index_leaves_the_class_constant() {
+    let code = "local A, B = { k = 1 }, { k = 100 }
+        function A:new(to) self.__index = to return setmetatable({}, self) end
+        function A:get() return self.k end
+        local first, sum = A:new(A), 0
+        for i = 1, 100 do sum = sum + first:get() end
+        for i = 1, 100 do sum = sum + A:new(A):get() end";
+    assert_eq!(run(&format!("{code} print(sum)"), "200").count("invalidations"), 0);
+    let change = "for i = 1, 100 do sum = sum + A:new(i > 90 and B or A).k + first.k end";
+    assert!(run(&format!("{code} {change} print(sum)"), "2380").count("invalidations") > 0);
+}

@@ -163,10 +163,14 @@ impl Recorder<'_, '_> {
         if shape.is_forwarder {
             return Ok(false);
         } else if let Some(location) = shape.find(key) {
-            if shape.is_own {
+            let old = table.get_short(key);
+            // Constructors repeat `self.__index = self`, which must not cost the class its constants.
+            if old.tag() == Tag::Table && old == value.value && self.assume_stable(table, Some(key)) {
+                self.promote(value);
+                return Ok(true);
+            } else if shape.is_own {
                 shape.make_volatile(&mut self.vm.heap, Some(key));
             }
-            let old = table.get_short(key);
             if old.is_nil() {
                 self.lacks_newindex(traced)?.then_some(()).ok_or(Untraceable)?;
             } else if !traced.is_raw_target && !self.surely_lacks(traced, Event::NewIndex)? {
