@@ -14,11 +14,15 @@ const ALLOWANCE: f64 = 0.005;
 const SHARE: f64 = 0.15;
 /// A recorded instruction takes some hundred times as long as an interpreted one.
 const FREE_STEPS: u64 = 1500;
-const STEPS_PER_SECOND: f64 = 80_000.0;
-/// A command that ends sooner than this gains little from compiling. One that goes on, and has a
-/// core to spare, gets more.
+const STEPS_PER_SECOND: f64 = 30_000.0;
+/// A program that goes on past these seconds gets more steps, on one core and with one to spare.
+const FRUGAL: f64 = 0.1;
+const MORE_STEPS_PER_SECOND: [f64; 2] = [60_000.0, 450_000.0];
+/// Each unit whose code has paid earns these. So a small hot program is not held back, while a short
+/// command that is lukewarm all over is.
+const STEPS_PER_PAYMENT: u64 = 1500;
+/// A command that ends sooner than this gains little from compiling.
 pub const SHORT_RUN: f64 = 0.05;
-const MORE_STEPS_PER_SECOND: f64 = 400_000.0;
 
 /// All that the policy knows of the machine.
 pub trait Clock {
@@ -57,6 +61,8 @@ pub struct Budget {
     compile_seconds: f64,
     /// How many instructions the recorder has looked at, on the program's own thread.
     steps: u64,
+    /// Further steps, for code that has paid.
+    earned_steps: u64,
     /// Jobs whose outcome has not come back.
     backlog: usize,
 }
@@ -64,6 +70,10 @@ pub struct Budget {
 impl Budget {
     pub fn count_step(&mut self) {
         self.steps += 1;
+    }
+
+    pub fn count_payment(&mut self) {
+        self.earned_steps += STEPS_PER_PAYMENT;
     }
 
     pub fn steps(&self) -> u64 {
@@ -84,11 +94,12 @@ impl Budget {
     }
 
     pub fn allows_recording(&self, clock: &impl Clock) -> bool {
-        self.steps < FREE_STEPS || {
+        let free = FREE_STEPS + self.earned_steps;
+        self.steps < free || {
             let now = clock.now();
-            let is_generous = now > SHORT_RUN && clock.has_spare_core();
-            let more = if is_generous { MORE_STEPS_PER_SECOND * (now - SHORT_RUN) } else { 0.0 };
-            self.steps < FREE_STEPS + (STEPS_PER_SECOND * now + more) as u64
+            let late = (now - FRUGAL).max(0.0);
+            let more = MORE_STEPS_PER_SECOND[usize::from(late > 0.0 && clock.has_spare_core())];
+            self.steps < free + (STEPS_PER_SECOND * now + more * late) as u64
         }
     }
 

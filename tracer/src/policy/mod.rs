@@ -129,7 +129,7 @@ impl<C: Clock> Policy<C> {
     }
 
     /// A unit's code has passed that many polls, and inlining would add about `growth` operations to
-    /// it. Better code can wait until the compiler has nothing else to do.
+    /// it. Refining can wait until the compiler has nothing else to do.
     pub fn heated(
         &mut self,
         history: &mut History,
@@ -138,6 +138,7 @@ impl<C: Clock> Policy<C> {
     ) -> WhenHeated {
         if !progress.has_paid {
             self.wasted_functions /= 2;
+            self.budget.count_payment();
         }
         progress.has_paid = true;
         progress.polls += self.heat(progress).unwrap_or(0);
@@ -145,12 +146,13 @@ impl<C: Clock> Policy<C> {
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
         let has_earned =
             self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 4)) as i64;
-        if progress.is_compiling || self.is_stopped || !is_idle {
+        let is_worth_promoting = progress.may_be_promoted() && has_earned;
+        if progress.is_compiling || self.is_stopped {
             WhenHeated::Wait
-        } else if progress.may_be_promoted() && has_earned && self.allows_recording() {
+        } else if is_worth_promoting && self.allows_compiling() && self.allows_recording() {
             (history.tier, history.is_warm) = (Tier::Hot, true);
             WhenHeated::Promote
-        } else if progress.is_refined {
+        } else if progress.is_refined || !is_idle {
             WhenHeated::Wait
         } else {
             WhenHeated::Refine

@@ -257,9 +257,20 @@ fn recording_is_rationed_by_time() {
     spot.reach(&mut policy);
     spot.record(&mut policy, 0, 1500 + 28_000);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
-    policy.wait(0.09);
+    policy.wait(0.14);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
     policy.wait(0.02);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn code_that_pays_earns_more_recording() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.history.demand();
+    spot.reach(&mut policy);
+    spot.record(&mut policy, 0, 2000);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
+    policy.heated(&mut History::default(), &mut Progress::default(), 0);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
 }
 

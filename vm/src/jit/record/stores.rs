@@ -165,7 +165,8 @@ impl Recorder<'_, '_> {
         } else if let Some(location) = shape.find(key) {
             let old = table.get_short(key);
             // Constructors repeat `self.__index = self`, which must not cost the class its constants.
-            if old.tag() == Tag::Table && old == value.value && self.assume_stable(table, Some(key)) {
+            if old.tag() == Tag::Table && old == value.value && self.assume_stable(table, Some(key))
+            {
                 self.promote(value);
                 return Ok(true);
             } else if shape.is_own {
