@@ -320,6 +320,7 @@ fn discards_in_quick_succession_stop_an_anchor_until_they_are_forgotten() {
 #[test]
 fn an_anchor_recovers_from_any_number_of_discards_that_are_far_apart() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
     for _ in 0..1000 {
         spot.compile(&mut policy, 0.001);
         policy.wait(0.01);
