@@ -228,7 +228,7 @@ pub unsafe trait Guest: Sized {
         None
     }
 
-    /// A constant in a few words, such as `the function at a.lua:3`. A collector may have found it
+    /// A constant in a few words, such as `the function at line 3`. A collector may have found it
     /// dead, but has freed nothing yet.
     fn describe(&self, constant: Self::Constant) -> Option<String> {
         self.name(constant).map(|(_, name)| name)

@@ -174,7 +174,7 @@ pub struct Unit<G: Guest> {
     /// How many bridges the latest compilation had.
     pub(crate) bridges_compiled: u64,
     pub(crate) code: Option<Compiled>,
-    /// The polls that its quick code may still pass.
+    /// The polls that its code may still pass before it is looked at again.
     pub(crate) heat: Word,
     /// What the entries of its tables own.
     owned_bytes: usize,

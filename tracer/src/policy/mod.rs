@@ -121,8 +121,8 @@ impl<C: Clock> Policy<C> {
         Progress { tier, skims: self.has_tiers, ..Progress::default() }
     }
 
-    /// How many polls quick code may pass before it is [`heated`](Self::heated). Without tiers no
-    /// code is quick.
+    /// How many polls code may pass before it is [`heated`](Self::heated). Without tiers no
+    /// code counts them.
     pub fn heat(&self, progress: &Progress) -> Option<i64> {
         let Thresholds { heat, heat_per_op, .. } = self.thresholds;
         self.has_tiers.then_some(heat + heat_per_op * progress.ops as i64)

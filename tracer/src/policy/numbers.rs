@@ -68,7 +68,7 @@ pub struct Thresholds {
     pub quiet_steps: [usize; 2],
     /// The price of compiling again doubles after each so many compilations.
     pub doubling: u32,
-    /// Polls of quick code before it is looked at again, besides those for each of its operations.
+    /// Polls of code before it is looked at again, besides those for each of its operations.
     pub heat: i64,
     pub heat_per_op: i64,
 }
