@@ -2,6 +2,7 @@
 //! ways, and on the reference implementation where that is installed. A failure is shrunk.
 //!
 //! `MOONWAKE_PROGRAMS=COUNT` or `COUNT@FIRST_SEED` chooses the programs, and `LUA54` the reference.
+//! With `MOONWAKE_STRESS=CHECKS`, each is compiled only eagerly under that `--stress`.
 
 mod generate;
 mod shrink;
@@ -165,11 +166,15 @@ fn generated_programs_agree() {
     let reference = std::env::var("LUA54").unwrap_or_else(|_| "lua5.4".into());
     let is_installed = Command::new(&reference).arg("-v").output().is_ok();
     let (bench, mut failures) = (Bench::new("programs"), 0);
+    let stress = std::env::var("MOONWAKE_STRESS").ok().map(|checks| format!("--stress={checks}"));
+    let stressed = stress.as_deref().map(|stress| ["--jit=eager", stress]);
     for seed in seeds() {
-        let variant = VARIANTS[seed as usize % VARIANTS.len()];
-        let compiled = [Rival::Compiled(&["--jit=eager"]), Rival::Compiled(variant)];
-        let mut rivals =
-            compiled.into_iter().chain(is_installed.then_some(Rival::Reference(&reference)));
+        let ways: Vec<&[&str]> = match &stressed {
+            Some(way) => vec![way],
+            None => vec![&["--jit=eager"], VARIANTS[seed as usize % VARIANTS.len()]],
+        };
+        let compiled = ways.into_iter().map(Rival::Compiled);
+        let mut rivals = compiled.chain(is_installed.then_some(Rival::Reference(&reference)));
         if let Some(fault) = rivals.find_map(|rival| bench.fault(seed, rival)) {
             println!("{fault}");
             failures += 1;
