@@ -68,6 +68,14 @@ impl Bitmap {
     }
 }
 
+/// Whether the word at `offset` has a bit in `words`, and that is set.
+#[inline(always)]
+pub fn is_set(words: &[Cell<u64>], offset: usize) -> bool {
+    words
+        .get(offset / GRANULE / 64)
+        .is_some_and(|word| word.get() >> (offset / GRANULE % 64) & 1 != 0)
+}
+
 /// The offset of the first word at or after `offset` whose bit is set in `words`.
 #[inline(always)]
 pub fn next_set(words: &[Cell<u64>], offset: usize) -> Option<usize> {

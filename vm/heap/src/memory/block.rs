@@ -9,7 +9,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::bitmap::{Bitmap, GRANULE, clear_range, next_set};
+use super::bitmap::{Bitmap, GRANULE, clear_range, is_set, next_set};
 use super::pages::Span;
 use super::{CACHE_LINE, memcheck, prefetch};
 
@@ -127,6 +127,10 @@ impl Block {
     #[inline(always)]
     pub fn take_run(self, mut start: usize, size: usize) -> Option<Range<usize>> {
         let old = self.span.words(Bitmap::Old);
+        // Unlike the search below, these steps need not wait for each other.
+        while self.cell_size != MIXED && is_set(old, start) {
+            start += size;
+        }
         let gap = loop {
             let next = if self.old_cells == 0 { None } else { next_set(old, start) };
             let gap = next.unwrap_or(self.span.len()) - start;
