@@ -63,6 +63,8 @@ struct Survey<'a> {
     profile: &'a Profile,
     is_unranked: bool,
     interpreted: BTreeMap<Option<Place>, f64>,
+    /// How many such exits the units of each place have. They share its time.
+    shunned: BTreeMap<Option<Place>, usize>,
     /// What a second of allocating costs, with its share of the collector's time.
     allocation_markup: f64,
 }
@@ -75,6 +77,12 @@ fn allocates(spot: &Spot) -> bool {
     spot.work == Work::Allocation || matches!(&spot.work, Work::Call(name) if makes_string(name))
 }
 
+/// A unit that does too little before it leaves is not entered, and so never takes its exit.
+fn is_shunned(unit: &Unit, exit: &Exit) -> bool {
+    let is_untaken = !exit.is_bridged && exit.count == 0;
+    matches!(exit.cause, Cause::Unsupported(_)) && is_untaken && unit.seconds() == 0.0
+}
+
 impl<'a> Survey<'a> {
     fn new(profile: &'a Profile) -> Self {
         // The interpreter and the library allocate too, in an unknown part of their time.
@@ -85,8 +93,14 @@ impl<'a> Survey<'a> {
         let calling = of_units(|spot| matches!(spot.work, Work::Call(_)) && !allocates(spot));
         let elsewhere = ALLOCATING * (calling + total(&profile.time.interpreter));
         let allocating = (of_units(allocates) + elsewhere).max(f64::EPSILON);
+        let mut shunned = BTreeMap::new();
+        for unit in &profile.units {
+            let exits = unit.exits.iter().filter(|exit| is_shunned(unit, exit));
+            *shunned.entry(unit.place).or_default() += exits.count();
+        }
         Survey {
             profile,
+            shunned,
             is_unranked: profile.is_too_short_to_rank(),
             interpreted: profile.time.interpreter.iter().copied().collect(),
             allocation_markup: 1.0 + profile.time.collector / allocating,
@@ -110,12 +124,13 @@ impl<'a> Survey<'a> {
                 return None;
             }
             Cause::Unsupported(_) => {
-                // A unit that does so little is not entered, and so never takes its exit.
-                let is_shunned = !exit.is_bridged && exit.count == 0 && unit.seconds() == 0.0;
-                if is_shunned {
-                    seconds = self.interpreted_in(unit, exit.place);
+                if is_shunned(unit, exit) {
+                    let time = self.interpreted_in(unit, exit.place);
+                    seconds = time / self.shunned[&unit.place] as f64;
+                    time > self.profile.seconds() / 5.0
+                } else {
+                    exit.count > 0 || seconds > self.profile.seconds() / 5.0
                 }
-                exit.count > 0 || seconds > self.profile.seconds() / 5.0
             }
             Cause::Guard { aspect: Aspect::Value, .. } => false,
             Cause::Guard { .. } => {

@@ -49,14 +49,18 @@ impl Inquiry<'_> {
         self.failure.ops.iter().find(|op| op.result == Some(var))
     }
 
+    /// Whether `value` is the variable `operand`, or has that for its payload.
+    fn holds(&self, value: Operand, operand: Operand) -> bool {
+        let boxes = |op: &Op| op.opcode == Opcode::Box && op.args[0] == operand;
+        operand.as_var().is_some()
+            && (value == operand || self.definition(value).is_some_and(boxes))
+    }
+
     /// The register that holds `operand`, if possible one with a name.
     fn holder(&self, operand: Operand) -> Option<Reg> {
-        operand.as_var()?;
         let (frame, base) = (&self.failure.frame, self.failure.frame.position.base());
-        let boxes = |op: &Op| op.opcode == Opcode::Box && op.args[0] == operand;
-        let holds = |value| value == operand || self.definition(value).is_some_and(boxes);
         let slots = frame.layout.slots.iter().zip(frame.values);
-        let holders = slots.filter(|(_, value)| holds(**value));
+        let holders = slots.filter(|(_, value)| self.holds(**value, operand));
         let registers = holders.filter_map(|(slot, _)| Reg::try_from(slot.checked_sub(base)?).ok());
         registers.min_by_key(|&reg| !self.scene.has_name(reg))
     }
@@ -70,8 +74,12 @@ impl Inquiry<'_> {
 
     /// The value that `operand` is, or is a part of, or is computed from.
     fn owner(&self, operand: Operand) -> Option<Named> {
+        let frame = &self.failure.frame;
+        let function = frame.layout.slots.binary_search(&(frame.position.base() - 1));
         if let Some(reg) = self.holder(operand) {
             return Some(self.scene.named(reg));
+        } else if function.is_ok_and(|at| self.holds(frame.values[at], operand)) {
+            return Some(self.scene.running());
         } else if let Some(Object::Table(table)) = self.constant(operand).map(Gc::classify) {
             let indexed = self.scene.access().map(|access| access.table);
             let other = || Named { name: of_value(table.into()), value: table.into() };

@@ -100,6 +100,10 @@ impl<'a> Scene<'a> {
         Named { name, value: self.register(reg) }
     }
 
+    pub fn running(&self) -> Named {
+        Named { name: "the running function".into(), value: self.vm.closure().into() }
+    }
+
     fn upvalue(&self, index: u8) -> Named {
         let name = format!("upvalue '{}'", self.proto.function.upvalues[usize::from(index)].name);
         Named { name, value: self.vm.closure().cell(index.into()).value.get() }
