@@ -42,6 +42,19 @@ pub fn scale(float: f64, decimals: usize) -> Option<u64> {
     u64::try_from((scaled + to_even) >> shift).ok()
 }
 
+/// The same with so many `significant` digits, and how many of those are decimals, if C's `%g` would
+/// write no exponent.
+#[inline(always)]
+pub fn round_to(float: f64, significant: usize) -> Option<(u64, usize)> {
+    const POWERS: [f64; 19] = [
+        1e-4, 1e-3, 1e-2, 1e-1, 1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12,
+        1e13, 1e14,
+    ];
+    let place = POWERS.partition_point(|&power| power <= float.abs()).checked_sub(1)?;
+    let (decimals, end) = ((significant + 3).checked_sub(place)?, *TENS.get(significant)?);
+    Some((scale(float, decimals).filter(|&units| units < end)?, decimals))
+}
+
 /// The text of a number, without an allocation.
 #[derive(Default)]
 pub struct Digits {
@@ -113,13 +126,7 @@ impl Digits {
     /// Tells whether there is a point in the text, if there is a text.
     #[inline(always)]
     fn spell_moderate_float(&mut self, float: f64, significant: usize) -> Option<bool> {
-        const POWERS: [f64; 19] = [
-            1e-4, 1e-3, 1e-2, 1e-1, 1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11,
-            1e12, 1e13, 1e14,
-        ];
-        let place = POWERS.partition_point(|&power| power <= float.abs()).checked_sub(1)?;
-        let decimals = (significant + 3).checked_sub(place).filter(|_| significant <= 15)?;
-        let units = scale(float, decimals).filter(|&units| units < TENS[significant])?;
+        let (units, decimals) = (significant <= 15).then(|| round_to(float, significant))??;
         // The digits end with the bytes, and those before the point move one place to the left.
         let (digits, point) = (sixteen_digits(units), 31 - decimals);
         let (mut high, mut low) = (ZEROS, digits | ZEROS);

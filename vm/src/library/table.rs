@@ -168,6 +168,7 @@ fn copy_items(
     (target, to): (Gc<Table>, i64),
     count: i64,
 ) -> Result<()> {
+    const ITEMS_PER_CHECK: i64 = 4096;
     let place = |first| source.run().place_of_range(first, count as usize);
     if source == target
         && let (Some(from), Some(to)) = (place(from), place(to))
@@ -177,9 +178,13 @@ fn copy_items(
         source.trim();
         return Ok(());
     }
+    if to == 1 && target.run().items().capacity() == 0 && count < ITEMS_PER_CHECK {
+        vm.return_all((0..count).map(|n| source.get_int(from + n)))?;
+        return Ok(target.set_list(&mut vm.heap, 0, &vm.returns)?);
+    }
     let copy = |n| {
         target.set_int(&mut vm.heap, to + n, source.get_int(from + n))?;
-        if n % 4096 == 4095 { vm.check_interruption() } else { Ok(()) }
+        if (n + 1) % ITEMS_PER_CHECK == 0 { vm.check_interruption() } else { Ok(()) }
     };
     if source == target && to > from && to.abs_diff(from) < count as u64 {
         (0..count).rev().try_for_each(copy)

@@ -17,18 +17,20 @@ pub fn read(
     n: usize,
 ) -> Result<std::io::Result<()>> {
     vm.returns.clear();
-    if formats.len() == 0 {
-        let line = read_line(vm, stream, false)?;
-        vm.returns.push(line);
-    }
-    for (format, n) in formats.zip(n..) {
-        let value = read_one(vm, stream, format, n)?;
-        vm.returns.push(value);
-        if value.is_nil() || stream.has_failed() {
-            break;
+    stream.locked(|stream| {
+        if formats.len() == 0 {
+            let line = read_line(vm, stream, false)?;
+            vm.returns.push(line);
         }
-    }
-    Ok(stream.take_error())
+        for (format, n) in formats.zip(n..) {
+            let value = read_one(vm, stream, format, n)?;
+            vm.returns.push(value);
+            if value.is_nil() || stream.has_failed() {
+                break;
+            }
+        }
+        Ok(stream.take_error())
+    })
 }
 
 fn read_one(vm: &mut Vm, stream: &mut Stream, format: Value, n: usize) -> Result<Value> {

@@ -24,6 +24,9 @@ unsafe extern "C" {
     static stdout: NonNull<FILE>;
     #[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), link_name = "__stderrp")]
     static stderr: NonNull<FILE>;
+
+    fn flockfile(file: *mut FILE);
+    fn funlockfile(file: *mut FILE);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -248,6 +251,18 @@ impl Stream {
     pub fn set_buffering(&mut self, mode: c_int, size: usize) -> Result<()> {
         // SAFETY: the module's invariant. Without a buffer of ours, C provides one.
         checked(unsafe { libc::setvbuf(self.file.as_ptr(), null_mut(), mode, size) }).map(drop)
+    }
+
+    /// Takes its lock once for all the calls of C's that `work` makes. Each would otherwise pay for
+    /// that, as soon as the compiler has a thread.
+    #[inline]
+    pub fn locked<T>(&mut self, work: impl FnOnce(&mut Stream) -> T) -> T {
+        // SAFETY: the module's invariant.
+        unsafe { flockfile(self.file.as_ptr()) };
+        let outcome = work(self);
+        // SAFETY: as above, and this thread has the lock.
+        unsafe { funlockfile(self.file.as_ptr()) };
+        outcome
     }
 
     /// Whether [`Stream::take_error`] would report a failure.

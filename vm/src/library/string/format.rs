@@ -9,7 +9,7 @@ use crate::library::arguments::ensure;
 use crate::library::base::{address_of, with_plain_text};
 use crate::library::buffer::Buffer;
 use crate::native::{Args, Ret};
-use crate::text::{Digits, in_c_locale, scale};
+use crate::text::{Digits, in_c_locale, round_to, scale};
 use crate::vm::Vm;
 
 /// What follows a `%`.
@@ -143,14 +143,25 @@ impl Layout<'_> {
     fn write_fixed(self, out: &mut Buffer, float: f64) -> Result<bool> {
         let decimals = self.precision.unwrap_or(6);
         let Some(units) = scale(float, decimals).filter(|_| decimals > 0) else { return Ok(false) };
+        self.write_decimal(out, float < 0.0, units, decimals).and(Ok(true))
+    }
+
+    /// Writes a number that is so many `units` of the last of its `decimals`.
+    fn write_decimal(
+        self,
+        out: &mut Buffer,
+        is_negative: bool,
+        units: u64,
+        decimals: usize,
+    ) -> Result<()> {
         let mut space = [b'0'; 24];
         let len = digits::<10>(&mut space, units).len().max(decimals + 1);
         let (start, point) = (space.len() - len - 1, space.len() - decimals - 1);
         space.copy_within(start + 1..=point, start);
         space[point] = b'.';
-        let (sign, text) = (self.sign(float < 0.0), &space[start..]);
-        self.write(out, sign, self.filling_zeros(sign.len() + text.len()), text)?;
-        Ok(true)
+        let end = if decimals == 0 { point } else { space.len() };
+        let (sign, text) = (self.sign(is_negative), &space[start..end]);
+        self.write(out, sign, self.filling_zeros(sign.len() + text.len()), text)
     }
 }
 
@@ -248,6 +259,13 @@ fn convert(vm: &Vm, out: &mut Buffer, conversion: Conversion, args: Args, n: usi
             let significant = is_plain_general.then(|| layout.precision.unwrap_or(6).max(1));
             if let Some(digits) = significant.and_then(|n| Digits::of_moderate_float(float, n)) {
                 layout.write(out, b"", 0, digits.bytes())?;
+            } else if let Some((mut units, mut decimals)) =
+                significant.and_then(|n| round_to(float, n))
+            {
+                while decimals > 0 && units.is_multiple_of(10) {
+                    (units, decimals) = (units / 10, decimals - 1);
+                }
+                layout.write_decimal(out, float < 0.0, units, decimals)?;
             } else if letter != b'f' || !layout.write_fixed(out, float)? {
                 write_float(out, modifiers, letter, float)?;
             }

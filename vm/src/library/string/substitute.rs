@@ -24,14 +24,29 @@ struct Job {
     is_changed: bool,
 }
 
+/// The subject, the pattern, and the most matches to replace.
+#[inline]
+fn arguments(vm: &mut Vm, args: Args) -> Result<(Gc<Str>, Rc<Pattern>, i64)> {
+    let (subject, text) = (args.string(vm, 1)?, args.string(vm, 2)?);
+    let limit = args.int_or(4, i64::MAX)?;
+    Ok((subject, vm.library.patterns.get(&vm.heap, text, true)?, limit))
+}
+
 impl Job {
-    #[inline]
-    fn new(vm: &mut Vm, args: Args) -> Result<Job> {
-        let (text, limit) = (args.string(vm, 2)?, args.int_or(4, i64::MAX)?);
-        let pattern = vm.library.patterns.get(&vm.heap, text, true)?;
+    /// It cannot fail, so that a job, which is large, is made in its place.
+    #[inline(always)]
+    fn new(vm: &mut Vm, pattern: Rc<Pattern>, limit: i64) -> Job {
         let limit = if pattern.is_anchored { limit.min(1) } else { limit };
-        let (found, result) = (Match::default(), Buffer::take(vm));
-        Ok(Job { pattern, found, count: 0, limit, result, copied: 0, is_changed: false })
+        let result = Buffer::take(vm);
+        Job {
+            pattern,
+            found: Match::default(),
+            count: 0,
+            limit,
+            result,
+            copied: 0,
+            is_changed: false,
+        }
     }
 
     #[inline]
@@ -115,7 +130,8 @@ pub fn calls_back(_: &Vm, args: Args) -> bool {
 }
 
 pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
+    let (subject, pattern, limit) = arguments(vm, args)?;
+    let mut job = Job::new(vm, pattern, limit);
     if let Some(table) = args.get(3).as_table() {
         while job.advance(vm, subject.bytes())? {
             let key = job.found.value(vm, &job.pattern, subject, 0)?;
@@ -135,7 +151,8 @@ pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
 /// Takes `gsub`'s arguments. Returns a job at its first match, the first capture, and whether there
 /// are several. Without a match, returns nil and the subject.
 pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
-    let (subject, mut job) = (args.string(vm, 1)?, Job::new(vm, args)?);
+    let (subject, pattern, limit) = arguments(vm, args)?;
+    let mut job = Job::new(vm, pattern, limit);
     if !job.advance(vm, subject.bytes())? {
         job.result.release(vm);
         return vm.return_all([Value::NIL, subject.into()]);
