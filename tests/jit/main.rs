@@ -135,6 +135,40 @@ fn caught_errors_stay_compiled() {
 }
 
 #[test]
+fn failing_instructions_and_assertions_stay_compiled() {
+    let code = "local faults = { function(n) return n.x end, function(n) return n() end,
+          function(n) return n // 0 end, function(n) return assert(n < 0, 'positive') end }
+        local sum = 0
+        for i = 1, 30000 do
+          local fault = faults[i % 4 + 1]
+          sum = sum + #select(2, pcall(fault, i)) + #select(2, xpcall(fault, type, i))
+        end
+        print(sum)";
+    assert_stays_compiled(&run(code, "1605000"));
+}
+
+#[test]
+fn a_builtin_that_only_sometimes_calls_back_stays_compiled() {
+    let code = "local replacements, sum = { '--', function() return '' end }, 0
+        for i = 1, 30000 do sum = sum + #('abc'):gsub('b', replacements[i % 2 + 1]) end
+        print(sum)";
+    assert_stays_compiled(&run(code, "90000"));
+}
+
+#[test]
+fn closing_before_a_return_of_open_values_stays_compiled() {
+    let code = "local sum = 0
+        local guard = setmetatable({}, { __close = function() sum = sum + 1 end })
+        local function guarded(...) local _ <close> = guard return ... end
+        for i = 1, 30000 do
+          local two = select('#', guarded(i, coroutine.isyieldable()))
+          sum = sum + two
+        end
+        print(sum)";
+    assert_stays_compiled(&run(code, "90000"));
+}
+
+#[test]
 fn message_handlers_stay_compiled() {
     let code = "local function check(n) if n % 3 == 0 then error('odd') end return n end
         local sum = 0

@@ -97,6 +97,12 @@ impl<G: Guest> JitCell<G> {
         self.code.get() != 0
     }
 
+    /// What compiled calls enter: its code, or [`Guest::entry_without_code`].
+    #[inline]
+    pub fn entry(&self) -> usize {
+        self.entry.value.get() as usize
+    }
+
     /// The unit that it has now.
     pub fn unit(&self) -> Option<UnitId> {
         self.unit.get()

@@ -41,6 +41,7 @@ builtins! {
     Resume b"coroutine.resume",
     Yield b"coroutine.yield",
     Status b"coroutine.status",
+    IsYieldable b"coroutine.isyieldable",
     PureHostFunction b"host.pure",
     ;
     /// Of the basic library.

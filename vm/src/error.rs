@@ -8,6 +8,7 @@ use moonwake_heap::{Gc, OutOfMemory, Str, Unstored, Value};
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub const FROZEN: &str = "attempt to change a frozen table";
+pub const FAILED_ASSERTION: &str = "assertion failed!";
 
 pub struct Error(pub Box<Fault>);
 
@@ -69,7 +70,9 @@ pub fn clip(text: &[u8]) -> &[u8] {
 
 /// A message that quotes a program's text. Since that is clipped, it needs no way to fail.
 pub fn compose(parts: &[&[u8]]) -> Vec<u8> {
-    parts.iter().flat_map(|part| clip(part)).copied().collect()
+    let mut message = Vec::with_capacity(parts.iter().map(|part| clip(part).len()).sum());
+    parts.iter().for_each(|part| message.extend_from_slice(clip(part)));
+    message
 }
 
 impl Error {

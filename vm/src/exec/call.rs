@@ -476,11 +476,8 @@ impl Vm {
                     self.returns.push(Value::copy_of(result));
                 }
                 return match want {
-                    Want::HOST => {
-                        Err(self.returned.take().unwrap_or_else(|| Halt::Returned.into()))
-                    }
-                    Want::COMPILED => Err(Halt::Returned.into()),
-                    _ => self.finish_coroutine(),
+                    Want::RESUMER => self.finish_coroutine(),
+                    _ => Err(self.returned.take().unwrap_or_else(|| Halt::Returned.into())),
                 };
             }
             Want(wanted) => {

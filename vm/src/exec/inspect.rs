@@ -7,8 +7,9 @@ use moonwake_heap::{Event, Frame, Gc, Proto, Stack, Str, Table, Value};
 use moonwake_syntax::{CompareOp, Instr, Pc, Src, UnaryOp};
 
 use super::arith_event;
-use crate::error::{Error, clip};
+use crate::error::{Error, clip, compose};
 use crate::native::Defined;
+use crate::text::Digits;
 use crate::vm::Vm;
 
 /// A kind of name, such as `local`, and the name.
@@ -17,7 +18,9 @@ pub type Name = (&'static str, Vec<u8>);
 /// `chunk:line: `, or nothing in the library.
 pub fn position_prefix(proto: &Proto, pc: Pc) -> Vec<u8> {
     match proto.line(pc) {
-        Some(line) => [proto.chunk.short_name(), format!(":{line}: ").into_bytes()].concat(),
+        Some(line) => {
+            compose(&[&proto.chunk.short_name(), b":", Digits::of_int(line.into()).bytes(), b": "])
+        }
         None if proto.chunk.is_library => Vec::new(),
         None => b"?:-1: ".to_vec(),
     }
@@ -171,6 +174,21 @@ fn named_entries(table: Gc<Table>) -> impl Iterator<Item = (Gc<Str>, Value)> {
 }
 
 impl Vm {
+    fn loaded_modules(&self) -> Option<Gc<Table>> {
+        named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"))?.1.as_table()
+    }
+
+    /// The same as [`Vm::global_names`] for one function. That takes no search while a native is
+    /// where the manual has it.
+    pub(super) fn global_name(&mut self, function: Value) -> Option<Vec<u8>> {
+        let own = function.as_native().map(|native| native.def().name).filter(|name| {
+            let (module, field) = name.split_once('.').unwrap_or(("_G", name));
+            let module = self.loaded_modules().and_then(|it| self.field(it, module).as_table());
+            module.is_some_and(|module| self.field(module, field) == function)
+        });
+        own.map(Vec::from).or_else(|| self.global_names(&[function]).pop()?)
+    }
+
     /// The name under which a loaded module holds each function, such as `string.rep` or `print`.
     pub fn global_names(&self, functions: &[Value]) -> Vec<Option<Vec<u8>>> {
         let mut names = vec![None; functions.len()];
@@ -181,9 +199,7 @@ impl Vm {
                 });
             }
         };
-        let loaded = named_entries(self.registry).find(|(name, _)| name.holds(b"_LOADED"));
-        let loaded = loaded.and_then(|(_, loaded)| loaded.as_table());
-        for (module_name, module) in loaded.into_iter().flat_map(named_entries) {
+        for (module_name, module) in self.loaded_modules().into_iter().flat_map(named_entries) {
             let module_name = module_name.bytes();
             note(module, &[module_name]);
             for (name, value) in module.as_table().into_iter().flat_map(named_entries) {

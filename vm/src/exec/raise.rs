@@ -154,11 +154,18 @@ impl Vm {
         Ok(self.string([self.stack.position_of_level(level), message].concat())?)
     }
 
-    fn argument_message(&self, mut n: usize, problem: &[u8]) -> Vec<u8> {
+    /// The error of the next instruction, which must be sure to fail before it has any effect.
+    pub fn message_of_next_instruction(&mut self) -> Option<Gc<Str>> {
+        let message = self.step().err().and_then(|error| self.error_value(*error.0).ok());
+        self.repeat_instruction();
+        message?.as_str()
+    }
+
+    fn argument_message(&mut self, mut n: usize, problem: &[u8]) -> Vec<u8> {
         let level = self.stack.levels().next();
         let called_as = level.and_then(|level| self.stack.function_name(level));
         let is_method = called_as.as_ref().is_some_and(|(kind, _)| *kind == "method");
-        let global_name = |level| self.global_names(&[self.stack.visible_function(level)]).pop()?;
+        let global_name = |level| self.global_name(self.stack.visible_function(level));
         let own_name = || level.and_then(global_name).unwrap_or(b"?".into());
         let name = called_as.map_or_else(own_name, |(_, name)| name);
         n -= usize::from(is_method);

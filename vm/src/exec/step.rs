@@ -384,10 +384,11 @@ impl Vm {
         }
         self.stack.values[at] = Value::NIL;
         let method = self.close_method(value)?;
-        let (top, want) = if open { (self.stack.top, Want::KEEP_TOP) } else { (0, Want::NONE) };
-        let function = self.stack.frame_end().max(top);
-        self.place(function, &[method, value, Value::NIL])?;
-        self.call(Call { function, args: 2, results: top, want, flags: 0 })
+        let call = [method, value, Value::NIL];
+        match open {
+            true => self.call_above(self.stack.top, &call, Want::KEEP_TOP),
+            false => self.call_above(self.stack.frame_end(), &call, Want::NONE),
+        }
     }
 }
 

@@ -174,6 +174,12 @@ impl Anchor {
         found.map(|(.., cell)| action(cell))
     }
 
+    /// What a compiled call enters here, once the anchor has a cell.
+    #[inline(always)]
+    pub(super) fn entry(self) -> Option<usize> {
+        self.with_cell(|cell| cell.entry())
+    }
+
     /// The families of the function, if this is its entry and it has any.
     #[inline(always)]
     pub(super) fn families(self) -> Option<SharedFamilies> {

@@ -425,7 +425,10 @@ pub static RELEASE_STACK: Helper = helper!("release_stack", CHANGES_STACKS, |_, 
     0_i64
 });
 
-/// `(native, arguments…)`: the number of results, or -1 with the call left unfinished.
+/// What [`native_call`] gives to decline arguments for which the native's body must run.
+pub const NEEDS_BODY: i64 = -2;
+
+/// `(native, arguments…)`: the number of results, [`NEEDS_BODY`], or -1 with the call left unfinished.
 pub fn native_call(def: &'static NativeDef) -> Helper {
     let effects = with_results(match def.access {
         Access::NoTables => Effects::PURE,
@@ -464,7 +467,7 @@ pub unsafe fn enter_native(
 fn call_plainly(vm: &mut Vm, args: Args) -> i64 {
     let def = args.callee().def();
     if def.body.is_some_and(|body| (body.when)(vm, args)) {
-        return vm.leave_unfinished(Unfinished::Deferred);
+        return NEEDS_BODY;
     }
     vm.run_for_compiled_code(|vm| (def.call)(vm, args))
 }

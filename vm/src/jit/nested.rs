@@ -4,13 +4,15 @@
 //! Invariant: compiled code gets a count only if none of its assumptions has broken meanwhile.
 //! Whenever it gets -1 instead, all compiled frames leave.
 
+use std::mem::MaybeUninit;
+
 use moonwake_backend::Context;
 use moonwake_heap::{Frame, Value, Want, interrupt};
 use moonwake_ir::{MAX_RESULTS, Slot};
 use moonwake_tracer::{Errand, Phase, Tracer};
 
 use super::Engine;
-use super::anchors::MOST_VARARGS;
+use super::anchors::{Anchor, MOST_VARARGS};
 use super::execute::SMALLEST_FRAME;
 use crate::error::{Error, Fault, Halt, Result};
 use crate::exec::DEEPEST_COMPILED_NESTING;
@@ -54,12 +56,41 @@ pub fn entry_without_code(varargs: u32) -> usize {
 /// What calls any function with so many arguments, for a caller that cannot lay out its frame.
 pub(super) fn entry_of_any_function(args: usize) -> Option<usize> {
     unsafe extern "C" fn entry<const ARGS: usize>(context: *mut Context, call: *const Slot) -> i64 {
-        // SAFETY: only compiled code calls this, with a function and its arguments.
-        unsafe {
-            engine_of(context).interpret_any(std::slice::from_raw_parts(call.cast(), 1 + ARGS))
-        }
+        // SAFETY: only compiled code calls this, with a closure and its arguments.
+        unsafe { call_any(context, std::slice::from_raw_parts(call.cast(), 1 + ARGS)) }
     }
     instance!(entry, args)
+}
+
+/// Lays out the frame for a closure and its arguments, and calls it as compiled code would.
+///
+/// # Safety
+/// As for [`engine_of`].
+#[inline(never)]
+unsafe fn call_any(context: *mut Context, call: &[Value]) -> i64 {
+    let mut frame = [MaybeUninit::<Value>::uninit(); 1 + MOST_VARARGS as usize];
+    let callee = Value::copy_of(&call[0]).as_closure().and_then(|closure| {
+        let (proto, params) = (closure.proto, usize::from(closure.proto.function.params));
+        let extra = (call.len() - 1).saturating_sub(params);
+        let varargs = if proto.function.is_vararg { extra } else { 0 };
+        let entry = Anchor { proto, pc: 0, varargs: varargs as u32 }.entry()?;
+        Some((entry, varargs, frame.get_mut(..varargs + 1 + params)?))
+    });
+    // SAFETY: the caller's promise.
+    let Some((entry, varargs, frame)) = callee else {
+        return unsafe { engine_of(context) }.interpret_any(call);
+    };
+    let fixed = frame.len() - varargs;
+    let sources = (fixed..frame.len()).chain(0..fixed);
+    for (slot, source) in frame.iter_mut().zip(sources) {
+        slot.write(call.get(source).map_or(Value::NIL, Value::copy_of));
+    }
+    // SAFETY: the entry is for a frame with so many varargs, and this one stays while that runs.
+    unsafe {
+        let entry: unsafe extern "C" fn(*mut Context, *const Slot) -> i64 =
+            std::mem::transmute(std::ptr::with_exposed_provenance::<u8>(entry));
+        entry(context, frame.as_ptr().cast())
+    }
 }
 
 /// The finisher of most units.
@@ -194,7 +225,8 @@ impl Engine {
     fn leave_segment(&mut self, outcome: Result<()>) -> i64 {
         let error = match outcome {
             Err(error) if !matches!(*error.0, Fault::Halt(Halt::Returned)) => error,
-            Err(_) if self.returns.len() <= MAX_RESULTS && !self.is_invalidated() => {
+            Err(returned) if self.returns.len() <= MAX_RESULTS && !self.is_invalidated() => {
+                self.returned = Some(returned);
                 let count = self.run_for_compiled_code(|_| Ok(crate::native::Ret::Many));
                 self.vm.segments.leave(&mut self.vm.stack);
                 return count;

@@ -72,8 +72,12 @@ impl Position {
             }
             Activity::Calling { proto, pc, callee } => {
                 slots.extend(registers(proto, pc).into_iter().filter(|&slot| slot < callee));
-                if let Instr::Method { dst, .. } = proto.instr(pc) {
-                    slots.push(base + u32::from(dst) + 1);
+                match proto.instr(pc) {
+                    Instr::Method { dst, .. } => slots.push(base + u32::from(dst) + 1),
+                    Instr::Close { open: true, .. } => {
+                        slots.extend(base + first_open_register(proto, pc)..callee);
+                    }
+                    _ => {}
                 }
             }
         }

@@ -8,7 +8,7 @@ use super::Part;
 use super::arguments::before_zero;
 use super::buffer::Buffer;
 use super::io::{Stream, delegating, interruptibly};
-use crate::error::{Error, Fault, Result, compose};
+use crate::error::{Error, FAILED_ASSERTION, Fault, Result, compose};
 use crate::native::{Access, Args, NativeDef, Ret};
 use crate::text::{Digits, is_space};
 use crate::vm::Vm;
@@ -156,7 +156,7 @@ fn assert(vm: &mut Vm, args: Args) -> Result<Ret> {
     match (args.any(1)?.is_truthy(), args.len()) {
         (true, 1) => Ret::one(args.get(1)),
         (true, _) => vm.return_all(args.from(1)),
-        (false, 1) => Err(Error::library("assertion failed!")),
+        (false, 1) => Err(Error::library(FAILED_ASSERTION)),
         (false, _) => Err(match args.get(2).as_str() {
             Some(message) => Fault::Message(message).into(),
             None => Error::value(args.get(2)),

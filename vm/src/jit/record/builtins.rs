@@ -57,6 +57,10 @@ impl Recorder<'_, '_> {
             Some(Builtin::Status) if args.first().is_some_and(|a| is(a, Tag::Thread)) => {
                 one(self.status_name(&mut args[0])?)
             }
+            Some(Builtin::IsYieldable) if args.is_empty() => match self.is_yieldable() {
+                Some(is_yieldable) => self.one_constant(is_yieldable),
+                None => Ok(None),
+            },
             _ => Ok(None),
         }
     }

@@ -10,12 +10,13 @@ use super::emit::{Recorder, Symbol, Traced};
 use crate::native::Defined;
 
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::builtin::Builtin;
+use crate::builtin::{Base, Builtin};
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
+use crate::jit::helpers::{self, NEEDS_BODY};
+use crate::jit::nested;
 use crate::jit::position::{Activity, Link, Position};
-use crate::jit::{helpers, nested};
 use crate::native::{Access, Args, Ret};
 
 /// The most arguments or results of a recorded call.
@@ -58,6 +59,10 @@ impl Recorder<'_, '_> {
         let start = self.at(func);
         let mut call = self.values(start + 1, args)?;
         call.insert(0, self.slot(start)?);
+        if !call[0].value.is_function() && self.vm.metamethod(call[0].value, Event::Call).is_nil() {
+            self.metamethod(&mut call[0], Event::Call)?;
+            return self.fail(&call[..1]);
+        }
         self.call(call, Link { start, results: start, want, is_tail }, None)
     }
 
@@ -335,12 +340,17 @@ impl Recorder<'_, '_> {
             call[0] = self.constant(body);
             return self.call_closure(body.proto, call, link, write);
         }
-        if link.want.0 < Want::ALL.0 {
+        if link.want.0 < Want::ALL.0 && link.want != Want::KEEP_TOP {
             return Err(Untraceable);
         }
         match def.builtin {
             _ if write.is_some() => {}
             Some(Builtin::Error) => return self.raise(&mut call, link),
+            Some(Builtin::Base(Base::Assert))
+                if call.get(1).is_some_and(|it| !it.value.is_truthy()) =>
+            {
+                return self.refute(&call, link);
+            }
             Some(Builtin::Throw) => return self.raise_handled(call.get(1)),
             Some(Builtin::Yield) => return self.yield_values(&call, link),
             Some(Builtin::Resume) => return self.resume(call, link, Resumer::Resume),
@@ -361,10 +371,15 @@ impl Recorder<'_, '_> {
         if def.access == Access::Frames && def.in_place.is_none() {
             return Err(Untraceable);
         }
+        let retry = def.body.map(|_| self.exit_before(ExitKind::Retry));
         self.start_call(link, write);
         let args: Vec<_> = call.iter().map(|traced| traced.symbol.boxed).collect();
         let function = self.catalog().function(&helpers::native_call(def));
         let count = self.trace.call(function, Kind::Int, &args);
+        if let Some(retry) = retry {
+            let has_run = self.compute(Opcode::IntNe, &[count.into(), Operand::int(NEEDS_BODY)]);
+            self.trace.guard(Check::Done(has_run), retry);
+        }
         let exit = self.outside_exit(link, 0, count);
         if link.want == Want::ALL {
             return Ok(self.trace.await_call(count, exit));
@@ -408,11 +423,13 @@ impl Recorder<'_, '_> {
         let wanted = match link.want {
             Want::ALL => results.len(),
             Want::RETRY => 1,
+            Want::KEEP_TOP => 0,
             Want(count) => count as usize,
         };
         let padded = results.iter().copied().chain(std::iter::repeat(Symbol::NIL)).take(wanted);
         (link.results..).zip(padded).for_each(|(slot, symbol)| self.shadow.set(slot, symbol));
-        self.shadow.top = (link.want == Want::ALL).then_some(link.results + wanted as u32);
+        let is_open = matches!(link.want, Want::ALL | Want::KEEP_TOP);
+        self.shadow.top = is_open.then_some(link.results + wanted as u32);
         if link.want == Want::RETRY { Sequel::Continue } else { self.next_instruction() }
     }
 

@@ -67,6 +67,18 @@ impl Recorder<'_, '_> {
         self.shadow.coroutine_root().filter(|&root| self.shadow.frames[root..].iter().all(is_plain))
     }
 
+    /// Specializes for whether the running coroutine may yield, unless only frames that the trace
+    /// does not have could tell.
+    pub(super) fn is_yieldable(&mut self) -> Option<bool> {
+        if self.vm.thread != self.vm.main_thread {
+            return self.yieldable_root().map(|_| true);
+        }
+        let running = self.load(self.vm.address(), Field::Running);
+        let main = self.reference(self.vm.main_thread);
+        self.guard_value(running, main);
+        Some(false)
+    }
+
     /// The stack of the coroutine whose root has this index.
     fn running_view(&mut self, root: usize) -> Recorded<View> {
         let symbol = self.shadow.get(self.shadow.frames[root - 1].link.start + 1);

@@ -10,6 +10,7 @@ use moonwake_tracer::{Check, ExitKind};
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::jit::catalog::{Field, Type};
+use crate::jit::position::Link;
 
 /// Whether the variable whose cell is made at `pc` is never assigned. The first closure to capture
 /// its register afterwards knows.
@@ -165,10 +166,15 @@ impl Recorder<'_, '_> {
             Instr::Close { reg, open } => {
                 let mut value = self.register(reg)?;
                 if self.is_truthy(&value) {
-                    let method = self.metamethod(&mut value, Event::Close)?.filter(|_| !open);
+                    let method = self.metamethod(&mut value, Event::Close)?.ok_or(Untraceable)?;
                     let cleared = Some((self.at(reg), Symbol::NIL));
-                    let call = [method.ok_or(Untraceable)?, value, Traced::NIL];
-                    return self.call_metamethod(&call, 0, Want::NONE, cleared);
+                    let call = [method, value, Traced::NIL];
+                    if !open {
+                        return self.call_metamethod(&call, 0, Want::NONE, cleared);
+                    }
+                    let start = self.shadow.top.ok_or(Untraceable)?;
+                    let link = Link { start, results: start, want: Want::KEEP_TOP, is_tail: false };
+                    return self.call(call.into(), link, cleared);
                 }
             }
         }

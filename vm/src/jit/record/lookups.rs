@@ -267,13 +267,9 @@ impl Recorder<'_, '_> {
             }
             if found.is_none() {
                 match self.metamethod(&mut object, Event::Index)? {
-                    None => {
-                        found = Some(
-                            (object.tag() == Tag::Table)
-                                .then_some(Symbol::NIL)
-                                .ok_or(Untraceable)?,
-                        )
-                    }
+                    None if object.tag() == Tag::Table => found = Some(Symbol::NIL),
+                    None if depth == 0 => return self.fail(&[object]),
+                    None => return Err(Untraceable),
                     Some(handler) if handler.value.is_function() => {
                         return self.call_metamethod(
                             &[handler, object, key],

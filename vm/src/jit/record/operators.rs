@@ -2,7 +2,9 @@
 
 use moonwake_heap::{Class, Event, Str, Tag, Value, Want};
 use moonwake_ir::{Kind, Opcode, Operand};
-use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Src, UnaryOp, arith, float_to_int};
+use moonwake_syntax::{
+    ArithError, ArithOp, CompareOp, Count, Instr, Src, UnaryOp, arith, float_to_int,
+};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
@@ -63,10 +65,20 @@ impl Recorder<'_, '_> {
         to: u32,
     ) -> Recorded<Sequel> {
         let (Some(x), Some(y)) = (a.value.as_number(), b.value.as_number()) else {
-            let handler = self.binary_metamethod(&mut a, &mut b, arith_event(op))?;
-            return self.call_metamethod(&[handler.ok_or(Untraceable)?, a, b], to, Want::ONE, None);
+            return match self.binary_metamethod(&mut a, &mut b, arith_event(op))? {
+                Some(handler) => self.call_metamethod(&[handler, a, b], to, Want::ONE, None),
+                None => self.fail(&[a, b]),
+            };
         };
-        let tag = Value::from(arith(op, x, y).or(Err(Untraceable))?).tag();
+        let tag = match arith(op, x, y) {
+            Ok(result) => Value::from(result).tag(),
+            Err(ArithError::NoIntegerRepresentation) => return Err(Untraceable),
+            Err(ArithError::DivideByZero | ArithError::ModuloByZero) => {
+                self.tag(&mut a);
+                self.promote(&mut b);
+                return self.fail(&[]);
+            }
+        };
         let result = if tag == Tag::Int {
             if matches!(op, ArithOp::Mod | ArithOp::FloorDiv) && self.is_steady_divisor(&b) {
                 self.promote(&mut b);
@@ -209,7 +221,7 @@ impl Recorder<'_, '_> {
             (UnaryOp::Len, _) => return self.length(a, to),
             _ => {
                 let event = if op == UnaryOp::Neg { Event::Neg } else { Event::BitNot };
-                let handler = self.metamethod(&mut a, event)?.ok_or(Untraceable)?;
+                let Some(handler) = self.metamethod(&mut a, event)? else { return self.fail(&[a]) };
                 return self.call_metamethod(&[handler, a, a], to, Want::ONE, None);
             }
         };
@@ -296,6 +308,9 @@ impl Recorder<'_, '_> {
             && let Some(handler) = self.metamethod(&mut value, Event::Len)?
         {
             return self.call_metamethod(&[handler, value, value], to, Want::ONE, None);
+        }
+        if !matches!(value.tag(), Tag::Str | Tag::Table) {
+            return self.fail(&[value]);
         }
         let frozen =
             value.value.as_table().filter(|table| table.is_frozen() && value.is_constant());
@@ -433,7 +448,8 @@ impl Recorder<'_, '_> {
         }
         let reversed =
             self.binary_metamethod(&mut b, &mut a, Event::Lt)?.filter(|_| op == CompareOp::Le);
-        self.call_metamethod(&[reversed.ok_or(Untraceable)?, b, a], 0, Want::BRANCH_NOT, None)
+        let Some(reversed) = reversed else { return self.fail(&[a, b]) };
+        self.call_metamethod(&[reversed, b, a], 0, Want::BRANCH_NOT, None)
     }
 
     /// The concatenation of strings and numbers. A small one of strings alone can stay virtual.
@@ -499,6 +515,9 @@ impl Recorder<'_, '_> {
         }
         let [.., mut a, mut b] = parts[..left] else { return Err(Untraceable) };
         let handler = self.binary_metamethod(&mut a, &mut b, Event::Concat)?.filter(|_| run < 2);
+        if handler.is_none() && run < 2 {
+            return self.fail(&[a, b]);
+        }
         let (to, want) = (first + left as u32 - 2, if left == 2 { Want::ONE } else { Want::RETRY });
         let used_up = Some((to + 1, self.constant(Value::ABSENT).symbol));
         self.call_metamethod(&[handler.ok_or(Untraceable)?, a, b], to, want, used_up)

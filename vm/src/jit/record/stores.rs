@@ -41,7 +41,7 @@ impl Recorder<'_, '_> {
         mut value: Traced,
         key_is_literal: bool,
     ) -> Recorded<Sequel> {
-        for _ in 0..LONGEST_CHAIN {
+        for depth in 0..LONGEST_CHAIN {
             let has_handler = !self.vm.metamethod(object.value, Event::NewIndex).is_nil();
             if let Some(table) = object.value.as_table() {
                 if !has_handler || !table.raw_get(key.value).is_nil() {
@@ -60,7 +60,9 @@ impl Recorder<'_, '_> {
                 let mut old = self.raw_get(&mut object, &mut key)?;
                 self.is_nil(&mut old);
             }
-            let handler = self.metamethod(&mut object, Event::NewIndex)?.ok_or(Untraceable)?;
+            let Some(handler) = self.metamethod(&mut object, Event::NewIndex)? else {
+                return if depth == 0 { self.fail(&[object]) } else { Err(Untraceable) };
+            };
             if handler.value.is_function() {
                 return self.call_metamethod(&[handler, object, key, value], 0, Want::NONE, None);
             }
