@@ -82,7 +82,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start) -> Recording {
-        unit.progress.count_recording(matches!(start, Start::Anchor));
+        unit.progress.count_recording();
         let next = match start {
             Start::Anchor => {
                 Next::Join(unit.intern(guest, None, *unit.anchor()), unit.entry_greens)
@@ -300,7 +300,11 @@ impl<G: Guest> Follower<'_, G> {
         // Until there is a trace, there is none to end.
         recording.followed = Some(0);
         let has_room = known.is_some() || self.has_memory && !unit.progress.is_full();
-        go_on_if(has_room && !unit.is_past_loop(start))?;
+        if unit.is_past_loop(start) {
+            unit.progress.count_end();
+            return Err(Stop::Done);
+        }
+        go_on_if(has_room)?;
         recording.is_skimming = known.is_some_and(|known| {
             let trace = &mut unit.traces[known as usize];
             let visits = trace.entries;
@@ -365,6 +369,7 @@ impl<G: Guest> Follower<'_, G> {
             });
             self.close(End::Exit(exit));
             self.unit.progress.count_quiet_step();
+            self.unit.progress.count_end();
             return Err(Stop::Refused(exit));
         };
         let draft = &mut self.recording.draft;

@@ -76,8 +76,8 @@ pub struct Progress {
     /// Instructions that were seen since the last one that added to a trace.
     pub(super) quiet_steps: usize,
     pub(super) explorations: u32,
-    /// How many of those began at the anchor, and the instructions that all have seen.
-    pub(super) entries: usize,
+    /// How many of those came to where its code would leave, and the instructions that all have seen.
+    pub(super) ends: usize,
     pub(super) seen: usize,
     pub(super) is_compiling: bool,
     pub(super) compilations: u32,
@@ -166,9 +166,13 @@ impl Progress {
         self.ops >= MOST_OPS
     }
 
-    pub fn count_recording(&mut self, is_from_anchor: bool) {
+    pub fn count_recording(&mut self) {
         self.explorations += 1;
-        self.entries += usize::from(is_from_anchor);
+    }
+
+    /// A recording has passed the end of its loop, or has met an instruction that it cannot record.
+    pub fn count_end(&mut self) {
+        self.ends += 1;
     }
 
     /// An instruction has added `ops` operations to a trace.

@@ -322,7 +322,7 @@ impl<C: Clock> Policy<C> {
         let is_brief = !self.is_eager
             && kind == UnitKind::Loop
             && history.tier == Tier::Warm
-            && progress.seen < progress.entries * SHORTEST_RUN;
+            && progress.seen < progress.ends * SHORTEST_RUN;
         let is_straight =
             kind == UnitKind::Function && !progress.has_branch && progress.has_returned;
         if progress.compilations > 0 || self.is_stopped {

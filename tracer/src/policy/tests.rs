@@ -54,7 +54,7 @@ impl Spot {
     fn reach(&mut self, policy: &mut Policy<FakeClock>) -> AtAnchor {
         let action = policy.reached(self.kind, &mut self.history, self.unit.as_ref(), true);
         if action == AtAnchor::Explore {
-            self.unit.get_or_insert_default().count_recording(true);
+            self.unit.get_or_insert_default().count_recording();
         }
         action
     }
@@ -71,6 +71,7 @@ impl Spot {
             policy.stepped(unit, false);
             if step < new { unit.count_new_step(3) } else { unit.count_quiet_step() }
         }
+        unit.count_end();
         policy.recorded(self.kind, &self.history, unit, (0, 0))
     }
 
@@ -161,6 +162,21 @@ fn a_brief_loop_is_put_off_five_times() {
         }
     }
     assert_eq!(waits, [120, 480, 1920, 7680, 30720, 122880].map(AtAnchor::Snooze));
+}
+
+#[test]
+fn a_loop_is_not_brief_for_recordings_that_were_cut_short() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    policy.wait(1.0);
+    spot.reach(&mut policy);
+    let mut outcomes = (0..).map(|_| {
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+        let unit = spot.unit.as_mut().unwrap();
+        policy.stepped(unit, false);
+        unit.count_quiet_step();
+        policy.recorded(UnitKind::Loop, &spot.history, unit, (0, 0))
+    });
+    assert_eq!(outcomes.find(|it| *it != AfterRecording::Wait), Some(AfterRecording::Compile));
 }
 
 #[test]
