@@ -88,3 +88,8 @@ for _ in utf8.codes("a\x80") do end
 debug.setmetatable(0, { __mod = function() return "mine" end })
 for _, text in ipairs { "x", "7", "x", "7", "0x10", "" } do print(text % 4, pcall(function() return text + 1 end)) end
 debug.setmetatable(0, nil)
+
+-- More digits than `tostring` has, on both sides of each power of ten.
+for _, x in ipairs { 0.1, -1 / 3, 12.5, 7, 1e-4, 0.99999999999999989, 9.9999999999999995e-5, 123456789012345.67, 1e15, 1e16, 1e17 } do
+  print(("%.16g %.17g %.19g [%24.17g]"):format(x, x, x, -x))
+end

@@ -1,4 +1,5 @@
-//! Debug hooks. While a coroutine has one, it runs an instruction at a time and is not compiled.
+//! Debug hooks. A coroutine that has one is not compiled, and where the hook must see more than
+//! a count, it runs an instruction at a time.
 
 use moonwake_heap::{Frame, Gc, Hook, Stack, Thread, Want};
 use moonwake_syntax::{Count, Instr};
@@ -114,6 +115,20 @@ impl Vm {
         self.place(function, &call)?;
         let flags = Frame::UNHOOKED | Frame::NO_YIELD;
         self.call(Call { function, args: 2, results: top, want, flags })
+    }
+
+    /// Whether a hook is all that watches, and either only counts or is running itself. It then returns
+    /// by the slow way, which a finalizer does not.
+    #[inline]
+    pub fn hook_needs_no_steps(&self) -> bool {
+        let Hook { on_call, on_return, on_line, events_done, .. } = self.thread.hook.get();
+        self.thread.has_hook()
+            && !self.recorded.is_on
+            && self.recorded.returned.is_none()
+            && match self.frame().flags & (Frame::UNHOOKED | Frame::FINALIZING) {
+                0 => !(on_call || on_return || on_line || events_done > 0),
+                flags => flags == Frame::UNHOOKED,
+            }
     }
 
     /// Calls the hook if the coming instruction has an event left, and tells whether it did.

@@ -19,9 +19,10 @@ use crate::jit::Engine;
 use crate::native::{Access, Args, Defined, Ret};
 use crate::vm::Vm;
 
-/// Runs until an error, until instructions must be stepped, or until a segment has returned.
+/// Runs until an error, until instructions must be stepped, or until a segment has returned. If the
+/// coroutine is `HOOKED`, it enters no compiled code, and stops before the hook's count runs out.
 #[inline(never)]
-pub fn run(vm: &mut Engine) -> Result<()> {
+pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
     let (mut pc, mut base): (*const Code, *mut Value);
 
     // SAFETY: see the module's comment. `pc` always points into the running prototype's code, and
@@ -56,6 +57,7 @@ pub fn run(vm: &mut Engine) -> Result<()> {
             }};
         }
         reload!();
+        let is_in_hook = HOOKED && frame!().flags & Frame::UNHOOKED != 0;
 
         'dispatch: loop {
             let code = &*pc;
@@ -197,6 +199,18 @@ pub fn run(vm: &mut Engine) -> Result<()> {
                     };
                 }
 
+                if HOOKED {
+                    match code.op.get() {
+                        Op::Poll | Op::Enter if vm.heap.requests() == 0 => continue 'dispatch,
+                        Op::Poll | Op::Enter => break 'fast,
+                        op if op != Op::Diverted
+                            && (is_in_hook || vm.thread.count_unless_due()) => {}
+                        _ => {
+                            frame!().pc = pc.sub(1).cast();
+                            return Ok(());
+                        }
+                    }
+                }
                 match code.op.get() {
                     Op::Slow => break 'fast,
                     Op::Poll => {

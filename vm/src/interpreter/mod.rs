@@ -116,10 +116,10 @@ impl Engine {
 
     #[inline(always)]
     fn run_a_while(&mut self) -> Result<()> {
-        if !self.stepping { fast::run(self) } else { self.step_observed() }
+        if !self.stepping { fast::run::<false>(self) } else { self.step_observed() }
     }
 
-    /// Runs one instruction that the recorder or a hook must see.
+    /// Runs one instruction that the recorder or a hook must see, and then any that a hook need not.
     #[inline(never)]
     fn step_observed(&mut self) -> Result<()> {
         self.resume_recording();
@@ -127,6 +127,9 @@ impl Engine {
             library::compile_all(self)?;
             self.record_step();
             self.step_and_poll()?;
+            if self.hook_needs_no_steps() {
+                return fast::run::<true>(self);
+            }
         }
         Ok(())
     }

@@ -92,6 +92,16 @@ impl Thread {
         self.has_hook.get()
     }
 
+    /// Counts an instruction for the hook, and tells whether it has. It leaves the one that is due.
+    #[inline(always)]
+    pub fn count_unless_due(&self) -> bool {
+        let hook = self.hook.get();
+        hook.countdown > 1 && {
+            self.hook.set(Hook { countdown: hook.countdown - 1, ..hook });
+            true
+        }
+    }
+
     /// Tells the extension that all but this many frames have ended without returning.
     #[inline]
     pub fn note_unwinding(&self, survivors: usize) {

@@ -12,7 +12,7 @@ use super::io::{interruptibly, waiting};
 use super::{Part, Stream};
 use crate::error::{Result, compose};
 use crate::exec::{DEEPEST_NESTING, is_external};
-use crate::native::{Access, Args, NativeDef, Ret};
+use crate::native::{Access, Args, NativeDef, Ret, Unfinished};
 use crate::vm::Vm;
 
 pub(super) const PART: Part = Part {
@@ -32,10 +32,13 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("debug.getmetatable", Access::ReadsTables, |vm, args| {
             Ret::one(vm.metatable(args.any(1)?))
         }),
-        &NativeDef::new("debug.setmetatable", Access::Frames, |vm, args| {
-            vm.set_metatable(args.get(1), new_metatable(args)?);
-            Ret::one(args.get(1))
-        }),
+        &NativeDef {
+            in_place: Some(|vm, args| match args.get(1).as_table() {
+                Some(_) => vm.run_for_compiled_code(|vm| setmetatable(vm, args)),
+                None => vm.leave_unfinished(Unfinished::Deferred),
+            }),
+            ..NativeDef::new("debug.setmetatable", Access::Frames, setmetatable)
+        },
         &NativeDef::new("debug.getuservalue", Access::NoTables, variables::getuservalue),
         &NativeDef::new("debug.setuservalue", Access::NoTables, variables::setuservalue),
         &NativeDef::new("debug.setcstacklimit", Access::NoTables, |_, args| {
@@ -64,6 +67,11 @@ fn thread_argument(vm: &Vm, args: Args) -> (Gc<Thread>, usize) {
 
 fn with_stack<T>(vm: &Vm, thread: Gc<Thread>, look: impl FnOnce(&Stack) -> T) -> T {
     if thread == vm.thread { look(&vm.stack) } else { look(&thread.stack.borrow()) }
+}
+
+fn setmetatable(vm: &mut Vm, args: Args) -> Result<Ret> {
+    vm.set_metatable(args.get(1), new_metatable(args)?);
+    Ret::one(args.get(1))
 }
 
 fn sethook(vm: &mut Vm, args: Args) -> Result<Ret> {

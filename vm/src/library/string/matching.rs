@@ -469,6 +469,14 @@ fn next_match(vm: &mut Vm, args: Args) -> Result<Ret> {
     };
     let [subject, text] = [subject, text].map(|s| s.get().as_str().expect("`gmatch` put it there"));
     let at = offset.get().bits() as usize;
+    let recent = vm.library.patterns.recent(text, false);
+    if let Some(token) = recent.and_then(|pattern| pattern.token.as_ref()) {
+        let ahead = subject.bytes().get(at..).unwrap_or_default();
+        let Some(span) = token.find(ahead, false) else { return Ok(Ret::None) };
+        offset.set(((at + span.end) as i64).into());
+        has_matched.set(Value::TRUE);
+        return Ret::one(substring(vm, subject, &ahead[span])?);
+    }
     let (pattern, mut found) = (vm.library.patterns.get(&vm.heap, text, false)?, Match::default());
     if !found.search(
         vm,
