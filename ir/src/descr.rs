@@ -209,13 +209,20 @@ pub enum Role {
     /// that join to it, each a string, a start, and a length or -1 for all of it. It then gives any
     /// string that the guest, in the ways in which it uses the result, cannot tell from that one.
     Key(TypeId),
+    /// Like [`Concat`](Role::Concat). In place of the strings it also takes null and then such pieces,
+    /// so a slice need not be made only to be joined.
+    Splice(TypeId),
 }
 
 impl Role {
     /// The type of the strings.
     pub fn string_type(self) -> TypeId {
         match self {
-            Role::Concat(id) | Role::Slice(id) | Role::Equal(id) | Role::Key(id) => id,
+            Role::Concat(id)
+            | Role::Slice(id)
+            | Role::Equal(id)
+            | Role::Key(id)
+            | Role::Splice(id) => id,
         }
     }
 }

@@ -24,6 +24,7 @@ function mix pure
 function peek reads(values)
 function poke writes(links) raises
 function join concat(Text)
+function glue splice(Text)
 function part slice(Text)
 function same equal(Text)
 ";
@@ -282,9 +283,10 @@ impl Writer {
                 let half = define!(self, "i", "int_rshift({length}, 1)");
                 let rest = define!(self, "i", "int_sub({length}, {half})");
                 let tail = define!(self, "p", "call_r({text}, {half}, {rest}, descr=part)");
+                let join = ["join", "glue"][self.random.below(2)];
                 self.registers[TEXT] = match self.random.one_in(3) {
                     true => tail.clone(),
-                    false => define!(self, "p", "call_r({tail}, p0, {tail}, descr=join)"),
+                    false => define!(self, "p", "call_r({tail}, p0, {tail}, descr={join})"),
                 };
                 define!(self, "i", "call_i({text}, {tail}, descr=same)")
             }

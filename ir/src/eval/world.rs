@@ -285,17 +285,17 @@ impl World {
         };
         let items = match (role, args) {
             (Role::Equal(_), &[a, b]) => return Ok(Const::Int((bytes(a)? == bytes(b)?).into())),
-            (Role::Concat(_), _) => {
-                args.iter().map(|&part| bytes(part)).collect::<Result<Vec<_>, _>>()?.concat()
-            }
             (Role::Slice(_), piece) => slice(piece)?,
             (Role::Key(_), &[_, string]) => return Ok(string),
-            (Role::Key(_), [_, pieces @ ..]) => {
+            (Role::Key(_), [_, pieces @ ..]) | (Role::Splice(_), [Const::Ref(0), pieces @ ..]) => {
                 let piece = |piece: &[Const]| match *piece {
                     [string, _, Const::Int(-1)] => Ok(bytes(string)?.to_vec()),
                     _ => slice(piece),
                 };
                 pieces.chunks(3).map(piece).collect::<Result<Vec<_>, _>>()?.concat()
+            }
+            (Role::Concat(_) | Role::Splice(_), _) => {
+                args.iter().map(|&part| bytes(part)).collect::<Result<Vec<_>, _>>()?.concat()
             }
             _ => return undefined("the arguments do not fit the function's role"),
         };

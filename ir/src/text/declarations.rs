@@ -187,7 +187,7 @@ impl<'a> Declarations<'a> {
         let (mut role, mut fold) = (None, None);
         while let Token::Word(word) = tokens.peek() {
             let known = ["pure", "external", "raises", "reads", "writes"].contains(&word)
-                || ["concat", "slice", "equal", "key", "libm"].contains(&word);
+                || ["concat", "slice", "equal", "key", "splice", "libm"].contains(&word);
             tokens.word_as("an effect or a role", |_| known.then_some(()))?;
             match word {
                 "pure" => {}
@@ -204,6 +204,7 @@ impl<'a> Declarations<'a> {
                         "writes" => effects.writes = self.areas(tokens)?,
                         "concat" => role = Some(Role::Concat(self.string_type(tokens)?)),
                         "slice" => role = Some(Role::Slice(self.string_type(tokens)?)),
+                        "splice" => role = Some(Role::Splice(self.string_type(tokens)?)),
                         "key" => role = Some(Role::Key(self.string_type(tokens)?)),
                         _ => role = Some(Role::Equal(self.string_type(tokens)?)),
                     }

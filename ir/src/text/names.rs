@@ -234,6 +234,7 @@ impl<'a> Names<'a> {
                 Role::Slice(_) => "slice",
                 Role::Equal(_) => "equal",
                 Role::Key(_) => "key",
+                Role::Splice(_) => "splice",
             };
             _ = write!(text, " {word}({})", self.short(Descr::Type(role.string_type())));
         }

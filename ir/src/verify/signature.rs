@@ -57,6 +57,7 @@ impl Wanted {
 pub(super) fn role_signature(role: Role) -> (Wanted, Kind) {
     match role {
         Role::Concat(_) => (few([]).then_any(Some(Ref)), Ref),
+        Role::Splice(_) => (few([]).then_any(None), Ref),
         Role::Slice(_) => (few([Ref, Int, Int]), Ref),
         Role::Equal(_) => (few([Ref, Ref]), Int),
         Role::Key(_) => (few([Ref, Ref]).then_any(None), Ref),

@@ -118,6 +118,9 @@ pub fn force(facts: &mut Facts, out: &mut Emitter, root: Val) -> Var {
     let mut cyclic_stores = Vec::new();
     loop {
         let (object, next) = stack.pop().expect("the root is finished last");
+        if next == 0 {
+            splice(facts, object);
+        }
         let contents = facts.contents_of(object).expect("only virtuals are stacked");
         if let Some(&(_, value)) = contents.slots.get(next) {
             stack.push((object, next + 1));
@@ -141,6 +144,41 @@ pub fn force(facts: &mut Facts, out: &mut Emitter, root: Val) -> Var {
             out.set_source(by);
             return var;
         }
+    }
+}
+
+/// The string, the start and the length of a virtual slice.
+fn as_slice(facts: &Facts, value: Val) -> Option<[Val; 3]> {
+    let Contents { ty: VirtualType::String(_, function), slots } =
+        facts.contents_of(facts.resolve(value))?
+    else {
+        return None;
+    };
+    match (facts.descrs()[*function].role?, &slots[..]) {
+        (Role::Slice(_), &[(_, string), (_, start), (_, length)]) => Some([string, start, length]),
+        _ => None,
+    }
+}
+
+/// A part of a string, as a function that takes pieces wants it.
+pub fn piece(facts: &mut Facts, part: Val) -> [Val; 3] {
+    as_slice(facts, part).unwrap_or_else(|| [part, facts.int(0), facts.int(-1)])
+}
+
+/// Gives a concatenation that is about to be built pieces for arguments, if that spares it a slice.
+fn splice(facts: &mut Facts, string: Val) {
+    let Some(Contents { ty: ty @ VirtualType::String(_, function), slots }) =
+        facts.contents_of(string)
+    else {
+        return;
+    };
+    if matches!(facts.descrs()[*function].role, Some(Role::Splice(_)))
+        && slots.iter().any(|&(_, part)| as_slice(facts, part).is_some())
+    {
+        let (ty, parts, null) = (*ty, slots.clone(), facts.constant(Const::Ref(0)));
+        let pieces = parts.iter().flat_map(|&(_, part)| piece(facts, part));
+        let slots = (0..).zip([null].into_iter().chain(pieces)).collect();
+        facts.set_contents(string, Contents { ty, slots });
     }
 }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::Pass;
 use crate::emitter::Emitter;
 use crate::facts::{Access, Contents, Def, Expr, Fact, Facts, Range, Val, VirtualType, prove};
-use crate::rules::force::{add_param, force, force_if_virtual, operand, operands};
+use crate::rules::force::{add_param, force, force_if_virtual, operand, operands, piece};
 use crate::rules::operations::Call;
 use crate::rules::{array_length, compute, load};
 
@@ -63,7 +63,9 @@ pub fn call(facts: &mut Facts, out: &mut Emitter, call: &Call) -> Option<Val> {
             return strings_equal(facts, out, id, [args[0], args[1]], call.name);
         }
         (Role::Slice(_), [Kind::Ref, Kind::Int, Kind::Int], Kind::Ref) => slice(facts, out, args),
-        (Role::Concat(_), _, Kind::Ref) if kinds.iter().all(|&kind| kind == Kind::Ref) => {
+        (Role::Concat(_) | Role::Splice(_), _, Kind::Ref)
+            if kinds.iter().all(|&kind| kind == Kind::Ref) =>
+        {
             concatenation(facts, out, args)?
         }
         _ => return None,
@@ -89,12 +91,7 @@ pub fn pass_in_pieces(facts: &mut Facts, function: FunctionId, args: &mut SmallV
         return;
     }
     *args = SmallVec::from_elem(object, 1);
-    for part in parts {
-        args.extend(match structure(facts, facts.resolve(part)) {
-            Structure::Slice { string, start, length } => [string, start, length],
-            _ => [part, facts.int(0), facts.int(-1)],
-        });
-    }
+    args.extend(parts.into_iter().flat_map(|part| piece(facts, part)));
 }
 
 fn slice(facts: &mut Facts, out: &mut Emitter, mut args: Parts) -> Parts {

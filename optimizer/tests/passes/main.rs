@@ -29,6 +29,7 @@ function peek reads(values)
 function hash pure
 function pow pure libm
 function join concat(Text)
+function glue splice(Text)
 function part slice(Text)
 function same equal(Text)
 ";

@@ -268,6 +268,23 @@ fn strings_of_different_lengths_differ() {
 }
 
 #[test]
+fn a_slice_is_not_made_to_be_spliced() {
+    check(
+        "[p0, p1, i2]
+         p3 = call_r(p0, 1, i2, descr=part)
+         p4 = call_r(p3, p1, descr=glue)
+         p5 = call_r(p1, p1, descr=glue)
+         finish(p4, p5)",
+        expect![[r#"
+            [p0, p1, i2]
+            p3 = call_r(null, p0, 1, i2, p1, 0, -1, descr=glue)
+            p4 = call_r(p1, p1, descr=glue)
+            finish(p3, p4)
+        "#]],
+    );
+}
+
+#[test]
 fn a_string_is_not_built_between_a_call_and_its_results() {
     check(
         "[p0, p1]

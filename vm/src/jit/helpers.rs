@@ -194,11 +194,12 @@ pub static STRINGS_EQUAL: Helper = Helper {
     ))
 };
 
-/// `(strings…)`, which together are small.
+/// `(strings…)`, or null and pieces as for [`KEY`]. Together they are small.
 pub static CONCAT: Helper = Helper {
-    role: Some(Role::Concat),
-    ..helper!("concat", Effects::PURE, |vm, args| {
-        vm.heap.concat_small((0..args.0.len()).map(|n| args.string(n)))
+    role: Some(Role::Splice),
+    ..helper!("concat", Effects::PURE, |vm, args| match args.0 {
+        [Slot { bits: 0, .. }, ..] => vm.heap.splice_small(args.pieces(1)),
+        _ => vm.heap.concat_small((0..args.0.len()).map(|n| args.string(n))),
     })
 };
 

@@ -305,7 +305,7 @@ impl Heap {
     ) -> Gc<Str> {
         match (pieces.len(), pieces.clone().next()) {
             (1, Some((string, range))) => self.key_for(table, &string.bytes()[range]),
-            _ => self.key_for_joined(table, pieces),
+            _ => self.with_joined(pieces, |heap, bytes| heap.key_for(table, bytes)),
         }
     }
 
@@ -326,11 +326,18 @@ impl Heap {
         }
     }
 
+    /// The string of these ranges of strings, which have at most [`Str::LONGEST_SMALL`] bytes.
+    #[inline]
+    pub fn splice_small(&mut self, pieces: impl Iterator<Item = Piece> + Clone) -> Gc<Str> {
+        self.with_joined(pieces, Heap::short_string)
+    }
+
+    /// What `if_short` gives for the bytes of these ranges, or else their long string.
     #[inline(never)]
-    fn key_for_joined(
+    fn with_joined(
         &mut self,
-        table: Gc<Table>,
         pieces: impl Iterator<Item = Piece> + Clone,
+        if_short: impl FnOnce(&mut Heap, &[u8]) -> Gc<Str>,
     ) -> Gc<Str> {
         let fill = |mut rest: &mut [u8]| {
             for (string, range) in pieces.clone() {
@@ -343,7 +350,7 @@ impl Heap {
         match [0; Str::LONGEST_SHORT].get_mut(..len) {
             Some(short) => {
                 fill(short);
-                self.key_for(table, short)
+                if_short(self, short)
             }
             None => self.new_small_string(len, 0, fill),
         }
