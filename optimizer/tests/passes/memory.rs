@@ -277,7 +277,7 @@ fn a_slice_is_not_made_to_be_spliced() {
          finish(p4, p5)",
         expect![[r#"
             [p0, p1, i2]
-            p3 = call_r(null, p0, 1, i2, p1, 0, -1, descr=glue)
+            p3 = call_r(NULL, p0, 1, i2, p1, 0, -1, descr=glue)
             p4 = call_r(p1, p1, descr=glue)
             finish(p3, p4)
         "#]],

@@ -83,6 +83,17 @@ end), nil
 repeat sum = walk() until sum
 print(sum, closed)
 
+-- There may be more of them than a new coroutine's stack has room for.
+local yielding = setmetatable({}, { __close = function() coroutine.yield() end })
+local function keep(...) local _ <close> = yielding return ... end
+local kept = 0
+for n = 1, 300 do
+  local co = coroutine.wrap(function() return total(true, keep(table.unpack({}, 1, n // 30 + 7))) end)
+  co()
+  kept = kept + co()
+end
+print(kept)
+
 -- Whether a coroutine may yield, as the main one and others share a function.
 local function may_yield() return coroutine.isyieldable() and 1 or 0 end
 local inner, yes = coroutine.wrap(function()

@@ -57,7 +57,9 @@ impl Template {
             if let Activity::Raising { args } = position.activity { args } else { varargs };
         let role = proto.filter(|_| pc > 0).map(|proto| proto.role.get()).unwrap_or_default();
         let top = top.unwrap_or(base);
-        let end = top.max(base + proto.map_or(varargs.max(1), |proto| proto.frame_size));
+        let registers = base + proto.map_or(varargs.max(1), |proto| proto.frame_size);
+        // Open values may lie beyond those, also while a variable is being closed.
+        let end = slots.last().map_or(top, |&last| top.max(last + 1)).max(registers);
         let pc = proto.map_or(std::ptr::null(), |proto| proto.code_at(pc));
         Template {
             slots,

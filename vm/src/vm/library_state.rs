@@ -60,6 +60,8 @@ pub struct Roots {
     /// The native whose frames stand for the host, and their message handler. Both are private globals.
     pub host: Value,
     pub host_handler: Value,
+    /// Unless it is nil, the userdata of a `gsub` that has ended, for the next one to use.
+    pub idle_job: Value,
 }
 
 /// What the program has asked of the collector. The heap limits these to what it can do.
@@ -102,10 +104,12 @@ impl LibraryState {
             file_metatable,
             default_files,
             warner,
+            idle_job,
             ..
         } = self.roots;
         marker.values([next, ipairs_step, n, integer, float, file_metatable, warner].into_iter());
         marker.values(default_files.into_iter());
+        marker.value(idle_job);
         self.patterns.forget_addresses();
     }
 }

@@ -239,16 +239,33 @@ impl Heap {
 
     #[inline]
     pub(super) fn short_string(&mut self, bytes: &[u8]) -> Gc<Str> {
-        let Some(key) = tiny_key(bytes) else { return self.find_or_intern(bytes) };
-        let index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
-        if let (known, Some(string)) = self.strings.recent[index]
+        let found = self.recent_or(
+            bytes,
+            #[inline(always)]
+            |heap| Some(heap.find_or_intern(bytes)),
+        );
+        found.expect("it was made if need be")
+    }
+
+    /// The short string with these bytes, from the cache or else by `find`.
+    #[inline(always)]
+    fn recent_or(
+        &mut self,
+        bytes: &[u8],
+        find: impl FnOnce(&mut Heap) -> Option<Gc<Str>>,
+    ) -> Option<Gc<Str>> {
+        let key = tiny_key(bytes);
+        let index =
+            |key: u64| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
+        if let Some(key) = key
+            && let (known, Some(string)) = self.strings.recent[index(key)]
             && known == key
         {
-            return string;
+            return Some(string);
         }
-        let string = self.find_or_intern(bytes);
-        self.strings.recent[index] = (key, Some(string));
-        string
+        let string = find(self)?;
+        key.inspect(|&key| self.strings.recent[index(key)] = (key, Some(string)));
+        Some(string)
     }
 
     #[inline(never)]
@@ -364,12 +381,18 @@ impl Heap {
         } else if bytes.len() > Str::LONGEST_SHORT {
             return self.small_string(bytes);
         }
-        let (hash, shape) = (hash_bytes(bytes, self.seed), table.shape());
-        let key = match table.hash().filter(|_| shape.has_hashed_names()) {
-            Some(part) if shape.is_dictionary => part.find_string(hash, bytes),
-            Some(_) => self.strings.find(bytes, hash),
-            None => shape.find_key(hash, bytes),
-        };
+        let key = self.recent_or(
+            bytes,
+            #[inline(always)]
+            |heap| {
+                let (hash, shape) = (hash_bytes(bytes, heap.seed), table.shape());
+                match table.hash().filter(|_| shape.has_hashed_names()) {
+                    Some(part) if shape.is_dictionary => part.find_string(hash, bytes),
+                    Some(_) => heap.strings.find(bytes, hash),
+                    None => shape.find_key(hash, bytes),
+                }
+            },
+        );
         key.or(self.strings.unused_key).expect("made with the heap")
     }
 

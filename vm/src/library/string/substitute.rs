@@ -159,8 +159,15 @@ pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
     }
     let capture = job.found.value(vm, &job.pattern, subject, 0)?;
     let has_many = job.pattern.captures > 1;
-    let job = vm.heap.new_userdata(job, None);
-    vm.return_all([job.into(), capture, has_many.into()])
+    let idle = std::mem::take(&mut vm.library.roots.idle_job);
+    let holder = match idle.userdata().and_then(|holder| holder.borrow_mut::<Job>()) {
+        Some(mut place) => {
+            *place = job;
+            idle
+        }
+        None => vm.heap.new_userdata(job, None).into(),
+    };
+    vm.return_all([holder, capture, has_many.into()])
 }
 
 /// Runs a helper whose arguments start with a job and its subject.
@@ -184,7 +191,10 @@ pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
         vm.heap.notice_growth();
         match job.advance(vm, subject.bytes())? {
             true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
-            false => job.finish(vm, subject),
+            false => {
+                vm.library.roots.idle_job = args.get(1);
+                job.finish(vm, subject)
+            }
         }
     })
 }
