@@ -37,35 +37,6 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
     }
 }
 
-/// Keeps a thread off the core of the one that wakes it. In a virtual machine, Linux often takes an
-/// idle core for a busy one, and then has the two threads share a core for many milliseconds.
-#[derive(Default)]
-pub(crate) struct Distance {
-    avoided: Option<usize>,
-}
-
-impl Distance {
-    #[cfg(target_os = "linux")]
-    pub fn keep(&mut self, thread: &JoinHandle<()>) {
-        use std::os::unix::thread::JoinHandleExt;
-        let size = size_of::<libc::cpu_set_t>();
-        // SAFETY: zero is a valid set, the calls get its size, and the handle keeps the thread's id valid.
-        unsafe {
-            let here = usize::try_from(libc::sched_getcpu()).ok().filter(|&core| core < 8 * size);
-            let Some(core) = here.filter(|_| here != self.avoided) else { return };
-            self.avoided = here;
-            let mut cores = std::mem::zeroed();
-            libc::sched_getaffinity(0, size, &mut cores);
-            libc::CPU_CLR(core, &mut cores);
-            // This refuses an empty set, and the thread then stays where it may be.
-            libc::pthread_setaffinity_np(thread.as_pthread_t(), size, &cores);
-        }
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn keep(&mut self, _: &JoinHandle<()>) {}
-}
-
 /// Runs `work` on such a thread so that a child process sees all of it or none, and no lock held.
 pub(crate) fn step<T>(work: impl FnOnce() -> T) -> T {
     let _step = STEPS.read().unwrap_or_else(PoisonError::into_inner);

@@ -6,9 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::thread::Thread;
 
-use crate::background::{self, Distance};
+use crate::background;
 use crate::compile::{Job, Outcome, Pipeline};
 use crate::interrupt::InterruptHandle;
 use crate::memory::Charge;
@@ -35,7 +35,7 @@ impl Workshop {
         true
     }
 
-    fn hire(self: &Arc<Self>) -> Option<JoinHandle<()>> {
+    fn hire(self: &Arc<Self>) -> Option<Thread> {
         let this = Arc::clone(self);
         let work = move || {
             while !this.is_closed.load(Ordering::Acquire) {
@@ -44,15 +44,14 @@ impl Workshop {
                 }
             }
         };
-        background::spawn("moonwake-compiler", work).ok()
+        Some(background::spawn("moonwake-compiler", work).ok()?.thread().clone())
     }
 }
 
 /// A thread that compiles. It ends by itself once this is dropped, after the job that it is at.
 pub struct CompilerThread {
     workshop: Arc<Workshop>,
-    thread: JoinHandle<()>,
-    distance: Distance,
+    thread: Thread,
     /// That of the process that has the thread.
     generation: u32,
     /// One for each job whose outcome has not been taken, oldest first.
@@ -65,17 +64,14 @@ impl CompilerThread {
         let (pipeline, (jobs, outcomes, is_closed)) = (pipeline.into(), Default::default());
         let workshop = Arc::new(Workshop { pipeline, jobs, outcomes, done, is_closed });
         let (thread, generation) = (workshop.hire()?, background::generation());
-        let (distance, charges) = Default::default();
-        Some(CompilerThread { workshop, thread, distance, generation, charges })
+        Some(CompilerThread { workshop, thread, generation, charges: VecDeque::new() })
     }
 
     fn follow_fork(&mut self) {
         if self.generation != background::generation()
             && let Some(thread) = self.workshop.hire()
         {
-            // The old handle names a thread of the parent, which must not be detached from here.
-            std::mem::forget(std::mem::replace(&mut self.thread, thread));
-            (self.distance, self.generation) = (Distance::default(), background::generation());
+            (self.thread, self.generation) = (thread, background::generation());
         }
     }
 
@@ -83,8 +79,7 @@ impl CompilerThread {
         self.follow_fork();
         self.charges.push_back(charge);
         lock(&self.workshop.jobs).push_back(job);
-        self.distance.keep(&self.thread);
-        self.thread.thread().unpark();
+        self.thread.unpark();
     }
 
     pub fn finished(&mut self) -> Option<Outcome> {
@@ -103,6 +98,6 @@ impl CompilerThread {
 impl Drop for CompilerThread {
     fn drop(&mut self) {
         self.workshop.is_closed.store(true, Ordering::Release);
-        self.thread.thread().unpark();
+        self.thread.unpark();
     }
 }
