@@ -156,6 +156,16 @@ fn a_builtin_that_only_sometimes_calls_back_stays_compiled() {
 }
 
 #[test]
+fn a_builtin_that_decides_a_comparison_stays_compiled() {
+    let code = "local class, sum = { __lt = rawget }, 0
+        local a, others = setmetatable({}, class), { {}, {} }
+        a[others[1]] = true
+        for i = 1, 30000 do if a < others[i % 2 + 1] then sum = sum + 1 end end
+        print(sum)";
+    assert_stays_compiled(&run(code, "15000"));
+}
+
+#[test]
 fn closing_before_a_return_of_open_values_stays_compiled() {
     let code = "local sum = 0
         local guard = setmetatable({}, { __close = function() sum = sum + 1 end })

@@ -111,6 +111,19 @@ for round = 1, 400 do
 end
 print(length)
 
+-- Builtins as the metamethods of comparisons and of a longer concatenation.
+local plain = { __eq = rawequal, __lt = rawget, __le = function(a, b) return a == b end, __concat = type }
+local pair, truths = { setmetatable({}, plain), setmetatable({}, plain) }, 0
+for round = 1, 600 do
+  local a, b = pair[1], pair[round % 2 + 1]
+  a[b] = round % 7 > 2 or nil
+  if round == 500 then plain.__lt, plain.__eq = math.abs, rawlen end
+  local ok, is_less = pcall(function() return a < b end)
+  local _, is_equal = pcall(function() return a == b end)
+  truths = truths + (ok and (is_less and 1 or 10) or 100) + (is_equal == true and 1000 or 0) + #("<" .. a .. b)
+end
+print(truths)
+
 -- One call site with many callees, some of which take varargs.
 local callees, count = {}, 0
 for n = 0, 11 do

@@ -76,8 +76,8 @@ unsafe fn call_any(context: *mut Context, call: &[Value]) -> i64 {
         let entry = Anchor { proto, pc: 0, varargs: varargs as u32 }.entry()?;
         Some((entry, varargs, frame.get_mut(..varargs + 1 + params)?))
     });
-    // SAFETY: the caller's promise.
     let Some((entry, varargs, frame)) = callee else {
+        // SAFETY: the caller's promise.
         return unsafe { engine_of(context) }.interpret_any(call);
     };
     let fixed = frame.len() - varargs;

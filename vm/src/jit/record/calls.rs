@@ -1,26 +1,20 @@
-//! Records calls and returns: inlined, as calls of other units, or as calls of natives.
+//! Records calls and returns: inlined, or as calls of other units.
 
-use moonwake_heap::{Event, Gc, Native, Proto, Resumer, Value, Want};
-use moonwake_ir::{Kind, Opcode, Operand, Var};
+use moonwake_heap::{Event, Gc, Proto, Want};
+use moonwake_ir::{Opcode, Operand, Var};
 use moonwake_syntax::{Count, Instr, Reg};
-
 use moonwake_tracer::{Check, ExitId, ExitKind, State, Tier, Tracer, Unit};
 
 use super::emit::{Recorder, Symbol, Traced};
-use crate::native::Defined;
-
 use super::{Inlined, Recorded, Sequel, Untraceable};
-use crate::builtin::{Base, Builtin};
 use crate::jit::Engine;
 use crate::jit::anchors::{Anchor, MOST_VARARGS};
 use crate::jit::catalog::Field;
-use crate::jit::helpers::{self, NEEDS_BODY};
 use crate::jit::nested;
 use crate::jit::position::{Activity, Link, Position};
-use crate::native::{Access, Args, Ret};
 
 /// The most arguments or results of a recorded call.
-const MOST_VALUES: usize = 64;
+pub const MOST_VALUES: usize = 64;
 pub const DEEPEST_INLINING: usize = 16;
 /// A function of at most this many instructions costs about as much to inline as to call.
 const TINY: usize = 16;
@@ -102,7 +96,7 @@ impl Recorder<'_, '_> {
         }
     }
 
-    fn call_closure(
+    pub(super) fn call_closure(
         &mut self,
         proto: Gc<Proto>,
         mut call: Vec<Traced>,
@@ -257,7 +251,7 @@ impl Recorder<'_, '_> {
     }
 
     /// The exit for a call that is not inlined, and that gave `count`.
-    fn outside_exit(&mut self, link: Link, varargs: u32, count: Var) -> ExitId {
+    pub(super) fn outside_exit(&mut self, link: Link, varargs: u32, count: Var) -> ExitId {
         self.trace.call_exit(count, |trace| {
             let frames = self.shadow.frames.len();
             let caller = self.shadow.waiting_state(self.vm, trace, frames, link.start);
@@ -267,7 +261,7 @@ impl Recorder<'_, '_> {
         })
     }
 
-    fn guard_returned(&mut self, count: Var, exit: ExitId) {
+    pub(super) fn guard_returned(&mut self, count: Var, exit: ExitId) {
         let has_returned = self.compute(Opcode::IntGe, &[count.into(), Operand::int(0)]);
         self.trace.guard(Check::Truth(has_returned, true), exit);
     }
@@ -309,112 +303,6 @@ impl Recorder<'_, '_> {
         }
         self.guard_returned(count, exit);
         self.trace.finish_call(count)
-    }
-
-    fn call_native(
-        &mut self,
-        native: Gc<Native>,
-        mut call: Vec<Traced>,
-        link: Link,
-        write: Write,
-    ) -> Recorded<Sequel> {
-        let def = native.def();
-        if native.upvalues().is_empty() {
-            self.promote(&mut call[0]);
-        } else {
-            let reference = self.payload(&mut call[0]);
-            let actual = self.load(reference, Field::Definition);
-            self.guard_value(
-                actual,
-                moonwake_ir::Const::Ref(std::ptr::from_ref(def) as u64).into(),
-            );
-        }
-        let values: Vec<Value> = call.iter().map(|traced| traced.value).collect();
-        // SAFETY: the vector holds the native and its arguments, and outlives the test.
-        let args = unsafe { Args::new(values.as_ptr(), values.len() - 1) };
-        if let Some(body) =
-            native.body.get().filter(|_| def.body.is_some_and(|b| (b.when)(self.vm, args)))
-        {
-            let checked = if def.builtin == Some(Builtin::Pcall) { 0 } else { 3 };
-            call.iter_mut().skip(1).take(checked).for_each(|arg| _ = self.tag(arg));
-            call[0] = self.constant(body);
-            return self.call_closure(body.proto, call, link, write);
-        }
-        if link.want.0 < Want::ALL.0 && link.want != Want::KEEP_TOP {
-            return Err(Untraceable);
-        }
-        match def.builtin {
-            _ if write.is_some() => {}
-            Some(Builtin::Error) => return self.raise(&mut call, link),
-            Some(Builtin::Base(Base::Assert))
-                if call.get(1).is_some_and(|it| !it.value.is_truthy()) =>
-            {
-                return self.refute(&call, link);
-            }
-            Some(Builtin::Throw) => return self.raise_handled(call.get(1)),
-            Some(Builtin::Yield) => return self.yield_values(&call, link),
-            Some(Builtin::Resume) => return self.resume(call, link, Resumer::Resume),
-            _ if std::ptr::eq(def, &crate::library::WRAPPED) => {
-                return self.resume(call, link, Resumer::Wrap);
-            }
-            _ => {}
-        }
-        let folded = self.fold_pure_call(native, &mut call, args);
-        let folded = folded.or_else(|| self.fetch(native, &call[1..]));
-        if let Some(results) = folded.map_or_else(
-            || self.builtin(def.builtin, &mut call[1..]),
-            |results| Ok(Some(results)),
-        )? {
-            self.start_call(link, write);
-            return Ok(self.deliver(&results, link));
-        }
-        if def.access == Access::Frames && def.in_place.is_none() {
-            return Err(Untraceable);
-        }
-        let retry = def.body.map(|_| self.exit_before(ExitKind::Retry));
-        self.start_call(link, write);
-        let args: Vec<_> = call.iter().map(|traced| traced.symbol.boxed).collect();
-        let function = self.catalog().function(&helpers::native_call(def));
-        let count = self.trace.call(function, Kind::Int, &args);
-        if let Some(retry) = retry {
-            let has_run = self.compute(Opcode::IntNe, &[count.into(), Operand::int(NEEDS_BODY)]);
-            self.trace.guard(Check::Done(has_run), retry);
-        }
-        let exit = self.outside_exit(link, 0, count);
-        if link.want == Want::ALL {
-            return Ok(self.trace.await_call(count, exit));
-        }
-        self.guard_returned(count, exit);
-        let result =
-            |n: i16| Symbol::unknown(self.trace.call_result(Kind::Dyn, count.into(), n as u8));
-        let results: Vec<_> = (0..link.want.0).map(result).collect();
-        Ok(self.deliver(&results, link))
-    }
-
-    /// The results of a function that the host has declared pure, if its arguments are constants.
-    /// Objects have an identity, so a call that makes one is not folded.
-    fn fold_pure_call(
-        &mut self,
-        native: Gc<Native>,
-        call: &mut [Traced],
-        args: Args,
-    ) -> Option<Vec<Symbol>> {
-        let is_plain = |value: &Value| value.tag() <= moonwake_heap::Tag::Str;
-        let is_constant = |arg: &Traced| arg.is_constant() && is_plain(&arg.value);
-        if native.def().builtin != Some(Builtin::PureHostFunction)
-            || !call[1..].iter().all(is_constant)
-            || self.is_megamorphic()
-        {
-            return None;
-        }
-        let results = match (native.def().call)(self.vm, args).ok()? {
-            Ret::One(value) => vec![value],
-            Ret::Many => self.vm.returns.to_vec(),
-            _ => Vec::new(),
-        };
-        (results.len() <= MOST_VALUES && results.iter().all(is_plain)).then_some(())?;
-        self.promote(&mut call[0]);
-        Some(results.into_iter().map(|value| self.constant(value).symbol).collect())
     }
 
     /// Hands results that decide no jump to the innermost frame.
