@@ -50,7 +50,9 @@ fn find_identity(facts: &Facts, expr: Expr) -> Identity {
         IntEq | IntNe => equality(facts, expr.opcode, a, b),
         IntNeg | IntInvert | IntIsTrue | IntIsZero => unary(facts, expr.opcode, a),
         IntMin | IntMax => {
-            let ordered = prove::compare(facts, Expr::new(IntLe, a, b))?;
+            // Either will do where they are equal.
+            let at_most = |a, b| prove::compare(facts, Expr::new(IntLe, a, b));
+            let ordered = at_most(a, b).or_else(|| Some(!at_most(b, a)?))?;
             Some(("known order", Value(if ordered == (expr.opcode == IntMin) { a } else { b })))
         }
         opcode => float(facts, opcode, a, b),

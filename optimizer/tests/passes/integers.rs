@@ -25,6 +25,26 @@ fn a_sum_that_may_wrap_has_no_bound() {
 }
 
 #[test]
+fn a_minimum_or_maximum_is_known_even_if_the_two_may_be_equal() {
+    check(
+        "[i0]
+         i1 = int_and(i0, 3)
+         i2 = int_max(i1, 0)
+         i3 = int_max(i1, 3)
+         i4 = int_min(i1, 0)
+         i5 = int_min(i1, 3)
+         i6 = int_max(i1, 1)
+         finish(i2, i3, i4, i5, i6)",
+        expect![[r#"
+            [i0]
+            i1 = int_and(i0, 3)
+            i2 = int_max(i1, 1)
+            finish(i1, 3, 0, i1, i2)
+        "#]],
+    );
+}
+
+#[test]
 fn an_overflow_guard_carries_bounds_back() {
     check(
         "[i0]
