@@ -86,6 +86,8 @@ pub struct Progress {
     pub(super) steps_compiled: usize,
     /// The activations that failures of its exits have unwound since then.
     pub(super) failures: usize,
+    /// When the first of those was, if its code is refined.
+    pub(super) fails_since: f64,
     pub(super) pays_to_enter: bool,
     pub(super) skims: bool,
     pub(super) tier: Tier,

@@ -51,6 +51,8 @@ pub enum AtExit {
     Wait,
     Explore,
     Compile,
+    /// Compile it as a refinement, so that it does not fall back to quick code.
+    Refine,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -353,6 +355,9 @@ impl<C: Clock> Policy<C> {
         has_memory: bool,
     ) -> AtExit {
         // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
+        if progress.failures == 0 && unwound > 0 && progress.is_refined && !self.is_eager {
+            progress.fails_since = self.clock.now();
+        }
         progress.failures += unwound;
         let hot_exit = self.thresholds.hot_exit;
         let is_hot = exit.failures.is_multiple_of(hot_exit)
@@ -377,11 +382,20 @@ impl<C: Clock> Policy<C> {
             exit.explorations = (exit.explorations + 1).min(15);
             progress.quiet_steps = 0;
             AtExit::Explore
-        } else if is_due && self.allows_compiling() {
-            AtExit::Compile
-        } else {
+        } else if !is_due || !self.allows_compiling() {
             AtExit::Wait
+        } else if self.can_stay_refined(progress) {
+            progress.compilations += 1;
+            AtExit::Refine
+        } else {
+            AtExit::Compile
         }
+    }
+
+    /// Whether waiting for the slower compiler costs a unit less than a spell of quick code.
+    fn can_stay_refined(&self, progress: &Progress) -> bool {
+        let tolerated = || TOLERATED_FAILURES * (self.clock.now() - progress.fails_since);
+        progress.is_refined && !self.is_eager && (progress.failures as f64) < tolerated()
     }
 
     /// Compiled code calls the interpreter. Tells whether it should unwind instead, as a sample.

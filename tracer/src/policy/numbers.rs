@@ -35,6 +35,8 @@ pub const FEW_ITERATIONS: i64 = 64;
 /// The price of compiling a unit again does not double while that has taken less than this share of
 /// the time.
 pub const TRIFLING_SHARE: f64 = 0.02;
+/// A refined unit gets its bridges as refined code if its exits fail less often than this in a second.
+pub const TOLERATED_FAILURES: f64 = 1e6;
 /// Skimming so many instructions takes as long as recording one.
 pub const SKIMMED_PER_STEP: usize = 6;
 /// How many megamorphic instructions make a unit start over before it is first compiled.

@@ -220,6 +220,22 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
 }
 
 #[test]
+fn refined_code_stays_refined_unless_its_exits_fail_fast() {
+    for (seconds, expected) in [(0.01, AtExit::Refine), (0.000_01, AtExit::Compile)] {
+        let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+        spot.compile(&mut policy, 0.0);
+        policy.submitted(spot.unit.as_mut().unwrap(), true, true);
+        policy.finished(0.0, spot.unit.as_mut());
+        policy.wait(5.0);
+        spot.record(&mut policy, 1, 0);
+        let (unit, mut exit) = (spot.unit.as_mut().unwrap(), ExitCounts::default());
+        assert_eq!(policy.left(unit, &mut exit, 1, false, true), AtExit::Wait);
+        policy.wait(seconds);
+        assert_eq!(spot.fail(&policy, &mut exit, 1, false), Some((44, expected)));
+    }
+}
+
+#[test]
 fn the_price_does_not_double_while_compiling_is_a_trifle() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     policy.wait(1.0);

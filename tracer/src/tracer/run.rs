@@ -188,6 +188,7 @@ impl<G: Guest> Tracer<G> {
             AtExit::Wait => {}
             AtExit::Explore => Self::start_recording(guest, id, Start::Exit(exit_id)),
             AtExit::Compile => Self::submit(guest, id, false),
+            AtExit::Refine => Self::submit(guest, id, true),
         }
     }
 
