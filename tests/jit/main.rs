@@ -13,6 +13,7 @@ mod regions;
 mod support;
 mod tables;
 mod tabulation;
+mod unrolling;
 
 use observed::{Run, programs_in};
 

@@ -231,9 +231,9 @@ fn a_reused_table_keeps_its_contents_and_identity_when_it_escapes_at_an_exit() {
 fn slots_are_shared_and_handed_over_on_edges() {
     let code = "local best, sum = 0, 0
         for i = 1, 3000 do
-          for j = 1, 3 do sum = sum + j end
+          for j = 1, 9 do sum = sum + j end
           if sum % 7 == 0 then best = i * 2 end
-          for j = 1, 4 do sum = sum ~ j end
+          for j = 1, 10 do sum = sum ~ j end
         end
         print(best, sum)";
     let [with, without] = ["--opt=all", "--opt=-slots"].map(|passes| {

@@ -170,6 +170,11 @@ impl<G: Guest> Builder<'_, G> {
         self.draft.colouring.promote(constant);
     }
 
+    /// The same for one slot. No other that holds the constant becomes green by this.
+    pub fn pin(&mut self, slot: u32, constant: Const) {
+        self.draft.colouring.pin(slot, constant);
+    }
+
     /// Makes these constants, with so many frames, a place of its own, at which a loop can close.
     /// Every constant is green from here to the next such place, or until the frame returns. This
     /// must be the last thing that an instruction does.

@@ -5,8 +5,9 @@
 //! Each combination gets traces of its own, so the interpreter's loop is unrolled along the program
 //! that it runs, and closes where that program's loops close.
 //!
-//! A constant is *promoted* if a hint has named it, or if it was found in green data. Any other is
-//! green only within a context, and is the first to be given up.
+//! A constant is *promoted* if a hint has named it, or if it was found in green data. One that is
+//! *pinned* is green in one slot, and its copies are not. Any other is green only within a context,
+//! and is the first to be given up.
 //!
 //! Invariant: an exit's greens name only slots that hold those constants in its state. A position
 //! has finitely many greens in each context, since past a bound they only ever lose constants.
@@ -21,7 +22,7 @@ use crate::memory::{OVERHEAD, of_table, of_vec};
 
 /// A position has this many sets of constants in one context before they are merged.
 const MOST_VARIANTS: usize = 6;
-/// Those that differ in what is promoted stay apart until there are this many, or the unit is large.
+/// Those that differ in what is promoted or pinned stay apart up to this many, in a unit with room.
 const MOST_PROMOTED_VARIANTS: usize = 96;
 
 /// Names greens within one unit.
@@ -45,6 +46,7 @@ struct Green {
     slot: u32,
     value: Const,
     is_promoted: bool,
+    is_pinned: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -57,7 +59,12 @@ pub struct Greens {
 impl Greens {
     /// Those that a family's unit starts with.
     pub fn of_arguments(arguments: &[(u32, Const)]) -> Greens {
-        let green = |&(slot, value): &(u32, Const)| Green { slot, value, is_promoted: true };
+        let green = |&(slot, value): &(u32, Const)| Green {
+            slot,
+            value,
+            is_promoted: true,
+            is_pinned: false,
+        };
         Greens { context: None, constants: arguments.iter().map(green).collect() }
     }
 
@@ -65,8 +72,8 @@ impl Greens {
         self.constants.iter().find(|green| green.slot == slot).map(|green| green.value)
     }
 
-    fn promoted(&self) -> impl Iterator<Item = &Green> {
-        self.constants.iter().filter(|green| green.is_promoted)
+    fn promoted_or_pinned(&self) -> impl Iterator<Item = &Green> {
+        self.constants.iter().filter(|green| green.is_promoted || green.is_pinned)
     }
 }
 
@@ -76,6 +83,8 @@ pub struct Colouring {
     context: Option<Context>,
     /// Within a context every constant is green. Otherwise only these are.
     promoted: Vec<Const>,
+    /// And these, in their slots.
+    pinned: Vec<(u32, Const)>,
     /// A position hint has just begun its context, so the trace must end.
     is_at_place: bool,
 }
@@ -84,12 +93,16 @@ impl Colouring {
     pub fn restart(&mut self, greens: &Greens) {
         (self.context, self.is_at_place) = (greens.context.clone(), false);
         self.promoted.clear();
-        self.promoted.extend(greens.promoted().map(|green| green.value));
+        self.pinned.clear();
+        for green in &greens.constants {
+            self.promoted.extend(green.is_promoted.then_some(green.value));
+            self.pinned.extend(green.is_pinned.then_some((green.slot, green.value)));
+        }
     }
 
     #[inline]
     pub fn is_in_use(&self) -> bool {
-        self.context.is_some() || !self.promoted.is_empty()
+        self.context.is_some() || !self.promoted.is_empty() || !self.pinned.is_empty()
     }
 
     pub fn has_context(&self) -> bool {
@@ -114,6 +127,10 @@ impl Colouring {
         }
     }
 
+    pub fn pin(&mut self, slot: u32, constant: Const) {
+        self.pinned.push((slot, constant));
+    }
+
     pub fn enter(&mut self, context: Context) {
         context.values.iter().for_each(|&value| self.promote(value));
         (self.context, self.is_at_place) = (Some(context), true);
@@ -129,15 +146,16 @@ impl Colouring {
         let context = self.context.clone().filter(|context| depth >= context.depth);
         let green = |(frame, slot, value)| {
             let is_promoted = self.is_promoted(value);
+            let is_pinned = self.pinned.contains(&(slot, value));
             let is_green = match &context {
-                None => is_promoted,
+                None => is_promoted || is_pinned,
                 // Its own frame keeps nothing else, so that all ways to a place meet there.
                 Some(place) if self.is_at_place && frame >= place.depth => {
                     place.values.contains(&value)
                 }
                 Some(_) => is_promoted || !self.is_at_place,
             };
-            is_green.then_some(Green { slot, value, is_promoted })
+            is_green.then_some(Green { slot, value, is_promoted, is_pinned })
         };
         let constants = constants.filter_map(green).collect();
         Greens { context, constants }
@@ -187,7 +205,9 @@ impl GreensTable {
         let is_known = self.ids.get(&greens).is_some_and(|id| variants.contains(id));
         if !is_known && variants.len() >= MOST_VARIANTS {
             let has_room = has_room && variants.len() < MOST_PROMOTED_VARIANTS;
-            let is_rival = |other: &&Greens| !has_room || other.promoted().eq(greens.promoted());
+            let is_rival = |other: &&Greens| {
+                !has_room || other.promoted_or_pinned().eq(greens.promoted_or_pinned())
+            };
             let rivals: Vec<_> = variants.iter().map(|&id| self.get(id)).filter(is_rival).collect();
             if rivals.len() >= MOST_VARIANTS {
                 let is_shared =

@@ -1,7 +1,7 @@
-//! Carries green values into callees and around loops.
+//! Carries green values into callees.
 //!
 //! A call with green arguments is inlined, even into itself while it walks on through green data.
-//! Where that must end, it calls the unit of its family. A short loop over green data is unrolled.
+//! Where that must end, it calls the unit of its family.
 //!
 //! Invariant: a family is only called with constants. All else here is a guess at what pays.
 
@@ -26,10 +26,7 @@ use crate::native::Defined;
 const DEEPEST_WALK: usize = 12;
 const ROOM_FOR_BRANCHES: usize = 4000;
 /// A leaf of that data costs less to inline than to call, and so may a function that is no walk.
-const ROOM_FOR_LEAVES: usize = 9000;
-/// A loop is unrolled if it has at most so many iterations, and instructions in all of them.
-const MOST_ITERATIONS: u64 = 64;
-const MOST_UNROLLED: u64 = 2000;
+pub(super) const ROOM_FOR_LEAVES: usize = 9000;
 
 /// Slots of a callee's frame, and their constants.
 type Arguments = SmallVec<[(u32, Const); 4]>;
@@ -104,9 +101,8 @@ fn promoted_parameters(closure: Gc<Closure>) -> SmallVec<[(Reg, Pc); 4]> {
     found
 }
 
-/// Calls.
 impl Recorder<'_, '_> {
-    fn follows_greens(&self) -> bool {
+    pub(super) fn follows_greens(&self) -> bool {
         self.vm.library.has_hints && self.vm.jit.options().passes.has(Pass::Binding)
     }
 
@@ -235,54 +231,5 @@ impl Recorder<'_, '_> {
             Tracer::note_wasted_hint(self.vm, "promote", at);
             self.demand(entry)
         })
-    }
-}
-
-/// Loops.
-impl Recorder<'_, '_> {
-    /// The instructions of the loop at `header`, if so many iterations of them are worth unrolling.
-    fn short_loop(&self, header: Pc, iterations: u64) -> Option<std::ops::Range<Pc>> {
-        let range = Anchor { proto: self.frame().proto, pc: header, varargs: 0 }.loop_range()?;
-        let is_short = iterations <= MOST_ITERATIONS
-            && iterations * u64::from(range.end - range.start) <= MOST_UNROLLED;
-        (is_short && self.trace.unit().size() < ROOM_FOR_LEAVES).then_some(range)
-    }
-
-    fn promote_int(&mut self, int: i64) {
-        self.constant(int).symbol.boxed.as_const().inspect(|&green| self.trace.promote(green));
-    }
-
-    /// Before a numeric `for` starts or steps: keeps its counter green, if its bounds are and it
-    /// serves as an index.
-    pub(super) fn unroll_numeric_loop(&mut self, base: Reg, step: i8, header: Pc) -> Option<()> {
-        (self.follows_greens() && step != 0).then_some(())?;
-        let bound = |reg| {
-            let traced = self.register(reg).ok().filter(Traced::is_constant)?;
-            Some((traced.value.as_int()?, traced.symbol.boxed))
-        };
-        let (counter, limit) = (bound(base)?, bound(base + 1)?);
-        self.trace.is_promoted(if step > 0 { limit.1 } else { counter.1 }).then_some(())?;
-        let iterations = counter.0.abs_diff(limit.0) / u64::from(step.unsigned_abs());
-        let (mut body, proto) =
-            (self.short_loop(header, iterations.saturating_add(1))?, self.frame().proto);
-        let indexes = |pc| matches!(proto.instr(pc), Instr::Get { key: Src::Reg(key), .. } if key == base + 3);
-        body.any(indexes).then_some(())?;
-        let is_starting = self.frame().pc < header;
-        self.promote_int(if is_starting { counter.0 } else { counter.0.wrapping_add(step.into()) });
-        self.promote_int(limit.0);
-        Some(())
-    }
-
-    /// Keeps an index of `ipairs` green, if it goes through a short list that is green and frozen.
-    pub(super) fn unroll_list(&mut self, list: &Traced, index: Operand) -> Option<()> {
-        (self.follows_greens() && self.trace.is_promoted(list.symbol.boxed)).then_some(())?;
-        let table = list.value.as_table().filter(|table| table.is_frozen())?;
-        let (proto, pc) = (self.frame().proto, self.frame().pc);
-        // A generic `for` has its header just before its step, and shortly after the call of `ipairs`.
-        let is_header =
-            |&at: &Pc| matches!(proto.function.code.get(at as usize), Some(Instr::Loop { .. }));
-        self.short_loop((pc - 1..pc + 5).find(is_header)?, table.len() as u64)?;
-        self.promote_int(index.as_int()?);
-        Some(())
     }
 }

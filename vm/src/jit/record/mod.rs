@@ -25,6 +25,7 @@ mod stacks;
 mod stores;
 mod tabulate;
 mod traversals;
+mod unrolling;
 mod varargs;
 
 use moonwake_tracer::{Sequel, Tracer, Untraceable};
