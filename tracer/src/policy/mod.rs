@@ -354,10 +354,10 @@ impl<C: Clock> Policy<C> {
         may_record: bool,
         has_memory: bool,
     ) -> AtExit {
-        // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
         if progress.failures == 0 && unwound > 0 && progress.is_refined && !self.is_eager {
             progress.fails_since = self.clock.now();
         }
+        // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
         progress.failures += unwound;
         let hot_exit = self.thresholds.hot_exit;
         let is_hot = exit.failures.is_multiple_of(hot_exit)

@@ -1,14 +1,24 @@
 //! Records numeric and generic `for` loops.
 
-use moonwake_heap::{Event, Tag, Want};
+use moonwake_heap::{Event, Gc, Proto, Tag, Want};
 use moonwake_ir::{Opcode, Operand};
-use moonwake_syntax::{ArithOp, Instr, Pc, Src};
+use moonwake_syntax::{ArithOp, Instr, Pc, Reg, Src};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::jit::position::Link;
 use crate::library::{IPAIRS_STEP, NEXT};
 use crate::native::Defined;
+
+/// The integer that one of the `count` instructions before `pc` puts in `reg`.
+pub(super) fn literal_before(proto: Gc<Proto>, pc: Pc, reg: Reg, count: usize) -> Option<i64> {
+    (0..pc).rev().take(count).find_map(|pc| match proto.instr(pc) {
+        Instr::Move { dst, src: Src::Const(index) } if dst == reg => {
+            proto.constants[index as usize].as_int()
+        }
+        _ => None,
+    })
+}
 
 impl Recorder<'_, '_> {
     fn loop_state(&self, at: u32) -> Recorded<[Traced; 3]> {
@@ -127,12 +137,7 @@ impl Recorder<'_, '_> {
         else {
             return Ok(());
         };
-        let start = (0..anchor.pc).rev().take(LOOKED_BACK).find_map(|pc| match proto.instr(pc) {
-            Instr::Move { dst, src: Src::Const(index) } if dst == base => {
-                proto.constants[index as usize].as_int()
-            }
-            _ => None,
-        });
+        let start = literal_before(proto, anchor.pc, base, LOOKED_BACK);
         let minds_sign = |pc| {
             use ArithOp::{FloorDiv, Mod};
             matches!(proto.instr(pc), Instr::Arith { op: Mod | FloorDiv, .. } | Instr::Call { .. })

@@ -14,6 +14,7 @@ use moonwake_syntax::{Instr, Pc, Reg, Src};
 
 use super::emit::{Recorder, Traced};
 use super::greens::ROOM_FOR_LEAVES;
+use super::loops::literal_before;
 use crate::jit::anchors::Anchor;
 
 /// A loop over green data is unrolled if it has at most so many iterations, and instructions in all.
@@ -30,16 +31,6 @@ fn loop_at(proto: Gc<Proto>, header: Pc) -> Option<Range<Pc>> {
 
 fn iterations(from: i64, to: i64, step: i8) -> Option<u64> {
     Some(from.abs_diff(to).checked_div(step.unsigned_abs().into())?.saturating_add(1))
-}
-
-/// The integer that one of the instructions just before `prepare` puts in `reg`.
-fn literal_bound(proto: Gc<Proto>, prepare: Pc, reg: Reg) -> Option<i64> {
-    (0..prepare).rev().take(3).find_map(|pc| match proto.instr(pc) {
-        Instr::Move { dst, src: Src::Const(index) } if dst == reg => {
-            proto.constants[index as usize].as_int()
-        }
-        _ => None,
-    })
 }
 
 /// The size of a loop once it and those inside it are unrolled, if it is tiny. There is no telling
@@ -68,7 +59,7 @@ fn tiny_size(proto: Gc<Proto>, body: Range<Pc>, count: u64) -> Option<u64> {
 fn size_by_literals(proto: Gc<Proto>, header: Pc) -> Option<u64> {
     let (body, prepare) = (loop_at(proto, header)?, header.checked_sub(1)?);
     let Instr::ForPrep { base, step, .. } = proto.instr(prepare) else { return None };
-    let [from, to] = [base, base + 1].map(|reg| literal_bound(proto, prepare, reg));
+    let [from, to] = [base, base + 1].map(|reg| literal_before(proto, prepare, reg, 3));
     tiny_size(proto, body, iterations(from?, to?, step)?)
 }
 
