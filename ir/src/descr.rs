@@ -241,6 +241,39 @@ pub struct ChainSearch {
     pub link: u32,
 }
 
+/// Where a function `(object, key) -> dynamic value` has left results, by the key and by one word
+/// of the object, such as its shape.
+///
+/// An entry is that word, the key's address and the value. The function gives an entry's value
+/// whenever the other two agree, and the guest keeps that true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ResultCache {
+    /// The address of the first entry.
+    pub address: usize,
+    /// How many entries there are, which is a power of two.
+    pub entries: u32,
+    /// The distance in bytes from the object's address to its word.
+    pub word: u32,
+}
+
+impl ResultCache {
+    /// The size of an entry in bytes.
+    pub const ENTRY_SIZE: usize = 32;
+    /// The entry's distance from the first comes from the bits of `word ^ key << KEY_SHIFT`.
+    pub const KEY_SHIFT: u32 = 2;
+
+    /// The cache that has these fields.
+    pub fn new(address: usize, entries: u32, word: u32) -> ResultCache {
+        ResultCache { address, entries, word }
+    }
+
+    /// Which of those bits count.
+    pub fn mask(self) -> usize {
+        (self.entries as usize).saturating_sub(1) * ResultCache::ENTRY_SIZE
+    }
+}
+
 /// A function of the guest's runtime.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -267,6 +300,8 @@ pub struct FunctionDescr {
     /// The function takes an object and a distance in bytes, and gives the dynamic value that lies
     /// there. The backend may emit that load, which unlike others may read any field of its areas.
     pub is_load: bool,
+    /// The backend may look here first, and call the function only if that fails.
+    pub cache: Option<ResultCache>,
 }
 
 impl FunctionDescr {
@@ -281,6 +316,7 @@ impl FunctionDescr {
             fold: None,
             search: None,
             is_load: false,
+            cache: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Hoisted guards, strips and vectors, on Lua loops: what they remove, and that nothing can tell.
 
 use crate::observed::Run;
-use crate::{assert_stays_compiled, run};
+use crate::{assert_stays_compiled, loop_body, run};
 
 /// Runs `code` interpreted and compiled, and gives the second run if both print the same.
 #[track_caller]
@@ -180,4 +180,34 @@ fn rare_paths_may_change_what_the_usual_one_relies_on() {
     for stress in [&[][..], &["--stress=tiers"], &["--stress=guards"]] {
         assert!(compare(stress, code).count("bridges") > 0);
     }
+}
+
+#[test]
+fn a_remainder_goes_by_the_dividends_that_it_has_seen() {
+    let multiplies = |term: &str, expected: &str| {
+        let code = format!(
+            "local t, sum = {{ 5, {term} }}, 0
+             for i = 1, 50000 do sum = (sum + t[i // 40000 + 1]) % 1000003 end
+             print(sum)"
+        );
+        let run = run(&code, expected);
+        assert_stays_compiled(&run);
+        let body = loop_body(&run);
+        ["int_mul", "int_xor"].map(|wanted| body.iter().filter(|op| **op == wanted).count())
+    };
+    let [small, large, negative] = [("7", "270002"), ("1 << 40", "39368"), ("-1 << 40", "360622")]
+        .map(|(term, expected)| multiplies(term, expected));
+    assert!(small[0] < large[0], "{small:?} {large:?}");
+    assert_eq!([small[1], large[1], negative[1]], [0, 0, 2]);
+}
+
+#[test]
+fn hunches_that_fail_one_after_another_cost_few_compilations() {
+    let code = "local step = load('local x, n = ... ' .. ('x = (x + n) % 1009 n = n - 40 '):rep(100) .. 'return x')
+        local x = 0
+        for i = 1, 20000 do x = step(x, 5000 - i // 2) end
+        print(x)";
+    let run = run(code, "102");
+    assert!(run.count("recompilations") <= 4, "{}", run.count("recompilations"));
+    assert_stays_compiled(&run);
 }

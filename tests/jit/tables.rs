@@ -299,3 +299,44 @@ fn a_constructor_that_repeats_its_index_leaves_the_class_constant() {
     let change = "for i = 1, 100 do sum = sum + A:new(i > 90 and B or A).k + first.k end";
     assert!(run(&format!("{code} {change} print(sum)"), "2380").count("invalidations") > 0);
 }
+
+#[test]
+fn a_table_of_counts_is_a_dictionary_from_its_first_key() {
+    let code = "local keys, t = { 'a', 'b', 'c' }, {}
+        for i = 1, 60000 do local k = keys[i % 3 + 1] t[k] = (t[k] or 0) + 1 end
+        print(t.a, next(t))";
+    assert_eq!(count(code, "20000\tb\t20000", "call"), 1);
+}
+
+#[test]
+fn a_copy_of_a_record_with_defaults_keeps_its_shape() {
+    let code = "local t, sum = {}, 0
+        for k, v in pairs { x = 1, y = 2 } do if t[k] == nil then t[k] = v end end
+        for i = 1, 50000 do t.x = t.y + i sum = sum + t.x end
+        print(sum)";
+    assert!(!run(code, "1250125000").dump.contains("find_entry"));
+}
+
+#[test]
+fn a_metatable_that_only_names_the_class_is_not_made() {
+    let code = "local Class, kept = { get = function(self) return self.x end }, {}
+        for i = 1, 50000 do kept.last = setmetatable({ x = i }, { __index = Class }) end
+        print(kept.last:get(), getmetatable(kept.last).__index == Class)";
+    assert_eq!(count(code, "50000\ttrue", "new"), 1);
+}
+
+#[test]
+fn a_method_of_many_classes_comes_from_the_cache_until_it_changes() {
+    let code = "local all, sum = {}, 0
+        for i = 1, 12 do
+          local class = { get = function() return i end }
+          class.__index = class
+          all[i] = setmetatable({}, class)
+        end
+        for i = 1, 60000 do
+          sum = sum + all[i % 12 + 1]:get()
+          if i == 30000 then getmetatable(all[12]).get = os.time all[11].get = all[1].get all[12] = all[2] end
+        end
+        print(sum)";
+    assert!(run(code, "340000").dump.contains("descr=look_up_inherited"));
+}

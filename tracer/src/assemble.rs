@@ -11,6 +11,7 @@ use moonwake_ir::{
 };
 use moonwake_optimizer::OpRef;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
 use crate::word::Countdown;
@@ -18,6 +19,8 @@ use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit};
 
 /// What a slot holds that nothing has set.
 const UNSET: Operand = Operand::Const(Const::Dyn(ir::Tag(0), 0));
+/// The end of a trace seldom becomes more operations than this.
+const ENDING_OPS: usize = 4;
 
 /// What a graph holds besides the traces.
 #[derive(Clone, Copy)]
@@ -131,6 +134,10 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
         frames: FxHashMap::default(),
         guards: Vec::new(),
     };
+    let graph = &mut assembler.graph;
+    graph.blocks.reserve(unit.traces.len());
+    graph.snapshots.reserve(unit.exits.len());
+    graph.frames.reserve(unit.exits.len());
     // The inputs are the frame as it lies on the stack, up to the last live slot.
     let slots = unit.slots(position);
     let inputs = assembler.new_block(slots.last().map_or(0, |&last| last as usize + 1)).1;
@@ -238,9 +245,12 @@ impl<G: Guest> Assembler<'_, G> {
     }
 
     fn values(&self, state: Option<&State>) -> Vec<Operand> {
-        let Some(State(state)) = state else { return Vec::new() };
-        let mut values = self.values(state.caller.as_ref());
-        values.extend(state.values.iter().map(|&value| self.map(value)));
+        let inward = std::iter::successors(state, |state| state.0.caller.as_ref());
+        let frames: SmallVec<[_; 8]> = inward.map(|state| &state.0.values).collect();
+        let mut values = Vec::with_capacity(frames.iter().map(|frame| frame.len()).sum());
+        for frame in frames.into_iter().rev() {
+            values.extend(frame.iter().map(|&value| self.map(value)));
+        }
         values
     }
 
@@ -291,6 +301,8 @@ impl<G: Guest> Assembler<'_, G> {
         let trace = self.unit.trace(id);
         (self.vars, self.passes) = (inputs, trace.entries);
         self.frames.clear();
+        self.vars.reserve(trace.ops.len());
+        self.graph[self.block].ops.reserve(trace.ops.len() + ENDING_OPS);
         for step in 0..trace.steps.len() {
             let ops = &trace.ops[trace.ops_of(step)];
             if let Some(origins) = self.extras.origins {
@@ -302,7 +314,10 @@ impl<G: Guest> Assembler<'_, G> {
                 self.force(exit);
             }
             for op in ops {
-                if !self.is_needless_poll(op, trace.has_context) {
+                let is_kept = |exit| self.unit.progress.keeps_guard(&self.unit.exit(exit).counts);
+                if ExitId::of(op).is_none_or(is_kept)
+                    && !self.is_needless_poll(op, trace.has_context)
+                {
                     self.copy_op(op, &trace.kinds);
                 }
             }
@@ -331,7 +346,8 @@ impl<G: Guest> Assembler<'_, G> {
     }
 
     fn copy_op(&mut self, op: &Op, kinds: &[Kind]) {
-        let args = op.args.iter().map(|&arg| self.map(arg)).collect();
+        let mut copy = Op { descr: op.descr, ..Op::new(op.opcode, &op.args) };
+        copy.args.iter_mut().for_each(|arg| *arg = self.map(*arg));
         let result = op.result.map(|var| self.graph.add_var(kinds[var.index()]));
         self.vars.extend(result.map(Operand::Var));
         let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
@@ -341,7 +357,7 @@ impl<G: Guest> Assembler<'_, G> {
             self.note_guard(id);
             self.note_odds(id, &exit);
         }
-        self.push(Op { args, result, exit, descr: op.descr, ..Op::new(op.opcode, &[]) });
+        self.push(Op { result, exit, ..copy });
         if let Some((word, exit)) = polls {
             self.count_down(word, exit);
         }

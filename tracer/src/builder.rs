@@ -73,6 +73,8 @@ pub struct Draft {
     pub kinds: Vec<Kind>,
     /// The operations of the current instruction.
     pub ops: Vec<Op>,
+    /// The indexes of those that are hunches, and do not hold now.
+    pub wrong_hunches: Vec<usize>,
     /// The state before that instruction, once a guard has needed it.
     pub before: Option<State>,
     pub colouring: Colouring,
@@ -347,6 +349,21 @@ impl<G: Guest> Builder<'_, G> {
                     exit.follows_effect = true;
                 }
             }
+        }
+    }
+}
+
+/// Hunches.
+impl<G: Guest> Builder<'_, G> {
+    /// Tells the optimizer that an integer is probably other than 0, so the operations after it
+    /// must be right either way. It is a guard with this `exit` of its own, and is left out of
+    /// the unit's code once it has not held.
+    #[track_caller]
+    pub fn hunch(&mut self, condition: Operand, holds_now: bool, exit: ExitId) {
+        self.draft.wrong_hunches.extend((!holds_now).then_some(self.draft.ops.len()));
+        self.guard(Check::Truth(condition, true), exit);
+        if let Some(exit) = self.unit.exits.get_mut(exit.0 as usize) {
+            exit.counts = ExitCounts::of_hunch();
         }
     }
 }

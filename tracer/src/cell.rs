@@ -62,7 +62,8 @@ pub struct JitCell<G: Guest> {
     /// The calls that it serves, unless that is all of them.
     family: OnceCell<Box<Family<G>>>,
     unit: Cell<Option<UnitId>>,
-    /// The unit of the tier before, whose code serves until that of `unit` is there.
+    /// The unit of the tier before, until `unit` is refined. Its code serves while that of `unit` is
+    /// missing, or waits for bridges that it needs badly.
     pub(crate) predecessor: Cell<Option<UnitId>>,
     /// How many more times the interpreter may pass without a look.
     passes: Cell<i64>,

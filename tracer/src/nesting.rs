@@ -14,7 +14,7 @@ use moonwake_ir::{
 /// A back edge is rare below this share of the iterations.
 const RARE: f32 = 0.2;
 /// The share that the other back edges must have together.
-const USUAL: f32 = 0.5;
+const USUAL: f32 = 0.8;
 /// A larger loop would not be peeled, and has little to gain.
 const MAX_BLOCKS: usize = 64;
 

@@ -12,7 +12,7 @@ use moonwake_ir::{Kind, Op, Operand, Var};
 use smallvec::SmallVec;
 
 use crate::builder::Draft;
-use crate::greens::GreensId;
+use crate::greens::{Colouring, GreensId};
 use crate::policy::{Policy, SystemClock};
 use crate::unit::{End, Exit, MOST_OPEN_RESULTS, Step, Trace, TraceId};
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
 const MOST_VERSIONS: u8 = 14;
 /// A longer trace is continued by another.
 const LONGEST_TRACE: usize = 2000;
+/// Most traces have no more operations than this, so their lists need not grow.
+const USUAL_OPS: usize = 48;
 
 /// Where a recording starts.
 #[derive(Clone, Copy)]
@@ -81,7 +83,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start) -> Recording {
+    /// It writes in the `draft` of an earlier one.
+    pub fn start<G: Guest>(guest: &G, unit: &mut Unit<G>, start: Start, draft: Draft) -> Recording {
         unit.progress.count_recording();
         let next = match start {
             Start::Anchor => {
@@ -102,8 +105,13 @@ impl Recording {
             version: 0,
             has_diverged: matches!(start, Start::Exit(_)),
             is_skimming: false,
-            draft: Draft::default(),
+            draft,
         }
+    }
+
+    /// Ends it, and leaves only the room that its draft has grown.
+    pub fn into_draft(self) -> Draft {
+        Draft { before: None, colouring: Colouring::default(), ..self.draft }
     }
 
     pub fn is_skimming(&self) -> bool {
@@ -147,6 +155,7 @@ impl<G: Guest> Follower<'_, G> {
             go_on_if(self.guest.is_in_step(self.unit))?;
             let (upcoming, exits) = (self.guest.upcoming(), self.unit.exits.len());
             self.recording.draft.ops.clear();
+            self.recording.draft.wrong_hunches.clear();
             self.recording.draft.before = None;
             let may_head_loop =
                 self.trace().has_context && self.is_at_start() && self.recording.version == 0;
@@ -164,6 +173,7 @@ impl<G: Guest> Follower<'_, G> {
             self.unit.progress.count_quiet_step();
             let Some(blamed) = self.first_failing_guard(followed)? else {
                 go_on_if(sequel.is_ok())?;
+                self.note_wrong_hunches(followed);
                 self.recording.followed = Some(followed + 1);
                 return go_on_if(!policy(self.guest).is_explored(&self.unit.progress));
             };
@@ -335,12 +345,12 @@ impl<G: Guest> Follower<'_, G> {
         (recording.next, recording.version) = (Next::Step, version);
         let is_bridge = std::mem::take(&mut recording.has_diverged);
         if known.is_none() {
-            let (kinds, ops, steps) = (recording.draft.kinds.clone(), Vec::new(), Vec::new());
+            let (ops, steps) = (Vec::with_capacity(USUAL_OPS), Vec::with_capacity(USUAL_OPS / 4));
             let has_context = recording.draft.colouring.has_context();
             unit.traces.push(Trace {
                 start,
                 has_context,
-                kinds,
+                kinds: Vec::new(),
                 ops,
                 steps,
                 end: End::Finished,
@@ -378,7 +388,9 @@ impl<G: Guest> Follower<'_, G> {
         let (first_op, depth) = (trace.ops.len() as u32, upcoming.depth as u32);
         trace.steps.push(Step { first_op, depth, location: upcoming.location });
         trace.ops.append(&mut draft.ops);
+        trace.kinds.reserve(USUAL_OPS.saturating_sub(trace.kinds.len()));
         trace.kinds.extend_from_slice(&draft.kinds[trace.kinds.len()..]);
+        self.note_wrong_hunches(self.trace().steps.len() - 1);
         let end = match sequel {
             Sequel::Continue => return Ok(()),
             Sequel::Call(count, exit) => End::Call(count, exit),
@@ -387,6 +399,15 @@ impl<G: Guest> Follower<'_, G> {
         self.close(end);
         self.recording.next = self.after(end)?;
         Ok(())
+    }
+
+    /// The instruction that has just been drafted is this step of the trace.
+    fn note_wrong_hunches(&mut self, step: usize) {
+        for &index in &self.recording.draft.wrong_hunches {
+            let trace = self.unit.trace(self.recording.trace);
+            let exit = ExitId::of(&trace.ops[trace.ops_of(step)][index]).expect("it is a guard");
+            self.unit.exits[exit.0 as usize].counts.count_failure();
+        }
     }
 
     fn close(&mut self, end: End) {
@@ -424,6 +445,7 @@ impl<G: Guest> Follower<'_, G> {
         if common == old.len() && common == new.len() {
             return Ok(None);
         }
-        old[common..].iter().find_map(ExitId::of).map(Some).ok_or(Stop::Done)
+        let mut exits = old[common..].iter().filter_map(ExitId::of);
+        exits.find(|&exit| !self.unit.exit(exit).counts.is_hunch()).map(Some).ok_or(Stop::Done)
     }
 }

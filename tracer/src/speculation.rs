@@ -34,6 +34,23 @@ struct Speculation {
     setbacks: u32,
 }
 
+/// Precedes the assembly of a region. Guards that were tested ahead, have failed `often` and have
+/// no new trace to show for it may have been hunches. Those then go, and the loops keep their invitations.
+pub fn suspect_hunches<G: Guest>(unit: &mut Unit<G>, often: u32) {
+    let has_failed = |known: &Speculation| {
+        known.setbacks < MOST_SETBACKS && unit.exit(known.exit).counts.failures() >= often
+    };
+    if !unit.progress.has_new_traces()
+        && unit.speculations.0.values().any(has_failed)
+        && unit.exits.iter().any(|exit| exit.counts.is_hunch())
+        && unit.progress.drop_hunches()
+    {
+        for known in unit.speculations.0.values() {
+            unit.exits[known.exit.0 as usize].counts = ExitCounts::speculative();
+        }
+    }
+}
+
 /// Adds the invitations to a region of `unit` that is about to be compiled. An exit that has failed
 /// `often` since the last time is a setback.
 pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32, may_have_worker: bool) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Thread;
 
 use crate::background;
-use crate::compile::{Job, Outcome, Pipeline};
+use crate::compile::{Compiled, Job, Outcome, Pipeline};
 use crate::interrupt::InterruptHandle;
 use crate::memory::Charge;
 
@@ -17,6 +17,8 @@ struct Workshop {
     pipeline: Mutex<Pipeline>,
     jobs: Mutex<VecDeque<Job>>,
     outcomes: Mutex<VecDeque<Outcome>>,
+    /// Code that nothing runs. Unmapping it takes too long for the program's thread.
+    scrap: Mutex<Vec<Compiled>>,
     done: InterruptHandle,
     is_closed: AtomicBool,
 }
@@ -28,6 +30,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workshop {
     /// Compiles the oldest job, and tells whether there was one.
     fn serve(&self) -> bool {
+        let scrap = std::mem::take(&mut *lock(&self.scrap));
+        drop(scrap);
         let Some(job) = lock(&self.jobs).pop_front() else { return false };
         let outcome = lock(&self.pipeline).run(job);
         lock(&self.outcomes).push_back(outcome);
@@ -61,8 +65,8 @@ pub struct CompilerThread {
 impl CompilerThread {
     /// Gives `None` if the host has no threads. `done` is requested after each job.
     pub fn start(pipeline: Pipeline, done: InterruptHandle) -> Option<CompilerThread> {
-        let (pipeline, (jobs, outcomes, is_closed)) = (pipeline.into(), Default::default());
-        let workshop = Arc::new(Workshop { pipeline, jobs, outcomes, done, is_closed });
+        let (pipeline, (jobs, outcomes, scrap, is_closed)) = (pipeline.into(), Default::default());
+        let workshop = Arc::new(Workshop { pipeline, jobs, outcomes, scrap, done, is_closed });
         let (thread, generation) = (workshop.hire()?, background::generation());
         Some(CompilerThread { workshop, thread, generation, charges: VecDeque::new() })
     }
@@ -80,6 +84,14 @@ impl CompilerThread {
         self.charges.push_back(charge);
         lock(&self.workshop.jobs).push_back(job);
         self.thread.unpark();
+    }
+
+    /// Frees `code`, after the job that the thread is at if there is one.
+    pub fn scrap(&self, code: Compiled) {
+        let is_busy = self.charges.len() > lock(&self.workshop.outcomes).len();
+        if is_busy && self.generation == background::generation() {
+            lock(&self.workshop.scrap).push(code);
+        }
     }
 
     pub fn finished(&mut self) -> Option<Outcome> {

@@ -44,10 +44,11 @@ builtins! {
     IsYieldable b"coroutine.isyieldable",
     PureHostFunction b"host.pure",
     ;
-    /// Of the basic library.
+    /// Of the basic library, and their twins in `debug`.
     Base {
         Assert b"assert",
         GetMetatable b"getmetatable",
+        GetRawMetatable b"debug.getmetatable",
         Ipairs b"ipairs",
         Pairs b"pairs",
         RawEqual b"rawequal",

@@ -1,19 +1,68 @@
-//! Lowers the calls of functions that are declared to be a [`ChainSearch`] or a load.
+//! Lowers the calls of functions that are declared to be a [`ChainSearch`] or a load, or to have a
+//! [`ResultCache`].
 //!
-//! Invariant: their code only reads, and its result is the one that the function would give.
+//! Invariant: the code that stands for a call only reads, and its result is the one that the function would give.
 
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
-use moonwake_ir::{ChainSearch, Descr, Kind, Op, Storage};
+use moonwake_ir::{ChainSearch, Descr, Kind, Op, ResultCache, Storage};
 
-use super::values::{Held, Test};
+use super::values::{Held, Part, Test};
 use super::{Lowering, TRUSTED};
 use crate::PAYLOAD;
 
 impl Lowering<'_, '_> {
     pub(super) fn inline_call(&mut self, op: &Op) -> Option<Held> {
-        self.search(op).or_else(|| self.load_at_distance(op))
+        self.search(op)
+            .or_else(|| self.load_at_distance(op))
+            .or_else(|| self.call_unless_cached(op))
+    }
+
+    fn call_unless_cached(&mut self, op: &Op) -> Option<Held> {
+        const WORD: i32 = size_of::<u64>() as i32;
+        let (Descr::Function(function), &[object, key]) = (op.descr, &op.args[..]) else {
+            return None;
+        };
+        let is_dynamic = op.result.is_some_and(|result| self.graph[result] == Kind::Dyn);
+        let cache = self.graph.descrs[function].cache.filter(|_| is_dynamic)?;
+        self.tagged_places.clear();
+        let (object, key) = (self.int(object), self.part(key));
+        let word = self.read(I64, (object, cache.word as i32));
+        let mixed = match key {
+            Part::Const(key) => {
+                let bits = key << ResultCache::KEY_SHIFT & cache.mask() as u64;
+                self.ins().bxor_imm_u(word, bits as i64)
+            }
+            key => {
+                let key = self.value(key, I64);
+                let bits = self.ins().ishl_imm_u(key, i64::from(ResultCache::KEY_SHIFT));
+                self.ins().bxor(word, bits)
+            }
+        };
+        let distance = self.ins().band_imm_u(mixed, cache.mask() as i64);
+        let first = self.absolute(cache.address);
+        let entry = self.ins().iadd(first, distance);
+
+        let ((done, payload), miss) = (self.new_join(), self.new_block());
+        let tag = self.builder.append_block_param(done, I8);
+        let was_aside = std::mem::replace(&mut self.is_aside, true);
+        for (offset, expected) in [(0, word.into()), (WORD, key)] {
+            let found = self.read(I64, (entry, offset));
+            self.branch_if(Test::Int(IntCC::NotEqual, found.into(), expected), miss);
+        }
+        self.aside(miss, true, |this| {
+            let Held::Dyn { tag, payload } = this.call_op(op) else {
+                unreachable!("it is dynamic")
+            };
+            let result = [this.value(payload, I64), this.value(tag, I8)];
+            this.ins().jump(done, &result.map(Into::into));
+        });
+        let value = [self.read(I64, (entry, 2 * WORD + PAYLOAD)), self.read(I8, (entry, 2 * WORD))];
+        self.ins().jump(done, &value.map(Into::into));
+        self.switch_to(done);
+        self.is_aside = was_aside;
+        Some(Held::Dyn { tag: tag.into(), payload: payload.into() })
     }
 
     fn load_at_distance(&mut self, op: &Op) -> Option<Held> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use moonwake_backend::{Code, Compiler, Context, Error, Resumed, Settings, run, take_exit};
-use moonwake_ir::{Graph, Slot, parse};
+use moonwake_ir::{Graph, ResultCache, Slot, parse};
 
 use crate::guest::RUNTIME;
 
@@ -227,4 +227,40 @@ fn dropped_code_gives_its_pages_back() {
 fn code_may_be_shared_between_threads() {
     let code = compile("[i0]\nfinish(i0)");
     std::thread::scope(|scope| _ = scope.spawn(|| assert_eq!(call(&code, &[7], 0), Ok(vec![7]))));
+}
+
+#[test]
+fn a_call_with_a_cache_is_only_made_when_that_has_no_entry() {
+    unsafe extern "C" fn computed(_: *mut Context, _: *const Slot, _: usize) -> Slot {
+        Slot { tag: 1, bits: 5 }
+    }
+    let (word, key) = (0x1240_u64, 0x7718_u64);
+    let mut entries = [[0_u64; 4]; 8];
+    let index = (word ^ key << ResultCache::KEY_SHIFT) as usize / ResultCache::ENTRY_SIZE % 8;
+    entries[index] = [word, key, 1, 9];
+    let mut graph = parse(
+        "tag nil
+         tag integer of int
+         function look_up
+         [p0, p1]
+         d2 = call_d(p0, p1, descr=look_up)
+         guard_tag(d2, integer) [p0]
+         i3 = unbox_i(d2, descr=integer)
+         finish(i3)",
+    )
+    .unwrap();
+    let function = &mut graph.descrs.functions[0];
+    function.address = computed as *const () as usize;
+    function.cache = Some(ResultCache::new(entries.as_ptr() as usize, 8, 8));
+    for quick in [false, true] {
+        let mut settings = Settings::default();
+        settings.quick = quick;
+        let code = Compiler::new(RUNTIME).unwrap().compile(&graph, settings).unwrap();
+        // The other word and the other key lead to the same entry.
+        for (word, key, expected) in [(word, key, 9), (word + 256, key, 5), (word, key + 64, 5)] {
+            let object = [0, word];
+            let inputs = [object.as_ptr() as usize, key as usize];
+            assert_eq!(call(&code, &inputs, 1 << 16), Ok(vec![expected]));
+        }
+    }
 }

@@ -94,7 +94,9 @@ pub fn group_by_classes(
         }));
     }
     let keyed = keys.into_iter().zip(paths);
-    group_by(keyed.collect(), |count| count < MAX_VERSIONS - 1 && budget.try_version(cost))
+    // Versions for virtuals come first, and may have used up their own budget.
+    let mut can_pay = || budget.try_version(cost) || budget.try_peeling(cost);
+    group_by(keyed.collect(), |count| count < MAX_VERSIONS - 1 && can_pay())
 }
 
 /// Groups paths by key, in order of arrival. `may_open` is asked before each further group.

@@ -32,6 +32,15 @@ pub fn divide(facts: &mut Facts, out: &mut Emitter, expr: &Expr) -> Option<Val> 
         out.note_rule(Pass::Division, "dividend is below the divisor");
         return Some(x);
     }
+    if let Some(d) = constant.filter(|d| expr.opcode == IntFloorMod && dividends.hi / 2 < *d)
+        && is_natural
+    {
+        out.note_rule(Pass::Division, "dividend is below twice the divisor");
+        let less = compute_with(facts, out, IntSub, x, d);
+        let sign = compute_with(facts, out, IntRshift, less, 63);
+        let excess = compute_with(facts, out, IntAnd, sign, d);
+        return Some(compute(facts, out, IntAdd, less, excess));
+    }
     if expr.opcode == UintDiv && !(is_natural && constant.is_some()) {
         return None;
     }

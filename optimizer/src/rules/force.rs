@@ -148,7 +148,7 @@ pub fn force(facts: &mut Facts, out: &mut Emitter, root: Val) -> Var {
 }
 
 /// The string, the start and the length of a virtual slice.
-fn as_slice(facts: &Facts, value: Val) -> Option<[Val; 3]> {
+pub fn as_slice(facts: &Facts, value: Val) -> Option<[Val; 3]> {
     let Contents { ty: VirtualType::String(_, function), slots } =
         facts.contents_of(facts.resolve(value))?
     else {

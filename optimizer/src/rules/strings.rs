@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::Pass;
 use crate::emitter::Emitter;
 use crate::facts::{Access, Contents, Def, Expr, Fact, Facts, Range, Val, VirtualType, prove};
-use crate::rules::force::{add_param, force, force_if_virtual, operand, operands, piece};
+use crate::rules::force::{add_param, as_slice, force, force_if_virtual, operand, operands, piece};
 use crate::rules::operations::Call;
 use crate::rules::{array_length, compute, load};
 
@@ -28,15 +28,12 @@ enum Structure {
 }
 
 fn structure(facts: &Facts, value: Val) -> Structure {
-    let Some(Contents { ty: VirtualType::String(id, function), slots }) = facts.contents_of(value)
-    else {
+    let Some(Contents { ty: VirtualType::String(id, _), slots }) = facts.contents_of(value) else {
         return Structure::Plain;
     };
-    match (facts.descrs()[*function].role, &slots[..]) {
-        (Some(Role::Slice(_)), &[(_, string), (_, start), (_, length)]) => {
-            Structure::Slice { string, start, length }
-        }
-        _ => Structure::Concat(*id, slots.iter().map(|slot| slot.1).collect()),
+    match as_slice(facts, value) {
+        Some([string, start, length]) => Structure::Slice { string, start, length },
+        None => Structure::Concat(*id, slots.iter().map(|slot| slot.1).collect()),
     }
 }
 

@@ -198,6 +198,36 @@ fn a_signed_remainder_has_a_range() {
 }
 
 #[test]
+fn a_dividend_below_twice_the_divisor_needs_no_multiplication() {
+    check(
+        "[i0, i1]
+         i2 = uint_lt(i0, 14)
+         guard_true(i2) [i0]
+         i3 = uint_lt(i1, 15)
+         guard_true(i3) [i0]
+         i4 = int_floor_mod(i0, 7)
+         i5 = int_floor_mod(i1, 7)
+         finish(i4, i5)",
+        expect![[r#"
+            [i0, i1]
+            i2 = uint_lt(i0, 14)
+            guard_true(i2) [i0]
+            i3 = uint_lt(i1, 15)
+            guard_true(i3) [i0]
+            i4 = int_add(i0, -7)
+            i5 = int_rshift(i4, 63)
+            i6 = int_and(i5, 7)
+            i7 = int_add(i4, i6)
+            i8 = int_mul(i1, 2454267027)
+            i9 = uint_rshift(i8, 34)
+            i10 = int_mul(i9, 7)
+            i11 = int_sub(i1, i10)
+            finish(i7, i11)
+        "#]],
+    );
+}
+
+#[test]
 fn a_divisor_that_may_be_negative_stays() {
     check(
         "[i0, i1]

@@ -10,6 +10,8 @@ pub const MOST_OPS: usize = 16_000;
 pub(super) const UNSEEN_LOOKS: u32 = 20;
 /// New values tend to need new traces for a while, so this many instructions after one are not skimmed.
 pub(super) const WAKE: usize = 12;
+/// A unit's code has no hunches once they have failed in this many compilations.
+const MOST_WRONG_HUNCHES: u32 = 3;
 
 /// How much work a unit is worth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +88,7 @@ pub struct Progress {
     pub(super) steps_compiled: usize,
     /// The activations that failures of its exits have unwound since then.
     pub(super) failures: usize,
-    /// When the first of those was, if its code is refined.
+    /// When the first of those was.
     pub(super) fails_since: f64,
     pub(super) pays_to_enter: bool,
     pub(super) skims: bool,
@@ -106,6 +108,9 @@ pub struct Progress {
     pub(super) spared_versions: usize,
     /// The polls that its code has been seen to pass.
     pub(super) polls: i64,
+    /// A hunch of its code has failed, and how many earlier compilations that happened to.
+    pub(super) has_wrong_hunch: bool,
+    pub(super) wrong_hunches: u32,
 }
 
 impl Progress {
@@ -159,6 +164,16 @@ impl Progress {
         self.steps > self.steps_compiled
     }
 
+    /// Whether its next code should have the guard of this exit.
+    pub fn keeps_guard(&self, exit: &ExitCounts) -> bool {
+        !exit.is_hunch || exit.failures == 0 && self.wrong_hunches < MOST_WRONG_HUNCHES
+    }
+
+    /// Leaves all hunches out of its code from now on. Tells whether that is new.
+    pub fn drop_hunches(&mut self) -> bool {
+        std::mem::replace(&mut self.wrong_hunches, MOST_WRONG_HUNCHES) < MOST_WRONG_HUNCHES
+    }
+
     /// Whether a recording that is a trace's so many-th visitor may skim it.
     pub fn may_skim(&self, visits: u8) -> bool {
         self.skims && self.quiet_steps >= WAKE && !visits.is_power_of_two()
@@ -197,6 +212,7 @@ pub struct ExitCounts {
     /// How many have left by it the trace that they followed.
     pub(super) divergences: u16,
     pub(super) is_speculative: bool,
+    pub(super) is_hunch: bool,
 }
 
 impl ExitCounts {
@@ -204,6 +220,15 @@ impl ExitCounts {
     /// without a new trace.
     pub fn speculative() -> ExitCounts {
         ExitCounts { is_speculative: true, ..ExitCounts::default() }
+    }
+
+    /// For the exit of a guard that the code can do without.
+    pub fn of_hunch() -> ExitCounts {
+        ExitCounts { is_hunch: true, ..ExitCounts::default() }
+    }
+
+    pub fn is_hunch(&self) -> bool {
+        self.is_hunch
     }
 
     pub fn is_speculative(&self) -> bool {

@@ -53,6 +53,8 @@ pub enum AtExit {
     Compile,
     /// Compile it as a refinement, so that it does not fall back to quick code.
     Refine,
+    /// Until its bridges are compiled, the code of the tier before is faster.
+    FallBack,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -354,13 +356,15 @@ impl<C: Clock> Policy<C> {
         may_record: bool,
         has_memory: bool,
     ) -> AtExit {
-        if progress.failures == 0 && unwound > 0 && progress.is_refined && !self.is_eager {
+        if progress.failures == 0 && unwound > 0 && !self.is_eager {
             progress.fails_since = self.clock.now();
         }
         // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
         progress.failures += unwound;
         let hot_exit = self.thresholds.hot_exit;
-        let is_hot = exit.failures.is_multiple_of(hot_exit)
+        progress.has_wrong_hunch |= exit.is_hunch;
+        let is_hot = !exit.is_hunch
+            && exit.failures.is_multiple_of(hot_exit)
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
         // A busy compiler does more good with code that has none yet.
@@ -372,7 +376,8 @@ impl<C: Clock> Policy<C> {
         let doublings = (progress.compilations / self.thresholds.doubling).min(20);
         let is_trifling =
             || !self.is_eager && progress.compile_seconds < TRIFLING_SHARE * self.clock.now();
-        let is_due = (progress.has_new_traces() || exit.is_speculative && exit.failures > hot_exit)
+        let is_needless = (exit.is_speculative || exit.is_hunch) && exit.failures > hot_exit;
+        let is_due = (progress.has_new_traces() || is_needless)
             && !progress.is_compiling
             && progress.failures >= price
             && (progress.failures >= price << doublings || is_trifling());
@@ -382,20 +387,34 @@ impl<C: Clock> Policy<C> {
             exit.explorations = (exit.explorations + 1).min(15);
             progress.quiet_steps = 0;
             AtExit::Explore
+        } else if self.is_outrun_by_predecessor(progress, unwound) {
+            AtExit::FallBack
         } else if !is_due || !self.allows_compiling() {
             AtExit::Wait
-        } else if self.can_stay_refined(progress) {
-            progress.compilations += 1;
+        } else if progress.is_refined
+            && !self.is_eager
+            && self.failure_rate(progress) < TOLERATED_FAILURES
+        {
             AtExit::Refine
         } else {
             AtExit::Compile
         }
     }
 
-    /// Whether waiting for the slower compiler costs a unit less than a spell of quick code.
-    fn can_stay_refined(&self, progress: &Progress) -> bool {
-        let tolerated = || TOLERATED_FAILURES * (self.clock.now() - progress.fails_since);
-        progress.is_refined && !self.is_eager && (progress.failures as f64) < tolerated()
+    /// How often a unit's exits have failed in a second, of those that its next code will not have.
+    fn failure_rate(&self, progress: &Progress) -> f64 {
+        progress.failures as f64 / (self.clock.now() - progress.fails_since)
+    }
+
+    /// Whether a promoted unit spends its time in exits while it waits for their bridges. The latest
+    /// has `unwound` so many activations.
+    fn is_outrun_by_predecessor(&self, progress: &Progress, unwound: usize) -> bool {
+        progress.is_compiling
+            && !self.is_eager
+            && progress.tier == Tier::Hot
+            && progress.failures % FAILURES_PER_LOOK < unwound
+            && progress.failures >= FAILURES_PER_LOOK
+            && self.failure_rate(progress) > CRIPPLING_FAILURES
     }
 
     /// Compiled code calls the interpreter. Tells whether it should unwind instead, as a sample.
@@ -418,9 +437,11 @@ impl<C: Clock> Policy<C> {
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
     pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
+        // Only a unit's step from quick code to refined code is free of charge.
+        progress.compilations += u32::from(!is_refinement || progress.is_refined);
         (progress.is_compiling, progress.is_refined, progress.failures) = (true, is_refinement, 0);
         progress.steps_compiled = progress.steps;
-        progress.compilations += u32::from(!is_refinement);
+        progress.wrong_hunches += u32::from(std::mem::take(&mut progress.has_wrong_hunch));
         progress.pays_to_enter = self.is_eager || repeats || progress.steps > SHORTEST_FUNCTION;
     }
 

@@ -37,6 +37,10 @@ pub const FEW_ITERATIONS: i64 = 64;
 pub const TRIFLING_SHARE: f64 = 0.02;
 /// A refined unit gets its bridges as refined code if its exits fail less often than this in a second.
 pub const TOLERATED_FAILURES: f64 = 1e6;
+/// A promoted unit whose exits fail more often than this gives way to its predecessor until their
+/// bridges are compiled. That is looked at after each so many failures.
+pub const CRIPPLING_FAILURES: f64 = 5e5;
+pub const FAILURES_PER_LOOK: usize = 128;
 /// Skimming so many instructions takes as long as recording one.
 pub const SKIMMED_PER_STEP: usize = 6;
 /// How many megamorphic instructions make a unit start over before it is first compiled.

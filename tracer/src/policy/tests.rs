@@ -236,6 +236,39 @@ fn refined_code_stays_refined_unless_its_exits_fail_fast() {
 }
 
 #[test]
+fn a_promoted_unit_gives_way_to_its_predecessor_while_its_exits_fail_fast() {
+    for (tier, seconds, falls_back) in
+        [(Tier::Hot, 1e-5, true), (Tier::Hot, 1.0, false), (Tier::Warm, 1e-5, false)]
+    {
+        let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+        spot.compile(&mut policy, 0.0);
+        spot.submit(&mut policy);
+        let (unit, mut exit) = (spot.unit.as_mut().unwrap(), ExitCounts::default());
+        unit.tier = tier;
+        assert_eq!(policy.left(unit, &mut exit, 1, false, true), AtExit::Wait);
+        policy.wait(seconds);
+        let expected = falls_back.then_some((FAILURES_PER_LOOK as u32 - 1, AtExit::FallBack));
+        assert_eq!(spot.fail(&policy, &mut exit, 1, false), expected);
+    }
+}
+
+#[test]
+fn a_wrong_hunch_is_compiled_out_and_never_explored() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    let untried = ExitCounts::of_hunch();
+    let keeps_others = [(); 3].map(|()| {
+        let mut exit = ExitCounts::of_hunch();
+        assert_eq!(spot.fail(&policy, &mut exit, 1, true), Some((45, AtExit::Compile)));
+        assert!(!spot.unit.as_ref().unwrap().keeps_guard(&exit));
+        spot.submit(&mut policy);
+        policy.finished(0.0, spot.unit.as_mut());
+        spot.unit.as_ref().unwrap().keeps_guard(&untried)
+    });
+    assert_eq!(keeps_others, [true, true, false]);
+}
+
+#[test]
 fn the_price_does_not_double_while_compiling_is_a_trifle() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     policy.wait(1.0);

@@ -25,6 +25,7 @@ pub use self::families::Families;
 pub use self::places::{AtPlace, Places};
 use self::record::Awaited;
 pub use self::run::{Departure, Entry};
+use crate::builder::Draft;
 use crate::census::Census;
 use crate::compile::{Compiled, Pipeline};
 use crate::interrupt::{Connection, InterruptHandle};
@@ -56,6 +57,7 @@ pub struct Tracer<G: Guest> {
     /// Units whose assumptions are broken, and that are still to be discarded.
     invalidated: Vec<(UnitId, Setback)>,
     recording: Option<Box<Recording>>,
+    spare_draft: Draft,
     /// Recordings that go on when a call returns, innermost last.
     awaited: Vec<Awaited>,
     thread: Option<CompilerThread>,
@@ -116,6 +118,7 @@ impl<G: Guest> Tracer<G> {
             mapped_sources: Default::default(),
             invalidated: Vec::new(),
             recording: None,
+            spare_draft: Draft::default(),
             awaited: Vec::new(),
             thread: None,
             pipeline: None,
@@ -274,12 +277,7 @@ impl<G: Guest> Tracer<G> {
                 let id = cell.unit().unwrap_or_else(|| Self::new_unit(guest, cell));
                 Self::start_recording(guest, id, Start::Anchor);
             }
-            AtAnchor::Wake => {
-                let unit = cell.unit().and_then(|id| this.unit(id));
-                let code = unit.and_then(|unit| unit.code.as_ref()).map(Compiled::entry);
-                let pays = unit.is_some_and(|unit| unit.progress.pays_to_enter());
-                cell.publish(guest, code, pays);
-            }
+            AtAnchor::Wake => Self::publish(guest, cell, cell.unit()),
         }
         Self::report_memory(guest);
     }
@@ -388,7 +386,11 @@ impl<G: Guest> Tracer<G> {
         let this = guest.tracer();
         if !is_running {
             this.retired_units.clear();
-            this.retired_code.clear();
+            for (code, _) in this.retired_code.drain(..) {
+                if let Some(thread) = &this.thread {
+                    thread.scrap(code);
+                }
+            }
         }
         let bytes = this.ledger.total();
         if std::mem::replace(&mut this.reported_bytes, bytes) != bytes {

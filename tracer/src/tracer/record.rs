@@ -22,8 +22,9 @@ impl<G: Guest> Tracer<G> {
         if guest.tracer().is_recording() || !guest.may_record() {
             return;
         }
+        let draft = std::mem::take(&mut guest.tracer().spare_draft);
         let recording =
-            Self::with_unit(guest, id, |guest, unit| Recording::start(guest, unit, start));
+            Self::with_unit(guest, id, |guest, unit| Recording::start(guest, unit, start, draft));
         guest.tracer().recording = recording.map(Box::new);
         guest.recording_changed();
     }
@@ -72,7 +73,8 @@ impl<G: Guest> Tracer<G> {
     /// calls this when the interpreter turns to something else.
     pub fn stop_recording(guest: &mut G) {
         let Some((id, _)) = Self::follow(guest, |follower| follower.end_trace()) else { return };
-        guest.tracer().recording = None;
+        let this = guest.tracer();
+        this.spare_draft = this.recording.take().map(|it| it.into_draft()).unwrap_or_default();
         guest.recording_changed();
         let this = guest.tracer();
         let unit = this.units.get_mut(&id).expect("it was just recorded");

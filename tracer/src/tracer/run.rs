@@ -181,7 +181,8 @@ impl<G: Guest> Tracer<G> {
         }
         // Only what compiling again would spare counts towards its price, unless that is eager.
         let exit = unit.exit(exit_id);
-        let is_mended = exit.kind == ExitKind::Call || unit.successor(exit).is_some();
+        let is_mended =
+            exit.kind == ExitKind::Call || exit.counts.is_hunch() || unit.successor(exit).is_some();
         let unwound = if is_mended || this.options.mode == JitMode::Eager { unwound } else { 0 };
         let counts = &mut unit.exits[exit_id.0 as usize].counts;
         match this.policy.left(&mut unit.progress, counts, unwound, may_record, has_memory) {
@@ -189,6 +190,10 @@ impl<G: Guest> Tracer<G> {
             AtExit::Explore => Self::start_recording(guest, id, Start::Exit(exit_id)),
             AtExit::Compile => Self::submit(guest, id, false),
             AtExit::Refine => Self::submit(guest, id, true),
+            AtExit::FallBack => {
+                let cell = Rc::clone(unit.cell());
+                Self::fall_back(guest, &cell);
+            }
         }
     }
 

@@ -18,7 +18,8 @@ use crate::observer::Origins;
 use crate::policy::{Discard, MOST_OPS, Tier, WhenHeated};
 use crate::thread::CompilerThread;
 use crate::{
-    Assumption, Dumps, Guest, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word, speculation,
+    Assumption, Dumps, Guest, JitCell, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word,
+    speculation,
 };
 
 /// Quick code is judged by its polls, and only hot code repays a second copy of its loops, or of
@@ -75,13 +76,14 @@ impl<G: Guest> Tracer<G> {
             origins: origins.as_ref().map(|origins| &origins.of_steps[..]),
             has_odds: is_final,
         };
+        let often = guest.tracer().policy.hot_exit();
+        speculation::suspect_hunches(unit, often);
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
         let spared_passes = spared_passes(unit.tier(), is_final);
         if this.options.passes.has(Pass::Hoist) && !spared_passes.contains(&Pass::Hoist) {
             let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
-            let often = this.policy.hot_exit();
             speculation::invite(unit, &mut region.graph, often, recurses && is_final);
         }
         if is_final && this.options.passes.has(Pass::Peel) {
@@ -103,10 +105,8 @@ impl<G: Guest> Tracer<G> {
         let heat = this.policy.heat(&unit.progress).filter(|_| may_improve);
         unit.heat.value.set(heat.unwrap_or(i64::MAX));
         // The interpreter has shown all that it had to.
-        if let Some(earlier) = unit.cell().predecessor.get().map(|id| &this.units[&id]) {
-            let (code, pays) = (earlier.code.as_ref(), earlier.progress.pays_to_enter());
-            let entry = code.map(Compiled::entry);
-            unit.cell().publish(guest, entry, pays);
+        if unit.code.is_none() {
+            Self::fall_back(guest, unit.cell());
         }
 
         let mut title = String::new();
@@ -135,6 +135,21 @@ impl<G: Guest> Tracer<G> {
             tally,
             stress,
         })
+    }
+
+    /// Lets the code of the tier before serve an anchor, if that is still there.
+    pub(super) fn fall_back(guest: &mut G, cell: &JitCell<G>) {
+        if cell.predecessor.get().is_some() {
+            Self::publish(guest, cell, cell.predecessor.get());
+        }
+    }
+
+    /// Lets the code of this unit serve it, or else none.
+    pub(super) fn publish(guest: &mut G, cell: &JitCell<G>, id: Option<UnitId>) {
+        let unit = id.and_then(|id| guest.tracer().unit(id));
+        let code = unit.and_then(|unit| unit.code.as_ref()).map(Compiled::entry);
+        let pays = unit.is_some_and(|unit| unit.progress.pays_to_enter());
+        cell.publish(guest, code, pays);
     }
 
     fn dumps_for(guest: &mut G, unit: &Unit<G>) -> Dumps {
@@ -237,8 +252,8 @@ impl<G: Guest> Tracer<G> {
         let stats = &mut guest.tracer().stats;
         *match (&unit.code, unit.kind()) {
             _ if is_refinement => &mut stats.refinements,
-            _ if unit.cell().predecessor.get().is_some() => &mut stats.promotions,
             (Some(_), _) => &mut stats.recompilations,
+            _ if unit.cell().predecessor.get().is_some() => &mut stats.promotions,
             (None, UnitKind::Loop | UnitKind::Place) => &mut stats.loops,
             (None, UnitKind::Function) => &mut stats.functions,
             (None, UnitKind::Continuation) => &mut stats.continuations,
@@ -262,7 +277,7 @@ impl<G: Guest> Tracer<G> {
             this.retired_code.push((old, charge));
         }
         unit.recount();
-        if let Some(earlier) = unit.cell().predecessor.take() {
+        if let Some(earlier) = unit.cell().predecessor.get().filter(|_| is_refinement) {
             Self::discard_unit(guest, earlier, Discard::Superseded, None);
         }
     }
@@ -399,7 +414,7 @@ impl<G: Guest> Tracer<G> {
         }
         this.retired_units.insert(id, unit);
         if !is_superseded {
-            cell.publish(guest, None, false);
+            Self::publish(guest, &cell, cell.unit());
         }
         if let Some(earlier) = cell.predecessor.get().filter(|_| why != Discard::Restart) {
             Self::discard_unit(guest, earlier, Discard::Superseded, None);

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moonwake_heap::{Class, Gc, Heap, Table, Value, flag};
+use moonwake_heap::{Class, Gc, Heap, Naming, Table, Value, flag};
 
 struct World {
     heap: Heap,
@@ -59,9 +59,9 @@ impl World {
         assert_eq!(self.table.get_int(key), value);
     }
 
-    fn set_name(&mut self, table: Gc<Table>, name: &str, key_is_literal: bool) {
+    fn set_name(&mut self, table: Gc<Table>, name: &str, naming: Naming) {
         let name = self.heap.string(name.as_bytes()).unwrap();
-        table.set_short(&mut self.heap, name, Value::TRUE, key_is_literal).unwrap();
+        table.set_short(&mut self.heap, name, Value::TRUE, naming).unwrap();
     }
 
     fn check(&self) {
@@ -235,7 +235,7 @@ fn shapes_are_bounded_and_their_budgets_come_back() {
         let table = world.heap.new_table();
         let names: Vec<_> =
             (0..20).filter(|_| world.below(2) == 0).map(|n| format!("{prefix}{n}")).collect();
-        names.iter().for_each(|name| world.set_name(table, name, true));
+        names.iter().for_each(|name| world.set_name(table, name, Naming::Literal));
         let keys = table.pairs().map(|(key, _)| key.as_str().unwrap().to_text());
         assert_eq!(keys.collect::<Vec<_>>(), names);
         table.shape().is_dictionary

@@ -1,6 +1,6 @@
 //! Tables.
 
-use moonwake_heap::{Event, Gc, Unstored};
+use moonwake_heap::{Event, Gc, Naming, Unstored};
 
 use super::direct::{Live, View, viewing};
 use super::state::{Handle, Reach};
@@ -118,7 +118,7 @@ impl Table {
             }
             let value = value.import(vm, anchors)?;
             // A host's keys are mostly names, which programs then have as literals.
-            let stored = store(&mut vm.heap, table, key, value, true);
+            let stored = store(&mut vm.heap, table, key, value, Naming::Literal);
             stored.and(Ok(true)).map_err(|why| match why {
                 Unstored::NilKey => Error::runtime("table index is nil"),
                 Unstored::NanKey => Error::runtime("table index is NaN"),
@@ -186,8 +186,10 @@ impl Table {
 
     /// Its metatable, whatever `__metatable` says.
     pub fn metatable(&self) -> Result<Option<Table>> {
-        self.with(|_, table| {
-            Ok(table.metatable().map(|meta| Table(self.0.anchors.hold(meta.into()))))
+        self.with(|vm, table| {
+            Ok(table
+                .shown_metatable(&mut vm.heap)
+                .map(|meta| Table(self.0.anchors.hold(meta.into()))))
         })
     }
 

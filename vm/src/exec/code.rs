@@ -7,7 +7,7 @@
 use std::cell::{Cell, UnsafeCell};
 
 use moonwake_heap::{
-    Gc, List, Location, Lowered, Lowering, Marker, Proto, Role, Shape, Tag, Value,
+    Gc, List, Location, Lowered, Lowering, Marker, Naming, Proto, Role, Shape, Tag, Value,
 };
 use moonwake_syntax::{ArithOp, CompareOp, Count, Instr, Pc, Reg, Src, UnaryOp};
 
@@ -57,7 +57,7 @@ pub struct Code {
     /// The constant's payload, or the address of a shape or a prototype.
     pub data: u64,
     /// In a field access, the cached shape. In a jump, the distance in bytes. In a poll, how many
-    /// more times it may be passed without a look at it.
+    /// more times it may be passed without a look at it. In a store, 1 if its key is probed.
     pub cache: Cell<i64>,
 }
 
@@ -89,6 +89,12 @@ impl Code {
             self.cache.set(shape.address() as i64);
             self.c.set(packed);
         }
+    }
+
+    /// For a store under a computed key.
+    #[inline(always)]
+    pub fn naming(&self) -> Naming {
+        if self.cache.get() == 0 { Naming::Computed } else { Naming::Probed }
     }
 
     #[inline(always)]
@@ -252,7 +258,10 @@ impl Selector<'_> {
                 Some(name) => registers(Op::GetField, dst, table).with(name),
                 None => registers(Op::GetIndexI, dst, table).with(self.int(key)?),
             },
-            Instr::Set { table, key, src } => self.set(offset(table), key, src)?,
+            Instr::Set { table, key, src } => {
+                let cache = i64::from(self.0.function.stores_after_lookup(pc)).into();
+                Code { cache, ..self.set(offset(table), key, src)? }
+            }
             Instr::Method { dst, object, key } => {
                 registers(Op::Method, dst, object).with(self.name(key)?)
             }

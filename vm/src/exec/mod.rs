@@ -21,7 +21,7 @@ pub use code::{Code, OPEN, Op, assign_role, code_of};
 pub use hook::is_external;
 pub use inspect::{Levels, position_prefix};
 pub use operators::{
-    LONGEST_CHAIN, arith_event, compare_primitives, is_textual, store, unary_primitive,
+    LONGEST_CHAIN, arith_event, compare_primitives, is_textual, naming, store, unary_primitive,
 };
 pub use raise::pending_closables;
 pub use step::{iterate_directly, last_iteration, make_closure};

@@ -1,8 +1,9 @@
 //! Indexing and the operators, with their metamethods and their errors.
 
-use moonwake_heap::{Event, Gc, Heap, Str, Table, Tag, Unstored, Value, Want, copy_bytes};
+use moonwake_heap::{Event, Gc, Heap, Naming, Str, Table, Tag, Unstored, Value, Want, copy_bytes};
 use moonwake_syntax::{
-    ArithError, ArithOp, CompareOp, Number, Reg, Src, UnaryOp, arith, number_le, number_lt,
+    ArithError, ArithOp, CompareOp, Function, Instr, Number, Pc, Reg, Src, UnaryOp, arith,
+    number_le, number_lt,
 };
 use smallvec::SmallVec;
 
@@ -53,19 +54,28 @@ pub fn is_textual(value: Value) -> bool {
     matches!(value.tag(), Tag::Str | Tag::Int | Tag::Float)
 }
 
-/// Stores without a look at the metatable. A key that is a literal of the program always gets a field.
+/// How the store at `pc` has come by its key.
+pub fn naming(function: &Function, pc: Pc) -> Naming {
+    match function.code[pc as usize] {
+        Instr::Set { key: Src::Const(_), .. } => Naming::Literal,
+        _ if function.stores_after_lookup(pc) => Naming::Probed,
+        _ => Naming::Computed,
+    }
+}
+
+/// Stores without a look at the metatable.
 #[inline(always)]
 pub fn store(
     heap: &mut Heap,
     table: Gc<Table>,
     key: Value,
     value: Value,
-    key_is_literal: bool,
+    naming: Naming,
 ) -> std::result::Result<(), Unstored> {
     match (key.as_int(), key.as_str().filter(|name| name.is_short())) {
         _ if table.is_frozen() => Err(Unstored::Frozen),
         (Some(index), _) => Ok(table.set_int(heap, index, value)?),
-        (_, Some(name)) => Ok(table.set_short(heap, name, value, key_is_literal)?),
+        (_, Some(name)) => Ok(table.set_short(heap, name, value, naming)?),
         _ => table.raw_set(heap, key, value),
     }
 }
@@ -131,21 +141,19 @@ impl Vm {
         Err(Error::runtime("'__index' chain too long; possible loop"))
     }
 
-    /// `key_is_literal` says that the key is a constant of the program.
     pub(super) fn assign(
         &mut self,
         (mut object, src): Operand,
         key: Value,
         value: Value,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Result<()> {
         for depth in 0..LONGEST_CHAIN {
             let handler = self.metamethod(object, Event::NewIndex);
             if let Some(table) = object.as_table()
                 && (handler.is_nil() || !table.raw_get(key).is_nil())
             {
-                return self
-                    .retrying(0, |vm| Ok(store(&mut vm.heap, table, key, value, key_is_literal)?));
+                return self.retrying(0, |vm| Ok(store(&mut vm.heap, table, key, value, naming)?));
             } else if handler.is_nil() {
                 return Err(self.operand_error("index", object, (depth == 0).then_some(src)));
             } else if handler.is_function() {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: nothing collects meanwhile, so the values that wait here need no roots.
 
-use moonwake_heap::{Gc, Heap, OutOfMemory, Table, Value};
+use moonwake_heap::{Gc, Heap, Naming, OutOfMemory, Table, Value};
 use moonwake_syntax::Packed;
 
 /// A constructor with more names has no slots laid out for them.
@@ -26,7 +26,7 @@ impl Waiting {
     ) -> Result<(), OutOfMemory> {
         for (key, value) in self.keyed.drain(keyed..) {
             match key.as_str().filter(|name| name.is_short()) {
-                Some(name) => table.set_short(heap, name, value, true)?,
+                Some(name) => table.set_short(heap, name, value, Naming::Literal)?,
                 // A packed key is neither nil nor NaN.
                 None => table.raw_set(heap, key, value).or(Err(OutOfMemory))?,
             }

@@ -3,10 +3,11 @@
 //! Invariant: on entry the frame's `pc` is the instruction to run. While that runs, and in a frame
 //! that waits for a call, `pc` is the one after it.
 
-use moonwake_heap::{Closure, Event, Gc, Heap, Proto, Value, VarCell, Want};
+use moonwake_heap::{Closure, Event, Gc, Heap, Naming, Proto, Value, VarCell, Want};
 use moonwake_syntax::{Capture, Count, Instr, Number, Pc, Reg, Src};
 
 use super::call::Call;
+use super::operators::naming;
 use crate::builtin::Builtin;
 use crate::error::{Error, Result};
 use crate::native::Defined;
@@ -121,7 +122,7 @@ impl Vm {
                     environment(upvalue),
                     constant(key),
                     self.read(here, src),
-                    true,
+                    Naming::Literal,
                 );
             }
             Instr::Get { dst, table, key } => {
@@ -135,7 +136,7 @@ impl Vm {
                     table,
                     self.read(here, key),
                     value,
-                    matches!(key, Src::Const(_)),
+                    naming(&proto.function, here.pc),
                 );
             }
             Instr::Method { dst, object, key } => {

@@ -2,11 +2,11 @@
 //!
 //! Invariant: one that gives `None` has changed nothing but caches, so `step` can start over.
 
-use moonwake_heap::{Event, Gc, Heap, Str, Table, Value, Want};
+use moonwake_heap::{Event, Gc, Heap, Naming, Str, Table, Value, Want};
 use moonwake_syntax::{ArithOp, CompareOp, Number, arith};
 
 use crate::builtin::{Base, Builtin};
-use crate::exec::{Code, compare_primitives, is_textual};
+use crate::exec::{Code, compare_primitives, is_textual, store};
 use crate::native::Defined;
 use crate::vm::Vm;
 
@@ -84,7 +84,7 @@ fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Val
         }
         // The slow path knows its line, for whoever asks what has discarded compiled code.
         None if shape.is_own && shape.is_watched(key) => None,
-        None => table.set_short(heap, key, value, true).ok(),
+        None => table.set_short(heap, key, value, Naming::Literal).ok(),
     }
 }
 
@@ -101,18 +101,24 @@ fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
 }
 
 #[inline(always)]
-pub fn set_index(heap: &mut Heap, object: Value, key: Value, value: Value) -> Option<()> {
+pub fn set_index(
+    heap: &mut Heap,
+    code: &Code,
+    object: Value,
+    key: Value,
+    value: Value,
+) -> Option<()> {
     let table = object.as_table().filter(|table| !table.is_frozen())?;
     if let Some(key) = key.as_int()
         && table.try_replace_item(heap, key.wrapping_sub(1) as usize, value)
     {
         return Some(());
     }
-    set_any(heap, table, key, value)
+    set_any(heap, code, table, key, value)
 }
 
 #[inline(never)]
-fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Option<()> {
+fn set_any(heap: &mut Heap, code: &Code, table: Gc<Table>, key: Value, value: Value) -> Option<()> {
     if !table.lacks(Event::NewIndex) && table.raw_get(key).is_nil() {
         return None;
     }
@@ -126,7 +132,7 @@ fn set_any(heap: &mut Heap, table: Gc<Table>, key: Value, value: Value) -> Optio
         {
             None
         }
-        None => table.raw_set(heap, key, value).ok(),
+        None => store(heap, table, key, value, code.naming()).ok(),
     }
 }
 

@@ -277,12 +277,18 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                     }
                     Op::GetIndex => a!() = given!(get_index(b!(), c!())),
                     Op::GetIndexI => a!() = given!(get_index(b!(), (code.data as i64).into())),
-                    Op::SetIndex => given!(set_index(&mut vm.vm.heap, a!(), b!(), c!())),
+                    Op::SetIndex => given!(set_index(&mut vm.vm.heap, code, a!(), b!(), c!())),
                     Op::SetIndexK => {
-                        given!(set_index(&mut vm.vm.heap, a!(), b!(), code.constant()))
+                        given!(set_index(&mut vm.vm.heap, code, a!(), b!(), code.constant()))
                     }
                     Op::SetIndexI => {
-                        given!(set_index(&mut vm.vm.heap, a!(), (code.data as i64).into(), b!()));
+                        given!(set_index(
+                            &mut vm.vm.heap,
+                            code,
+                            a!(),
+                            (code.data as i64).into(),
+                            b!()
+                        ));
                     }
                     Op::NewTable => {
                         let site = TableSite::from_shape(Gc::from_address(code.data as usize));

@@ -308,7 +308,7 @@ impl<'a> Catalog<'a> {
         let mut descr =
             FunctionDescr::new(words.join("."), helper.function as usize, helper.effects);
         (descr.role, descr.fold, descr.search) = (role, helper.fold, helper.search);
-        descr.is_load = helper.is_load;
+        (descr.is_load, descr.cache) = (helper.is_load, helper.cache);
         let id = self.descrs.add_function(descr);
         self.known.functions.insert(helper.name, id);
         id

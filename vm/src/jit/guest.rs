@@ -17,7 +17,7 @@ use super::catalog::{self, Catalog, Field, Known};
 use super::execute::Rebuilding;
 use super::frames::Template;
 use super::position::{Activity, Position};
-use super::record::{CallSite, GreenCalls, Shadow, Tabulations};
+use super::record::{CallSite, GreenCalls, Tabulations};
 use super::{explain, helpers, names, nested, phrases};
 
 /// What the recorder remembers about a unit.
@@ -113,7 +113,7 @@ unsafe impl Guest for Engine {
 
     fn recording_changed(&mut self) {
         if !self.jit.is_recording() {
-            self.jit.shadow = Shadow::default();
+            self.jit.shadow.clear();
         }
         self.recorded.is_on = self.jit.is_recording();
         self.update_stepping();

@@ -7,8 +7,8 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
-use moonwake_heap::{Event, Gc, HashPart, Piece, Str, Table, Thread, Value};
-use moonwake_ir::{Areas, ChainSearch, Const, Effects, Role, Slot, TypeId};
+use moonwake_heap::{Event, Gc, HashPart, Naming, Piece, Str, Table, Thread, Value};
+use moonwake_ir::{Areas, ChainSearch, Const, Effects, ResultCache, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
 use super::catalog::area;
@@ -25,6 +25,7 @@ pub struct Helper {
     pub fold: Option<fn(&[Const]) -> Const>,
     pub search: Option<ChainSearch>,
     pub is_load: bool,
+    pub cache: Option<ResultCache>,
 }
 
 /// Strings up to this length are made without any chance of failure.
@@ -128,6 +129,7 @@ macro_rules! helper {
             fold: None,
             search: None,
             is_load: false,
+            cache: None,
         }
     }};
 }
@@ -321,11 +323,16 @@ pub static LOOK_UP: Helper = helper!("look_up", reads(area::TABLES), |vm, args| 
     }
 });
 
+/// The same for a name that is probably inherited, so that compiled code looks in the cache itself.
+pub fn look_up_inherited(vm: &Vm) -> Helper {
+    Helper { name: "look_up_inherited", cache: Some(vm.heap.lookup_cache()), ..LOOK_UP }
+}
+
 /// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
 #[inline(always)]
-fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, key_is_literal: bool) -> i64 {
+fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, naming: Naming) -> i64 {
     let is_raw = table.lacks(Event::NewIndex) || bypasses_newindex(vm, table, key);
-    i64::from(is_raw && store(&mut vm.heap, table, key, value, key_is_literal).is_ok())
+    i64::from(is_raw && store(&mut vm.heap, table, key, value, naming).is_ok())
 }
 
 #[inline(never)]
@@ -333,17 +340,19 @@ fn bypasses_newindex(vm: &Vm, table: Gc<Table>, key: Value) -> bool {
     vm.metamethod(table.into(), Event::NewIndex).is_nil() || !table.raw_get(key).is_nil()
 }
 
-/// `(table, string, value, whether the key is a literal)`. It declines a key that was never made.
+/// `(table, string, value, naming)`. It declines a key that was never made.
 pub static SET: Helper = helper!("set", writes(area::FIELDS_AND_HASH), |vm, args| {
     match args.string(1) {
         key if vm.heap.is_unused_key(key) => 0,
-        key => assign(vm, args.table(0), key.into(), args.value(2), args.int(3) != 0),
+        key => {
+            assign(vm, args.table(0), key.into(), args.value(2), Naming::ALL[args.int(3) as usize])
+        }
     }
 });
 
 /// `(table, integer, value)`
 pub static SET_INDEX: Helper = helper!("set_index", writes(area::ITEMS_AND_HASH), |vm, args| {
-    assign(vm, args.table(0), args.int(1).into(), args.value(2), false)
+    assign(vm, args.table(0), args.int(1).into(), args.value(2), Naming::Computed)
 });
 
 /// `(table, integer, value, last key, whether it is sure)`, in a loop that fills the table.
@@ -352,18 +361,18 @@ pub static PUSH: Helper = helper!("push", writes(area::ITEMS_AND_HASH), |vm, arg
     if key == table.run().keys().end && table.lacks(Event::NewIndex) {
         table.expect_keys_up_to(&mut vm.heap, args.int(3), args.int(4) != 0, args.value(2));
     }
-    assign(vm, table, key.into(), args.value(2), false)
+    assign(vm, table, key.into(), args.value(2), Naming::Computed)
 });
 
 /// `(table, key that is neither a string nor a number, value)`
 pub static SET_OBJECT: Helper = helper!("set_object", writes(area::KEYS_AND_HASH), |vm, args| {
-    assign(vm, args.table(0), args.value(1), args.value(2), false)
+    assign(vm, args.table(0), args.value(1), args.value(2), Naming::Computed)
 });
 
 /// `(table, key that is no string, value)`
 pub static SET_UNNAMED: Helper =
     helper!("set_unnamed", writes(area::ITEMS_AND_HASH), |vm, args| {
-        assign(vm, args.table(0), args.value(1), args.value(2), false)
+        assign(vm, args.table(0), args.value(1), args.value(2), Naming::Computed)
     });
 
 /// `(table, items stored already, items…)`: 1, or 0 to decline.

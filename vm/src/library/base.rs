@@ -38,7 +38,7 @@ pub(super) const PART: Part = Part {
             args.table(1)?.raw_set(&mut vm.heap, args.any(2)?, args.any(3)?)?;
             Ret::one(args.get(1))
         }),
-        &NativeDef::new("getmetatable", Access::ReadsTables, getmetatable),
+        &NativeDef::new("getmetatable", Access::WritesTables, getmetatable),
         &NativeDef::new("setmetatable", Access::WritesTables, setmetatable),
         &NativeDef::helper("plain_text", Access::ReadsTables, tostring),
         &NativeDef::helper("check_text", Access::NoTables, |vm, args| {
@@ -211,7 +211,7 @@ fn rawlen(_: &mut Vm, args: Args) -> Result<Ret> {
 fn getmetatable(vm: &mut Vm, args: Args) -> Result<Ret> {
     let value = args.any(1)?;
     let disguise = vm.metamethod(value, Event::Metatable);
-    Ret::one(if disguise.is_nil() { vm.metatable(value).into() } else { disguise })
+    Ret::one(if disguise.is_nil() { vm.shown_metatable(value).into() } else { disguise })
 }
 
 /// Argument 2 of a function that sets a metatable.

@@ -36,7 +36,7 @@ pub use load::Loaded;
 
 use std::sync::OnceLock;
 
-use moonwake_heap::{Frame, Gc, Native, Role, Table, Value};
+use moonwake_heap::{Frame, Gc, Naming, Native, Role, Table, Value};
 use moonwake_syntax::Function;
 
 use crate::error::{Result, compose};
@@ -139,7 +139,7 @@ pub fn define_routines(vm: &mut Vm, function: Function) -> Result<()> {
     assert_eq!(names.len(), functions.len(), "the library only defines global functions");
     for (name, &proto) in names.iter().filter_map(|name| name.as_str()).zip(functions) {
         let closure = vm.heap.new_closure(proto, |_, _| main.cell(0));
-        vm.private.set_short(&mut vm.heap, name, closure.into(), true)?;
+        vm.private.set_short(&mut vm.heap, name, closure.into(), Naming::Literal)?;
     }
     Ok(())
 }

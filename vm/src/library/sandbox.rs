@@ -2,7 +2,7 @@
 //!
 //! Invariant: modules keep only the names listed here, so a new function is absent until it is listed.
 
-use moonwake_heap::{Gc, Str, Table, Value};
+use moonwake_heap::{Gc, Naming, Str, Table, Value};
 
 use super::private;
 use crate::error::Result;
@@ -21,7 +21,7 @@ fn keep_only(vm: &mut Vm, table: Gc<Table>, names: &[&str]) -> Result<()> {
     };
     let keys: Vec<_> = table.pairs().filter_map(|(key, _)| key.as_str()).collect();
     for key in keys.into_iter().filter(|&key| !is_kept(key)) {
-        table.set_short(&mut vm.heap, key, Value::NIL, true)?;
+        table.set_short(&mut vm.heap, key, Value::NIL, Naming::Literal)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! Invariant: the Rust functions run only where no metamethod could tell. They share their checks
 //! with the bodies in `table.lua`, whose helpers take a list's length in the list's place.
 
-use moonwake_heap::{Class, Event, Gc, Str, Table, Value};
+use moonwake_heap::{Class, Event, Gc, Naming, Str, Table, Value};
 
 use super::Part;
 use super::arguments::ensure;
@@ -295,7 +295,7 @@ fn pack(vm: &mut Vm, args: Args) -> Result<Ret> {
     vm.return_all(args.from(1))?;
     table.set_list(&mut vm.heap, 0, &vm.returns)?;
     let n = vm.library.roots.n.as_str().expect("set when the library was installed");
-    table.set_short(&mut vm.heap, n, (args.len() as i64).into(), true)?;
+    table.set_short(&mut vm.heap, n, (args.len() as i64).into(), Naming::Literal)?;
     Ret::one(table)
 }
 

@@ -212,6 +212,16 @@ impl Vm {
         table.raw_get(self.heap.small_string(name.as_bytes()).into())
     }
 
+    /// The metatable of `value`, for the program to see.
+    #[inline]
+    pub fn shown_metatable(&mut self, value: Value) -> Option<Gc<Table>> {
+        match value.as_table() {
+            Some(table) => table.shown_metatable(&mut self.heap),
+            None => self.metatable(value),
+        }
+    }
+
+    /// The same only for looking into, since it may be a stand-in.
     #[inline]
     pub fn metatable(&self, value: Value) -> Option<Gc<Table>> {
         if let Some(table) = value.as_table() {

@@ -147,6 +147,22 @@ impl Instr {
     }
 }
 
+/// The instruction that has loaded `reg` by the end of `code`, as if to register 0. A local stands
+/// for itself.
+fn origin(code: &[Instr], reg: Reg) -> Instr {
+    let mut latest = code.iter().rev().copied().find(|instr| instr.overwrites().contains(reg));
+    match &mut latest {
+        Some(
+            Instr::GetUpvalue { dst, .. }
+            | Instr::GetCell { dst, .. }
+            | Instr::GetGlobal { dst, .. }
+            | Instr::Get { dst, .. },
+        ) => *dst = 0,
+        _ => latest = None,
+    }
+    latest.unwrap_or(Instr::Move { dst: 0, src: Src::Reg(reg) })
+}
+
 impl Function {
     /// For each instruction, the registers that are live before it: those whose value may still be
     /// read, and those of the locals and closables in scope. Each has been written on every path.
@@ -182,6 +198,59 @@ impl Function {
             instr => matches!(instr, Instr::Return { .. } | Instr::TailCall { .. }),
         };
         Some((base, !body.clone().any(may_skip)))
+    }
+
+    /// Whether the instruction at `pc` stores under a computed key that it has just looked up in the
+    /// same table, as counting, caching and collecting a set do. Keys that come with their values
+    /// from another table do not count.
+    pub fn stores_after_lookup(&self, pc: Pc) -> bool {
+        const NEAR: usize = 32;
+        let Instr::Set { table, key: Src::Reg(key), .. } = self.code[pc as usize] else {
+            return false;
+        };
+        let near = &self.code[(pc as usize).saturating_sub(NEAR)..pc as usize];
+        let is_lookup = |(at, instr): (usize, &Instr)| match *instr {
+            Instr::Get { table: read, key: Src::Reg(by), .. } if by == key => {
+                origin(&near[..at], read) == origin(near, table)
+            }
+            _ => false,
+        };
+        let yields_pair = |instr: &Instr| matches!(*instr, Instr::IterCall { base, results: 2.. } if base.checked_add(5) == Some(key));
+        near.iter().enumerate().any(is_lookup) && !near.iter().any(yields_pair)
+    }
+
+    /// Whether the instruction at `pc` calls a function with two arguments, of which the second is
+    /// a constructor with one field that only names a variable or a field of one.
+    pub fn passes_new_table(&self, pc: Pc) -> bool {
+        let (before, rest) = self.code.split_at(pc as usize);
+        let (Instr::Call { func, args, .. } | Instr::TailCall { func, args }) = rest[0] else {
+            return false;
+        };
+        let is_second = |reg: Reg| args == Count::Fixed(2) && func.checked_add(2) == Some(reg);
+        let is_load = |instr: &&Instr| {
+            use Instr::{Get, GetCell, GetGlobal, GetUpvalue};
+            matches!(instr, GetCell { .. } | GetUpvalue { .. } | GetGlobal { .. } | Get { .. })
+        };
+        let [before @ .., Instr::Set { table, .. }] = before else { return false };
+        match before.iter().rfind(|instr| !is_load(instr)) {
+            Some(&Instr::NewTable { dst, template }) => {
+                dst == *table && is_second(dst) && self.templates[template as usize].second_argument
+            }
+            _ => false,
+        }
+    }
+
+    /// The indexes of the children whose closures it makes in a loop.
+    pub fn children_in_loops(&self) -> impl Iterator<Item = usize> {
+        let mut loops_end = 0;
+        (0..).zip(&self.code).filter_map(move |(pc, instr)| match *instr {
+            Instr::Loop { end, .. } => {
+                loops_end = end.max(loops_end);
+                None
+            }
+            Instr::Closure { child, .. } if pc < loops_end => Some(child as usize),
+            _ => None,
+        })
     }
 
     /// Whether an instruction in the scope of a local, which no closure captures, may set it.

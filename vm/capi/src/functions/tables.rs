@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use moonwake_heap::{Event, Gc, Table, Tag, Value};
+use moonwake_heap::{Event, Gc, Naming, Table, Tag, Value};
 use moonwake_vm::foreign::{Error, store};
 
 use crate::abi::{GLOBALS, Text, type_number};
@@ -103,21 +103,21 @@ extern "C" fn lua_rawgetp(l: &State, index: c_int, key: *const c_void) -> c_int 
 
 /// Stores the value on top of the stack, and leaves it there.
 #[inline(always)]
-fn store_top(l: &State, table: Gc<Table>, key: Value, key_is_literal: bool) {
+fn store_top(l: &State, table: Gc<Table>, key: Value, naming: Naming) {
     let value = l.get(-1);
-    l.allocating(|vm| store(&mut vm.heap, table, key, value, key_is_literal));
+    l.allocating(|vm| store(&mut vm.heap, table, key, value, naming));
 }
 
 /// `object[key] = value`, for the value on top of the stack. It then drops `count` values.
 #[inline(always)]
-fn assign(l: &State, object: Value, key: Value, key_is_literal: bool, count: usize) {
+fn assign(l: &State, object: Value, key: Value, naming: Naming, count: usize) {
     let is_raw = |table: &Gc<Table>| {
         table.lacks(Event::NewIndex)
             || l.vm().metamethod(object, Event::NewIndex).is_nil()
             || !table.raw_get(key).is_nil()
     };
     match object.as_table().filter(is_raw) {
-        Some(table) => store_top(l, table, key, key_is_literal),
+        Some(table) => store_top(l, table, key, naming),
         None => l.call_with(l.routine("host_set"), &[object, key, l.get(-1)], 0),
     }
     l.stack.drop(count);
@@ -129,7 +129,8 @@ pub fn assign_field(l: &State, object: Value, name: Text, is_literal: bool) {
     let value = l.get(-1);
     l.push(key);
     l.push(value);
-    assign(l, object, key.into(), is_literal || is_known, 3);
+    let naming = if is_literal || is_known { Naming::Literal } else { Naming::Computed };
+    assign(l, object, key.into(), naming, 3);
 }
 
 #[unsafe(no_mangle)]
@@ -144,30 +145,30 @@ pub extern "C" fn lua_setfield(l: &State, index: c_int, name: Text) {
 
 #[unsafe(no_mangle)]
 extern "C" fn lua_settable(l: &State, index: c_int) {
-    assign(l, l.get(index), l.get(-2), false, 2);
+    assign(l, l.get(index), l.get(-2), Naming::Computed, 2);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn lua_seti(l: &State, index: c_int, key: i64) {
-    assign(l, l.get(index), key.into(), false, 1);
+    assign(l, l.get(index), key.into(), Naming::Computed, 1);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn lua_rawset(l: &State, index: c_int) {
-    store_top(l, table_at(l, index), l.get(-2), false);
+    store_top(l, table_at(l, index), l.get(-2), Naming::Computed);
     l.stack.drop(2);
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn lua_rawseti(l: &State, index: c_int, key: i64) {
     let (table, value) = (table_at(l, index), l.get(-1));
-    l.allocating(|vm| store(&mut vm.heap, table, key.into(), value, false));
+    l.allocating(|vm| store(&mut vm.heap, table, key.into(), value, Naming::Computed));
     l.stack.drop(1);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn lua_rawsetp(l: &State, index: c_int, key: *const c_void) {
-    store_top(l, table_at(l, index), Value::light(key.expose_provenance()), false);
+    store_top(l, table_at(l, index), Value::light(key.expose_provenance()), Naming::Computed);
     l.stack.drop(1);
 }
 
@@ -199,7 +200,8 @@ extern "C" fn lua_next(l: &State, index: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn lua_getmetatable(l: &State, index: c_int) -> c_int {
-    l.vm().metatable(l.get(index)).inspect(|&metatable| l.push(metatable)).is_some().into()
+    let value = l.get(index);
+    l.vm().shown_metatable(value).inspect(|&metatable| l.push(metatable)).is_some().into()
 }
 
 #[unsafe(no_mangle)]

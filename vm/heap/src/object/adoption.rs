@@ -78,6 +78,7 @@ impl Gc<Table> {
     pub fn make_own(self, heap: &mut Heap) {
         if !self.shape().is_own {
             self.stop_forwarding(heap);
+            self.shown_metatable(heap);
             self.shape().tables_promoted.update(|count| count.saturating_add(1));
             heap.shapes.adoptions.note_adoption(self.shape().lineage.get());
             let shape = heap.own_copy(self.shape());

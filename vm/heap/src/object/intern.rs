@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use hashbrown::HashTable;
 
-use super::string::{copy_bytes, hash_bytes, same_bytes};
+use super::string::{hash_bytes, put, same_bytes};
 use super::{Event, Str, Table};
 use crate::collector::Marker;
 use crate::gc::{Gc, Header};
@@ -357,11 +357,7 @@ impl Heap {
         if_short: impl FnOnce(&mut Heap, &[u8]) -> Gc<Str>,
     ) -> Gc<Str> {
         let fill = |mut rest: &mut [u8]| {
-            for (string, range) in pieces.clone() {
-                let (filled, after) = rest.split_at_mut(range.len());
-                copy_bytes(&string.bytes()[range], filled);
-                rest = after;
-            }
+            pieces.clone().for_each(|(string, range)| put(&string.bytes()[range], &mut rest));
         };
         let len = pieces.clone().map(|(_, range)| range.len()).sum();
         match [0; Str::LONGEST_SHORT].get_mut(..len) {

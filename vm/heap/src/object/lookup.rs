@@ -6,9 +6,12 @@
 //! table on the way has its own shape, and is marked so that a change to it empties the cache. So
 //! does every collection, since the cache keeps nothing alive.
 
+use moonwake_ir::ResultCache;
+
 use super::{Event, Location, Shape, Str, Table};
 use crate::gc::Gc;
 use crate::heap::Heap;
+use crate::layout::TABLE_SHAPE;
 use crate::memory::{List, Meter};
 use crate::value::{Tag, Value};
 
@@ -16,12 +19,18 @@ const ENTRIES: usize = 1024;
 /// A longer chain is left to the caller, who also knows what to say about a cycle.
 const LONGEST_CHAIN: usize = 16;
 
+/// Compiled code reads it.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Entry {
-    key: Option<(Gc<Shape>, Gc<Str>)>,
+    shape: Option<Gc<Shape>>,
+    /// The name's address, plus [`HAS_SLOT`] if it has one.
+    name: usize,
     /// The value, or for a name with a slot, [`Tag::Absent`] and the location.
     found: Value,
 }
+
+const HAS_SLOT: usize = 1;
 
 pub(crate) struct Lookups {
     entries: List<Entry>,
@@ -31,23 +40,25 @@ pub(crate) struct Lookups {
 
 impl Lookups {
     pub fn new(meter: &Meter) -> Lookups {
-        let empty = std::iter::repeat_n(Entry { key: None, found: Value::NIL }, ENTRIES);
+        let empty = std::iter::repeat_n(Entry { shape: None, name: 0, found: Value::NIL }, ENTRIES);
         Lookups { entries: meter.list_of(empty), filled: meter.list() }
     }
 
     pub fn clear(&mut self) {
-        self.filled.drain(..).for_each(|index| self.entries[usize::from(index)].key = None);
+        self.filled.drain(..).for_each(|index| self.entries[usize::from(index)].shape = None);
     }
 
     #[inline(always)]
     fn index(shape: Gc<Shape>, name: Gc<Str>) -> usize {
-        (shape.address() >> 5 ^ name.short_hash() as usize) % ENTRIES
+        (shape.address() ^ name.address() << ResultCache::KEY_SHIFT) / ResultCache::ENTRY_SIZE
+            % ENTRIES
     }
 
     fn remember(&mut self, shape: Gc<Shape>, name: Gc<Str>, found: Value) {
         let index = Lookups::index(shape, name);
-        let entry = Entry { key: Some((shape, name)), found };
-        if std::mem::replace(&mut self.entries[index], entry).key.is_none() {
+        let name = name.address() + if found.tag() == Tag::Absent { HAS_SLOT } else { 0 };
+        let entry = Entry { shape: Some(shape), name, found };
+        if std::mem::replace(&mut self.entries[index], entry).shape.is_none() {
             self.filled.push(index as u16);
         }
     }
@@ -71,6 +82,12 @@ impl Gc<Table> {
 }
 
 impl Heap {
+    /// Where compiled code finds what [`look_up`](Self::look_up) has given for inherited names.
+    pub fn lookup_cache(&self) -> ResultCache {
+        const { assert!(size_of::<Entry>() == ResultCache::ENTRY_SIZE) };
+        ResultCache::new(self.lookups.entries.as_ptr() as usize, ENTRIES as u32, TABLE_SHAPE as u32)
+    }
+
     /// What `look_up` gives. With `adopts`, the classes that a method is inherited from may get
     /// shapes of their own, which compiled code that is running would not notice.
     #[inline(always)]
@@ -81,10 +98,9 @@ impl Heap {
         let shape = table.shape();
         // SAFETY: the list has that many entries.
         let entry = unsafe { self.lookups.entries.get_unchecked(Lookups::index(shape, name)) };
-        if entry.key == Some((shape, name)) {
-            if entry.found.tag() != Tag::Absent {
-                return Some(entry.found);
-            }
+        if entry.shape == Some(shape) && entry.name == name.address() {
+            return Some(entry.found);
+        } else if entry.shape == Some(shape) && entry.name == name.address() + HAS_SLOT {
             // SAFETY: it was found in this shape.
             let value = unsafe { table.load(Location::from_bits(entry.found.bits())) };
             return if value.is_nil() { table.look_up(name) } else { Some(value) };

@@ -4,14 +4,19 @@
 //! programs often make one for each object, as in `setmetatable(t, { __index = Class })`. Such a
 //! *forwarder* gets a special shape, and the object's shape names the class instead.
 //!
-//! Invariant: before a forwarder's names, values or metatable change, it gets an ordinary shape
-//! again, and its class's metatable stops being stable. Shapes that name the class then say nothing.
+//! Compiled code does not even make a forwarder that is written out in that call. All such objects of
+//! a class share a *stand-in*, until the program asks one of them for its metatable.
+//!
+//! Invariants:
+//! 1. Before a forwarder's names, values or metatable change, it gets an ordinary shape again, and
+//!    its class's metatable stops being stable. Shapes that name the class then say nothing.
+//! 2. A stand-in is never a value of the program, nor the metatable of a table with its own shape.
 
 use super::table::flag;
-use super::{Event, Meta, Shape, Table};
+use super::{Event, Meta, Shape, Table, TableSite};
 use crate::gc::Gc;
 use crate::heap::Heap;
-use crate::value::Tag;
+use crate::value::{Tag, Value};
 
 impl Shape {
     /// The class that all its tables forward to, and do nothing else by their metatables.
@@ -68,7 +73,7 @@ impl Gc<Table> {
             return Meta::Varying;
         };
         class.make_own(heap);
-        let shape = heap.forwarder_shape();
+        let shape = heap.forwarder_shape(false);
         self.set_shape(heap, shape);
         Meta::Forwarded(class)
     }
@@ -86,6 +91,27 @@ impl Gc<Table> {
         heap.barrier(self);
     }
 
+    /// Its metatable, for the program to see.
+    #[inline]
+    pub fn shown_metatable(self, heap: &mut Heap) -> Option<Gc<Table>> {
+        if let Some(stand_in) = self.metatable().filter(|table| table.shape().is_stand_in) {
+            self.metatable.set(Some(heap.new_forwarder(stand_in.index_handler(), false)));
+            heap.barrier(self);
+        }
+        self.metatable()
+    }
+
+    /// What stands in for the forwarders to this class.
+    pub fn stand_in(self, heap: &mut Heap) -> Gc<Table> {
+        self.make_own(heap);
+        self.shape().stand_in.get().unwrap_or_else(|| {
+            let stand_in = heap.new_forwarder(self.into(), true);
+            self.shape().stand_in.set(Some(stand_in));
+            heap.barrier(self.shape());
+            stand_in
+        })
+    }
+
     /// Makes it an ordinary table, if it is a forwarder.
     #[inline]
     pub(super) fn stop_forwarding(self, heap: &mut Heap) {
@@ -100,6 +126,14 @@ impl Gc<Table> {
 }
 
 impl Heap {
+    #[cold]
+    fn new_forwarder(&mut self, class: Value, is_stand_in: bool) -> Gc<Table> {
+        let site = TableSite::new(self.forwarder_shape(is_stand_in));
+        let forwarder = self.new_table_at(site);
+        forwarder.inline_slots()[0].set(class);
+        forwarder
+    }
+
     /// The shape of `{ __index = … }` as a second argument.
     pub(super) fn index_shape(&mut self) -> Gc<Shape> {
         let name = self.event_name(Event::Index);

@@ -41,7 +41,7 @@ pub(crate) use shape::Shapes;
 pub use shape::{Event, Meta, Shape};
 pub use stack::{Frame, Stack, Want};
 pub use string::{Str, copy_bytes};
-pub use table::{Table, TableSite, Unstored, flag};
+pub use table::{Naming, Table, TableSite, Unstored, flag};
 pub use thread::{Extension, Hook, Resumer, Status, Thread};
 pub use userdata::Userdata;
 pub use watch::{Change, Watcher};

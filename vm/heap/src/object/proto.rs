@@ -102,7 +102,8 @@ pub struct Proto {
     pub sites: List<TableSite>,
     pub chunk: Gc<Chunk>,
     pub role: Cell<Role>,
-    /// How many closures the interpreter has made of it, up to 255.
+    /// How many closures the interpreter has made of it, up to 255. If a loop makes them, the
+    /// next one is counted in advance.
     pub closures_made: Cell<u8>,
     /// One of its frames has been seen waiting for a yield.
     pub has_yielded: Cell<bool>,
@@ -273,6 +274,9 @@ impl Loader<'_> {
         let mut children = self.list(function.children.len())?;
         for child in std::mem::take(&mut function.children) {
             children.push(self.new_proto(child)?);
+        }
+        if !children.is_empty() {
+            function.children_in_loops().for_each(|child| children[child].closures_made.set(1));
         }
         let charge = self.heap.meter.charge(compact(&mut function));
         let mut constants = self.list(function.constants.len())?;

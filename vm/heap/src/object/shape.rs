@@ -15,7 +15,7 @@ use super::adoption::{Adoptions, Lineage};
 use super::field_types::FieldTypes;
 use super::location::Residents;
 use super::watch::Watches;
-use super::{Location, Str, Table};
+use super::{Location, Naming, Str, Table};
 use crate::collector::Marker;
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
@@ -107,6 +107,8 @@ pub struct Shape {
     pub is_one_off: bool,
     /// Its tables are metatables that only forward to a class. It admits no store.
     pub is_forwarder: bool,
+    /// Its tables are forwarders that many objects share, and that no program may see.
+    pub is_stand_in: bool,
     /// How many of its tables have left it for a shape of their own.
     pub(super) tables_promoted: Cell<u8>,
     /// How often the way to it leaves the path that another table took first.
@@ -132,6 +134,8 @@ pub struct Shape {
     /// How many of those were made for computed keys.
     computed_children: Cell<u8>,
     pub(super) watches: Watches,
+    /// For the own shape of a class: what stands in for the forwarders to it.
+    pub(super) stand_in: Cell<Option<Gc<Table>>>,
 }
 
 /// How many shapes stores may make. The first are for literal keys, by the number of forks: records
@@ -143,7 +147,8 @@ const COMPUTED: u8 = BUDGETS.len() as u8 - 1;
 pub(crate) struct Shapes {
     /// The empty shapes, by number of inline slots and whether they are one-off.
     empty: Map<(usize, bool), Gc<Shape>>,
-    forwarder: Option<Gc<Shape>>,
+    /// Those of forwarders and of their stand-ins.
+    forwarders: [Option<Gc<Shape>>; 2],
     /// How many shapes count against each budget.
     spent: [u32; BUDGETS.len()],
     pub(super) adoptions: Adoptions,
@@ -152,12 +157,12 @@ pub(crate) struct Shapes {
 impl Shapes {
     pub fn new(meter: &Meter) -> Shapes {
         let adoptions = Adoptions::new(meter);
-        Shapes { empty: meter.map(), forwarder: None, spent: [0; BUDGETS.len()], adoptions }
+        Shapes { empty: meter.map(), forwarders: [None; 2], spent: [0; BUDGETS.len()], adoptions }
     }
 
     pub fn trace(&self, marker: &mut Marker) {
         self.empty.values().for_each(|&shape| marker.object(shape));
-        marker.optional(self.forwarder);
+        self.forwarders.iter().for_each(|&shape| marker.optional(shape));
     }
 
     /// Gives back what a shape that is about to be freed has cost.
@@ -192,6 +197,7 @@ impl Shape {
             is_dictionary: false,
             is_one_off: false,
             is_forwarder: false,
+            is_stand_in: false,
             tables_promoted: Cell::new(0),
             forks: 0,
             budget: Cell::new(None),
@@ -211,6 +217,7 @@ impl Shape {
             transitions: RefCell::new(meter.map()),
             computed_children: Cell::new(0),
             watches: Watches::new(meter),
+            stand_in: Cell::new(None),
         };
         shape.end.set(shape.location(0));
         shape
@@ -380,6 +387,7 @@ impl Shape {
         marker.values(self.keys.borrow().list.iter().map(|&key| key.into()));
         marker.optional(self.parent);
         marker.optional(self.meta.table());
+        marker.optional(self.stand_in.get());
     }
 
     pub(crate) fn forget_dead_transitions(&self) {
@@ -446,15 +454,16 @@ impl Heap {
     }
 
     /// No transition leads to this shape or from it.
-    pub fn forwarder_shape(&mut self) -> Gc<Shape> {
-        if let Some(shape) = self.shapes.forwarder {
+    pub fn forwarder_shape(&mut self, is_stand_in: bool) -> Gc<Shape> {
+        if let Some(shape) = self.shapes.forwarders[usize::from(is_stand_in)] {
             return shape;
         }
         let ordinary = self.index_shape();
         let copy = ordinary.copy(&self.meter);
         copy.field_types.unset(copy.location(0));
-        let shape = self.new_shape(Shape { is_forwarder: true, parent: Some(ordinary), ..copy });
-        *self.shapes.forwarder.insert(shape)
+        let shape = Shape { is_forwarder: true, is_stand_in, parent: Some(ordinary), ..copy };
+        let shape = self.new_shape(shape);
+        *self.shapes.forwarders[usize::from(is_stand_in)].insert(shape)
     }
 
     /// Gives an own shape, or one that no table has yet, a slot for `key`.
@@ -524,15 +533,19 @@ impl Heap {
     /// should become a dictionary instead.
     ///
     /// Records that are copied or decoded have the same few computed keys again and again, so some
-    /// shapes are spent on finding those.
+    /// shapes are spent on finding those. A table whose first name is probed for is no record.
     pub fn try_shape_with_key(
         &mut self,
         shape: Gc<Shape>,
         key: Gc<Str>,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Option<Gc<Shape>> {
         const MOST_COMPUTED_KEYS: usize = 24;
         const MOST_COMPUTED_CHILDREN: u8 = 16;
+        if naming == Naming::Probed && shape.key_count() + shape.inline_slots() == 0 {
+            return None;
+        }
+        let key_is_literal = naming == Naming::Literal;
         let known = shape.transitions.borrow().get(&Transition::Key(key)).copied();
         if let Some(next) = known {
             shape.last_addition.set(Some((key, next, shape.end.get())));

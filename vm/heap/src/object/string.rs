@@ -169,11 +169,13 @@ unsafe fn fill_string(string: Gc<Str>, fill: impl FnOnce(&mut [u8])) -> Gc<Str> 
 
 #[inline(always)]
 fn copy_parts(parts: impl Iterator<Item = Gc<Str>>, mut rest: &mut [u8]) {
-    for part in parts {
-        let (filled, after) = rest.split_at_mut(part.len());
-        copy_bytes(part.bytes(), filled);
-        rest = after;
-    }
+    parts.for_each(|part| put(part.bytes(), &mut rest));
+}
+
+/// Fills the start of `rest`, and moves that on.
+#[inline(always)]
+pub(super) fn put(bytes: &[u8], rest: &mut &mut [u8]) {
+    copy_bytes(bytes, rest.split_off_mut(..bytes.len()).expect("the lengths were added up"));
 }
 
 impl Heap {
@@ -243,13 +245,7 @@ impl Heap {
         pieces: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> Result<Gc<Str>, OutOfMemory> {
         let len = pieces.clone().map(<[u8]>::len).sum();
-        let fill = |mut rest: &mut [u8]| {
-            for piece in pieces {
-                let (filled, after) = rest.split_at_mut(piece.len());
-                copy_bytes(piece, filled);
-                rest = after;
-            }
-        };
+        let fill = |mut rest: &mut [u8]| pieces.for_each(|piece| put(piece, &mut rest));
         match len {
             ..=Str::LONGEST_SHORT => self.string_with(len, fill),
             _ => self.new_long_string(len, true, fill),

@@ -33,6 +33,22 @@ pub struct Table {
     pub(crate) hash: Cell<Option<Gc<HashPart>>>,
 }
 
+/// How a program has come by a name that it stores under. That tells records from dictionaries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    /// It is written out, as in `t.x = 1`.
+    Literal,
+    /// As in `t[k] = 1`.
+    Computed,
+    /// It is computed, and has just been looked up, as in `t[k] = (t[k] or 0) + 1`.
+    Probed,
+}
+
+impl Naming {
+    /// By their numbers.
+    pub const ALL: [Naming; 3] = [Naming::Literal, Naming::Computed, Naming::Probed];
+}
+
 /// Why a store did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unstored {
@@ -56,6 +72,10 @@ pub(super) type Stored = Result<(), OutOfMemory>;
 pub struct TableSite(Gc<Shape>);
 
 impl TableSite {
+    pub(super) fn new(shape: Gc<Shape>) -> TableSite {
+        TableSite(shape)
+    }
+
     #[inline(always)]
     pub fn shape(self) -> Gc<Shape> {
         self.0
@@ -307,23 +327,19 @@ impl Gc<Table> {
         }
     }
 
-    /// Stores under a short string key. Whether a new one gets a slot depends on its being a literal
-    /// of the program: computed keys are mostly those of dictionaries.
+    /// Stores under a short string key. Whether a new one gets a slot depends on its `naming`.
     #[inline]
-    pub fn set_short(
-        self,
-        heap: &mut Heap,
-        key: Gc<Str>,
-        value: Value,
-        key_is_literal: bool,
-    ) -> Stored {
+    pub fn set_short(self, heap: &mut Heap, key: Gc<Str>, value: Value, naming: Naming) -> Stored {
         let shape = self.shape();
         if shape.is_own {
             let old = self.get_short(key);
             if old != value {
                 shape.note_change(heap, Some(key), u8::from(!old.is_nil()));
             }
-        } else if !value.is_nil() && self.add_recent_key(heap, key, value) {
+        } else if !value.is_nil()
+            && naming != Naming::Probed
+            && self.add_recent_key(heap, key, value)
+        {
             return Ok(());
         }
         if let Some(location) = shape.find(key) {
@@ -332,7 +348,7 @@ impl Gc<Table> {
         } else if shape.has_hashed_names() {
             self.set_hashed_name(heap, key, value)?;
         } else if !value.is_nil() {
-            self.add_name(heap, key, value, key_is_literal)?;
+            self.add_name(heap, key, value, naming)?;
         }
         Ok(())
     }
@@ -348,7 +364,7 @@ impl Gc<Table> {
     }
 
     #[inline(never)]
-    fn add_name(self, heap: &mut Heap, key: Gc<Str>, value: Value, key_is_literal: bool) -> Stored {
+    fn add_name(self, heap: &mut Heap, key: Gc<Str>, value: Value, naming: Naming) -> Stored {
         self.stop_forwarding(heap);
         let shape = self.shape();
         let location = shape.location(shape.key_count());
@@ -358,9 +374,11 @@ impl Gc<Table> {
         } else if shape.is_own {
             shape.allow_hashed_names();
             return self.set_hashed_name(heap, key, value);
-        } else if let Some(next) =
-            heap.try_shape_with_key(shape, key, key_is_literal || key.names_event())
-        {
+        } else if let Some(next) = heap.try_shape_with_key(
+            shape,
+            key,
+            if key.names_event() { Naming::Literal } else { naming },
+        ) {
             self.reserve_slot(heap, location, next)?;
             self.set_shape(heap, next);
         } else {
@@ -399,7 +417,7 @@ impl Gc<Table> {
     pub fn set_field(self, heap: &mut Heap, name: &str, value: impl Into<Value>) -> Stored {
         let key = heap.string(name.as_bytes())?;
         match key.is_short() {
-            true => self.set_short(heap, key, value.into(), true),
+            true => self.set_short(heap, key, value.into(), Naming::Literal),
             false => self.set_hashed(heap, key.into(), value.into()),
         }
     }
@@ -436,7 +454,7 @@ impl Gc<Table> {
         } else if let Some(int) = key.as_int() {
             self.set_int(heap, int, value)?;
         } else if let Some(name) = key.as_str().filter(|string| string.is_short()) {
-            self.set_short(heap, name, value, false)?;
+            self.set_short(heap, name, value, Naming::Computed)?;
         } else if key.is_nil() {
             return Err(Unstored::NilKey);
         } else if key.as_float().is_some_and(f64::is_nan) {

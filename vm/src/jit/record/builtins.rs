@@ -3,7 +3,7 @@
 //! Each covers only the common uses. For any other it gives `None`, before it has changed anything,
 //! and the native is called instead.
 
-use moonwake_heap::{Class, Event, Meta, Tag};
+use moonwake_heap::{Class, Event, Naming, Tag};
 use moonwake_ir::{Const, Kind, Opcode, Operand};
 use moonwake_syntax::CompareOp;
 
@@ -100,13 +100,14 @@ impl Recorder<'_, '_> {
             }
             (Base::RawSet, [table, key, value]) if is(table, Tag::Table) => {
                 table.is_raw_target = true;
-                Ok(self.try_store(table, key, value, false)?.then(|| vec![table.symbol]))
+                Ok(self.try_store(table, key, value, Naming::Computed)?.then(|| vec![table.symbol]))
             }
-            (Base::GetMetatable, [value, ..]) => {
-                let Some(mut metatable) = self.metatable(value)? else { return one(Symbol::NIL) };
-                one(self.metafield(&mut metatable, Event::Metatable)?.unwrap_or(metatable).symbol)
+            (Base::GetMetatable | Base::GetRawMetatable, [value, ..]) => {
+                one(self.get_metatable(value, function == Base::GetRawMetatable)?)
             }
-            (Base::SetMetatable, [table, metatable]) => self.set_metatable(table, metatable),
+            (Base::SetMetatable, [table, metatable]) => {
+                Ok(self.try_set_metatable(table, metatable)?.then(|| vec![table.symbol]))
+            }
             (Base::Ipairs, [value, ..]) => {
                 self.unroll_list(value, Operand::int(0));
                 Ok(Some(vec![self.private("for_iterator"), value.symbol, self.constant(0).symbol]))
@@ -147,42 +148,6 @@ impl Recorder<'_, '_> {
         };
         self.promote(selector);
         Ok(Some(rest[skipped as usize..].iter().map(|value| value.symbol).collect()))
-    }
-
-    fn set_metatable(&mut self, traced: &mut Traced, meta: &mut Traced) -> Results {
-        let (Some(table), Some(metatable)) = (traced.value.as_table(), meta.value.as_table())
-        else {
-            return Ok(None);
-        };
-        let shape = table.shape();
-        if table == metatable || shape.is_own || shape.is_forwarder || self.version() >= MEGAMORPHIC
-        {
-            return Ok(None);
-        }
-        if metatable.deserves_own_shape(&self.vm.heap) {
-            metatable.make_own(&mut self.vm.heap);
-        }
-        let (reference, _) = self.shape(traced)?;
-        // The collector must learn of finalizers and weak tables.
-        if self.metamethod(traced, Event::Metatable)?.is_some()
-            || self.metafield(meta, Event::Gc)?.is_some()
-            || self.metafield(meta, Event::Mode)?.is_some()
-        {
-            return Ok(None);
-        }
-        let kind = match metatable.class_to_forward_to(&self.vm.heap) {
-            _ if metatable.shape().is_own => Meta::Fixed(metatable),
-            // With one shape, they could be one table when the code runs.
-            Some(class) if class != table && shape != metatable.shape() => {
-                self.make_forwarder(meta, class)?
-            }
-            _ => Meta::Varying,
-        };
-        let shape = self.vm.heap.shape_with_meta(table.shape(), kind);
-        let (shape, metatable) = (self.reference(shape), self.payload(meta));
-        self.store(reference, Field::Shape, shape);
-        self.store(reference, Field::Metatable, metatable);
-        one(traced.symbol)
     }
 
     fn math_function(&mut self, function: Math, args: &mut [Traced]) -> Results {
@@ -444,7 +409,7 @@ impl Recorder<'_, '_> {
                 if !self.try_append(traced, run, value)? {
                     let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
                     let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
-                    self.store_by_helper(traced, &mut key, *value, false)?;
+                    self.store_by_helper(traced, &mut key, *value, Naming::Computed)?;
                 }
                 Ok(Some(Vec::new()))
             }

@@ -201,6 +201,15 @@ impl Recorder<'_, '_> {
         }
     }
 
+    /// Lets the optimizer rely on a comparison for as long as that is true. It `holds` now, or not.
+    pub(super) fn expect_that(&mut self, holds: bool, opcode: Opcode, args: &[Operand]) {
+        let condition = self.compute(opcode, args);
+        if condition.as_const().is_none() {
+            let exit = self.exit_before(ExitKind::Retry);
+            self.trace.hunch(condition, holds, exit);
+        }
+    }
+
     /// Guards that a helper has had its effect, and has not declined.
     pub(super) fn guard_done(&mut self, outcome: Operand) {
         self.guard(Check::Done(outcome));

@@ -3,7 +3,7 @@
 //! Invariant: a load that relies on a field's type watches it, and a store is only made in the trace
 //! once guards show that the type admits the value.
 
-use moonwake_heap::{Event, FieldType, Gc, Location, Meta, Shape, Str, Table};
+use moonwake_heap::{FieldType, Gc, Location, Shape, Str, Table};
 use moonwake_ir::{Opcode, Operand};
 use moonwake_tracer::Tier;
 
@@ -81,22 +81,5 @@ impl Recorder<'_, '_> {
         let mask = self.compute(Opcode::UintRshift, &[field_type, shift]);
         let conflict = self.compute(Opcode::IntAnd, &[difference, mask]);
         Ok(self.assume(true, Opcode::IntIsZero, &[conflict]))
-    }
-
-    /// Makes `metatable` a forwarder to `class`, and gives what shapes are to say of it.
-    pub(super) fn make_forwarder(
-        &mut self,
-        metatable: &mut Traced,
-        class: Gc<Table>,
-    ) -> Recorded<Meta> {
-        class.make_own(&mut self.vm.heap);
-        let (reference, _) = self.shape(metatable)?;
-        let mut name = self.constant(self.vm.heap.event_name(Event::Index));
-        let mut handler = self.raw_get(metatable, &mut name)?;
-        self.promote(&mut handler);
-        let shape = self.vm.heap.forwarder_shape();
-        let shape = self.reference(shape);
-        self.store(reference, Field::Shape, shape);
-        Ok(Meta::Forwarded(class))
     }
 }

@@ -1,7 +1,7 @@
 //! Sends each instruction to the part of the recorder that knows it, and records those about
 //! registers, cells and closures.
 
-use moonwake_heap::{Event, Gc, Proto, Tag, Value, VarCell, Want};
+use moonwake_heap::{Event, Gc, Naming, Proto, Tag, Value, VarCell, Want};
 use moonwake_ir::{Opcode, Operand};
 use moonwake_syntax::{Capture, Count, Instr, Pc, Reg};
 
@@ -83,16 +83,16 @@ impl Recorder<'_, '_> {
             Instr::SetGlobal { upvalue, key, src } => {
                 let (table, key, value) =
                     (self.upvalue(upvalue)?, name(self, key), self.read(src)?);
-                return self.assign(table, key, value, true);
+                return self.assign(table, key, value, Naming::Literal);
             }
             Instr::Get { dst, table, key } => {
                 let (table, key) = (self.register(table)?, self.read(key)?);
                 return self.index(table, key, self.at(dst), None);
             }
             Instr::Set { table, key, src } => {
-                let key_is_literal = proto.constant(key).is_some();
+                let naming = crate::exec::naming(&proto.function, pc);
                 let (table, key, value) = (self.register(table)?, self.read(key)?, self.read(src)?);
-                return self.assign(table, key, value, key_is_literal);
+                return self.assign(table, key, value, naming);
             }
             Instr::Method { dst, object, key } => {
                 let (table, key) = (self.register(object)?, name(self, key));

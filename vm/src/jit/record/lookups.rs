@@ -256,7 +256,7 @@ impl Recorder<'_, '_> {
         self.promote_if_dispatching(&object, &mut key);
         let mut found = self
             .load_resident(&mut object, &key)
-            .or_else(|| self.look_up_anywhere(&mut object, &key));
+            .or_else(|| self.look_up_anywhere(&mut object, &key, receiver.is_some()));
         for depth in 0..LONGEST_CHAIN {
             if found.is_none() && object.tag() == Tag::Table {
                 self.adopt_if_class(&object, &key, depth > 0);
@@ -314,15 +314,19 @@ impl Recorder<'_, '_> {
     }
 
     /// The lookup of a name at a site that has seen too many shapes.
-    fn look_up_anywhere(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
+    fn look_up_anywhere(
+        &mut self,
+        object: &mut Traced,
+        key: &Traced,
+        is_method: bool,
+    ) -> Option<Symbol> {
         let (table, name) = (object.value.as_table()?, name_of(key)?);
         let value =
             table.look_up(name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
         let args = [self.payload(object), self.reference(name)];
-        let found = Traced::new(
-            Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::LOOK_UP, &args)),
-            value,
-        );
+        let inherited = is_method.then(|| helpers::look_up_inherited(self.vm));
+        let helper = inherited.as_ref().unwrap_or(&helpers::LOOK_UP);
+        let found = Traced::new(Symbol::unknown(self.call_helper(Kind::Dyn, helper, &args)), value);
         self.rule_out(&found, Tag::Absent);
         Some(found.symbol)
     }

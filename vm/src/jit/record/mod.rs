@@ -17,6 +17,7 @@ mod instructions;
 mod items;
 mod lookups;
 mod loops;
+mod metatables;
 mod natives;
 mod operators;
 mod patterns;

@@ -83,8 +83,9 @@ impl Recorder<'_, '_> {
             if matches!(op, ArithOp::Mod | ArithOp::FloorDiv) && self.is_steady_divisor(&b) {
                 self.promote(&mut b);
             }
-            let (a, b) = (self.int(&mut a)?.0, self.int(&mut b)?);
-            self.int_arithmetic(op, a, b)
+            let (a, b) = (self.int(&mut a)?, self.int(&mut b)?);
+            self.expect_usual_dividend(op, a, b.0);
+            self.int_arithmetic(op, a.0, b)
         } else {
             let now = |number: &Traced| number.value.number_as_float().unwrap_or_default();
             let (a, b) = ((self.float(&mut a)?, now(&a)), (self.float(&mut b)?, now(&b)));
@@ -140,6 +141,24 @@ impl Recorder<'_, '_> {
         self.version() == 0
             && (0..local.scope.start).rev().take(4).find_map(is_set_to) == Some(divisor.value)
             && !proto.function.assigns(local)
+    }
+
+    /// Dividing by a constant takes a quarter less time if the dividend is not negative. The remainder
+    /// of a sum that stays below twice the divisor, as in a checksum or a ring, takes two thirds less.
+    fn expect_usual_dividend(&mut self, op: ArithOp, (int, now): (Operand, i64), by: Operand) {
+        let divisor = by.as_int().filter(|&by| by > 0 && by.count_ones() > 1);
+        let (ArithOp::Mod | ArithOp::FloorDiv, Some(divisor)) = (op, divisor) else { return };
+        let (proto, pc) = (self.frame().proto, self.frame().pc);
+        let is_sum = match proto.function.code[..pc as usize] {
+            [.., Instr::Arith { op: ArithOp::Mul, .. }, _] => false,
+            [.., Instr::Arith { op: ArithOp::Add, .. }] => true,
+            _ => false,
+        };
+        if let Some(twice) = divisor.checked_mul(2).filter(|_| op == ArithOp::Mod && is_sum) {
+            let holds = (0..twice).contains(&now);
+            self.expect_that(holds, Opcode::UintLt, &[int, Operand::int(twice)]);
+        }
+        self.expect_that(now >= 0, Opcode::IntGe, &[int, Operand::int(0)]);
     }
 
     fn int_arithmetic(&mut self, op: ArithOp, a: Operand, (b, now): (Operand, i64)) -> Operand {

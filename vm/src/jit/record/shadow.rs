@@ -114,6 +114,14 @@ impl Shadow {
 
 /// What the tracer asks.
 impl Shadow {
+    /// Forgets everything, and keeps its room for the next trace.
+    pub fn clear(&mut self) {
+        let Shadow { mut frames, mut slots, .. } = std::mem::take(self);
+        frames.clear();
+        slots.clear();
+        (self.frames, self.slots) = (frames, slots);
+    }
+
     pub fn restart<'a>(
         &mut self,
         jit: &Jit,

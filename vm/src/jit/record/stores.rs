@@ -4,7 +4,7 @@
 //! A store that needs no new storage, or only a little, is made in the trace, so that the table can
 //! stay virtual. Any other is left to a helper.
 
-use moonwake_heap::{Event, Gc, Location, Shape, Str, Tag, Want};
+use moonwake_heap::{Event, Gc, Location, Naming, Shape, Str, Tag, Want};
 use moonwake_ir::{Kind, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
@@ -39,16 +39,15 @@ impl Recorder<'_, '_> {
         mut object: Traced,
         mut key: Traced,
         mut value: Traced,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Recorded<Sequel> {
         for depth in 0..LONGEST_CHAIN {
             let has_handler = !self.vm.metamethod(object.value, Event::NewIndex).is_nil();
             if let Some(table) = object.value.as_table() {
                 if !has_handler || !table.raw_get(key.value).is_nil() {
-                    let is_inline =
-                        self.try_store(&mut object, &mut key, &mut value, key_is_literal)?;
+                    let is_inline = self.try_store(&mut object, &mut key, &mut value, naming)?;
                     if !is_inline {
-                        self.store_by_helper(&mut object, &mut key, value, key_is_literal)?;
+                        self.store_by_helper(&mut object, &mut key, value, naming)?;
                     }
                     let sequel = self.next_instruction();
                     if !is_inline && key.tag() == Tag::Str {
@@ -76,7 +75,7 @@ impl Recorder<'_, '_> {
         table: &mut Traced,
         key: &mut Traced,
         value: Traced,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Recorded<()> {
         if key.value.is_nil() || key.value.as_float().is_some_and(f64::is_nan) {
             return Err(Untraceable);
@@ -101,8 +100,7 @@ impl Recorder<'_, '_> {
             Tag::Float => (&helpers::SET_UNNAMED, key.symbol.boxed, 3),
             _ => (&helpers::SET_OBJECT, key.symbol.boxed, 3),
         };
-        let args =
-            [self.payload(table), operand, value.symbol.boxed, Operand::int(key_is_literal.into())];
+        let args = [self.payload(table), operand, value.symbol.boxed, Operand::int(naming as i64)];
         let stored = self.call_helper(Kind::Int, helper, &args[..count]);
         self.guard_done(stored);
         Ok(())
@@ -124,7 +122,7 @@ impl Recorder<'_, '_> {
         table: &mut Traced,
         key: &mut Traced,
         value: &mut Traced,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Recorded<bool> {
         if self.may_be_frozen(table)? {
             return Ok(false);
@@ -138,8 +136,7 @@ impl Recorder<'_, '_> {
                 self.store_slot(reference, name, location, value.symbol.boxed);
                 return Ok(true);
             }
-            return Ok(!self.is_megamorphic()
-                && self.try_store_name(table, name, value, key_is_literal)?);
+            return Ok(!self.is_megamorphic() && self.try_store_name(table, name, value, naming)?);
         }
         self.table(table)?;
         match self.as_integer(key) {
@@ -158,7 +155,7 @@ impl Recorder<'_, '_> {
         traced: &mut Traced,
         key: Gc<Str>,
         value: &mut Traced,
-        key_is_literal: bool,
+        naming: Naming,
     ) -> Recorded<bool> {
         let (reference, table) = self.shape(traced)?;
         let shape = table.shape();
@@ -193,7 +190,7 @@ impl Recorder<'_, '_> {
         } else if self.is_nil(value) {
             return Ok(true);
         }
-        let Some(next) = self.vm.heap.try_shape_with_key(shape, key, key_is_literal) else {
+        let Some(next) = self.vm.heap.try_shape_with_key(shape, key, naming) else {
             return Ok(false);
         };
         let location = shape.location(shape.key_count());

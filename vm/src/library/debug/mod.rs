@@ -29,8 +29,8 @@ pub(super) const PART: Part = Part {
         &NativeDef::new("debug.sethook", Access::Frames, sethook),
         &NativeDef::new("debug.gethook", Access::NoTables, gethook),
         &NativeDef::new("debug.getregistry", Access::NoTables, |vm, _| Ret::one(vm.registry)),
-        &NativeDef::new("debug.getmetatable", Access::ReadsTables, |vm, args| {
-            Ret::one(vm.metatable(args.any(1)?))
+        &NativeDef::new("debug.getmetatable", Access::WritesTables, |vm, args| {
+            Ret::one(vm.shown_metatable(args.any(1)?))
         }),
         &NativeDef {
             in_place: Some(|vm, args| match args.get(1).as_table() {
