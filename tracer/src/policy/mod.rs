@@ -466,7 +466,7 @@ impl<C: Clock> Policy<C> {
         if why != Discard::Empty && progress.compilations == 0 {
             return;
         } else if progress.has_paid && !self.is_eager {
-            history.discards /= 2;
+            (history.discards, history.postponements) = (history.discards / 2, 0);
             return;
         }
         if !self.is_eager {
