@@ -40,15 +40,20 @@ impl Workshop {
     }
 
     fn hire(self: &Arc<Self>) -> Option<Thread> {
-        let this = Arc::clone(self);
+        let (this, (starting, started)) = (Arc::clone(self), std::sync::mpsc::channel::<()>());
         let work = move || {
+            drop(starting);
             while !this.is_closed.load(Ordering::Acquire) {
                 if !background::step(|| this.serve()) {
                     std::thread::park();
                 }
             }
         };
-        Some(background::spawn("moonwake-compiler", work).ok()?.thread().clone())
+        let thread = background::spawn("moonwake-compiler", work).ok()?.thread().clone();
+        // A new thread is often queued behind its busy maker for some milliseconds, although
+        // another core is idle. Whichever of the two is woken goes to that core.
+        let _ = started.recv_timeout(std::time::Duration::from_millis(2));
+        Some(thread)
     }
 }
 

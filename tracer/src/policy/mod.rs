@@ -149,7 +149,7 @@ impl<C: Clock> Policy<C> {
         let growth = growth + progress.spared_versions * OPS_OF_VERSIONS;
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
         let has_earned =
-            self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 4)) as i64;
+            self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 16)) as i64;
         let is_worth_promoting = progress.may_be_promoted() && has_earned;
         if progress.is_compiling || self.is_stopped {
             WhenHeated::Wait

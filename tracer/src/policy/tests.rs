@@ -471,12 +471,12 @@ fn a_unit_with_large_callees_is_refined_long_before_it_is_promoted() {
     spot.compile(&mut policy, 0.0);
     let warm = spot.unit.as_mut().unwrap();
     warm.note_would_inline();
-    assert_eq!(policy.heated(&mut spot.history, warm, 3000), WhenHeated::Refine);
+    assert_eq!(policy.heated(&mut spot.history, warm, 12_000), WhenHeated::Refine);
     policy.submitted(warm, true, true);
     policy.finished(0.0, Some(warm));
-    let looks = std::iter::repeat_with(|| policy.heated(&mut spot.history, warm, 3000));
+    let looks = std::iter::repeat_with(|| policy.heated(&mut spot.history, warm, 12_000));
     let waits = looks.take_while(|action| *action == WhenHeated::Wait).count();
-    assert_eq!((waits + 2) * 30_000, 3000 * 700);
+    assert_eq!((waits + 2) * 30_000, 12_000 * 700);
     assert_eq!(policy.begin(&spot.history).tier(), Tier::Hot);
 }
 
