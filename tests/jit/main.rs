@@ -328,6 +328,18 @@ fn removing_garbage_does_not_starve_the_collector() {
 }
 
 #[test]
+fn the_first_finalizer_discards_only_code_that_makes_garbage() {
+    let code = "local state = { is_finalized = false }
+        local function sum(n) local s = 0 for i = 1, n do s = s + i end return s end
+        local function wait(n) repeat n = n - 1 local _ = {} until n == 0 or state.is_finalized end
+        sum(1000) wait(1000)
+        setmetatable({}, { __gc = function() state.is_finalized = true end })
+        wait(-1)
+        print(sum(1000))";
+    assert_eq!(run(code, "500500").count("invalidations"), 1);
+}
+
+#[test]
 fn removed_garbage_causes_few_collections_of_a_large_heap() {
     let code = "local ballast, items, cycles = ('x'):rep(64 << 20), {}, 0
         -- A weak table keeps the sentinel through minor collections.

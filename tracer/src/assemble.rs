@@ -116,7 +116,7 @@ struct Assembler<'a, G: Guest> {
 /// The region of all that `unit` has recorded, unless that is nothing.
 pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> {
     let (position, entry) = unit.join_at(None, *unit.anchor(), unit.entry_greens)?;
-    if !unit.traces.iter().flat_map(|trace| &trace.ops).any(may_allocate) {
+    if !unit.may_allocate() {
         extras.polls = None;
     }
     let mut assembler = Assembler {
@@ -153,10 +153,6 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
     let reached = unit.traces.iter().zip(&assembler.predecessors).filter(|(_, count)| **count > 0);
     let bridges = reached.filter(|(trace, _)| trace.is_bridge).count() as u64;
     Some(Region { graph: assembler.graph, bridges, guards: assembler.guards })
-}
-
-fn may_allocate(op: &Op) -> bool {
-    op.opcode.class() == OpClass::Allocate || op.opcode == Opcode::Call
 }
 
 fn edge_to(target: BlockId, args: Vec<Operand>) -> ir::Exit {

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use moonwake_ir::{self as ir, Const, Descrs, Kind, Op, Opcode, Operand, SnapshotId, Var};
+use moonwake_ir::{self as ir, Const, Descrs, Kind, Op, OpClass, Opcode, Operand, SnapshotId, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -251,6 +251,13 @@ impl<G: Guest> Unit<G> {
 
     /// The [`size`](Self::size) at which a unit gets no new traces.
     pub const MOST_OPS: usize = crate::policy::MOST_OPS;
+
+    /// Whether it has recorded an allocation or a call. Only then do its polls count down the
+    /// guest's [`poll_countdown`](Guest::poll_countdown).
+    pub fn may_allocate(&self) -> bool {
+        let mut opcodes = self.traces.iter().flat_map(|trace| &trace.ops).map(|op| op.opcode);
+        opcodes.any(|opcode| opcode.class() == OpClass::Allocate || opcode == Opcode::Call)
+    }
 
     /// The descriptors of its operations.
     pub fn descrs(&self) -> &Descrs {

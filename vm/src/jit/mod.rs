@@ -188,9 +188,12 @@ impl Engine {
                     Tracer::invalidate(self, type_metatable_stays(index), Setback::TypeMetatable);
                     continue;
                 }
+                Broken::UnobservedCollections => {
+                    Tracer::invalidate_if(self, |unit| unit.may_allocate(), Setback::Finalizers);
+                    continue;
+                }
                 Broken::NoFrozenTables => Setback::Table,
                 Broken::ConstantCells => Setback::DebugLibrary,
-                Broken::UnobservedCollections => Setback::Finalizers,
                 Broken::Metering => {
                     Setback::Refused("the host began or ceased to count fuel".into())
                 }
