@@ -239,7 +239,7 @@ fn what_the_recorder_leaves_out() {
 #[test]
 fn discarded_code_says_why() {
     let twice = |change: &str| {
-        let run = "for i = 1, 200 do n = n + limit + (missing or 1) + ('x'):len() end";
+        let run = "for i = 1, 200 do n = n + limit + (missing or 1) + ('x'):len() + #{} end";
         format!("limit = 1\nlocal function run() local n = 0\n{run} end\nrun() {change} run()")
     };
     let discarded = "t.lua:3: this loop was discarded, because";

@@ -202,6 +202,50 @@ fn a_remainder_goes_by_the_dividends_that_it_has_seen() {
 }
 
 #[test]
+fn a_loop_that_tests_for_nil_may_start_with_nil() {
+    let code = "local list, sum = { next = { next = {} } }, 0
+        local starts = { list, false, list.next }
+        for i = 1, 30000 do
+          local node = starts[i % 3 + 1]
+          while node do sum, node = sum + 1, node.next end
+        end
+        print(sum)";
+    let run = run(code, "50000");
+    assert_stays_compiled(&run);
+    assert!(run.count("recompilations") <= 2, "{}", run.count("recompilations"));
+}
+
+#[test]
+fn guards_that_fail_ahead_of_a_loop_cost_it_no_hunch() {
+    let code = "local lists, sum = { { 1, 2 }, { 3 }, { 4, 5 }, {} }, 0
+        for i = 1, 30000 do
+          for _, item in ipairs(lists[i % 4 + 1]) do sum = (sum + item) % 1009 end
+        end
+        print(sum)";
+    let run = run(code, "501");
+    assert_stays_compiled(&run);
+    assert!(!last_unit(&run).contains("int_xor"));
+}
+
+#[test]
+fn a_wrong_hunch_costs_a_loop_no_other_guard_ahead_of_it() {
+    let code = "local function add(t, bias)
+          local sum = 0
+          for i = 1, 9000 do sum = sum + t.step + bias % 7 + (i % 3 == 0 and 1 or 2) end
+          return sum
+        end
+        print(add({ step = 2 }, 5), add({ step = 3 }, -5))";
+    let run = run(code, "78000\t60000");
+    assert_stays_compiled(&run);
+    assert!(last_unit(&run).contains("int_xor") && last_unit(&run).contains("again]"));
+}
+
+/// The dump of the latest compilation.
+fn last_unit(run: &Run) -> &str {
+    run.dump.rsplit("# ====").next().unwrap()
+}
+
+#[test]
 fn hunches_that_fail_one_after_another_cost_few_compilations() {
     let code = "local step = load('local x, n = ... ' .. ('x = (x + n) % 1009 n = n - 40 '):rep(100) .. 'return x')
         local x = 0

@@ -173,7 +173,7 @@ impl<G: Guest> Follower<'_, G> {
             self.unit.progress.count_quiet_step();
             let Some(blamed) = self.first_failing_guard(followed)? else {
                 go_on_if(sequel.is_ok())?;
-                self.note_wrong_hunches(followed);
+                self.note_wrong_hunches(followed, true);
                 self.recording.followed = Some(followed + 1);
                 return go_on_if(!policy(self.guest).is_explored(&self.unit.progress));
             };
@@ -390,7 +390,7 @@ impl<G: Guest> Follower<'_, G> {
         trace.ops.append(&mut draft.ops);
         trace.kinds.reserve(USUAL_OPS.saturating_sub(trace.kinds.len()));
         trace.kinds.extend_from_slice(&draft.kinds[trace.kinds.len()..]);
-        self.note_wrong_hunches(self.trace().steps.len() - 1);
+        self.note_wrong_hunches(self.trace().steps.len() - 1, false);
         let end = match sequel {
             Sequel::Continue => return Ok(()),
             Sequel::Call(count, exit) => End::Call(count, exit),
@@ -402,11 +402,15 @@ impl<G: Guest> Follower<'_, G> {
     }
 
     /// The instruction that has just been drafted is this step of the trace.
-    fn note_wrong_hunches(&mut self, step: usize) {
+    fn note_wrong_hunches(&mut self, step: usize, is_followed: bool) {
         for &index in &self.recording.draft.wrong_hunches {
             let trace = self.unit.trace(self.recording.trace);
             let exit = ExitId::of(&trace.ops[trace.ops_of(step)][index]).expect("it is a guard");
-            self.unit.exits[exit.0 as usize].counts.count_failure();
+            let counts = &mut self.unit.exits[exit.0 as usize].counts;
+            if is_followed {
+                self.unit.progress.note_wrong_hunch(counts);
+            }
+            counts.count_failure();
         }
     }
 

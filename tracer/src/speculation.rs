@@ -5,7 +5,8 @@
 //! the real guard needs. Only a guard without a bridge is tested ahead.
 //!
 //! Invariant: a loop is invited no more once that has failed without finding a new trace, or has
-//! failed in [`MOST_SETBACKS`] compilations. So it causes a bounded number of them.
+//! failed in [`MOST_SETBACKS`] compilations. It gets another try when a hunch turns out wrong, since
+//! that may have been what failed. Both are bounded, and so are the compilations that it causes.
 
 use moonwake_ir::{self as ir, BlockId, Graph, Op, Opcode, Snapshot};
 use rustc_hash::FxHashMap;
@@ -32,23 +33,6 @@ impl Speculations {
 struct Speculation {
     exit: ExitId,
     setbacks: u32,
-}
-
-/// Precedes the assembly of a region. Guards that were tested ahead, have failed `often` and have
-/// no new trace to show for it may have been hunches. Those then go, and the loops keep their invitations.
-pub fn suspect_hunches<G: Guest>(unit: &mut Unit<G>, often: u32) {
-    let has_failed = |known: &Speculation| {
-        known.setbacks < MOST_SETBACKS && unit.exit(known.exit).counts.failures() >= often
-    };
-    if !unit.progress.has_new_traces()
-        && unit.speculations.0.values().any(has_failed)
-        && unit.exits.iter().any(|exit| exit.counts.is_hunch())
-        && unit.progress.drop_hunches()
-    {
-        for known in unit.speculations.0.values() {
-            unit.exits[known.exit.0 as usize].counts = ExitCounts::speculative();
-        }
-    }
 }
 
 /// Adds the invitations to a region of `unit` that is about to be compiled. An exit that has failed
@@ -97,7 +81,10 @@ fn exit_for<G: Guest>(unit: &mut Unit<G>, poll: u32, often: u32) -> Option<ExitI
         Speculation { exit: ExitId(unit.exits.len() as u32 - 1), setbacks: 0 }
     });
     let counts = &mut unit.exits[known.exit.0 as usize].counts;
-    if known.setbacks < MOST_SETBACKS && counts.failures() >= often {
+    if unit.progress.has_wrong_hunch() {
+        (known.setbacks, *counts) =
+            (known.setbacks.min(MOST_SETBACKS - 1), ExitCounts::speculative());
+    } else if known.setbacks < MOST_SETBACKS && counts.failures() >= often {
         known.setbacks += if unit.progress.has_new_traces() { 1 } else { MOST_SETBACKS };
         *counts = ExitCounts::speculative();
     }

@@ -325,6 +325,8 @@ impl<'a> Scan<'a> {
         let lasting = match (given, op.opcode) {
             (Lasting::InTag, Opcode::GuardTag) => Lasting::Throughout,
             (Lasting::Throughout, _) => self.lasting_of(op, reach),
+            // A loop that asks whether a value is nil expects its tag to change.
+            (Lasting::InTag, Opcode::TagOf) => Lasting::Briefly,
             // What follows from a parameter that changes is the loop's real work.
             _ if args.iter().any(|arg| self.is_changed_param(*arg)) => return false,
             // A guest may know a tag without a guard, and the payload's use then tells it.

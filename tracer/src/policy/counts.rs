@@ -169,9 +169,14 @@ impl Progress {
         !exit.is_hunch || exit.failures == 0 && self.wrong_hunches < MOST_WRONG_HUNCHES
     }
 
-    /// Leaves all hunches out of its code from now on. Tells whether that is new.
-    pub fn drop_hunches(&mut self) -> bool {
-        std::mem::replace(&mut self.wrong_hunches, MOST_WRONG_HUNCHES) < MOST_WRONG_HUNCHES
+    /// Whether its next code will lack a hunch that the present one has.
+    pub fn has_wrong_hunch(&self) -> bool {
+        self.has_wrong_hunch
+    }
+
+    /// A recording has followed a trace, and found that the hunch with this exit does not hold.
+    pub fn note_wrong_hunch(&mut self, exit: &ExitCounts) {
+        self.has_wrong_hunch |= self.compilations > 0 && self.keeps_guard(exit);
     }
 
     /// Whether a recording that is a trace's so many-th visitor may skim it.

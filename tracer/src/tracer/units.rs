@@ -77,7 +77,6 @@ impl<G: Guest> Tracer<G> {
             has_odds: is_final,
         };
         let often = guest.tracer().policy.hot_exit();
-        speculation::suspect_hunches(unit, often);
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
