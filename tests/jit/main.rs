@@ -328,6 +328,44 @@ fn removing_garbage_does_not_starve_the_collector() {
 }
 
 #[test]
+fn garbage_is_counted_wherever_a_waiting_loop_makes_it() {
+    for waiting in [
+        "while weak[1] do for i = 1, 50 do n = n + i end local _ = {} end",
+        "while weak[1] do for i = 1, 50 do local _ = function() return i end end end",
+        "while weak[1] do n = n + 1 if n % 3 == 0 then local _ = {} end end",
+        "while weak[1] do n = n + 1 local _ = 'x' .. n end",
+        "local function f() local _ = {} end while weak[1] do f() debug.getlocal(1, 1) end",
+        "local function f() local _ = {} if weak[1] then return f() end end f()",
+        "::again:: do local _ = {} end if weak[1] then goto again end",
+    ] {
+        // The first collections come before there is any code.
+        let code = format!(
+            "local n, weak = 0, setmetatable({{}}, {{ __mode = 'v' }})
+             local function wait() {waiting} end
+             local function fill() weak[1] = {{}} end
+             {}",
+            "fill() wait() ".repeat(3)
+        );
+        let run = Run::of(&["--jit=eager", "--timeout=60", "-e", &code]);
+        assert!(run.units() > 0, "{waiting}");
+    }
+}
+
+#[test]
+fn an_inner_loop_without_garbage_counts_none() {
+    let code = "local weak, t, last = setmetatable({}, { __mode = 'k' }), {}
+        for i = 1, 100 do t[i] = i end
+        local function bump() for i = 1, 100 do t[i] = t[i] + 1 end return { t[100] } end
+        for _ = 1, 1000 do last = bump() end
+        print(last[1])";
+    let run = run(code, "1100");
+    let last_unit = run.dump.rsplit("# ====").next().unwrap();
+    let is_count = |line: &&str| line.starts_with("setfield") && line.contains("Word.word");
+    // The outer loop is peeled.
+    assert_eq!(last_unit.lines().filter(is_count).count(), 2, "{last_unit}");
+}
+
+#[test]
 fn the_first_finalizer_discards_only_code_that_makes_garbage() {
     let code = "local state = { is_finalized = false }
         local function sum(n) local s = 0 for i = 1, n do s = s + i end return s end

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
 use crate::word::Countdown;
-use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit};
+use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit, garbage};
 
 /// What a slot holds that nothing has set.
 const UNSET: Operand = Operand::Const(Const::Dyn(ir::Tag(0), 0));
@@ -27,7 +27,7 @@ const ENDING_OPS: usize = 4;
 pub struct Extras<'a> {
     /// The descriptor of the words.
     pub word: FieldId,
-    /// The word that each poll counts down, if the unit allocates.
+    /// The word that polls count down where the unit may make garbage.
     pub polls: Option<Operand>,
     /// For testing: the word that each exit counts down, and that has it taken when it runs out.
     pub forced_exits: Option<Operand>,
@@ -114,11 +114,8 @@ struct Assembler<'a, G: Guest> {
 }
 
 /// The region of all that `unit` has recorded, unless that is nothing.
-pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> {
+pub fn assemble<G: Guest>(unit: &Unit<G>, extras: Extras) -> Option<Region> {
     let (position, entry) = unit.join_at(None, *unit.anchor(), unit.entry_greens)?;
-    if !unit.may_allocate() {
-        extras.polls = None;
-    }
     let mut assembler = Assembler {
         unit,
         extras,
@@ -149,6 +146,10 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, mut extras: Extras) -> Option<Region> 
         }
         let Some((block, arrival)) = assembler.waiting.pop() else { break };
         (assembler.block, next) = (block, Some(arrival));
+    }
+    if let Some(word) = extras.polls.filter(|_| unit.may_make_garbage()) {
+        let countdown = Countdown { word, field: extras.word };
+        garbage::count(&mut assembler.graph, countdown, &mut assembler.guards);
     }
     let reached = unit.traces.iter().zip(&assembler.predecessors).filter(|(_, count)| **count > 0);
     let bridges = reached.filter(|(trace, _)| trace.is_bridge).count() as u64;
@@ -347,16 +348,11 @@ impl<G: Guest> Assembler<'_, G> {
         let result = op.result.map(|var| self.graph.add_var(kinds[var.index()]));
         self.vars.extend(result.map(Operand::Var));
         let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
-        let polls = self.extras.polls.filter(|_| op.opcode == Opcode::GuardNoInterrupt);
-        let polls = polls.map(|word| (word, exit.clone()));
         if let Some(id) = ExitId::of(op) {
             self.note_guard(id);
             self.note_odds(id, &exit);
         }
         self.push(Op { result, exit, ..copy });
-        if let Some((word, exit)) = polls {
-            self.count_down(word, exit);
-        }
         if let Some(id) = ExitId::of(op)
             && self.unit.exit(id).kind != ExitKind::Jump
             && !self.unit.exit(id).follows_effect
@@ -410,16 +406,12 @@ impl<G: Guest> Assembler<'_, G> {
         args
     }
 
-    fn count_down(&mut self, word: Operand, exit: ir::Exit) {
-        let ops = Countdown { word, field: self.extras.word }.ops(&mut self.graph, exit);
-        ops.into_iter().for_each(|op| self.push(op));
-    }
-
     /// If exits are being forced, lets this one be taken here.
     fn force(&mut self, exit: ExitId) {
         if let Some(word) = self.extras.forced_exits {
             let exit = self.resume(exit);
-            self.count_down(word, exit);
+            let ops = Countdown { word, field: self.extras.word }.ops(&mut self.graph, exit);
+            ops.into_iter().for_each(|op| self.push(op));
         }
     }
 }

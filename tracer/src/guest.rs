@@ -189,7 +189,7 @@ pub unsafe trait Guest: Sized {
         0
     }
 
-    /// A word that each poll of a unit that allocates counts down, and that makes it fail at 0.
+    /// A word that loops and functions that allocate count down, and that makes their polls fail at 0.
     /// It keeps collections coming when the optimizer has removed all the garbage.
     fn poll_countdown(&self) -> Option<&Word> {
         None

@@ -26,6 +26,8 @@ mod builder;
 mod cell;
 mod census;
 mod compile;
+mod cycles;
+mod garbage;
 mod greens;
 mod guest;
 mod interrupt;

@@ -11,6 +11,8 @@ use moonwake_ir::{
     Block, BlockId, Edge, Exit, Frame, FrameId, Graph, Op, OpClass, Opcode, Operand, Saved,
 };
 
+use crate::cycles::{At, Cycles};
+
 /// A back edge is rare below this share of the iterations.
 const RARE: f32 = 0.2;
 /// The share that the other back edges must have together.
@@ -18,34 +20,22 @@ const USUAL: f32 = 0.8;
 /// A larger loop would not be peeled, and has little to gain.
 const MAX_BLOCKS: usize = 64;
 
-/// An edge, by the position of its block in reverse postorder and its own there.
-type At = (usize, usize);
-
 /// Works on a graph that has odds.
 pub fn set_rare_paths_apart(graph: &mut Graph) {
-    let order = graph.block_order();
-    let mut ranks = vec![0; graph.blocks.len()];
-    order.iter().enumerate().for_each(|(rank, block)| ranks[block.index()] = rank);
-    let mut incoming = vec![Vec::new(); order.len()];
-    for (rank, &block) in order.iter().enumerate() {
-        for (index, op) in graph[block].ops.iter().enumerate() {
-            op.edge().inspect(|edge| incoming[ranks[edge.target.index()]].push((rank, index)));
-        }
-    }
-    let flow = Flow { order, ranks, incoming };
+    let cycles = Cycles::of(graph);
+    let headers = cycles.headers().filter(|&header| header > 0);
     let plans: Vec<_> =
-        (1..flow.order.len()).filter_map(|at| Some((at, flow.rare_edges(graph, at)?))).collect();
+        headers.filter_map(|at| Some((at, rare_edges(&cycles, graph, at)?))).collect();
     // The edges go first, while their positions hold.
     for (&(header, ref rare), outer) in plans.iter().zip((graph.blocks.len() as u32..).map(BlockId))
     {
-        let entries = flow.incoming[header].iter().filter(|from| from.0 < header);
-        for &(rank, index) in entries.chain(rare) {
-            if let Exit::Edge(edge) = &mut graph[flow.order[rank]].ops[index].exit {
+        for (rank, index) in cycles.entries(header).chain(rare.iter().copied()) {
+            if let Exit::Edge(edge) = &mut graph[cycles.block(rank)].ops[index].exit {
                 edge.target = outer;
             }
         }
     }
-    plans.iter().for_each(|&(header, _)| add_way_in(graph, flow.order[header]));
+    plans.iter().for_each(|&(header, _)| add_way_in(graph, cycles.block(header)));
 }
 
 /// A block that passes its parameters on to `header`, and takes over its invitation. What a rare
@@ -76,99 +66,71 @@ fn copy_frames(graph: &mut Graph, id: FrameId, renamed: &impl Fn(Saved) -> Saved
     graph.add_frame(Frame { parent, position, values: values.into_iter().map(renamed).collect() })
 }
 
-struct Flow {
-    order: Vec<BlockId>,
-    /// By block: its position in that order.
-    ranks: Vec<usize>,
-    /// By position.
-    incoming: Vec<Vec<At>>,
+/// The ways from `header` to these back edges, unless they are long, or have a loop or another entry.
+fn cycle(cycles: &Cycles, header: usize, edges: Vec<At>) -> Option<Vec<At>> {
+    let ways = cycles.ways_to(header, edges);
+    (ways.len() <= MAX_BLOCKS && cycles.are_plain(header, &ways)).then_some(ways)
 }
 
-impl Flow {
-    fn back_edges(&self, header: usize) -> impl Iterator<Item = At> {
-        self.incoming[header].iter().copied().filter(move |from| from.0 >= header)
+/// The back edges of an innermost loop that had better go to an outer one.
+fn rare_edges(cycles: &Cycles, graph: &Graph, header: usize) -> Option<Vec<At>> {
+    cycles.back_edges(header).nth(1)?;
+    let whole = cycle(cycles, header, cycles.back_edges(header).collect())?;
+    let ops = |&at: &At| cycles.ops_until(graph, at);
+    let calls = |blocks: &[At]| {
+        let is_call = |op: &Op| matches!(op.opcode.class(), OpClass::Call | OpClass::Allocate);
+        blocks.iter().flat_map(ops).any(is_call)
+    };
+    let mut shares = shares(cycles, graph, &whole);
+    // Recordings mostly see a loop's first iterations, which do its growing and converting. So
+    // whatever the odds say, a path that calls is taken for rare beside one that does not.
+    let has_call = |edge: At| cycle(cycles, header, vec![edge]).is_none_or(|way| calls(&way));
+    if !shares.iter().all(|edge| has_call(edge.0)) {
+        shares.iter_mut().filter(|edge| has_call(edge.0)).for_each(|edge| edge.1 = 0.0);
     }
+    let total: f32 = shares.iter().map(|edge| edge.1).sum();
+    let (usual, rare): (Vec<_>, Vec<_>) = shares.iter().partition(|edge| edge.1 > RARE * total);
+    let usual_share: f32 = usual.iter().map(|edge: &(At, f32)| edge.1).sum();
+    (usual_share > USUAL * total && !rare.is_empty()).then_some(())?;
+    let inner = cycle(cycles, header, usual.iter().map(|edge| edge.0).collect())?;
 
-    /// The blocks on the ways from `header` to these back edges, in order, each with the last of its
-    /// operations that is. There are none if those ways have a loop or another entry.
-    fn cycle(&self, header: usize, mut edges: Vec<At>) -> Option<Vec<At>> {
-        let mut ends = Vec::<At>::new();
-        while let Some((rank, index)) = edges.pop() {
-            if let Some(known) = ends.iter_mut().find(|end| end.0 == rank) {
-                known.1 = known.1.max(index);
-                continue;
-            }
-            ends.push((rank, index));
-            if rank != header {
-                let is_plain = rank > header && self.back_edges(rank).next().is_none();
-                (is_plain && ends.len() <= MAX_BLOCKS).then_some(())?;
-                edges.extend(&self.incoming[rank]);
-            }
-        }
-        ends.sort_unstable();
-        Some(ends)
-    }
+    let stores = |blocks| {
+        let all = <[At]>::iter(blocks).flat_map(ops);
+        all.filter(|op| op.opcode.class() == OpClass::Store).map(|op| op.descr)
+    };
+    let is_loaded = |descr| {
+        let mut all = inner.iter().flat_map(ops);
+        all.any(|op| op.opcode.class() == OpClass::Load && op.descr == descr)
+    };
+    // A call of a unit makes the usual paths forget as much as the rare ones could.
+    let forgets = inner.iter().flat_map(ops).any(|op| op.opcode == Opcode::CallUnit);
+    let size = |blocks: &[At]| blocks.iter().map(|end| end.1 + 1).sum::<usize>();
+    let gains = calls(&whole) && !calls(&inner)
+        || 2 * size(&inner) <= size(&whole)
+        || stores(&whole).any(|it| is_loaded(it) && stores(&inner).all(|own| own != it));
+    (gains && !forgets).then(|| rare.iter().map(|edge| edge.0).collect())
+}
 
-    /// The back edges of an innermost loop that had better go to an outer one.
-    fn rare_edges(&self, graph: &Graph, header: usize) -> Option<Vec<At>> {
-        self.back_edges(header).nth(1)?;
-        let whole = self.cycle(header, self.back_edges(header).collect())?;
-        let ops = |&(rank, end): &At| &graph[self.order[rank]].ops[..=end];
-        let calls = |blocks: &[At]| {
-            let is_call = |op: &Op| matches!(op.opcode.class(), OpClass::Call | OpClass::Allocate);
-            blocks.iter().flat_map(ops).any(is_call)
-        };
-        let mut shares = self.shares(graph, &whole);
-        // Recordings mostly see a loop's first iterations, which do its growing and converting. So
-        // whatever the odds say, a path that calls is taken for rare beside one that does not.
-        let has_call = |edge: At| self.cycle(header, vec![edge]).is_none_or(|way| calls(&way));
-        if !shares.iter().all(|edge| has_call(edge.0)) {
-            shares.iter_mut().filter(|edge| has_call(edge.0)).for_each(|edge| edge.1 = 0.0);
-        }
-        let total: f32 = shares.iter().map(|edge| edge.1).sum();
-        let (usual, rare): (Vec<_>, Vec<_>) = shares.iter().partition(|edge| edge.1 > RARE * total);
-        let usual_share: f32 = usual.iter().map(|edge: &(At, f32)| edge.1).sum();
-        (usual_share > USUAL * total && !rare.is_empty()).then_some(())?;
-        let inner = self.cycle(header, usual.iter().map(|edge| edge.0).collect())?;
-
-        let stores = |blocks| {
-            let all = <[At]>::iter(blocks).flat_map(ops);
-            all.filter(|op| op.opcode.class() == OpClass::Store).map(|op| op.descr)
-        };
-        let is_loaded = |descr| {
-            let mut all = inner.iter().flat_map(ops);
-            all.any(|op| op.opcode.class() == OpClass::Load && op.descr == descr)
-        };
-        // A call of a unit makes the usual paths forget as much as the rare ones could.
-        let forgets = inner.iter().flat_map(ops).any(|op| op.opcode == Opcode::CallUnit);
-        let size = |blocks: &[At]| blocks.iter().map(|end| end.1 + 1).sum::<usize>();
-        let gains = calls(&whole) && !calls(&inner)
-            || 2 * size(&inner) <= size(&whole)
-            || stores(&whole).any(|it| is_loaded(it) && stores(&inner).all(|own| own != it));
-        (gains && !forgets).then(|| rare.iter().map(|edge| edge.0).collect())
-    }
-
-    /// The back edges of a cycle, each with the share of the header's runs that take it.
-    fn shares(&self, graph: &Graph, cycle: &[At]) -> Vec<(At, f32)> {
-        let (mut arrivals, mut shares) = (vec![0.0; cycle.len()], Vec::new());
-        arrivals[0] = 1.0;
-        for (position, &(rank, end)) in cycle.iter().enumerate() {
-            let (block, mut left) = (self.order[rank], arrivals[position]);
-            let edges = graph[block].ops[..=end].iter().enumerate();
-            let edges = edges.filter_map(|(index, op)| Some((index, op, op.edge()?.target)));
-            for (number, (index, op, target)) in edges.enumerate() {
-                let odds = graph.odds.get(&(block, number)).copied().unwrap_or(0.5);
-                let taken = if op.is_branch() { left * odds } else { left };
-                left -= taken;
-                match cycle.binary_search_by_key(&self.ranks[target.index()], |end| end.0) {
-                    Ok(0) => shares.push(((rank, index), taken)),
-                    Ok(later) => arrivals[later] += taken,
-                    Err(_) => {}
-                }
+/// The back edges of a cycle, each with the share of the header's runs that take it.
+fn shares(cycles: &Cycles, graph: &Graph, cycle: &[At]) -> Vec<(At, f32)> {
+    let (mut arrivals, mut shares) = (vec![0.0; cycle.len()], Vec::new());
+    arrivals[0] = 1.0;
+    for (position, &(rank, end)) in cycle.iter().enumerate() {
+        let (block, mut left) = (cycles.block(rank), arrivals[position]);
+        let edges = graph[block].ops[..=end].iter().enumerate();
+        let edges = edges.filter_map(|(index, op)| Some((index, op, op.edge()?.target)));
+        for (number, (index, op, target)) in edges.enumerate() {
+            let odds = graph.odds.get(&(block, number)).copied().unwrap_or(0.5);
+            let taken = if op.is_branch() { left * odds } else { left };
+            left -= taken;
+            match cycle.binary_search_by_key(&cycles.rank(target), |end| end.0) {
+                Ok(0) => shares.push(((rank, index), taken)),
+                Ok(later) => arrivals[later] += taken,
+                Err(_) => {}
             }
         }
-        shares
     }
+    shares
 }
 
 #[cfg(test)]

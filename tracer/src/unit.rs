@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use moonwake_ir::{self as ir, Const, Descrs, Kind, Op, OpClass, Opcode, Operand, SnapshotId, Var};
+use moonwake_ir::{self as ir, Const, Descrs, Kind, Op, Opcode, Operand, SnapshotId, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -17,7 +17,7 @@ use crate::greens::{Greens, GreensId, GreensTable};
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
 use crate::speculation::Speculations;
-use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, Word};
+use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, Word, garbage};
 
 /// The most results of a call that a trace can go on after, if the caller takes them all.
 pub const MOST_OPEN_RESULTS: u32 = 16;
@@ -252,11 +252,13 @@ impl<G: Guest> Unit<G> {
     /// The [`size`](Self::size) at which a unit gets no new traces.
     pub const MOST_OPS: usize = crate::policy::MOST_OPS;
 
-    /// Whether it has recorded an allocation or a call. Only then do its polls count down the
-    /// guest's [`poll_countdown`](Guest::poll_countdown).
-    pub fn may_allocate(&self) -> bool {
-        let mut opcodes = self.traces.iter().flat_map(|trace| &trace.ops).map(|op| op.opcode);
-        opcodes.any(|opcode| opcode.class() == OpClass::Allocate || opcode == Opcode::Call)
+    /// Whether it has recorded an allocation that the optimizer might remove. Only then does its
+    /// code use the guest's [`poll_countdown`](Guest::poll_countdown).
+    pub fn may_make_garbage(&self) -> bool {
+        self.traces.iter().any(|trace| {
+            let result = |op: &Op| op.result.map(|var| trace.kinds[var.index()]);
+            trace.ops.iter().any(|op| garbage::may_make_garbage(&self.descrs, op, result(op)))
+        })
     }
 
     /// The descriptors of its operations.

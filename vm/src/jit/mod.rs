@@ -189,7 +189,11 @@ impl Engine {
                     continue;
                 }
                 Broken::UnobservedCollections => {
-                    Tracer::invalidate_if(self, |unit| unit.may_allocate(), Setback::Finalizers);
+                    Tracer::invalidate_if(
+                        self,
+                        |unit| unit.may_make_garbage(),
+                        Setback::Finalizers,
+                    );
                     continue;
                 }
                 Broken::NoFrozenTables => Setback::Table,
