@@ -15,7 +15,7 @@ use moonwake_backend::Context;
 use crate::collector::{Collector, Pace};
 use crate::gc::{Gc, Header};
 use crate::memory::{LARGEST_CELL, List, Meter, OutOfMemory, Space};
-use crate::object::{Appends, Array, Change, Lookups, Shapes, Strings, Watcher};
+use crate::object::{Appends, Array, Change, Lookups, Shapes, Stack, Strings, Watcher};
 
 /// The reasons why running code should come to a poll, as bits of the context's interrupt byte.
 pub mod interrupt {
@@ -48,6 +48,8 @@ pub struct Heap {
     pub(crate) appends: Appends,
     pub(crate) shapes: Shapes,
     pub(crate) lookups: Lookups,
+    /// Empty, or left by a coroutine. What it holds is stale.
+    pub(crate) spare_stack: Stack,
     /// Hashes of keys that a script chooses depend on it.
     pub(crate) seed: u64,
     pub(crate) empty_array: Option<Gc<Array>>,
@@ -70,6 +72,7 @@ impl Heap {
             appends: Appends::default(),
             shapes: Shapes::new(&meter),
             lookups: Lookups::new(&meter),
+            spare_stack: Stack::new(&meter),
             seed: std::hash::RandomState::new().hash_one(0) | 1,
             empty_array: None,
             chunks_made: 0,

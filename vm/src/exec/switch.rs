@@ -139,8 +139,9 @@ impl Vm {
         self.leave_coroutine(Status::Finished);
     }
 
-    fn succeed(&mut self, status: Status) -> Result<()> {
-        if self.leave_coroutine(status) != Resumer::Wrap {
+    /// Wakes a resumer that resumed `by` that means, with the values in transit.
+    fn report_success(&mut self, by: Resumer) -> Result<()> {
+        if by != Resumer::Wrap {
             self.returns.insert(0, Value::TRUE);
         }
         self.wake()
@@ -165,13 +166,16 @@ impl Vm {
         callers
             .filter_map(|frame| self.stack.closure(frame))
             .for_each(|f| f.proto.has_yielded.set(true));
-        self.succeed(Status::Suspended).and(Ok(Ret::Switched))
+        let by = self.leave_coroutine(Status::Suspended);
+        self.report_success(by).and(Ok(Ret::Switched))
     }
 
     /// The running coroutine's function has returned the values in transit.
     pub fn finish_coroutine(&mut self) -> Result<()> {
-        self.stack.release();
-        self.succeed(Status::Finished)
+        let thread = self.thread;
+        let by = self.leave_coroutine(Status::Finished);
+        self.heap.release_stack(thread);
+        self.report_success(by)
     }
 
     /// An error has reached the bottom of the running coroutine.

@@ -430,8 +430,8 @@ pub static GROW_STACK: Helper = helper!("grow_stack", CHANGES_STACKS, |vm, args|
 });
 
 /// `(coroutine)`, which has ended.
-pub static RELEASE_STACK: Helper = helper!("release_stack", CHANGES_STACKS, |_, args| {
-    args.thread(0).stack.take();
+pub static RELEASE_STACK: Helper = helper!("release_stack", CHANGES_STACKS, |vm, args| {
+    vm.heap.release_stack(args.thread(0));
     0_i64
 });
 

@@ -48,12 +48,22 @@ pub struct Parked {
 }
 
 impl Parked {
-    pub(super) fn new(mut stack: Stack) -> Parked {
-        let meter = stack.values.allocator().clone();
-        let parked =
-            Parked { values: Parts::empty(), frames: Parts::empty(), top: 0.into(), meter };
-        parked.swap(&mut stack);
-        parked
+    #[inline]
+    pub(super) fn empty(meter: &Meter) -> Parked {
+        Parked {
+            values: Parts::empty(),
+            frames: Parts::empty(),
+            top: 0.into(),
+            meter: meter.clone(),
+        }
+    }
+
+    /// Whether it has just this many values, and room for just this many frames.
+    #[inline]
+    pub(super) fn has_room(&self, values: usize, frames: usize) -> bool {
+        let Parked { values: Parts { len, capacity, .. }, .. } = self;
+        [len.get(), capacity.get()] == [values; 2]
+            && self.frames.capacity.get() == frames * Frame::WORDS
     }
 
     #[inline(always)]
@@ -78,8 +88,11 @@ impl Parked {
 }
 
 impl Drop for Parked {
+    #[inline]
     fn drop(&mut self) {
-        self.take();
+        if self.values.capacity.get() + self.frames.capacity.get() > 0 {
+            self.take();
+        }
     }
 }
 

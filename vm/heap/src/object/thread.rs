@@ -3,11 +3,15 @@
 use std::any::Any;
 use std::cell::{Cell, OnceCell};
 
-use super::{Parked, Stack};
+use super::Parked;
 use crate::collector::Marker;
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
 use crate::value::Value;
+
+/// The room that a coroutine starts with.
+const FIRST_VALUES: usize = 16;
+const FIRST_FRAMES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -122,9 +126,15 @@ impl Thread {
 impl Heap {
     /// A coroutine that will run `function`.
     pub fn new_thread(&mut self, function: Value) -> Gc<Thread> {
-        let values = (0..16).map(|slot| if slot == 0 { function } else { Value::NIL });
-        let mut stack = Stack { values: self.meter.list_of(values), ..Stack::new(&self.meter) };
-        stack.frames.reserve_exact(4);
+        let stack = &mut self.spare_stack;
+        if stack.values.is_empty() {
+            stack.values = self.meter.list_of([Value::NIL; FIRST_VALUES]);
+            stack.frames.reserve_exact(FIRST_FRAMES);
+        } else {
+            stack.values.fill(Value::NIL);
+            stack.frames.clear();
+        }
+        (stack.values[0], stack.top) = (function, 0);
         let thread = Thread {
             header: Header::new(Class::Thread, 0),
             status: Cell::new(Status::Fresh),
@@ -133,10 +143,23 @@ impl Heap {
             depth: Cell::new(0),
             resumer: Cell::new(None),
             error: Cell::new(Value::NIL),
-            stack: Parked::new(stack),
+            stack: Parked::empty(&self.meter),
             hook: Cell::default(),
             extension: OnceCell::new(),
         };
-        self.allocate_owner(thread)
+        let thread = self.allocate_owner(thread);
+        thread.stack.swap(&mut self.spare_stack);
+        thread
+    }
+
+    /// Takes the stack of a coroutine that has ended. One that has not grown serves the next, since
+    /// generators come and go in great numbers.
+    #[inline]
+    pub fn release_stack(&mut self, thread: Gc<Thread>) {
+        if self.spare_stack.values.is_empty() && thread.stack.has_room(FIRST_VALUES, FIRST_FRAMES) {
+            thread.stack.swap(&mut self.spare_stack);
+        } else {
+            thread.stack.take();
+        }
     }
 }
