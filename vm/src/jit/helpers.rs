@@ -7,7 +7,7 @@
 use std::ptr::NonNull;
 
 use moonwake_backend::{Context, Runtime};
-use moonwake_heap::{Event, Gc, HashPart, Naming, Piece, Str, Table, Thread, Value};
+use moonwake_heap::{Event, Gc, HashPart, Location, Naming, Piece, Str, Table, Thread, Value};
 use moonwake_ir::{Areas, ChainSearch, Const, Effects, ResultCache, Role, Slot, TypeId};
 use moonwake_syntax::{Number, float_mod, float_pow, number_le, number_lt, shift_left};
 
@@ -308,6 +308,21 @@ pub static SLOT_AT: Helper = Helper {
         unsafe { ((args.int(0) + args.int(1)) as *const Value).read() }
     })
 };
+
+/// `(table, packed location, value)`. It declines a store that a metamethod or a watcher might have to hear of.
+pub static OVERWRITE: Helper = helper!("overwrite", writes(area::FIELDS), |vm, args| {
+    let (table, value) = (args.table(0), args.value(2));
+    // SAFETY: guards have shown that the table's shape is shared, and has this slot inline.
+    unsafe {
+        let location = Location::unpack(args.int(1) as u16);
+        let is_plain =
+            table.shape().admits(location, value.tag()) && !table.load(location).is_nil();
+        if is_plain {
+            table.store(&mut vm.heap, location, value);
+        }
+        i64::from(is_plain)
+    }
+});
 
 /// `(table, key that is no string)`
 pub static GET_UNNAMED: Helper = helper!("get_unnamed", reads(area::ITEMS_AND_HASH), |_, args| {

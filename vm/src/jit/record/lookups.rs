@@ -5,7 +5,7 @@
 //! constant until a write says otherwise.
 
 use moonwake_heap::{Event, Gc, Location, Meta, Shape, Str, Table, Tag, Value, Want, Watcher};
-use moonwake_ir::{Kind, Operand};
+use moonwake_ir::{Kind, Opcode, Operand};
 
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
@@ -17,6 +17,8 @@ use crate::vm::metatable_index;
 pub const MEGAMORPHIC: u8 = 5;
 /// How many `__index` or `__newindex` tables are followed.
 pub const LONGEST_CHAIN: usize = 12;
+/// A computed name is compared with each key of a table that has at most this many.
+const FEW_NAMES: usize = 4;
 
 pub fn name_of(key: &Traced) -> Option<Gc<Str>> {
     key.value.as_str().filter(|name| name.is_short() && key.is_constant())
@@ -58,6 +60,36 @@ impl Recorder<'_, '_> {
         let (actual, expected) = (self.load(shape, Field::Resident(number)), self.reference(key));
         self.guard_value(actual, expected);
         Some((reference, location))
+    }
+
+    /// Finds a computed name in a table with few keys, without a call or a branch, whatever its shape.
+    /// Gives the offset of its slot. The instruction's next version takes all other names and tables.
+    pub(super) fn offset_among_few(
+        &mut self,
+        traced: &mut Traced,
+        key: &mut Traced,
+    ) -> Option<Operand> {
+        let (table, name) = (traced.value.as_table()?, key.value.as_str()?);
+        let (now, count) = (table.shape(), table.shape().key_count());
+        let is_few = (1..=FEW_NAMES.min(now.inline_slots())).contains(&count) && !now.is_own;
+        let is_guess = self.version() == 0 && !key.is_constant() && name.is_short();
+        (is_few && is_guess && now.find(name).is_some()).then_some(())?;
+        self.tag(key);
+        let reference = self.payload(traced);
+        let mut key = self.key_for_lookup(reference, key);
+        let (name, shape) = (self.payload(&mut key), self.load(reference, Field::Shape));
+        let mut offset = Operand::int(0);
+        for slot in 0..count {
+            let resident = self.load(shape, Field::Resident(slot));
+            let factors = [
+                self.compute(Opcode::PtrEq, &[resident, name]),
+                Operand::int(now.location(slot).offset() as i64),
+            ];
+            let term = self.compute(Opcode::IntMul, &factors);
+            offset = self.compute(Opcode::IntOr, &[offset, term]);
+        }
+        self.assume(true, Opcode::IntIsTrue, &[offset]);
+        Some(offset)
     }
 
     pub(super) fn slot_holder(&mut self, table: Operand, location: Location) -> Operand {
@@ -123,6 +155,9 @@ impl Recorder<'_, '_> {
         let (reference, table) = self.table(traced)?;
         if let Some(mut key) = self.as_integer(key) {
             return self.get_int(traced, &mut key);
+        } else if let Some(offset) = self.offset_among_few(traced, key) {
+            let value = self.call_helper(Kind::Dyn, &helpers::SLOT_AT, &[reference, offset]);
+            return Ok(Traced::new(Symbol::unknown(value), table.raw_get(key.value)));
         } else if self.is_hashed(traced, key)? {
             return self.get_hashed(traced, key);
         }

@@ -138,11 +138,18 @@ impl Recorder<'_, '_> {
             }
             return Ok(!self.is_megamorphic() && self.try_store_name(table, name, value, naming)?);
         }
-        self.table(table)?;
-        match self.as_integer(key) {
-            Some(mut key) => self.try_store_int(table, &mut key, value),
-            None => Ok(self.is_hashed(table, key)? && self.try_store_hashed(table, key, value)?),
+        let (reference, now) = self.table(table)?;
+        if let Some(mut key) = self.as_integer(key) {
+            return self.try_store_int(table, &mut key, value);
+        } else if !now.raw_get(key.value).is_nil()
+            && let Some(offset) = self.offset_among_few(table, key)
+        {
+            let args = [reference, offset, value.symbol.boxed];
+            let stored = self.call_helper(Kind::Int, &helpers::OVERWRITE, &args);
+            self.guard_done(stored);
+            return Ok(true);
         }
+        Ok(self.is_hashed(table, key)? && self.try_store_hashed(table, key, value)?)
     }
 
     pub(super) fn lacks_newindex(&mut self, table: &mut Traced) -> Recorded<bool> {
