@@ -318,6 +318,23 @@ fn cyclic_garbage_from_compiled_code_is_collected() {
 }
 
 #[test]
+fn a_coroutine_inherits_nothing_with_the_stack_of_one_that_has_ended() {
+    let code = "local weak, sum = setmetatable({}, { __mode = 'k' }), 0
+        local function leave(n) local a, b = {}, {} weak[a], weak[b] = n, n coroutine.yield(n) end
+        local function count(...) local a, b coroutine.yield(select('#', ...), a, b) end
+        for i = 1, 3000 do
+          for n in coroutine.wrap(function() leave(i) end) do sum = sum + n end
+          if i % 500 == 0 then collectgarbage() end
+          local fresh = coroutine.create(count)
+          if i % 500 == 0 then collectgarbage() assert(next(weak) == nil) end
+          local _, n, a, b = coroutine.resume(fresh)
+          assert(n == 0 and a == nil and b == nil)
+        end
+        print(sum)";
+    run(code, "4501500");
+}
+
+#[test]
 fn removing_garbage_does_not_starve_the_collector() {
     let code = "local weak, is_finalized = setmetatable({ {} }, { __mode = 'v' }), false
         while weak[1] do local _ = {} end

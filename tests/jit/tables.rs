@@ -24,6 +24,35 @@ fn a_read_and_a_write_of_one_key_share_their_search() {
 }
 
 #[test]
+fn a_computed_name_among_few_needs_no_search() {
+    let code = "local names, tables = { 'a', 'b', 'c' }, { { a = 1, b = 2, c = 3 }, { c = 1, a = 2, b = 3, d = 4 } }
+        for i = 1, 60000 do local t, k = tables[i % 2 + 1], names[i % 3 + 1] t[k] = t[k] + 1 end
+        print(tables[1].a, tables[2].b)";
+    let run = run(code, "10001\t10003");
+    assert_stays_compiled(&run);
+    assert!(run.dump.contains("descr=slot_at") && run.dump.contains("descr=overwrite"));
+    assert!(!run.dump.contains("descr=get)") && !run.dump.contains("descr=set)"));
+}
+
+#[test]
+fn a_computed_name_among_few_minds_metamethods_types_and_constants() {
+    let code = "local log, names, sum = 0, { 'x', 'f', 'y' }, 0
+        local meta = { __newindex = function() log = log + 1 end, __index = function() return 7 end }
+        local function one() return 1 end
+        local t = setmetatable({ x = 1, f = one, y = 2 }, meta)
+        local function put(k, v) t[k] = v end
+        local function get(k) return t[k] end
+        for i = 1, 9000 do
+          put(i % 2 == 0 and 'x' or 'y', i < 3000 and i or 0.5)
+          if i == 5000 then put(names[2], function() return 2 end) end
+          if i == 7000 then put(names[3], nil) end
+          sum = sum + t.x + t.f() + get(names[i % 2 * 2 + 1]) + get(i < 8000 and 'x' or 'z')
+        end
+        print(sum, log)";
+    assert!(run(code, "13527511.0\t1000").dump.contains("descr=overwrite"));
+}
+
+#[test]
 fn a_search_for_an_unchanging_key_leaves_the_loop() {
     let code = "local t, key, sum = {}, {}, 0
         t[key] = 3
