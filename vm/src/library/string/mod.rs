@@ -71,17 +71,18 @@ pub(super) const PART: Part = Part {
     ],
     code: r#"
         function body_string_gsub(text, pattern, replacement, limit)
-          local job, capture, has_many = gsub_start(text, pattern, replacement, limit)
-          if not job then return capture, 0 end
+          local job, first, second, has_many = gsub_start(text, pattern, replacement, limit)
+          if not job then return first, 0 end
           local is_table = type(replacement) == "table"
           while true do
             local value
-            if is_table then value = replacement[capture]
-            elseif has_many then value = replacement(gsub_captures(job, text))
-            else value = replacement(capture) end
-            local following, count = gsub_step(job, text, value)
+            if is_table then value = replacement[first]
+            elseif not has_many then value = replacement(first)
+            elseif second then value = replacement(first, second)
+            else value = replacement(gsub_captures(job, text)) end
+            local following, count, next_second = gsub_step(job, text, value)
             if count then return following, count end
-            capture = following
+            first, second = following, next_second
           end
         end
 

@@ -58,6 +58,13 @@ impl Job {
         Ok(has_next)
     }
 
+    /// Two captures are common, and both come with their match. That spares the body a call.
+    #[inline]
+    fn second_capture(&self, vm: &mut Vm, subject: Gc<Str>) -> Result<Option<Value>> {
+        let is_plain = self.pattern.captures == 2 && self.pattern.unfinished == 0;
+        is_plain.then(|| self.found.value(vm, &self.pattern, subject, 1)).transpose()
+    }
+
     /// Brings the result up to the match, which whatever is added next replaces.
     #[inline]
     fn drop_match(&mut self, subject: &[u8]) -> Result<()> {
@@ -148,8 +155,8 @@ pub fn gsub(vm: &mut Vm, args: Args) -> Result<Ret> {
     job.finish(vm, subject)
 }
 
-/// Takes `gsub`'s arguments. Returns a job at its first match, the first capture, and whether there
-/// are several. Without a match, returns nil and the subject.
+/// Takes `gsub`'s arguments. Returns a job at its first match, the first capture, the second if that
+/// comes along, and whether there are several. Without a match, returns nil and the subject.
 pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
     let (subject, pattern, limit) = arguments(vm, args)?;
     let mut job = Job::new(vm, pattern, limit);
@@ -158,6 +165,7 @@ pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
         return vm.return_all([Value::NIL, subject.into()]);
     }
     let capture = job.found.value(vm, &job.pattern, subject, 0)?;
+    let second = job.second_capture(vm, subject)?.unwrap_or(Value::NIL);
     let has_many = job.pattern.captures > 1;
     let idle = std::mem::take(&mut vm.library.roots.idle_job);
     let holder = match idle.userdata().and_then(|holder| holder.borrow_mut::<Job>()) {
@@ -167,7 +175,7 @@ pub fn start(vm: &mut Vm, args: Args) -> Result<Ret> {
         }
         None => vm.heap.new_userdata(job, None).into(),
     };
-    vm.return_all([holder, capture, has_many.into()])
+    vm.return_all([holder, capture, second, has_many.into()])
 }
 
 /// Runs a helper whose arguments start with a job and its subject.
@@ -183,14 +191,20 @@ fn resume(
     work(vm, &mut job.expect("the body passes what `start` made"), subject)
 }
 
-/// Replaces the present match by argument 3, and returns the first capture of the next.
-/// After the last, returns the two results of `gsub`.
+/// Replaces the present match by argument 3, and returns the first capture of the next, and perhaps
+/// false and the second. After the last, returns the two results of `gsub`.
 pub fn step(vm: &mut Vm, args: Args) -> Result<Ret> {
     resume(vm, args, |vm, job, subject| {
         job.replace_by_value(subject.bytes(), args.get(3))?;
         vm.heap.notice_growth();
         match job.advance(vm, subject.bytes())? {
-            true => Ret::one(job.found.value(vm, &job.pattern, subject, 0)?),
+            true => {
+                let first = job.found.value(vm, &job.pattern, subject, 0)?;
+                match job.second_capture(vm, subject)? {
+                    Some(second) => vm.return_all([first, Value::FALSE, second]),
+                    None => Ret::one(first),
+                }
+            }
             false => {
                 vm.library.roots.idle_job = args.get(1);
                 job.finish(vm, subject)
