@@ -1,9 +1,11 @@
 //! Indexing and the operators, with their metamethods and their errors.
 
-use moonwake_heap::{Event, Gc, Heap, Naming, Str, Table, Tag, Unstored, Value, Want, copy_bytes};
+use moonwake_heap::{
+    Event, Gc, Heap, Naming, Proto, Str, Table, Tag, Unstored, Value, Want, copy_bytes,
+};
 use moonwake_syntax::{
-    ArithError, ArithOp, CompareOp, Function, Instr, Number, Pc, Reg, Src, UnaryOp, arith,
-    number_le, number_lt,
+    ArithError, ArithOp, CompareOp, Instr, Number, Pc, Reg, Src, UnaryOp, arith, number_le,
+    number_lt,
 };
 use smallvec::SmallVec;
 
@@ -55,11 +57,10 @@ pub fn is_textual(value: Value) -> bool {
 }
 
 /// How the store at `pc` has come by its key.
-pub fn naming(function: &Function, pc: Pc) -> Naming {
-    match function.code[pc as usize] {
+pub fn naming(proto: &Proto, pc: Pc) -> Naming {
+    match proto.instr(pc) {
         Instr::Set { key: Src::Const(_), .. } => Naming::Literal,
-        _ if function.stores_after_lookup(pc) => Naming::Probed,
-        _ => Naming::Computed,
+        _ => super::code::code_of(proto)[pc as usize].naming(),
     }
 }
 

@@ -132,12 +132,7 @@ impl Vm {
             Instr::Set { table, key, src } => {
                 let (table, value) = (self.operand(here, Src::Reg(table)), self.read(here, src));
                 self.presize(here, table.0, self.read(here, key), value);
-                return self.assign(
-                    table,
-                    self.read(here, key),
-                    value,
-                    naming(&proto.function, here.pc),
-                );
+                return self.assign(table, self.read(here, key), value, naming(&proto, here.pc));
             }
             Instr::Method { dst, object, key } => {
                 let object = self.operand(here, Src::Reg(object));

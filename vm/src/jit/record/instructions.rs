@@ -90,7 +90,7 @@ impl Recorder<'_, '_> {
                 return self.index(table, key, self.at(dst), None);
             }
             Instr::Set { table, key, src } => {
-                let naming = crate::exec::naming(&proto.function, pc);
+                let naming = crate::exec::naming(&proto, pc);
                 let (table, key, value) = (self.register(table)?, self.read(key)?, self.read(src)?);
                 return self.assign(table, key, value, naming);
             }
