@@ -1,7 +1,7 @@
 //! Hoisted guards, strips and vectors, on Lua loops: what they remove, and that nothing can tell.
 
 use crate::observed::Run;
-use crate::{assert_stays_compiled, loop_body, run};
+use crate::{assert_stays_compiled, last_unit, loop_body, run};
 
 /// Runs `code` interpreted and compiled, and gives the second run if both print the same.
 #[track_caller]
@@ -238,11 +238,6 @@ fn a_wrong_hunch_costs_a_loop_no_other_guard_ahead_of_it() {
     let run = run(code, "78000\t60000");
     assert_stays_compiled(&run);
     assert!(last_unit(&run).contains("int_xor") && last_unit(&run).contains("again]"));
-}
-
-/// The dump of the latest compilation.
-fn last_unit(run: &Run) -> &str {
-    run.dump.rsplit("# ====").next().unwrap()
 }
 
 #[test]

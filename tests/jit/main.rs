@@ -36,6 +36,11 @@ fn assert_stays_compiled(run: &Run) {
     assert!(exits < 300, "{exits} exits");
 }
 
+/// The dump of the latest compilation.
+fn last_unit(run: &Run) -> &str {
+    run.dump.rsplit("# ====").next().unwrap()
+}
+
 /// The operations of the last block of the last unit, which for a peeled loop is its body.
 fn loop_body(run: &Run) -> Vec<&str> {
     let (_, block) = run.dump.rsplit_once("\nL").expect("a loop has a label");
@@ -376,7 +381,7 @@ fn an_inner_loop_without_garbage_counts_none() {
         for _ = 1, 1000 do last = bump() end
         print(last[1])";
     let run = run(code, "1100");
-    let last_unit = run.dump.rsplit("# ====").next().unwrap();
+    let last_unit = last_unit(&run);
     let is_count = |line: &&str| line.starts_with("setfield") && line.contains("Word.word");
     // The outer loop is peeled.
     assert_eq!(last_unit.lines().filter(is_count).count(), 2, "{last_unit}");

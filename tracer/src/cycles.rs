@@ -31,6 +31,11 @@ impl Cycles {
         Cycles { order, ranks, incoming }
     }
 
+    /// By rank.
+    pub fn blocks(&self) -> &[BlockId] {
+        &self.order
+    }
+
     pub fn block(&self, rank: usize) -> BlockId {
         self.order[rank]
     }

@@ -44,7 +44,7 @@ fn counting_polls(graph: &Graph, cycles: &Cycles) -> BTreeSet<At> {
     };
     let makes_garbage =
         |op: &Op| may_make_garbage(&graph.descrs, op, op.result.map(|it| graph[it]));
-    let ends = graph.block_order().into_iter().map(|block| graph[block].ops.len() - 1);
+    let ends = cycles.blocks().iter().map(|&block| graph[block].ops.len() - 1);
     let mut polls = BTreeSet::from_iter(ends.enumerate().flat_map(polls_until).next());
     for header in cycles.headers() {
         let body = cycles.ways_to(header, cycles.back_edges(header).collect());

@@ -76,13 +76,13 @@ impl<G: Guest> Tracer<G> {
             origins: origins.as_ref().map(|origins| &origins.of_steps[..]),
             has_odds: is_final,
         };
-        let often = guest.tracer().policy.hot_exit();
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
         let spared_passes = spared_passes(unit.tier(), is_final);
         if this.options.passes.has(Pass::Hoist) && !spared_passes.contains(&Pass::Hoist) {
             let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
+            let often = this.policy.hot_exit();
             speculation::invite(unit, &mut region.graph, often, recurses && is_final);
         }
         if is_final && this.options.passes.has(Pass::Peel) {
