@@ -250,3 +250,19 @@ fn hunches_that_fail_one_after_another_cost_few_compilations() {
     assert!(run.count("recompilations") <= 4, "{}", run.count("recompilations"));
     assert_stays_compiled(&run);
 }
+
+#[test]
+fn loops_with_a_variable_step_run_in_strips() {
+    let code = "local function column(a, first, step, last)
+          local sum = 0
+          for i = first, last, step do sum = sum + (a[i] or 1000) end
+          for k = 0, 29 do sum = sum * 3 + (a[k * step + first] or 7) end
+          return sum
+        end
+        local a = {}
+        for i = 1, 900 do a[i] = i % 13 end
+        for step = 1, 40 do print(column(a, step % 5, step, 890 + step)) end
+        print(column(a, 900, -3, 1), column(a, 1, 1 << 21, 1 << 26), column(a, 1, math.maxinteger, 2))";
+    let run = compare(&[], code);
+    assert!(run.dump.contains("int_floor_div"), "{}", run.dump);
+}

@@ -274,7 +274,7 @@ fn arithmetic(opcode: Opcode, a: &str, b: &str) -> String {
         // The product is a strip's length times its step, and the claim says that it fits.
         Opcode::IntMul => format!("(* {a} {b})"),
         Opcode::IntRshift => format!("(div {a} {})", 1 << b.parse::<u32>().unwrap()),
-        Opcode::IntFloorDiv => format!("(div {a} {})", b.parse::<u32>().unwrap()),
+        Opcode::IntFloorDiv => format!("(div {a} {b})"),
         Opcode::IntMin => format!("(ite (< {a} {b}) {a} {b})"),
         Opcode::IntNe => signed("distinct"),
         Opcode::IntLt => signed("<"),
@@ -289,10 +289,16 @@ fn arithmetic(opcode: Opcode, a: &str, b: &str) -> String {
     }
 }
 
-/// The values of a graph's first block, and the conditions of its guards.
+fn first_with_work(graph: &Graph) -> usize {
+    usize::from(graph.blocks[0].ops.len() == 1)
+}
+
+/// The values of a graph's first block, and the conditions of its guards. If that block only passes
+/// the first input on to the next, they are those of the next.
 fn run_first_block(graph: &Graph, inputs: [String; 3]) -> (HashMap<Var, String>, String) {
-    let block = &graph.blocks[0];
-    let mut terms: HashMap<_, _> = block.params.iter().copied().zip(inputs).collect();
+    let mut terms: HashMap<_, _> = graph.blocks[0].params.iter().copied().zip(inputs).collect();
+    let block = &graph.blocks[first_with_work(graph)];
+    terms.insert(block.params[0], terms[&graph.blocks[0].params[0]].clone());
     let mut passed = String::new();
     for op in &block.ops {
         let term = |arg: &Operand| {
@@ -311,19 +317,20 @@ fn run_first_block(graph: &Graph, inputs: [String; 3]) -> (HashMap<Var, String>,
 }
 
 /// Whether a guard of the loop can fail in an iteration that its strip runs. The loop has one block.
-/// Its parameters are a counter, a limit and an offset, and the first two go up by `steps`.
-fn strip_counterexample(raw: &Graph, optimized: &Graph, steps: [i64; 2]) -> String {
-    let (terms, tests) = run_first_block(optimized, ["first", "limit", "offset"].map(String::from));
+/// Its parameters are a counter, a limit and this `offset`, and the first two go up by `steps`.
+fn strip_counterexample(raw: &Graph, optimized: &Graph, steps: [i64; 2], offset: &str) -> String {
+    let (terms, tests) = run_first_block(optimized, ["first", "limit", offset].map(String::from));
     // The test's last guard compares the number of iterations, and the strip ends after as many.
     let argument = |block: usize, opcode, at: usize| {
-        let last = optimized.blocks[block].ops.iter().rfind(|op| op.opcode == opcode).unwrap();
+        let block = &optimized.blocks[first_with_work(optimized) + block];
+        let last = block.ops.iter().rfind(|op| op.opcode == opcode).unwrap();
         &terms[&last.args[at].as_var().unwrap()]
     };
     let (count, end) = (argument(0, Opcode::IntGe, 0), argument(1, Opcode::IntNe, 1));
     let [step, limit_step] = steps.map(integer);
     let counter = format!("(wrap (+ first (* iteration {step})))");
     let limit = format!("(wrap (+ limit (* iteration {limit_step})))");
-    let (_, guards) = run_first_block(raw, [counter, limit, "offset".into()]);
+    let (_, guards) = run_first_block(raw, [counter, limit, offset.into()]);
     let declared = ["first", "limit", "offset", "iteration"]
         .map(|name| format!("(declare-const {name} Int) (assert (fits {name}))\n"));
     format!(
@@ -368,11 +375,42 @@ fn no_guard_that_a_strip_goes_without_could_fail_in_it() {
             // A strip keeps the guard of two counters that drift apart, or that must stay equal.
             let has_exit = |op: &Op| matches!(op.exit, Exit::Resume(_));
             if optimized.blocks.get(1).is_some_and(|strip| !strip.ops.iter().any(has_exit)) {
-                let script = strip_counterexample(&raw, &optimized, steps);
+                let script = strip_counterexample(&raw, &optimized, steps, "offset");
                 assert_eq!(z3(&script), "unsat", "{optimized}");
                 proved += 1;
             }
         }
     }
     assert_eq!(proved, 4 * 17 + 2 * 8);
+}
+
+#[test]
+fn nor_could_one_in_a_strip_with_a_stride() {
+    if !is_enabled() {
+        return;
+    }
+    let comparisons = ["int_lt", "int_ge", "int_ne", "uint_lt", "uint_gt"];
+    for (comparison, (opcode, sign)) in
+        comparisons.into_iter().flat_map(|name| [(name, ("int_add", 1)), (name, ("int_sub", -1))])
+    {
+        let raw = parse(&format!(
+            "[i0, i1, i2]
+             jump(i0) -> L1
+             L1: [i3]
+             guard_no_interrupt() [i3]
+             i4 = {comparison}(i3, i1)
+             guard_true(i4) [i3]
+             i5 = int_ne(i3, 1000)
+             guard_true(i5) [i3]
+             i6 = {opcode}(i3, i2)
+             jump(i6) -> L1"
+        ))
+        .unwrap();
+        let optimized = optimize(&raw, &"strips,families".parse().unwrap()).unwrap();
+        for stride in [1, 7, 1 << 20, 0, -1, i64::MAX] {
+            let script =
+                strip_counterexample(&raw, &optimized, [sign * stride, 0], &integer(stride));
+            assert_eq!(z3(&script), "unsat", "{stride}: {optimized}");
+        }
+    }
 }

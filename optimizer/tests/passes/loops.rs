@@ -436,6 +436,70 @@ fn a_strip_hands_a_stored_item_to_the_next_iteration() {
     );
 }
 
+#[test]
+fn a_strip_may_have_a_stride() {
+    check_with(
+        "-peel",
+        "[p0, i1, i2, i3]
+         i6 = arraylen_gc(p0, descr=Ints)
+         jump(i1) -> L1
+         L1: [i4]
+         guard_no_interrupt() [i4]
+         i5 = int_le(i4, i2)
+         guard_true(i5) [i4]
+         i7 = uint_lt(i4, i6)
+         guard_true(i7) [i4]
+         setarrayitem_gc(p0, i4, 0, descr=Ints)
+         i8 = int_add(i4, i3)
+         jump(i8) -> L1",
+        expect![[r#"
+            L0: [p0, i1, i2, i3]
+            i4 = arraylen_gc(p0, descr=Ints)
+            jump(i1) -> L1
+
+            L1: [i5]
+            i6 = uint_lt(i5, i4)
+            guard_true(i6) -> L3(i5)
+            i7 = int_sub(i4, i5)
+            i8 = int_add(i3, -1)
+            i9 = uint_lt(i8, 1048576)
+            guard_true(i9) -> L3(i5)
+            i10 = int_mul(i3, 8)
+            i11 = int_ge(i7, i10)
+            guard_true(i11) -> L3(i5)
+            i12 = int_le(i5, i2)
+            guard_true(i12) -> L3(i5)
+            i13 = int_sub(i2, i5)
+            i14 = int_min(i7, i13)
+            i15 = int_floor_div(i14, i3)
+            i16 = int_min(i15, 8192)
+            i17 = int_ge(i16, 8)
+            guard_true(i17) -> L3(i5)
+            guard_no_interrupt() -> L3(i5)
+            i18 = int_mul(i16, i3)
+            i19 = int_add(i5, i18)
+            jump(i5) -> L2
+
+            L2: [i20]
+            setarrayitem_gc(p0, i20, 0, descr=Ints)
+            i21 = int_add(i3, i20)
+            i22 = int_ne(i21, i19)
+            guard_true(i22) -> L1(i21)
+            jump(i21) -> L2
+
+            L3: [i23]
+            guard_no_interrupt() [i23]
+            i24 = int_le(i23, i2)
+            guard_true(i24) [i23]
+            i25 = uint_lt(i23, i4)
+            guard_true(i25) [i23]
+            setarrayitem_gc(p0, i23, 0, descr=Ints)
+            i26 = int_add(i3, i23)
+            jump(i26) -> L3
+        "#]],
+    );
+}
+
 /// Why a loop with this body is not vectorized. It has the counter `i1` and the sum `f2`.
 fn hindrance(body: &str) -> Option<Hindrance> {
     let raw = graph(&format!(

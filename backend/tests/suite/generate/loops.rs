@@ -124,7 +124,7 @@ impl Writer {
             1 if self.random.one_in(2) => format!("int_add({constant}, 0)"),
             1..7 => format!("int_add({index}, {})", constant as i64 - 1),
             7 => format!("int_sub({}, {index})", LENGTH - 3),
-            8 => format!("int_mul({index}, {})", self.choose(&[2, 3])),
+            8 => format!("int_mul({index}, {})", self.choose(&["2", "3", "i_stride"])),
             _ => format!("int_and({}, 63)", self.value('i')),
         };
         let index = self.define('i', operation);
@@ -206,10 +206,12 @@ pub fn counted(seed: u64) -> String {
     let array = this.choose(&arrays[..if is_regular { 2 } else { 4 }]);
     let step = if is_regular { 1 } else { this.choose(&[1, 1, -1, -1, 2, -3]) };
     let [first, last] = if step > 0 { ["i_start", "i_limit"] } else { ["i_limit", "i_start"] };
-    let name = array.0;
+    let (name, least) = (array.0, this.choose(&[-1, -1, 1]));
     this.line(format!(
         "L0: [i_start, i_limit, i_offset, f_scale, p_{name}0, p_{name}1, p_node]
          {kind}_longest = getarrayitem_gc_{kind}(p_{name}0, {}, descr={name})
+         i_bits = int_and(i_limit, 3)
+         i_stride = int_sub(i_bits, {least})
          jump({first}, 1, i_offset) -> Lloop
          Lloop: [i_counter, i_other, i_total]",
         LENGTH - 1,
@@ -250,7 +252,12 @@ pub fn counted(seed: u64) -> String {
         let boxed = this.define('d', format!("box({shown}, descr=integer)"));
         this.line(format!("setfield_gc(p_node, {boxed}, descr=Node.any)"));
     }
-    let next = this.define('i', format!("int_add(i_counter, {step})"));
+    // A stride of 0 would never end the loop, so only an index is ever multiplied by that.
+    let next = match !is_regular && least < 0 && this.random.one_in(2) {
+        true => format!("int_{}(i_counter, i_stride)", if step > 0 { "add" } else { "sub" }),
+        false => format!("int_add(i_counter, {step})"),
+    };
+    let next = this.define('i', next);
     let other = this.define('i', "int_add(i_other, 1)".into());
     let tests =
         if step > 0 { ["int_lt", "int_le", "int_ne"] } else { ["int_gt", "int_ge", "int_ne"] };

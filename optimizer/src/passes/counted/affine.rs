@@ -10,7 +10,35 @@ use rustc_hash::FxHashMap;
 use super::body::Body;
 
 /// The steepest slope, which keeps products with counts of iterations small.
-const MAX_SLOPE: u64 = 1 << 20;
+pub const MAX_SLOPE: u64 = 1 << 20;
+
+/// A constant, which may be multiplied by a *stride*: a variable that the loop does not change.
+/// Strips only run while strides are positive, so the constant gives the direction.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Slope {
+    pub times: i64,
+    pub stride: Option<Operand>,
+}
+
+impl Slope {
+    pub const FLAT: Slope = Slope::of(0);
+
+    pub const fn of(times: i64) -> Slope {
+        Slope { times, stride: None }
+    }
+
+    fn scaled(self, factor: i64) -> Option<Slope> {
+        let times = self.times.checked_mul(factor)?;
+        Some(Slope { times, stride: self.stride.filter(|_| times != 0) })
+    }
+
+    /// This plus `factor` times `other`.
+    pub fn plus(self, factor: i64, other: Slope) -> Option<Slope> {
+        let stride = if self == Slope::FLAT { other.stride } else { self.stride };
+        (other == Slope::FLAT || other.stride == stride).then_some(())?;
+        Slope { times: 1, stride }.scaled(self.times + factor * other.times)
+    }
+}
 
 /// A variable plus a constant.
 pub type Sum = (Var, i64);
@@ -20,7 +48,7 @@ pub struct Affine {
     /// The variables of the loop that are sums of another. That one is no such sum.
     sums: FxHashMap<Var, Sum>,
     /// By variable of the loop that is no such sum. `None` if it has no slope.
-    slopes: FxHashMap<Var, Option<i64>>,
+    slopes: FxHashMap<Var, Option<Slope>>,
 }
 
 impl Affine {
@@ -39,8 +67,8 @@ impl Affine {
         for (number, (id, block)) in body.blocks().iter().enumerate() {
             for (at, &param) in block.params.iter().enumerate() {
                 let passed = body.edges_to(*id).map(|edge| edge.args[at]);
-                let next = this.shared_sum(passed).filter(|next| number == 0 && next.0 == param);
-                this.set_slope(param, next.map(|next| next.1));
+                let next = this.shared_sum(passed).filter(|_| number == 0);
+                this.set_slope(param, next.and_then(|next| this.step(body, param, next)));
             }
             for op in &block.ops {
                 let slope = this.slope_of(op);
@@ -50,8 +78,23 @@ impl Affine {
         this
     }
 
-    fn set_slope(&mut self, var: Var, slope: Option<i64>) {
-        self.slopes.insert(var, slope.filter(|slope| slope.unsigned_abs() <= MAX_SLOPE));
+    /// The slope of a parameter of the header, if all back edges pass it this sum.
+    fn step(&self, body: &Body, param: Var, (next, constant): Sum) -> Option<Slope> {
+        if next == param {
+            return Some(Slope::of(constant));
+        }
+        let (op, own) = (body.definition(next).filter(|_| constant == 0)?, Operand::Var(param));
+        let (times, stride) = match (op.opcode, &op.args[..]) {
+            (Opcode::IntAdd, &[a, b]) if a == own => (1, b),
+            (Opcode::IntAdd, &[a, b]) if b == own => (1, a),
+            (Opcode::IntSub, &[a, b]) if a == own => (-1, b),
+            _ => return None,
+        };
+        (!body.defines(stride.as_var()?)).then_some(Slope { times, stride: Some(stride) })
+    }
+
+    fn set_slope(&mut self, var: Var, slope: Option<Slope>) {
+        self.slopes.insert(var, slope.filter(|slope| slope.times.unsigned_abs() <= MAX_SLOPE));
     }
 
     /// `var` as a sum, in which the constant may be 0.
@@ -75,26 +118,36 @@ impl Affine {
         Some((base, constant.wrapping_add(added)))
     }
 
-    /// It is 0 for whatever the loop does not change.
-    pub fn slope(&self, operand: Operand) -> Option<i64> {
+    /// It is flat for whatever the loop does not change.
+    pub fn any_slope(&self, operand: Operand) -> Option<Slope> {
         let known = operand.as_var().and_then(|var| self.slopes.get(&self.as_sum(var).0));
-        known.copied().unwrap_or(Some(0))
+        known.copied().unwrap_or(Some(Slope::FLAT))
     }
 
-    fn slope_of(&self, op: &Op) -> Option<i64> {
+    /// The same, if it has no stride.
+    pub fn slope(&self, operand: Operand) -> Option<i64> {
+        self.any_slope(operand).filter(|slope| slope.stride.is_none()).map(|slope| slope.times)
+    }
+
+    fn slope_of(&self, op: &Op) -> Option<Slope> {
         // A payload exists only behind the guard of its tag.
         if op.opcode.class() != OpClass::Pure || matches!(op.opcode, Opcode::Box | Opcode::Unbox) {
             return None;
         }
-        let slope = |at: usize| self.slope(op.args[at]);
+        let slope = |at: usize| self.any_slope(op.args[at]);
         match op.opcode {
-            _ if op.args.iter().all(|&arg| self.slope(arg) == Some(0)) => Some(0),
-            Opcode::IntAdd => Some(slope(0)? + slope(1)?),
-            Opcode::IntSub => Some(slope(0)? - slope(1)?),
-            Opcode::IntNeg => Some(-slope(0)?),
-            Opcode::IntMul => slope(0)?.checked_mul(op.args[1].as_int()?),
+            _ if op.args.iter().all(|&arg| self.slope(arg) == Some(0)) => Some(Slope::FLAT),
+            Opcode::IntAdd => slope(0)?.plus(1, slope(1)?),
+            Opcode::IntSub => slope(0)?.plus(-1, slope(1)?),
+            Opcode::IntNeg => slope(0)?.scaled(-1),
+            Opcode::IntMul if let Some(factor) = op.args[1].as_int() => slope(0)?.scaled(factor),
+            Opcode::IntMul => match [self.slope(op.args[0])?, self.slope(op.args[1])?] {
+                [times, 0] => Some(Slope { times, stride: Some(op.args[1]) }),
+                [0, times] => Some(Slope { times, stride: Some(op.args[0]) }),
+                _ => None,
+            },
             Opcode::IntLshift => {
-                Some(slope(0)? << op.args[1].as_int().filter(|n| (0..32).contains(n))?)
+                slope(0)?.scaled(1 << op.args[1].as_int().filter(|n| (0..32).contains(n))?)
             }
             _ => None,
         }

@@ -6,7 +6,7 @@
 
 use moonwake_ir::{Graph, Kind, Op, Opcode, Operand, Origin};
 
-use super::affine::Affine;
+use super::affine::{Affine, Slope};
 use super::body::{At, Body};
 use super::writer::Writer;
 
@@ -22,7 +22,7 @@ struct Check {
     counter: Operand,
     limit: Operand,
     /// How much closer they come, or further apart, in each iteration.
-    slope: i64,
+    slope: Slope,
 }
 
 /// The guards that a strip goes without.
@@ -66,19 +66,22 @@ impl Check {
             _ => return None,
         };
         let comparison = related(comparison)?[usize::from(!holds)];
-        let (comparison, counter, limit, slope) = match (affine.slope(a)?, affine.slope(b)?) {
-            (0, 0) => (comparison, a, b, 0),
+        let slopes = (affine.any_slope(a)?, affine.any_slope(b)?);
+        let (comparison, counter, limit, slope) = match slopes {
+            (Slope::FLAT, Slope::FLAT) => (comparison, a, b, Slope::FLAT),
             (left, right)
                 if left == right && matches!(comparison, Opcode::IntEq | Opcode::IntNe) =>
             {
-                (comparison, a, b, 0)
+                (comparison, a, b, Slope::FLAT)
             }
             _ if comparison == Opcode::IntEq => return None,
-            (slope, 0) => (comparison, a, b, slope),
-            (0, slope) => (related(comparison)?[2], b, a, slope),
+            (slope, Slope::FLAT) => (comparison, a, b, slope),
+            (Slope::FLAT, slope) => (related(comparison)?[2], b, a, slope),
             // Two counters that close in on each other stay between their first values.
-            (left, right) if left.signum() != right.signum() && comparison != Opcode::IntNe => {
-                let (origin, slope) = (guard.origin, left - right);
+            (left, right)
+                if left.times.signum() != right.times.signum() && comparison != Opcode::IntNe =>
+            {
+                let (origin, slope) = (guard.origin, left.plus(-1, right)?);
                 let check = Check { at, origin, comparison, counter: a, limit: b, slope };
                 return check.approaches().then_some(check);
             }
@@ -91,32 +94,36 @@ impl Check {
     fn approaches(&self) -> bool {
         use Opcode::*;
         match self.comparison {
-            _ if self.slope == 0 => false,
-            IntLt | IntLe | UintLt | UintLe => self.slope > 0,
-            IntGt | IntGe | UintGt | UintGe => self.slope < 0,
+            _ if self.slope.times == 0 => false,
+            IntLt | IntLe | UintLt | UintLe => self.slope.times > 0,
+            IntGt | IntGe | UintGt | UintGe => self.slope.times < 0,
             _ => true,
         }
     }
 
-    /// Tests the first iteration, and gives a number of iterations that pass, if that is limited.
+    /// Tests the first iteration, and gives the room, if that is limited.
     fn write(&self, writer: &mut Writer) -> Option<Operand> {
         let (counter, limit) = (writer.first_value(self.counter), writer.first_value(self.limit));
         let holds = writer.compute(self.comparison, &[counter, limit]);
         writer.require(holds);
         // A counter that moves away from its limit must not wrap around to it.
         let far = match self.comparison {
-            _ if self.slope == 0 => return None,
+            _ if self.slope.times == 0 => return None,
             _ if self.approaches() => limit,
-            _ if self.slope > 0 => Operand::int(i64::MAX),
+            _ if self.slope.times > 0 => Operand::int(i64::MAX),
             Opcode::UintLt | Opcode::UintLe => Operand::int(0),
             _ => Operand::int(i64::MIN / 2),
         };
-        let ends = if self.slope > 0 { [far, counter] } else { [counter, far] };
-        let (room, step) = (writer.compute(Opcode::IntSub, &ends), self.slope.abs());
-        Some(match step.count_ones() {
-            1 => writer.compute(Opcode::IntRshift, &[room, Operand::int(step.ilog2().into())]),
-            _ => writer.compute(Opcode::IntFloorDiv, &[room, Operand::int(step)]),
-        })
+        let ends = if self.slope.times > 0 { [far, counter] } else { [counter, far] };
+        Some(writer.compute(Opcode::IntSub, &ends))
+    }
+}
+
+/// How many steps fit in `room`.
+fn steps(writer: &mut Writer, room: Operand, step: Operand) -> Operand {
+    match step.as_int().filter(|step| step.count_ones() == 1) {
+        Some(step) => writer.compute(Opcode::IntRshift, &[room, Operand::int(step.ilog2().into())]),
+        None => writer.compute(Opcode::IntFloorDiv, &[room, step]),
     }
 }
 
@@ -148,24 +155,30 @@ impl Checks {
 
     /// Goes to the loop as it was unless `least` iterations are sure to pass, and gives how many are.
     pub fn write(&self, writer: &mut Writer, least: i64) -> Operand {
-        let require_enough = |writer: &mut Writer, count| {
-            let is_enough = writer.compute(Opcode::IntGe, &[count, Operand::int(least)]);
+        let require_enough = |writer: &mut Writer, room, step| {
+            let needed = writer.multiply(step, least);
+            let is_enough = writer.compute(Opcode::IntGe, &[room, needed]);
             writer.require(is_enough);
         };
-        let mut counts: Vec<Operand> = Vec::new();
+        // The least room for each size of step, since a division is slow.
+        let mut rooms: Vec<(Operand, Operand)> = Vec::new();
         for check in &self.checks {
-            let Some(count) = check.write(writer).filter(|count| !counts.contains(count)) else {
-                continue;
-            };
-            if counts.is_empty() {
-                require_enough(writer, count);
+            let Some(room) = check.write(writer) else { continue };
+            let step = writer.step(check.slope);
+            if rooms.is_empty() {
+                require_enough(writer, room, step);
             }
-            counts.push(count);
+            match rooms.iter_mut().find(|other| other.1 == step) {
+                Some((least, _)) if *least == room => {}
+                Some((least, _)) => *least = writer.compute(Opcode::IntMin, &[*least, room]),
+                None => rooms.push((room, step)),
+            }
         }
+        let mut counts: Vec<_> = rooms.iter().map(|it| steps(writer, it.0, it.1)).collect();
         counts.extend(self.has_poll().then_some(Operand::int(MAX_STRIP)));
         let fewest = counts.into_iter().reduce(|a, b| writer.compute(Opcode::IntMin, &[a, b]));
         let fewest = fewest.expect("one check approaches its limit");
-        require_enough(writer, fewest);
+        require_enough(writer, fewest, Operand::int(1));
         if self.has_poll() {
             writer.poll();
         }

@@ -40,9 +40,10 @@ pub fn pays(counted: &Counted) -> bool {
 
 /// The position of the parameter by which a strip counts.
 fn counter(Counted { body, affine, .. }: &Counted) -> Option<usize> {
-    body.params()
-        .iter()
-        .position(|&param| affine.slope(param.into()).is_some_and(|slope| slope != 0))
+    let slopes = body.params().iter().map(|&param| affine.any_slope(param.into()));
+    let counters = slopes.enumerate().filter_map(|(at, slope)| Some((at, slope?)));
+    let counters = counters.filter(|(_, slope)| slope.times != 0);
+    counters.min_by_key(|(_, slope)| slope.stride.is_some()).map(|(at, _)| at)
 }
 
 /// The variables that the strip needs.

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Counted;
+use super::affine::{MAX_SLOPE, Slope};
 
 pub struct Writer<'a> {
     pub graph: &'a mut Graph,
@@ -122,6 +123,21 @@ impl<'a> Writer<'a> {
         self.compute(Opcode::IntAdd, &[operand, Operand::int(constant)])
     }
 
+    pub fn multiply(&mut self, operand: Operand, factor: i64) -> Operand {
+        let product = operand.as_int().map(|int| Operand::int(int.wrapping_mul(factor)));
+        product.unwrap_or_else(|| self.compute(Opcode::IntMul, &[operand, Operand::int(factor)]))
+    }
+
+    /// The size of a slope. The test goes to the loop as it was unless a stride is small and positive.
+    pub fn step(&mut self, slope: Slope) -> Operand {
+        let Some(stride) = slope.stride else { return Operand::int(slope.times.abs()) };
+        let stride = self.first_value(stride);
+        let below = self.add(stride, -1);
+        let is_usual = self.compute(Opcode::UintLt, &[below, Operand::int(MAX_SLOPE as i64)]);
+        self.require(is_usual);
+        self.multiply(stride, slope.times.abs())
+    }
+
     /// What an operand with a slope is in the first iteration.
     pub fn first_value(&mut self, operand: Operand) -> Operand {
         let Counted { body, affine, .. } = self.counted;
@@ -142,14 +158,14 @@ impl<'a> Writer<'a> {
     /// What it is `count` iterations later.
     pub fn later_value(&mut self, operand: Operand, count: Operand) -> Operand {
         let first = self.first_value(operand);
-        match self.counted.affine.slope(operand).expect("it has a slope") {
-            0 => first,
-            -1 => self.compute(Opcode::IntSub, &[first, count]),
-            slope => {
-                let distance = self.compute(Opcode::IntMul, &[count, Operand::int(slope)]);
-                self.compute(Opcode::IntAdd, &[first, distance])
-            }
+        let slope = self.counted.affine.any_slope(operand).expect("it has a slope");
+        if slope == Slope::FLAT {
+            return first;
         }
+        let step = self.step(slope);
+        let distance = self.compute(Opcode::IntMul, &[count, step]);
+        let opcode = if slope.times > 0 { Opcode::IntAdd } else { Opcode::IntSub };
+        self.compute(opcode, &[first, distance])
     }
 
     /// The way to the loop as it was, for an iteration that has these arguments.
