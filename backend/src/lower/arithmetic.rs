@@ -5,7 +5,7 @@
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use moonwake_ir::{Kind, Op, Opcode};
+use moonwake_ir::{Kind, Op, Opcode, Operand};
 
 use super::Lowering;
 use super::values::{Held, Part, Test};
@@ -57,6 +57,9 @@ impl Lowering<'_, '_> {
             Opcode::CastPtrToInt => Held::Scalar(self.part(first)),
             Opcode::IntIsZero => Held::Test(self.truth(first).inverse()),
             Opcode::IntFloorDiv | Opcode::IntFloorMod | Opcode::UintDiv => self.divide(op).into(),
+            Opcode::IntMul if let Some(product) = self.multiply_by_shifts(first, last) => {
+                product.into()
+            }
             opcode if self.graph.kind(first) == Kind::Float => {
                 let a = self.float(first);
                 let b = if first == last { a } else { self.float(last) };
@@ -68,6 +71,19 @@ impl Lowering<'_, '_> {
                 self.int_arithmetic(opcode, a, b).into()
             }
         }
+    }
+
+    /// A product that takes one or two cycles instead of three, as a hash's or a checksum's may.
+    fn multiply_by_shifts(&mut self, a: Operand, factor: Operand) -> Option<Value> {
+        let factor = factor.as_int().filter(|&factor| factor > 2)? as u64;
+        let (zeros, odd) = (factor.trailing_zeros(), factor >> factor.trailing_zeros());
+        // An address adds a shift by up to 3 for free.
+        let adds = odd > 1 && (odd - 1).is_power_of_two() && (zeros == 0 || odd <= 9);
+        (adds || zeros == 0 && (odd + 1).is_power_of_two()).then_some(())?;
+        let a = self.int(a);
+        let shifted = self.ins().ishl_imm_u(a, i64::from((odd + u64::from(!adds)).ilog2()));
+        let product = if adds { self.ins().iadd(a, shifted) } else { self.ins().isub(shifted, a) };
+        Some(if zeros == 0 { product } else { self.ins().ishl_imm_u(product, i64::from(zeros)) })
     }
 
     pub(super) fn select(&mut self, op: &Op) -> Held {

@@ -69,6 +69,14 @@ fn edge_values(kind: Kind) -> Vec<Const> {
 }
 
 #[test]
+fn products_with_small_constants() {
+    let factors = (3..=130).chain([257, 65535, (1 << 62) + 1, i64::MAX]);
+    let lines = factors.clone().map(|factor| format!("i{factor} = int_mul(i0, {factor})\n"));
+    let results: Vec<_> = factors.map(|factor| format!("i{factor}")).collect();
+    check(&format!("[i0]\n{}finish({})", lines.collect::<String>(), results.join(", ")));
+}
+
+#[test]
 fn arithmetic_on_edge_values_as_variables_constants_and_conditions() {
     for &opcode in Opcode::ALL {
         let Some((kinds @ [Kind::Int | Kind::Float, ..], result)) = opcode.signature() else {

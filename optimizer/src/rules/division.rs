@@ -1,7 +1,9 @@
 //! `division`: replaces divisions and remainders by multiplications, shifts and masks.
 //!
 //! Invariant: for `0 <= x < 2^n` and `2^(l-1) < d <= 2^l`, the quotient `x / d` is the product of
-//! `x` and `2^(n+l) / d + 1`, shifted right by `n + l` (Granlund and Montgomery's method).
+//! `x` and `2^(n+l) / d + 1`, shifted right by `n + l` (Granlund and Montgomery's method). If
+//! `n + l <= 64`, the low word of the product of `x` and `2^64 / d + 1` is the quotient's fraction,
+//! and `d` times that is the remainder (Lemire, Kaser and Kurz's).
 
 use moonwake_ir::Opcode::*;
 
@@ -40,6 +42,14 @@ pub fn divide(facts: &mut Facts, out: &mut Emitter, expr: &Expr) -> Option<Val> 
         let sign = compute_with(facts, out, IntRshift, less, 63);
         let excess = compute_with(facts, out, IntAnd, sign, d);
         return Some(compute(facts, out, IntAdd, less, excess));
+    }
+    if let Some(d) = constant.filter(|d| dividends.hi >> (63 - d.ilog2()) == 0)
+        && expr.opcode == IntFloorMod
+        && is_natural
+    {
+        out.note_rule(Pass::Division, "remainder from the quotient's fraction");
+        let fraction = compute_with(facts, out, IntMul, x, (u64::MAX / d as u64 + 1) as i64);
+        return Some(compute_with(facts, out, UintMulHigh, fraction, d));
     }
     if expr.opcode == UintDiv && !(is_natural && constant.is_some()) {
         return None;

@@ -218,11 +218,33 @@ fn a_dividend_below_twice_the_divisor_needs_no_multiplication() {
             i5 = int_rshift(i4, 63)
             i6 = int_and(i5, 7)
             i7 = int_add(i4, i6)
-            i8 = int_mul(i1, 2454267027)
-            i9 = uint_rshift(i8, 34)
-            i10 = int_mul(i9, 7)
-            i11 = int_sub(i1, i10)
-            finish(i7, i11)
+            i8 = int_mul(i1, 2635249153387078803)
+            i9 = uint_mul_high(i8, 7)
+            finish(i7, i9)
+        "#]],
+    );
+}
+
+#[test]
+fn a_remainder_comes_from_the_fraction_only_if_both_operands_fit_a_word() {
+    check(
+        "[i0]
+         i1 = uint_rshift(i0, 20)
+         i2 = int_floor_mod(i1, 1000003)
+         i3 = uint_rshift(i0, 19)
+         i4 = int_floor_mod(i3, 1000003)
+         finish(i2, i4)",
+        expect![[r#"
+            [i0]
+            i1 = uint_rshift(i0, 20)
+            i2 = int_mul(i1, 18446688733644)
+            i3 = uint_mul_high(i2, 1000003)
+            i4 = uint_rshift(i0, 19)
+            i5 = uint_mul_high(i4, -8775366530925146571)
+            i6 = uint_rshift(i5, 19)
+            i7 = int_mul(i6, 1000003)
+            i8 = int_sub(i4, i7)
+            finish(i3, i8)
         "#]],
     );
 }

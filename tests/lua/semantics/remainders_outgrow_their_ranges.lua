@@ -22,3 +22,10 @@ for _, edge in ipairs { 0, 6, 7, 13, 14, -1 } do
   io.write(rest, " ")
 end
 print()
+
+-- Around the size up to which a remainder takes only two multiplications.
+for bits = 42, 46 do
+  local rests = 0
+  for i = -2000, 2000 do rests = rests ~ (i < 0 and -i or (1 << bits) + i - 1000) % 1000003 * i end
+  print(rests)
+end

@@ -145,6 +145,7 @@ impl Recorder<'_, '_> {
 
     /// Dividing by a constant takes a quarter less time if the dividend is not negative. The remainder
     /// of a sum that stays below twice the divisor, as in a checksum or a ring, takes two thirds less.
+    /// Any other takes half the operations if dividend and divisor have only 64 bits together.
     fn expect_usual_dividend(&mut self, op: ArithOp, (int, now): (Operand, i64), by: Operand) {
         let divisor = by.as_int().filter(|&by| by > 0 && by.count_ones() > 1);
         let (ArithOp::Mod | ArithOp::FloorDiv, Some(divisor)) = (op, divisor) else { return };
@@ -157,6 +158,12 @@ impl Recorder<'_, '_> {
         if let Some(twice) = divisor.checked_mul(2).filter(|_| op == ArithOp::Mod && is_sum) {
             let holds = (0..twice).contains(&now);
             self.expect_that(holds, Opcode::UintLt, &[int, Operand::int(twice)]);
+        }
+        let small = 1 << (63 - divisor.ilog2());
+        if op == ArithOp::Mod && small / 2 > divisor {
+            // Numbers that are anywhere near the limit are likely to pass it soon.
+            let holds = (0..small / 4).contains(&now);
+            self.expect_that(holds, Opcode::UintLt, &[int, Operand::int(small)]);
         }
         self.expect_that(now >= 0, Opcode::IntGe, &[int, Operand::int(0)]);
     }
