@@ -23,6 +23,22 @@ fn vectors_that_tiny_loops_fill_are_virtual() {
 }
 
 #[test]
+fn a_loop_over_a_few_varargs_leaves_only_their_sum() {
+    let code = "local function sum(...)
+          local total = 0
+          for i = 1, select('#', ...) do total = total + (select(i, ...)) end
+          return total
+        end
+        local all = 0
+        for n = 1, 20000 do all = all + sum(n, 100, 200, 300, 400, 500, 600) end
+        print(all)";
+    let run = run(code, "242010000");
+    assert_stays_compiled(&run);
+    let (_, steady_state) = graph_at(&run, 7).rsplit_once("\nL").unwrap();
+    assert!(steady_state.contains(", 2100)"), "{}", run.dump);
+}
+
+#[test]
 fn a_copy_of_the_counter_does_not_split_the_code_after_the_loop() {
     let code = "local v, sum = { 0, 0, 0, 0 }, 0
         local function step(n)

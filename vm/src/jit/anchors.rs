@@ -188,7 +188,8 @@ impl Anchor {
 
     /// The cell of its function's entry, unless there may be several, and the passes left there.
     pub(super) fn function_around(self) -> Option<(Rc<JitCell<Engine>>, i64)> {
-        let entry = (!self.proto.function.is_vararg).then_some(Anchor { pc: 0, ..self })?;
+        let is_certain = !self.proto.function.is_vararg || self.varargs > 0;
+        let entry = is_certain.then_some(Anchor { pc: 0, ..self })?;
         Some((entry.with_cell(Rc::clone)?, code_of(&self.proto)[0].cache.get()))
     }
 

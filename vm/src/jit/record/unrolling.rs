@@ -15,6 +15,7 @@ use moonwake_syntax::{Instr, Pc, Reg, Src};
 use super::emit::{Recorder, Traced};
 use super::greens::ROOM_FOR_LEAVES;
 use super::loops::literal_before;
+use super::varargs::picks_vararg;
 use crate::jit::anchors::Anchor;
 
 /// A loop over green data is unrolled if it has at most so many iterations, and instructions in all.
@@ -34,13 +35,14 @@ fn iterations(from: i64, to: i64, step: i8) -> Option<u64> {
 }
 
 /// The size of a loop once it and those inside it are unrolled, if it is tiny. There is no telling
-/// what a call would add.
+/// what a call would add, unless it picks a vararg.
 fn tiny_size(proto: Gc<Proto>, body: Range<Pc>, count: u64) -> Option<u64> {
     let fits = |size: u64| count <= TINY_ITERATIONS && count * size <= TINY_UNROLLED;
     let (mut pc, mut size) = (body.start + 1, 0);
     fits(body.len() as u64).then_some(())?;
     while pc < body.end {
         size += match proto.instr(pc) {
+            Instr::Call { .. } if picks_vararg(proto, pc) => 1,
             Instr::Call { .. } | Instr::TailCall { .. } | Instr::Loop { .. } => return None,
             Instr::Compare { .. } | Instr::Test { .. } => BRANCH_SIZE,
             Instr::ForPrep { .. } => {

@@ -20,13 +20,21 @@ use crate::native::Defined;
 pub fn only_picks_varargs(proto: Gc<Proto>, pc: Pc) -> bool {
     let Instr::Loop { end, .. } = proto.instr(pc) else { return false };
     (pc..end).all(|pc| match proto.instr(pc) {
-        Instr::Vararg { dst, count: Count::Open } => matches!(
-            proto.instr(pc + 1),
-            Instr::Call { func, results: Count::Fixed(1), .. }
-                if dst.checked_sub(2) == Some(func)
-        ),
+        Instr::Vararg { count: Count::Open, .. } => picks_vararg(proto, pc + 1),
         _ => true,
     })
+}
+
+/// Whether the instruction at `pc` is a call like `(select(n, ...))`.
+pub(super) fn picks_vararg(proto: Gc<Proto>, pc: Pc) -> bool {
+    matches!(
+        proto.function.code[..=pc as usize],
+        [
+            ..,
+            Instr::Vararg { dst, count: Count::Open },
+            Instr::Call { func, results: Count::Fixed(1), .. },
+        ] if dst.checked_sub(2) == Some(func)
+    )
 }
 
 fn is_select(function: Traced) -> bool {
