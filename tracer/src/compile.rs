@@ -12,6 +12,7 @@ use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
 use moonwake_report::{Obstacle, marked_text, sizes};
 
 use crate::census::Census;
+use crate::cycles::Cycles;
 use crate::observer::{Observed, Probe};
 use crate::{Dumps, JitOptions, UnitId, memory, stress, word};
 
@@ -47,6 +48,13 @@ impl Job {
         self.stress.as_ref().inspect(|plan| plan.instrument(graph));
         self.heat.inspect(|&word| word::count_polls(graph, word));
     }
+}
+
+/// Whether a region is too much for Cranelift's register allocator. With several loops it may spill
+/// in the innermost for the sake of the others, and on a large one it takes four times as long.
+fn needs_frequencies(region: &Graph) -> bool {
+    const LARGE: usize = 400;
+    region.ops().nth(LARGE).is_some() || Cycles::of(region).headers().nth(1).is_some()
 }
 
 /// The calls by which a unit that has this entry word runs itself.
@@ -225,7 +233,8 @@ impl Pipeline {
 
     fn generate(&mut self, job: &Job, graph: &Graph, part: Part) -> Result<Code, Refusal> {
         let mut settings = self.settings(job);
-        settings.prioritize = !matches!(part, Part::Entry(None));
+        settings.prioritize = !matches!(part, Part::Entry(None))
+            || job.is_refinement && needs_frequencies(&job.graph);
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(self.runtime)?),

@@ -11,6 +11,7 @@
 use moonwake_ir::{self as ir, BlockId, Graph, Op, Opcode, Snapshot};
 use rustc_hash::FxHashMap;
 
+use crate::cycles::Cycles;
 use crate::memory::of_table;
 use crate::policy::ExitCounts;
 use crate::unit::Exit;
@@ -38,16 +39,11 @@ struct Speculation {
 /// Adds the invitations to a region of `unit` that is about to be compiled. An exit that has failed
 /// `often` since the last time is a setback.
 pub fn invite<G: Guest>(unit: &mut Unit<G>, graph: &mut Graph, often: u32, may_have_worker: bool) {
-    let (order, mut is_passed) = (graph.block_order(), vec![false; graph.blocks.len()]);
+    let cycles = Cycles::of(graph);
     // A recursion repeats like a loop, if it comes to have a worker.
     let may_recurse = unit.kind() == UnitKind::Function && may_have_worker;
-    let mut headers = Vec::from_iter(may_recurse.then_some(BlockId(0)));
-    for block in order {
-        is_passed[block.index()] = true;
-        let targets = graph[block].ops.iter().filter_map(Op::edge).map(|edge| edge.target);
-        headers.extend(targets.filter(|target| is_passed[target.index()]));
-    }
-    for header in headers {
+    let loops = cycles.headers().map(|rank| cycles.block(rank));
+    for header in may_recurse.then_some(BlockId(0)).into_iter().chain(loops) {
         let Op { opcode: Opcode::GuardNoInterrupt, exit: ir::Exit::Resume(id), origin, .. } =
             graph[header].ops[0]
         else {

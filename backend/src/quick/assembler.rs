@@ -37,6 +37,8 @@ impl Operand {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Width {
     Byte,
+    /// Of 16 bits. It only takes a constant that fits a byte.
+    Short,
     Half,
     Word,
     /// A float instruction with this prefix.
@@ -99,14 +101,17 @@ impl Assembler {
             Operand::Register(register) => (register, None),
             Operand::Memory { base, index, .. } => (base, index),
         };
-        if let Width::Float(prefix) | Width::FloatAndWord(prefix) = width {
-            self.bytes.push(prefix);
+        match width {
+            Width::Float(prefix) | Width::FloatAndWord(prefix) => self.bytes.push(prefix),
+            Width::Short => self.bytes.push(0x66),
+            Width::Byte | Width::Half | Width::Word => {}
         }
         let is_wide = matches!(width, Width::Word | Width::FloatAndWord(_));
         let high_index = index.map_or(0, |(index, _)| index >> 3);
         let rex = u8::from(is_wide) << 3 | register >> 3 << 2 | high_index << 1 | base >> 3;
         // Without this prefix, four of the byte registers would be others.
-        if rex != 0 || width == Width::Byte {
+        let is_renamed = register >= RSP || matches!(operand, Operand::Register(RSP..));
+        if rex != 0 || width == Width::Byte && is_renamed {
             self.bytes.push(0x40 | rex);
         }
         opcode.iter().for_each(|&byte| self.bytes.push(byte));
@@ -216,6 +221,13 @@ impl Assembler {
         let inverted_high_bits = !(to >> 3 << 7 | second >> 3 << 5) & 0xE0;
         let operands = 0xC0 | (to & 7) << 3 | second & 7;
         self.bytes(&[0xC4, inverted_high_bits | 1, (!first & 15) << 3 | 3, opcode, operands]);
+    }
+
+    /// The high word of the product of `rdx` and `factor`, by an instruction of BMI2.
+    pub fn multiply_high(&mut self, to: Register, factor: Register) {
+        let inverted_high_bits = !(to >> 3 << 7 | factor >> 3 << 5) & 0xE0;
+        let operands = 0xC0 | (to & 7) << 3 | factor & 7;
+        self.bytes(&[0xC4, inverted_high_bits | 2, 0x83 | (!to & 15) << 3, 0xF6, operands]);
     }
 
     /// Pads the code with instructions that do nothing, up to a multiple of `size`.

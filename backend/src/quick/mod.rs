@@ -28,10 +28,12 @@ use crate::blocks::Odds;
 /// longer, and gives better code.
 pub(crate) fn generate(function: &Function, odds: Option<&Odds>) -> Option<Vec<u8>> {
     #[cfg(target_arch = "x86_64")]
-    let (is_supported, has_avx) =
-        (std::arch::is_x86_feature_detected!("sse4.1"), std::arch::is_x86_feature_detected!("avx"));
+    let [is_supported, has_avx, has_bmi2] = {
+        use std::arch::is_x86_feature_detected as has;
+        [has!("sse4.1"), has!("avx"), has!("bmi2")]
+    };
     #[cfg(not(target_arch = "x86_64"))]
-    let (is_supported, has_avx) = (false, false);
+    let [is_supported, has_avx, has_bmi2] = [false; 3];
     let survey = is_supported.then(|| survey::Survey::new(function, odds.is_some()))??;
     let frequencies = odds.map(|odds| frequencies::estimate(function, &survey.order, odds));
     let allocation = match &frequencies {
@@ -44,5 +46,6 @@ pub(crate) fn generate(function: &Function, odds: Option<&Odds>) -> Option<Vec<u
                 .then(|| allocate::allocate(function, &survey))?
         }
     };
-    emit::emit(function, &survey, &allocation, frequencies.as_deref(), has_avx)
+    let extensions = emit::Extensions { has_avx, has_bmi2 };
+    emit::emit(function, &survey, &allocation, frequencies.as_deref(), extensions)
 }

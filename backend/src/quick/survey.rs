@@ -308,7 +308,10 @@ impl Survey {
                         self.fold(function, left, here, &[Opcode::Band]);
                     }
                     if self.life(left).start > here.latest_effect {
-                        self.fold(function, left, here, &[Opcode::Load]);
+                        // A longer constant would make the processor slow to decode a 16-bit test.
+                        let is_small = matches!(self.life(right).form, Form::Constant(..=127));
+                        let loads = [Opcode::Load, Opcode::Uload16];
+                        self.fold(function, left, here, &loads[..=usize::from(is_small)]);
                     }
                 } else {
                     self.fold(function, args[0], here, &[Opcode::Fcmp]);

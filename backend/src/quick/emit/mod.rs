@@ -28,12 +28,19 @@ const SUB: u8 = 5;
 const XOR: u8 = 6;
 const CMP: u8 = 7;
 
+/// What the processor has beyond SSE 4.1.
+#[derive(Clone, Copy)]
+pub struct Extensions {
+    pub has_avx: bool,
+    pub has_bmi2: bool,
+}
+
 struct Emitter<'a> {
     function: &'a Function,
     survey: &'a Survey,
     allocation: &'a Allocation,
     out: Assembler,
-    has_avx: bool,
+    extensions: Extensions,
     start: Label,
     /// What the prologue takes from the stack pointer, once it has pushed the saved registers.
     frame_size: i32,
@@ -48,7 +55,7 @@ pub fn emit(
     survey: &Survey,
     allocation: &Allocation,
     frequencies: Option<&[f32]>,
-    has_avx: bool,
+    extensions: Extensions,
 ) -> Option<Vec<u8>> {
     let pushed = 8 * (allocation.saved.len() as i32 + 1);
     let frame_size = (allocation.frame_size + pushed + 15) / 16 * 16 - pushed;
@@ -59,7 +66,7 @@ pub fn emit(
         survey,
         allocation,
         out,
-        has_avx,
+        extensions,
         start,
         frame_size,
         shortcuts,
@@ -223,9 +230,10 @@ impl Emitter<'_> {
         if self.immediate(a).is_some() && self.immediate(b).is_none() {
             return self.compare_ints(condition.swap_args(), [b, a]);
         }
-        let width = width_of(self.type_of(a));
+        let mut width = width_of(self.type_of(a));
         let (left, mask) = match self.folded(a) {
-            Some(&InstructionData::Load { arg, offset, .. }) => {
+            Some(&InstructionData::Load { opcode, arg, offset, .. }) => {
+                width = if opcode == Opcode::Uload16 { Width::Short } else { width };
                 (self.address(arg, offset.into()), None)
             }
             Some(&InstructionData::Binary { args: [a, mask], .. }) => {
@@ -240,6 +248,8 @@ impl Emitter<'_> {
         } else if let Some(mask) = mask {
             let mask = self.register(mask, RCX);
             self.out.op(Width::Word, &[0x85], mask, left);
+        } else if let (Operand::Register(own), Some(0)) = (left, self.immediate(b)) {
+            self.out.op(width, &[if width == Width::Byte { 0x84 } else { 0x85 }], own, left);
         } else if let Some(immediate) = self.immediate(b) {
             self.out.op_immediate(width, CMP, left, immediate);
         } else if let (Operand::Register(left), Place::Slot(at), Width::Word) =
@@ -455,6 +465,11 @@ impl Emitter<'_> {
                     this.choose(is_wrong, to, other);
                 });
             }
+            Opcode::Umulhi if self.extensions.has_bmi2 => {
+                self.out.copy(Place::Integer(RDX), self.place(b));
+                let other = self.register(a, RCX);
+                self.produce(result, &[], |this, to| this.out.multiply_high(to, other));
+            }
             Opcode::Umulhi | Opcode::Udiv | Opcode::Urem | Opcode::Sdiv => {
                 self.out.copy(Place::Integer(RAX), self.place(a));
                 let other = self.operand(b, RCX);
@@ -502,6 +517,15 @@ impl Emitter<'_> {
 
     fn combine(&mut self, number: u8, result: Value, [a, b]: [Value; 2]) {
         let immediate = self.immediate(b).filter(|_| self.type_of(b) == I64);
+        if let Place::Slot(at) = self.place(a)
+            && self.place(result) == self.place(a)
+        {
+            let Some(value) = immediate else {
+                let other = self.register(b, RCX);
+                return self.out.op(Width::Word, &[number << 3 | 1], other, Operand::stack(at));
+            };
+            return self.out.op_immediate(Width::Word, number, Operand::stack(at), value);
+        }
         self.with_first(result, [a, b], |this, to| match immediate {
             Some(value) => this.out.op_immediate(Width::Word, number, Operand::Register(to), value),
             None => {
@@ -532,7 +556,7 @@ impl Emitter<'_> {
             Opcode::Fdiv => 0x5E,
             _ => return None,
         };
-        if self.has_avx {
+        if self.extensions.has_avx {
             let (first, second) = (self.float(a, SPARE[0]), self.float(b, SPARE[1]));
             self.produce(result, &[], |this, to| this.out.float_op(code, to, first, second));
             return Some(());
