@@ -37,6 +37,8 @@ pub(crate) struct Pace {
     promoted: usize,
     /// What the last major collection found that the program can reach.
     live: usize,
+    /// That was not much more than the one before had found.
+    is_steady: bool,
     /// How much of that is compiled code and traces, which are no reason to allow more garbage.
     ballast: usize,
     /// What it had to keep besides, for finalizers and as the keys of dead weak values.
@@ -67,6 +69,10 @@ pub(crate) struct Pace {
 const MIN_NURSERY: usize = 1 << 20;
 /// This bounds the survivors of one minor collection, and so its pause.
 const MAX_NURSERY: usize = 8 << 20;
+/// A heap up to this size has frequent major collections if many objects outlive the nursery and then
+/// die. Unless it is growing, its nursery may be twice as large as its headroom, within a bound.
+const MODEST_HEAP: usize = 48 << 20;
+const LARGEST_STEADY_NURSERY: usize = 24 << 20;
 /// What is allocated between two slices. A slice of a heap that no cache holds takes some 4 ms for
 /// each megabyte of this.
 const BETWEEN_SLICES: usize = 512 << 10;
@@ -106,6 +112,7 @@ impl Default for Pace {
             metered: 0,
             promoted: 0,
             live: 0,
+            is_steady: false,
             ballast: 0,
             doomed: 0,
             allocated_since_major: 0,
@@ -143,9 +150,21 @@ impl Pace {
         self.live.saturating_sub(self.ballast / 8 * 7)
     }
 
+    /// How much the old objects may grow between two major collections.
+    fn headroom(&self) -> usize {
+        self.weight() / 100 * self.pause.saturating_sub(100) + MIN_NURSERY
+    }
+
+    /// The size that the nursery may have past its usual bounds, if any.
+    fn steady_nursery(&self) -> usize {
+        // What weak tables and finalizers keep only a major collection can free.
+        let is_roomy = self.is_steady && self.weight() <= MODEST_HEAP && !self.is_observed;
+        if is_roomy { (2 * self.headroom()).min(LARGEST_STEADY_NURSERY) } else { 0 }
+    }
+
     /// The size that the old objects should not pass before a major collection has ended.
     fn major_threshold(&self) -> usize {
-        let growth = self.weight() / 100 * self.pause.saturating_sub(100) + MIN_NURSERY;
+        let growth = self.headroom();
         // Garbage that had to stay has used up part of that.
         self.live + self.doomed + growth - self.doomed.min(growth) / 2
     }
@@ -392,7 +411,8 @@ impl Heap {
         // Deep stacks and arrays that are written all over take their time whatever survives.
         let overhead = work.saturating_sub(promoted / size_of::<u64>());
         pace.nursery_beside_major = (overhead * 2 * size_of::<Value>()).max(BETWEEN_SLICES);
-        pace.nursery = wanted.min(MAX_NURSERY).max(pace.nursery_beside_major).max(MIN_NURSERY);
+        let largest = pace.steady_nursery().max(MAX_NURSERY);
+        pace.nursery = wanted.min(largest).max(pace.nursery_beside_major).max(MIN_NURSERY);
     }
 
     /// A major collection has swept its last block.
@@ -405,6 +425,7 @@ impl Heap {
             pace.patience = (2 * pace.patience).min(*PATIENCE.end());
         }
         pace.granted.set(0);
+        pace.is_steady = live <= pace.live / 4 * 5;
         (pace.live, pace.allocated_since_major, pace.metered) = (live, 0, metered);
     }
 
@@ -412,8 +433,8 @@ impl Heap {
     pub(super) fn end_pause(&mut self) {
         let pace = &mut self.pace;
         pace.metered = self.meter.bytes();
-        let largest = (pace.weight() / 2 + 2 * MIN_NURSERY).min(pace.limit / 8);
-        let largest = largest.min(pace.earned_nursery);
+        let largest = (pace.weight() / 2 + 2 * MIN_NURSERY).max(pace.steady_nursery());
+        let largest = largest.min(pace.limit / 8).min(pace.earned_nursery);
         let is_idle = self.collector.is_idle();
         pace.allowance =
             largest.min(if is_idle { pace.nursery } else { pace.nursery_beside_major });
