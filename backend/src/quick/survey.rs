@@ -313,6 +313,11 @@ impl Survey {
                         let loads = [Opcode::Load, Opcode::Uload16];
                         self.fold(function, left, here, &loads[..=usize::from(is_small)]);
                     }
+                    if self.life(left).form != Form::Folded
+                        && self.life(right).start > here.latest_effect
+                    {
+                        self.fold(function, right, here, &[Opcode::Load]);
+                    }
                 } else {
                     self.fold(function, args[0], here, &[Opcode::Fcmp]);
                 }

@@ -227,7 +227,7 @@ impl Emitter<'_> {
     }
 
     fn compare_ints(&mut self, condition: IntCC, [a, b]: [Value; 2]) -> Condition {
-        if self.immediate(a).is_some() && self.immediate(b).is_none() {
+        if self.immediate(a).is_some() && self.immediate(b).is_none() || self.folded(b).is_some() {
             return self.compare_ints(condition.swap_args(), [b, a]);
         }
         let mut width = width_of(self.type_of(a));
