@@ -72,6 +72,11 @@ impl Sampler {
         let sample = move || {
             while let Some(shared) = watched.upgrade() {
                 std::thread::sleep(PERIOD);
+                // This thread is late if it had to wait for the compiler's, whose finishing sends the
+                // program to the interpreter for a moment.
+                if last.elapsed() > PERIOD * 3 / 2 {
+                    std::thread::sleep(PERIOD / 4);
+                }
                 background::step(|| {
                     let mark = Mark(shared.mark.load(Ordering::Relaxed));
                     let since = std::mem::replace(&mut last, Instant::now());
