@@ -30,10 +30,9 @@ pub fn count(graph: &mut Graph, countdown: Countdown, marks: &mut [(u32, OpRef)]
     let cycles = Cycles::of(graph);
     for (rank, index) in counting_polls(graph, &cycles).into_iter().rev() {
         let block = cycles.block(rank);
-        let ops = countdown.ops(graph, graph[block].ops[index].exit.clone());
+        let added = countdown.add_to_poll(graph, block, index);
         let later = marks.iter_mut().filter(|(_, at)| at.block == block && at.index > index);
-        later.for_each(|(_, at)| at.index += ops.len());
-        graph[block].ops.splice(index + 1..index + 1, ops);
+        later.for_each(|(_, at)| at.index += added);
     }
 }
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use moonwake_ir::{
-    Const, Descr, Descrs, Exit, FieldDescr, FieldId, Graph, Kind, Layout, Op, Opcode, Operand,
-    Place, Storage, TypeDescr,
+    BlockId, Const, Descr, Descrs, Exit, FieldDescr, FieldId, Graph, Kind, Layout, Op, Opcode,
+    Operand, Place, Storage, TypeDescr,
 };
 
 /// An integer that compiled code can load and store, laid out like an object with one field.
@@ -63,19 +63,23 @@ impl Countdown {
             Op { exit, ..Op::new(Opcode::GuardTrue, &[is_left.into()]) },
         ]
     }
+
+    /// Has the poll at `index` of a block count, and gives how many operations that has added.
+    pub fn add_to_poll(self, graph: &mut Graph, block: BlockId, index: usize) -> usize {
+        let ops = self.ops(graph, graph[block].ops[index].exit.clone());
+        let added = ops.len();
+        graph[block].ops.splice(index + 1..index + 1, ops);
+        added
+    }
 }
 
 /// Has each poll of an optimized graph count `word` down, and fail once it is used up.
 pub(crate) fn count_polls(graph: &mut Graph, word: Operand) {
     let field = add_unmanaged_word(&mut graph.descrs, "Heat", Word::OFFSET);
-    for block in 0..graph.blocks.len() {
-        let is_poll = |op: &Op| op.opcode == Opcode::GuardNoInterrupt;
-        for index in (0..graph.blocks[block].ops.len()).rev() {
-            let op = &graph.blocks[block].ops[index];
-            if is_poll(op) {
-                let exit = op.exit.clone();
-                let ops = Countdown { word, field }.ops(graph, exit);
-                graph.blocks[block].ops.splice(index + 1..index + 1, ops);
+    for block in (0..graph.blocks.len() as u32).map(BlockId) {
+        for index in (0..graph[block].ops.len()).rev() {
+            if graph[block].ops[index].opcode == Opcode::GuardNoInterrupt {
+                Countdown { word, field }.add_to_poll(graph, block, index);
             }
         }
     }
