@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::observed::Run;
-use crate::{allocation, assert_stays_compiled, run};
+use crate::{allocation, assert_stays_compiled, loop_body, run};
 
 /// The last graph that was compiled for `code`, with all passes and without `pass`.
 fn with_and_without(pass: &str, code: &str, expected: &str) -> [String; 2] {
@@ -307,4 +307,21 @@ fn a_row_of_unpredictable_ifs_compiles_to_linear_code() {
         twelve <= 2 * six + 10 && twenty_four <= 2 * twelve + 10,
         "{six} {twelve} {twenty_four}"
     );
+}
+
+#[test]
+fn a_long_function_that_mostly_runs_little_of_itself_takes_and_gives_virtual_objects() {
+    let rare = "if p.x < 0 then p = { x = p.x * 2 + p.y, y = p.y - p.x } end ".repeat(60);
+    let code = format!(
+        "local function moved(p) {rare} return {{ x = p.x + 1, y = p.y }} end
+         local function warm() moved({{ x = 1, y = 2 }}) end
+         warm() warm() warm() warm() warm() warm() warm() warm()
+         local sum = 0
+         for i = 1, 30000 do sum = sum + moved({{ x = i, y = 2 }}).x end
+         print(sum)"
+    );
+    let run = run(&code, "450045000");
+    assert_stays_compiled(&run);
+    let body = loop_body(&run);
+    assert!(!body.iter().any(|op| op.starts_with("new") || op.starts_with("call")), "{body:?}");
 }

@@ -22,6 +22,11 @@ const TINY: usize = 16;
 /// has this size.
 const SMALL: usize = 20;
 const WARM_ROOM: usize = 1500;
+/// Most of a long function seldom runs, so the size of its own unit tells more, if it has one. Its
+/// arguments and results can then be virtual too.
+const LONGEST_UNSEEN: usize = 300;
+const LONGEST_INLINED: usize = 3000;
+const LARGEST_INLINED_UNIT: usize = 2500;
 /// A function of at most this many is inlined into itself once, which saves the calls of its leaves.
 const LARGEST_UNROLLED: usize = 32;
 
@@ -190,7 +195,10 @@ impl Recorder<'_, '_> {
         let recursion = callers.iter().filter(|frame| frame.proto == proto).count();
         let cell = self.vm.jit.cell(Anchor { proto, pc: 0, varargs: 0 });
         let own_unit = cell.unit().and_then(|id| self.vm.jit.tracer.unit(id));
-        let is_large = size > 300 || own_unit.is_some_and(|unit| unit.size() > 2500);
+        let is_large = match own_unit {
+            Some(unit) => size > LONGEST_INLINED || unit.size() > LARGEST_INLINED_UNIT,
+            None => size > LONGEST_UNSEEN,
+        };
         let has_loop = proto.function.code.iter().any(|instr| matches!(instr, Instr::Loop { .. }));
         let room = match size {
             ..=TINY => Unit::<Engine>::MOST_OPS,
