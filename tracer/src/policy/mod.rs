@@ -3,8 +3,8 @@
 //! A hot anchor gets a unit, which is *explored*: the recorder follows the program through the
 //! traces that it has, and adds one wherever the program goes another way. So most bridges are in
 //! the first compilation. Later, hot exits are explored likewise, and the unit is compiled again
-//! once they have failed often enough to pay for that. The price rises, so the total stays near
-//! linear in the unit's size.
+//! once they have failed often enough to pay for that. The price rises until those failures take as
+//! long as the compilation would.
 //!
 //! A unit starts *warm*: it inlines little, and gets quick code that counts its polls. So each
 //! function is compiled about once. When the count runs out and the compiler is idle, the unit is
@@ -374,13 +374,14 @@ impl<C: Clock> Policy<C> {
         };
         let price = if self.is_eager { 1 + progress.ops / 64 } else { usual };
         let doublings = (progress.compilations / self.thresholds.doubling).min(20);
+        let raised_price = (price << doublings).min(HIGHEST_PRICE_PER_OP * progress.ops);
         let is_trifling =
             || !self.is_eager && progress.compile_seconds < TRIFLING_SHARE * self.clock.now();
         let is_needless = (exit.is_speculative || exit.is_hunch) && exit.failures > hot_exit;
         let is_due = (progress.has_new_traces() || is_needless)
             && !progress.is_compiling
             && progress.failures >= price
-            && (progress.failures >= price << doublings || is_trifling());
+            && (progress.failures >= raised_price || is_trifling());
         if !has_memory || self.is_stopped {
             AtExit::Wait
         } else if is_hot && is_worth_exploring && may_record && self.allows_recording() {

@@ -35,6 +35,8 @@ pub const FEW_ITERATIONS: i64 = 64;
 /// The price of compiling a unit again does not double while that has taken less than this share of
 /// the time.
 pub const TRIFLING_SHARE: f64 = 0.02;
+/// So many failures take about as long as compiling one operation, so the price doubles no further.
+pub const HIGHEST_PRICE_PER_OP: usize = 4;
 /// A refined unit gets its bridges as refined code if its exits fail less often than this in a second.
 pub const TOLERATED_FAILURES: f64 = 1e6;
 /// A promoted unit whose exits fail more often than this gives way to its predecessor until their

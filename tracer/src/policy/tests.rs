@@ -285,6 +285,21 @@ fn the_price_does_not_double_while_compiling_is_a_trifle() {
 }
 
 #[test]
+fn the_price_stops_doubling_where_waiting_costs_more_than_compiling() {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.001);
+    let mut exit = ExitCounts::default();
+    let prices = [(); 100].map(|()| {
+        spot.record(&mut policy, 1, 0);
+        let (failures, _) = spot.fail(&policy, &mut exit, 1, false).unwrap();
+        spot.submit(&mut policy);
+        policy.finished(0.001, spot.unit.as_mut());
+        failures as usize
+    });
+    assert_eq!(prices[99], 4 * spot.unit.unwrap().ops());
+}
+
+#[test]
 fn a_short_loop_is_left_to_its_function_once() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     assert!(!policy.prefers_function(&mut spot.history, 100), "it is still cold");
