@@ -24,7 +24,8 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
 pub fn purpose_of(name: &str) -> &str {
     match name {
         "get" | "get_unnamed" | "find_entry" => "a hash lookup",
-        "get_name" | "look_up" => "a lookup by name",
+        "get_name" | "look_up" | "look_up_inherited" => "a lookup by name",
+        "look_up_key" => "a lookup through __index tables",
         "set" | "set_index" | "set_object" | "set_unnamed" | "set_list" | "push" => STORE,
         "join" | "concat" => "concatenation",
         "slice" => "string.sub",
@@ -44,6 +45,8 @@ pub fn purpose_of(name: &str) -> &str {
         "sorting" => "table.sort",
         "to_number" => "tonumber",
         "next_entry" => "next",
+        // The natives that have no name in Lua.
+        "_" => "an iterator of gmatch or lines",
         "compare_strings" | "strings_equal" => "string comparison",
         "compare_numbers" => "comparison of an integer with a float",
         "float_mod" => "% on floats",
@@ -82,6 +85,9 @@ pub fn describe(name: &str) -> Option<(String, &'static str)> {
             "a key is looked up by its hash",
             "Look it up once and keep the value, or number the keys so that the table is a list.",
         ),
+        "a lookup through __index tables" => {
+            return called("Copy what is found into the first table, or keep the chain short.");
+        }
         STORE if matches!(name, "set_index" | "set_list" | "push") => (
             "a store makes a list grow, or changes the type of its items",
             "Refill one list instead of making new ones. Start a list of floats with 0.0, not 0.",

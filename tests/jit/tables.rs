@@ -53,6 +53,25 @@ fn a_computed_name_among_few_minds_metamethods_types_and_constants() {
 }
 
 #[test]
+fn scopes_of_any_depth_share_one_lookup() {
+    let code = "local scopes, names, sum = { { v1 = 1, top = 1 } }, { 'v1' }, 0
+        for n = 2, 40 do
+          names[n] = 'v' .. n
+          scopes[n] = setmetatable({ [names[n]] = n }, { __index = scopes[n - 1] })
+        end
+        local function find(scope, name) return scope[name] or 0 end
+        for i = 1, 61000 do
+          if i == 60001 then setmetatable(scopes[1], { __index = function() return 1000 end }) end
+          sum = sum + find(scopes[i % 40 + 1], names[i % 37 + 1]) + scopes[40].top
+        end
+        print(sum)";
+    let run = run(code, "972842");
+    assert!(run.count("guard_failures") < 1000, "{}", run.count("guard_failures"));
+    assert!(run.dump.contains("descr=look_up_key"));
+    assert!(run.count("bridges") < 60, "{}", run.count("bridges"));
+}
+
+#[test]
 fn a_search_for_an_unchanging_key_leaves_the_loop() {
     let code = "local t, key, sum = {}, {}, 0
         t[key] = 3

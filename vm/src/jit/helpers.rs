@@ -343,6 +343,11 @@ pub fn look_up_inherited(vm: &Vm) -> Helper {
     Helper { name: "look_up_inherited", cache: Some(vm.heap.lookup_cache()), ..LOOK_UP }
 }
 
+/// `(table, key)`: what [`LOOK_UP`] is for a name.
+pub static LOOK_UP_KEY: Helper = helper!("look_up_key", reads(area::TABLES), |_, args| {
+    args.table(0).look_up_key(args.value(1)).unwrap_or(Value::ABSENT)
+});
+
 /// Stores unless `__newindex` must be called, and gives 1, or 0 to decline.
 #[inline(always)]
 fn assign(vm: &mut Vm, table: Gc<Table>, key: Value, value: Value, naming: Naming) -> i64 {

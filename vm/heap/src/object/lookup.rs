@@ -17,7 +17,7 @@ use crate::value::{Tag, Value};
 
 const ENTRIES: usize = 1024;
 /// A longer chain is left to the caller, who also knows what to say about a cycle.
-const LONGEST_CHAIN: usize = 16;
+const LONGEST_CHAIN: usize = 1000;
 
 /// Compiled code reads it.
 #[derive(Clone, Copy)]
@@ -68,9 +68,20 @@ impl Gc<Table> {
     /// The value of a short string in this table or in those that it inherits from, unless a
     /// function must be called for it.
     #[inline]
-    pub fn look_up(mut self, name: Gc<Str>) -> Option<Value> {
+    pub fn look_up(self, name: Gc<Str>) -> Option<Value> {
+        self.first_in_chain(|table| table.get_short(name))
+    }
+
+    /// The same for any key.
+    #[inline]
+    pub fn look_up_key(self, key: Value) -> Option<Value> {
+        self.first_in_chain(|table| table.raw_get(key))
+    }
+
+    #[inline(always)]
+    fn first_in_chain(mut self, get: impl Fn(Gc<Table>) -> Value) -> Option<Value> {
         for _ in 0..LONGEST_CHAIN {
-            let value = self.get_short(name);
+            let value = get(self);
             let handler = self.metatable().filter(|_| value.is_nil()).map(Gc::index_handler);
             match handler.filter(|handler| !handler.is_nil()) {
                 Some(handler) => self = handler.as_table()?,

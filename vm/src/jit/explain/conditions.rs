@@ -119,7 +119,7 @@ fn of_call(name: &str, test: Opcode) -> Option<Meaning> {
             (Topic::Outcome, "no match", "a match")
         }
         ("match", _) => (Topic::Outcome, "a short match", "a long match"),
-        ("look_up", _) => {
+        ("look_up" | "look_up_inherited" | "look_up_key", _) => {
             (Topic::Owner, "a table that inherits only from tables", "one with an __index function")
         }
         ("next_entry", _) => (Topic::Owner, "a table with more entries", "one with no more"),

@@ -91,7 +91,7 @@ impl Inquiry<'_> {
             let is_fetched = match (op.opcode, op.descr) {
                 (Opcode::GetItem, Descr::Type(id)) => descrs[id].name.ends_with("Values"),
                 (_, Descr::Function(id)) => {
-                    descrs[id].name.starts_with("get") || descrs[id].name == "look_up"
+                    ["get", "look_up"].iter().any(|start| descrs[id].name.starts_with(start))
                 }
                 (opcode, _) => opcode == Opcode::CallResult,
             };

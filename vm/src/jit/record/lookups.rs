@@ -10,13 +10,15 @@ use moonwake_ir::{Kind, Opcode, Operand};
 use super::emit::{Recorder, Symbol, Traced};
 use super::{Recorded, Sequel, Untraceable};
 use crate::jit::catalog::Field;
-use crate::jit::helpers;
+use crate::jit::helpers::{self, Helper};
 use crate::vm::metatable_index;
 
 /// After this many versions an instruction stops specializing for shapes and identities.
 pub const MEGAMORPHIC: u8 = 5;
 /// How many `__index` or `__newindex` tables are followed.
 pub const LONGEST_CHAIN: usize = 12;
+/// How many of those the first versions of an instruction follow for a computed key.
+const COMPUTED_CHAIN: [usize; 3] = [6, 2, 2];
 /// A computed name is compared with each key of a table that has at most this many.
 const FEW_NAMES: usize = 4;
 
@@ -293,6 +295,7 @@ impl Recorder<'_, '_> {
             .load_resident(&mut object, &key)
             .or_else(|| self.look_up_anywhere(&mut object, &key, receiver.is_some()));
         for depth in 0..LONGEST_CHAIN {
+            found = found.or_else(|| self.follow_chain(&mut object, &key, depth));
             if found.is_none() && object.tag() == Tag::Table {
                 self.adopt_if_class(&object, &key, depth > 0);
                 let mut value = self.raw_get(&mut object, &mut key)?;
@@ -348,6 +351,21 @@ impl Recorder<'_, '_> {
         Some(loaded)
     }
 
+    /// The rest of a lookup that has come `depth` tables along a chain and must go further, unless
+    /// that is worth specializing. Each table adds guards, and each guard may get its own version of
+    /// the whole lookup. Computed keys in nested scopes would fill a unit that way.
+    fn follow_chain(&mut self, object: &mut Traced, key: &Traced, depth: usize) -> Option<Symbol> {
+        let is_varied = match name_of(key) {
+            Some(_) => depth + 1 == LONGEST_CHAIN,
+            None => depth >= COMPUTED_CHAIN.get(usize::from(self.version())).map_or(0, |&it| it),
+        };
+        let table = object.value.as_table().filter(|_| is_varied)?;
+        table.metatable()?.index_handler().as_table()?;
+        let value = table.look_up_key(key.value).filter(|_| table.raw_get(key.value).is_nil())?;
+        let args = [self.payload(object), key.symbol.boxed];
+        Some(self.look_up_by(&helpers::LOOK_UP_KEY, &args, value))
+    }
+
     /// The lookup of a name at a site that has seen too many shapes.
     fn look_up_anywhere(
         &mut self,
@@ -360,9 +378,13 @@ impl Recorder<'_, '_> {
             table.look_up(name).filter(|_| !object.is_constant() && self.is_megamorphic())?;
         let args = [self.payload(object), self.reference(name)];
         let inherited = is_method.then(|| helpers::look_up_inherited(self.vm));
-        let helper = inherited.as_ref().unwrap_or(&helpers::LOOK_UP);
-        let found = Traced::new(Symbol::unknown(self.call_helper(Kind::Dyn, helper, &args)), value);
+        Some(self.look_up_by(inherited.as_ref().unwrap_or(&helpers::LOOK_UP), &args, value))
+    }
+
+    /// Calls a helper that gives `value` now, and that declines if it meets a function.
+    fn look_up_by(&mut self, helper: &Helper, args: &[Operand], value: Value) -> Symbol {
+        let found = Traced::new(Symbol::unknown(self.call_helper(Kind::Dyn, helper, args)), value);
         self.rule_out(&found, Tag::Absent);
-        Some(found.symbol)
+        found.symbol
     }
 }
