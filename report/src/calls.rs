@@ -17,17 +17,19 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
     if op.opcode == Opcode::CallUnit {
         return Some("a function that is not inlined");
     }
-    callee(graph, op).map(purpose_of)
+    // The backend has that one inline.
+    callee(graph, op).filter(|&name| name != "slot_at").map(purpose_of)
 }
 
 /// What the runtime's function of this name does. A library function has its own name.
 pub fn purpose_of(name: &str) -> &str {
     match name {
-        "get" | "get_unnamed" | "find_entry" => "a hash lookup",
+        "get" | "get_unnamed" | "find_entry" | "key" => "a hash lookup",
         "get_name" | "look_up" | "look_up_inherited" => "a lookup by name",
         "look_up_key" => "a lookup through __index tables",
         "set" | "set_index" | "set_object" | "set_unnamed" | "set_list" | "push" => STORE,
-        "join" | "concat" => "concatenation",
+        "overwrite" => "a store under a computed name",
+        "join" | "concat" | "append" => "concatenation",
         "slice" => "string.sub",
         "character" => "string.char",
         "length" => "# on a table that is no list",
@@ -44,10 +46,11 @@ pub fn purpose_of(name: &str) -> &str {
         "movement" => "table.move",
         "sorting" => "table.sort",
         "to_number" => "tonumber",
-        "next_entry" => "next",
+        "next_entry" | "next_after" => "next",
+        "vararg" | "vararg_count" => "the varargs",
         // The natives that have no name in Lua.
         "_" => "an iterator of gmatch or lines",
-        "compare_strings" | "strings_equal" => "string comparison",
+        "compare_strings" | "strings_equal" | "comparand" => "string comparison",
         "compare_numbers" => "comparison of an integer with a float",
         "float_mod" => "% on floats",
         "float_pow" => "^",
