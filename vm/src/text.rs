@@ -87,6 +87,34 @@ fn sixteen_digits(number: u64) -> u128 {
     }
 }
 
+/// The text and the length of a string of up to three bytes, or of an integer of up to four digits.
+/// The first byte is lowest.
+#[inline(always)]
+fn packed(part: Value) -> Option<(u64, usize)> {
+    let Some(int) = part.as_int() else {
+        let string = part.as_str().filter(|string| string.len() < 4)?;
+        let word = string.bytes().iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        return Some((word, string.len()));
+    };
+    let number = (int.unsigned_abs() < 10_000).then_some(int.unsigned_abs() as u32)?;
+    let digits = u32::from_le_bytes([1000, 100, 10, 1].map(|unit| (number / unit % 10) as u8));
+    let len = [10, 100, 1000].iter().fold(1, |len, &least| len + usize::from(number >= least));
+    let word = u64::from(digits | ZEROS as u32) >> (8 * (4 - len));
+    Some(if int < 0 { (word << 8 | u64::from(b'-'), len + 1) } else { (word, len) })
+}
+
+/// The bytes and the length of a key such as `x .. "," .. y`, if it has fewer than eight. It is put
+/// together in a register, since hashing would wait for bytes that had been written part by part.
+#[inline(always)]
+pub fn join_tiny(parts: impl Iterator<Item = Value>) -> Option<([u8; 8], usize)> {
+    let (mut text, mut len) = (0_u64, 0);
+    for part in parts {
+        let (word, more) = packed(part).filter(|(_, more)| len + more < 8)?;
+        (text, len) = (text | word << (8 * len), len + more);
+    }
+    Some((text.to_le_bytes(), len))
+}
+
 /// These write in place, since a copy of bytes that have just been written waits for them.
 impl Digits {
     /// Gives it the text of `value`, if that is a number.

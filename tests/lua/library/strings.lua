@@ -97,3 +97,16 @@ debug.setmetatable(0, nil)
 for _, x in ipairs { 0.1, -1 / 3, 12.5, 7, 1e-4, 0.99999999999999989, 9.9999999999999995e-5, 123456789012345.67, 1e15, 1e16, 1e17 } do
   print(("%.16g %.17g %.19g [%24.17g]"):format(x, x, x, -x))
 end
+
+-- Tiny keys are joined in a register.
+do
+  local wrong, edges = 0, { 0, 9, 10, 99, 100, 999, 1000, 9999, 10000, math.maxinteger, math.mininteger }
+  for x = -10001, 10001 do
+    local y, between = edges[x % #edges + 1], ("\0,\255-"):sub(1, x % 5)
+    for _, z in ipairs { y, -y } do
+      if x .. between .. z ~= ("%d"):format(x) .. between .. ("%d"):format(z) then wrong = wrong + 1 end
+    end
+    if x .. "" ~= ("%d"):format(x) then wrong = wrong + 1 end
+  end
+  print("joined wrongly", wrong, -12 .. "," .. 0, "" .. "", 1 .. 2.0, "abc" .. "def" .. 7, "abc" .. "def" .. 78)
+end

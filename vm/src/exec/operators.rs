@@ -10,7 +10,7 @@ use moonwake_syntax::{
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::text::Digits;
+use crate::text::{Digits, join_tiny};
 use crate::vm::{Pending, Vm};
 
 /// How many `__index` or `__newindex` values may lead to one another.
@@ -279,6 +279,9 @@ impl Vm {
     /// Joins strings and numbers.
     #[inline]
     pub fn join(&mut self, parts: impl Iterator<Item = Value> + Clone) -> Result<Gc<Str>> {
+        if let Some((bytes, len)) = join_tiny(parts.clone()) {
+            return Ok(self.heap.small_string(&bytes[..len]));
+        }
         let longest: usize = parts.clone().map(|p| p.as_str().map_or(32, Gc::<Str>::len)).sum();
         if longest > Str::MAX_LEN {
             return Err(Error::runtime("string length overflow"));
