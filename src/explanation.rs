@@ -33,14 +33,6 @@ fn create_perf_map() -> Result<File, String> {
     file.map_err(|error| format!("cannot write {path}: {error}"))
 }
 
-/// How long this thread has had a processor.
-pub fn processor_seconds() -> Option<f64> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes to the structure given.
-    let status = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    (status == 0).then_some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
-}
-
 /// Tells a misspelled `--dump-at` from a quiet one.
 pub fn check_selection(arguments: &Arguments) {
     if let Some(place) = arguments.options.jit.dump_at.as_ref().filter(|it| !it.has_matched()) {

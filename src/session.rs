@@ -10,7 +10,7 @@ use moonwake::{Bytes, Error, Function, Limit, Lua, Result, Value, Variadic};
 use moonwake_vm::command::{background, load_input, take_profile, write_output};
 
 use crate::arguments::{Arguments, Step};
-use crate::explanation::{Explanation, check_selection, processor_seconds};
+use crate::explanation::{Explanation, check_selection};
 use crate::signals::{self, interruptibly};
 use crate::{complain, repl, statistics};
 
@@ -46,7 +46,7 @@ pub fn run(program: &[u8], words: &[&[u8]], arguments: &Arguments) -> Result<i32
     report.zip(lua.stats().ok()).map(|(report, stats)| report.write(&stats)).transpose()?;
     let title = String::from_utf8_lossy(arguments.script.map_or(b"(no script)", |at| words[at]));
     if let Some(mut profile) = take_profile(&lua) {
-        profile.time.processor = processor_seconds();
+        profile.time.processor = Some(background::processor_seconds());
         explanation.write(&title, &profile)?;
     }
     check_selection(arguments);

@@ -48,6 +48,14 @@ pub fn generation() -> u32 {
     FORKS.load(Ordering::Relaxed)
 }
 
+/// How long the calling thread has had a processor.
+pub fn processor_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes to the structure given.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 fn watch_forks() {
     static WATCHING: Once = Once::new();
     extern "C" fn before() {

@@ -4,13 +4,13 @@
 //! addresses, which the unit keeps alive, and an outcome whose unit is gone is dropped unused.
 
 use std::fmt::{Display, Write};
-use std::time::Instant;
 
 use moonwake_backend::{self as backend, Code, Compiler, Finisher, Runtime, Settings, Slots};
 use moonwake_ir::{BlockId, Graph, Opcode, Operand};
 use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
 use moonwake_report::{Obstacle, marked_text, sizes};
 
+use crate::background::processor_seconds;
 use crate::census::Census;
 use crate::cycles::Cycles;
 use crate::observer::{Observed, Probe};
@@ -188,13 +188,13 @@ impl Pipeline {
     }
 
     pub fn run(&mut self, job: Job) -> Outcome {
-        let started = Instant::now();
+        let started = processor_seconds();
         let mut account = Account { recorded: Census::of(job.graph.ops()), ..Account::default() };
         let code = self.compile(&job, &mut account).and_then(|code| {
             let twin = job.stress.as_ref().map(|plan| self.compile_twin(&job, &plan.twin));
             Ok(Compiled { twin: twin.transpose()?.map(Box::new), ..code })
         });
-        account.seconds = started.elapsed().as_secs_f64();
+        account.seconds = processor_seconds() - started;
         if let Err(refusal) = &code
             && job.dumps.shows_traces()
         {
@@ -253,10 +253,10 @@ impl Pipeline {
         if dumps.raw {
             account.show(job, &format!("raw, {} operations", before.ops), &job.graph);
         }
-        let started = Instant::now();
+        let started = processor_seconds();
         let observed = job.probe.as_ref().map(|probe| (probe, &mut account.observed));
         let optimized = self.optimize(job, &job.graph, observed)?;
-        account.optimize_seconds = started.elapsed().as_secs_f64();
+        account.optimize_seconds = processor_seconds() - started;
         let mut recursive_body = None;
         if let Some(mut body) = optimized.worker().cloned() {
             if dumps.opt {

@@ -65,9 +65,9 @@ stats! {
     code_bytes: u64,
     /// Bytes that the JIT holds now: traces, code, resume data, queued graphs and profiles.
     held_bytes: u64,
-    /// Time spent in the optimizer.
+    /// Processor time spent in the optimizer.
     optimize_seconds: f64,
-    /// Time spent in the optimizer and the backend together.
+    /// Processor time spent in the optimizer and the backend together.
     compile_seconds: f64,
     /// The program's time in compiled code, and in the functions that it calls. This and the rest
     /// are sampled, if [`JitOptions`](crate::JitOptions) asks for an account of time.

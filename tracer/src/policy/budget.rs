@@ -58,6 +58,7 @@ impl Clock for SystemClock {
 
 #[derive(Default)]
 pub struct Budget {
+    /// Of the processor, since the time that a job waits for one depends on the scheduler.
     compile_seconds: f64,
     /// How many instructions the recorder has looked at, on the program's own thread.
     steps: u64,
@@ -113,8 +114,7 @@ impl Budget {
         } else if clock.has_spare_core() {
             self.backlog < LONGEST_BACKLOG
         } else {
-            // The two threads share the core, so a job's time counts about twice.
-            self.backlog == 0 && self.compile_seconds < ALLOWANCE + 2.0 * SHARE * clock.now()
+            self.backlog == 0 && self.compile_seconds < ALLOWANCE + SHARE * clock.now()
         }
     }
 }

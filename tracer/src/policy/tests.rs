@@ -374,7 +374,7 @@ fn on_one_core_the_compiler_gets_a_share_of_the_time() {
     Spot::new(UnitKind::Loop).compile(&mut policy, 0.3);
     let mut next = Spot::new(UnitKind::Loop);
     next.history.demand();
-    policy.wait(0.9);
+    policy.wait(1.9);
     assert_eq!(next.reach(&mut policy), AtAnchor::Snooze(120));
     policy.wait(0.2);
     assert_eq!(next.reach(&mut policy), AtAnchor::Explore);
