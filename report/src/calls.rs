@@ -17,8 +17,9 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
     if op.opcode == Opcode::CallUnit {
         return Some("a function that is not inlined");
     }
-    // The backend has that one inline.
-    callee(graph, op).filter(|&name| name != "slot_at").map(purpose_of)
+    let Descr::Function(id) = op.descr else { return None };
+    // The backend has a load inline.
+    Some(&graph.descrs[id]).filter(|function| !function.is_load).map(|it| purpose_of(&it.name))
 }
 
 /// What the runtime's function of this name does. A library function has its own name.

@@ -128,7 +128,7 @@ impl Vm {
             let value = object.as_table().map(|table| table.raw_get(key));
             let handler = match value {
                 Some(value) if !value.is_nil() => Value::NIL,
-                _ => self.metamethod(object, Event::Index),
+                _ => self.metatable(object).map_or(Value::NIL, Gc::index_handler),
             };
             if handler.is_nil() {
                 let error = || self.operand_error("index", object, (depth == 0).then_some(src));

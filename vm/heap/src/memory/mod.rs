@@ -12,7 +12,7 @@ mod space;
 pub(crate) use self::bitmap::Bitmap;
 pub(crate) use self::block::LARGEST_CELL;
 pub use self::meter::{Charge, List, Map, Meter, allocation_cost};
-pub(crate) use self::pages::system_can_spare;
+pub(crate) use self::pages::{discard, system_can_spare};
 pub(crate) use self::prefetch::{CACHE_LINE, FETCHED_TOGETHER, prefetch};
 pub(crate) use self::space::{Space, may_be_large};
 

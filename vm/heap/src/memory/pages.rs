@@ -70,6 +70,26 @@ pub fn system_can_spare(bytes: usize) -> bool {
     Mapping::new(bytes).is_some()
 }
 
+/// Gives the pages of a long stretch of memory back to the system, where that leaves it all zero.
+/// Otherwise it changes nothing.
+///
+/// # Safety
+/// The stretch is part of one object, which is valid either way.
+pub unsafe fn discard(start: *mut u8, len: usize) {
+    if !cfg!(target_os = "linux") || len < CHUNK {
+        return;
+    }
+    let head = start.align_offset(GROUP * PAGE);
+    let whole = (len - head) / (GROUP * PAGE) * (GROUP * PAGE);
+    // SAFETY: all three pieces lie in the stretch, whose mapping is private and anonymous.
+    unsafe {
+        if libc::madvise(start.add(head).cast(), whole, libc::MADV_DONTNEED) == 0 {
+            start.write_bytes(0, head);
+            start.add(head + whole).write_bytes(0, len - head - whole);
+        }
+    }
+}
+
 /// The chunk of a heap that was dropped, with which the next one starts without page faults.
 static RECYCLED: Mutex<Option<Mapping>> = Mutex::new(None);
 

@@ -10,7 +10,7 @@ use super::Str;
 use super::string::mix;
 use crate::gc::{Class, Gc, Header};
 use crate::heap::Heap;
-use crate::memory::OutOfMemory;
+use crate::memory::{OutOfMemory, discard};
 use crate::value::{Tag, Value};
 
 /// The header's length is the capacity, a power of two. That many entries follow, and then the buckets.
@@ -33,6 +33,8 @@ impl HashPart {
     /// Where in an entry its link and its value are. Its key is a value at its start.
     pub const LINK_OFFSET: usize = std::mem::offset_of!(Entry, next);
     pub const VALUE_OFFSET: usize = std::mem::offset_of!(Entry, value);
+
+    const BYTES_PER_ENTRY: usize = Self::ENTRY_SIZE + Self::BUCKETS_PER_ENTRY * size_of::<u32>();
 
     /// The room to rebuild a part with, so that doing so takes constant amortized time.
     pub(super) fn room_for(count: usize) -> usize {
@@ -252,6 +254,17 @@ impl Gc<HashPart> {
         }
     }
 
+    /// Its table has another part now. A large one is as much garbage as the rest of the heap may
+    /// be, so its memory goes back at once.
+    pub(super) fn retire(self) {
+        // SAFETY: the entries and buckets follow the part. Zeros are nil entries and empty buckets,
+        // so the collector may still visit it.
+        unsafe {
+            let start = self.0.as_ptr().add(1).cast();
+            discard(start, self.capacity() * HashPart::BYTES_PER_ENTRY);
+        }
+    }
+
     /// The keys that have a value, with that.
     pub(super) fn present(&self) -> impl Iterator<Item = (Value, Value)> + Clone {
         self.entries().iter().map(|e| (e.key(), e.value.get())).filter(|(_, value)| !value.is_nil())
@@ -282,8 +295,7 @@ impl Heap {
         let header = Header::new(Class::Hash, capacity.try_into().or(Err(OutOfMemory))?);
         let (used, first_live, ints) = Default::default();
         let part = HashPart { header, used, first_live, ints, seed: self.seed };
-        let each = size_of::<Entry>() + HashPart::BUCKETS_PER_ENTRY * size_of::<u32>();
         // SAFETY: no byte is left unzeroed.
-        unsafe { self.try_allocate(part, capacity * each, 0) }
+        unsafe { self.try_allocate(part, capacity * HashPart::BYTES_PER_ENTRY, 0) }
     }
 }

@@ -176,8 +176,7 @@ impl Gc<Table> {
                 None => hash.append(heap, key, value),
             },
         );
-        self.hash.set(Some(hash).filter(|hash| !hash.entries().is_empty()));
-        heap.barrier(self);
+        self.replace_hash(heap, Some(hash).filter(|hash| !hash.entries().is_empty()));
         self.note_hashed_ints();
         if loose.evicted.is_some() || old.count == 0 {
             self.forget_list();

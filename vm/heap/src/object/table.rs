@@ -408,8 +408,7 @@ impl Gc<Table> {
         }
         self.set_shape(heap, shape);
         self.spill.set(None);
-        self.hash.set(Some(hash));
-        heap.barrier(self);
+        self.replace_hash(heap, Some(hash));
         Ok(())
     }
 
@@ -440,9 +439,13 @@ impl Gc<Table> {
         for (key, value) in entries {
             hash.append(heap, key, value);
         }
-        self.hash.set(Some(hash));
-        heap.barrier(self);
+        self.replace_hash(heap, Some(hash));
         Ok(hash)
+    }
+
+    pub(super) fn replace_hash(self, heap: &mut Heap, hash: Option<Gc<HashPart>>) {
+        self.hash.replace(hash).inspect(|old| old.retire());
+        heap.barrier(self);
     }
 
     /// Stores without metamethods.
