@@ -27,6 +27,8 @@ pub struct HashPart {
 impl HashPart {
     /// A key that is no string is mixed with the seed and this, and then multiplied by the seed.
     pub const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    /// These bits of it only add to the hash, so that neighbours have their buckets in one cache line.
+    pub const NEAR: u64 = 15;
     /// A bucket is small, and each further entry of a chain is a cache miss and a wrong prediction.
     pub const BUCKETS_PER_ENTRY: usize = 2;
     pub const ENTRY_SIZE: usize = size_of::<Entry>();
@@ -159,8 +161,9 @@ impl Gc<HashPart> {
             Some(string) if string.is_short() => string.short_hash(),
             Some(string) => string.long_hash(self.seed),
             None => {
-                (mix(key.bits() ^ self.seed, HashPart::MULTIPLIER).wrapping_mul(self.seed) >> 32)
-                    as u32
+                let near = key.bits() & HashPart::NEAR;
+                let mixed = mix(key.bits() ^ near ^ self.seed, HashPart::MULTIPLIER);
+                ((mixed.wrapping_mul(self.seed) >> 32) + near) as u32
             }
         }
     }

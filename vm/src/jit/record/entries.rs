@@ -66,15 +66,16 @@ impl Recorder<'_, '_> {
             }
         };
         let seed = self.load(part, Field::Seed);
-        let factors = [
-            self.compute(Opcode::IntXor, &[bits, seed]),
-            Operand::int(HashPart::MULTIPLIER as i64),
-        ];
+        let [near, far] = [HashPart::NEAR, !HashPart::NEAR]
+            .map(|mask| self.compute(Opcode::IntAnd, &[bits, Operand::int(mask as i64)]));
+        let factors =
+            [self.compute(Opcode::IntXor, &[far, seed]), Operand::int(HashPart::MULTIPLIER as i64)];
         let halves =
             [Opcode::IntMul, Opcode::UintMulHigh].map(|opcode| self.compute(opcode, &factors));
         let mixed = self.compute(Opcode::IntXor, &halves);
         let spread = self.compute(Opcode::IntMul, &[mixed, seed]);
-        self.compute(Opcode::UintRshift, &[spread, Operand::int(32)])
+        let high = self.compute(Opcode::UintRshift, &[spread, Operand::int(32)]);
+        self.compute(Opcode::IntAdd, &[high, near])
     }
 
     /// The index of the key's bucket, and the link that that holds.
