@@ -83,6 +83,10 @@ pub fn describe_setback(profile: &Profile, unit: &Unit) -> Option<(String, &'sta
             "is not compiled, because none of it could be recorded".into(),
             "Look for a debug hook or a coroutine switch at its start.",
         ),
+        Setback::Futile => (
+            "is interpreted, because leaving its code cost more than running it saved".into(),
+            "Do more work between two errors or coroutine switches.",
+        ),
         Setback::Refused(why) => {
             (format!("is not compiled: {why}"), "Split it into smaller functions.")
         }

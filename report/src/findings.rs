@@ -222,7 +222,10 @@ impl<'a> Survey<'a> {
         let is_same = |other: &&Unit| (other.place, &other.kind) == (unit.place, &unit.kind);
         let attempts = || self.profile.units.iter().filter(is_same);
         // Code that was not needed again is no loss. The attempts share the time without code.
-        let is_refused = matches!(unit.setback, Some(Setback::Unrecorded | Setback::Refused(_)));
+        let is_refused = matches!(
+            unit.setback,
+            Some(Setback::Unrecorded | Setback::Futile | Setback::Refused(_))
+        );
         let is_missed = is_refused || attempts().any(|other| other.id > unit.id);
         let interpreted = if is_missed { self.interpreted_in(unit, None) } else { 0.0 };
         let seconds = interpreted / attempts().count() as f64;

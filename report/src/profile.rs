@@ -262,6 +262,8 @@ pub enum Setback {
     Memory,
     /// Not even its first instruction could be recorded.
     Unrecorded,
+    /// Leaving its code cost more than running it saved.
+    Futile,
     /// The optimizer or the backend refused it, with this message.
     Refused(String),
 }

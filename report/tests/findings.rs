@@ -86,6 +86,7 @@ fn a_unit_without_code_says_why() {
     for (setback, why) in [
         (Setback::Refused("too large".into()), "t.lua:2: this loop is not compiled: too large"),
         (Setback::Unrecorded, "none of it could be recorded"),
+        (Setback::Futile, "leaving its code cost more than running it saved"),
         (Setback::Table, "was reorganized or is weak"),
         (Setback::Assigned("a\n\x1b[2J".into()), "it took 'a??[2J' for a constant"),
     ] {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: the tracer reports events to these and reads them. Only the policy decides by them.
 
+use super::audit::Balance;
 use crate::observer::Reason;
 
 /// A unit stops growing at this many recorded operations.
@@ -61,6 +62,11 @@ impl History {
         }
     }
 
+    /// Its next unit is of the hot tier, and is begun at once.
+    pub(super) fn promote(&mut self) {
+        (self.tier, self.is_warm) = (Tier::Hot, true);
+    }
+
     pub(super) fn forget(&mut self, now: f64) {
         while self.discards > 0 && self.forgets_at <= now {
             self.discards -= 1;
@@ -111,6 +117,7 @@ pub struct Progress {
     /// A hunch of its code has failed, and how many earlier compilations that happened to.
     pub(super) has_wrong_hunch: bool,
     pub(super) wrong_hunches: u32,
+    pub(super) balance: Balance,
 }
 
 impl Progress {
@@ -127,6 +134,27 @@ impl Progress {
         self.looks = (heat, if heat == self.looks.0 { self.looks.1 + 1 } else { 0 });
         let is_counted = heat != i64::MAX || self.compilations == 0;
         !self.is_compiling && self.looks.1 >= if is_counted { 1 } else { UNSEEN_LOOKS }
+    }
+
+    /// An activation of its code has left, with so many frames.
+    #[inline(always)]
+    pub fn count_departure(&self, frames: usize) {
+        self.balance.count_departure(frames);
+    }
+
+    /// It has cost so many more.
+    pub fn count_frames(&self, frames: usize) {
+        self.balance.count_frames(frames);
+    }
+
+    /// Its losses so far say nothing.
+    pub fn forgive(&mut self) {
+        self.balance.forgive();
+    }
+
+    /// Whether it has cost enough frames since the last audit to be judged.
+    pub fn has_left(&self) -> bool {
+        self.balance.has_left()
     }
 
     pub fn note_return(&mut self) {
@@ -200,6 +228,7 @@ impl Progress {
     /// An instruction has added `ops` operations to a trace.
     pub fn count_new_step(&mut self, ops: usize) {
         (self.ops, self.steps, self.quiet_steps) = (self.ops + ops + 1, self.steps + 1, 0);
+        self.balance.forgive();
     }
 
     /// An instruction has added nothing.

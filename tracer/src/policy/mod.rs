@@ -14,6 +14,7 @@
 //! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
 //! reads the clock.
 
+mod audit;
 mod budget;
 mod counts;
 mod crossings;
@@ -21,6 +22,8 @@ mod numbers;
 #[cfg(test)]
 mod tests;
 
+use self::audit::Audit;
+pub use self::audit::Verdict;
 use self::budget::{Budget, SHORT_RUN};
 pub use self::budget::{Clock, SystemClock};
 pub use self::counts::{ExitCounts, History, MOST_OPS, Progress, Tier};
@@ -77,6 +80,8 @@ pub enum Discard {
     Brief,
     /// Its traces have specialized a megamorphic instruction wherever they inlined it, in vain.
     Restart,
+    /// Leaving its code costs more than running it saves.
+    Futile,
     /// A unit of the hot tier has taken its place.
     Superseded,
 }
@@ -95,6 +100,7 @@ pub struct Policy<C> {
     /// How many functions have died before their code had paid. Code that pays halves it.
     wasted_functions: u32,
     crossings: Crossings,
+    audit: Audit,
     evicts_at: f64,
 }
 
@@ -111,6 +117,7 @@ impl<C: Clock> Policy<C> {
             units: 0,
             wasted_functions: 0,
             crossings: Crossings::default(),
+            audit: Audit::default(),
             evicts_at: 0.0,
         }
     }
@@ -151,10 +158,11 @@ impl<C: Clock> Policy<C> {
         let has_earned =
             self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 16)) as i64;
         let is_worth_promoting = progress.may_be_promoted() && has_earned;
-        if progress.is_compiling || self.is_stopped {
+        if progress.is_compiling || self.is_stopped || progress.balance.is_on_trial(progress.polls)
+        {
             WhenHeated::Wait
         } else if is_worth_promoting && self.allows_compiling() && self.allows_recording() {
-            (history.tier, history.is_warm) = (Tier::Hot, true);
+            history.promote();
             WhenHeated::Promote
         } else if progress.is_refined || !is_idle {
             WhenHeated::Wait
@@ -435,6 +443,48 @@ impl<C: Clock> Policy<C> {
         rests
     }
 
+    /// Exits have rebuilt so many frames. Tells whether it is time for an audit.
+    #[inline(always)]
+    pub fn rebuilt(&mut self, frames: usize) -> bool {
+        !self.is_eager && self.audit.count(frames)
+    }
+
+    pub fn wants_audit(&self) -> bool {
+        self.audit.is_due()
+    }
+
+    /// Begins an audit. Tells whether exits have been costly, and not for want of time to mend them.
+    pub fn ends_costly_period(&mut self) -> bool {
+        self.audit.look(&self.clock) && self.allows_recording() && self.allows_compiling()
+    }
+
+    /// The audit of a unit that has so much heat left. If it is to be judged, its recordings have
+    /// passed `polls_seen`.
+    pub fn audited(
+        &self,
+        history: &mut History,
+        progress: &mut Progress,
+        heat: i64,
+        polls_seen: Option<usize>,
+    ) -> Verdict {
+        let full = self.heat(progress).unwrap_or(0);
+        let polls = progress.polls + (full - heat.min(full));
+        match polls_seen {
+            _ if progress.is_compiling || self.is_stopped => progress.balance.skip(polls),
+            None => progress.balance.acquit(polls),
+            Some(seen) => {
+                let stretch = progress.seen.div_ceil(seen + progress.explorations.max(1) as usize);
+                let verdict = progress.balance.settle(polls, stretch, !progress.is_refined);
+                if verdict == Verdict::Keep || !progress.may_be_promoted() {
+                    return verdict;
+                }
+                history.promote();
+                return Verdict::Promote;
+            }
+        }
+        Verdict::Keep
+    }
+
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
     pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
@@ -452,6 +502,7 @@ impl<C: Clock> Policy<C> {
         self.budget.end_job(seconds);
         if let Some(progress) = installed {
             progress.is_compiling = false;
+            progress.balance.forgive();
             progress.compile_seconds += seconds;
         }
     }
@@ -464,7 +515,13 @@ impl<C: Clock> Policy<C> {
         }
         (history.is_warm, history.is_called) = (why == Discard::Restart, false);
         history.postponements += u32::from(why == Discard::Brief);
-        if why != Discard::Empty && progress.compilations == 0 {
+        if why == Discard::Futile {
+            history.discards = MOST_DISCARDS;
+            let [shortest, longest] = RETRY_FUTILE;
+            history.forgets_every = (4.0 * history.forgets_every).clamp(shortest, longest);
+            history.forgets_at = self.clock.now() + history.forgets_every;
+            return;
+        } else if why != Discard::Empty && progress.compilations == 0 {
             return;
         } else if progress.has_paid && !self.is_eager {
             (history.discards, history.postponements) = (history.discards / 2, 0);

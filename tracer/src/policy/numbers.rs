@@ -14,6 +14,8 @@ pub const FORGETTING: f64 = 8.0;
 pub const SHORTEST_FORGETTING: f64 = 0.002;
 /// The seconds for a unit that recorded nothing. That seldom changes, and finding it out is slow.
 pub const RETRY_EMPTY: f64 = 1.0;
+/// Those for one that cost more than it saved, the first time and at most.
+pub const RETRY_FUTILE: [f64; 2] = [0.25, 2.0];
 /// An anchor is looked at again after at most its threshold times two to this power.
 pub const LONGEST_WAIT: u32 = 10;
 /// Entering a loop and leaving it costs about as much as interpreting this many instructions.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::audit::{LOSSES, PERIOD};
 use super::counts::{UNSEEN_LOOKS, WAKE};
 use super::*;
 
@@ -582,4 +583,87 @@ fn functions_must_be_hotter_while_compiled_ones_die_young() {
     assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 3));
     policy.heated(&mut spot.history, spot.unit.as_mut().unwrap(), 0);
     assert_eq!(Spot::new(UnitKind::Function).reach(&mut policy), AtAnchor::Snooze(2400 << 1));
+}
+
+/// Ends a period in which a unit has left at each of its frames, so many seconds apart, and has
+/// passed so many polls for each. A poll stands for 5 instructions.
+fn audit(policy: &mut Policy<FakeClock>, spot: &mut Spot, seconds: f64, polls: i64) -> Verdict {
+    let unit = spot.unit.as_mut().unwrap();
+    while !policy.rebuilt(1) {
+        unit.count_departure(1);
+    }
+    policy.wait(seconds * PERIOD as f64);
+    unit.polls += if unit.is_refined { 0 } else { polls * PERIOD as i64 };
+    let seen = (policy.ends_costly_period() && unit.has_left()).then_some(unit.seen / 5);
+    policy.audited(&mut spot.history, unit, i64::MAX, seen)
+}
+
+/// The first of ten audits that has a verdict, and that verdict.
+fn first_verdict(
+    policy: &mut Policy<FakeClock>,
+    spot: &mut Spot,
+    seconds: f64,
+    polls: i64,
+) -> Option<(u32, Verdict)> {
+    (1..=10).map(|nth| (nth, audit(policy, spot, seconds, polls))).find(|it| it.1 != Verdict::Keep)
+}
+
+fn compiled_loop() -> (Policy<FakeClock>, Spot) {
+    let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
+    spot.compile(&mut policy, 0.0);
+    (policy, spot)
+}
+
+#[test]
+fn a_unit_is_futile_if_its_exits_are_frequent_and_it_does_little_between_them() {
+    for (seconds, polls, verdict) in
+        [(100e-9, 1, Some((LOSSES, Verdict::Futile))), (100e-9, 10, None), (1e-6, 1, None)]
+    {
+        let (mut policy, mut spot) = compiled_loop();
+        assert_eq!(first_verdict(&mut policy, &mut spot, seconds, polls), verdict);
+    }
+}
+
+#[test]
+fn a_unit_that_grows_or_could_inline_more_is_not_futile() {
+    let (mut policy, mut spot) = compiled_loop();
+    for _ in 0..3 * LOSSES {
+        assert_eq!(audit(&mut policy, &mut spot, 100e-9, 1), Verdict::Keep);
+        spot.record(&mut policy, 1, 0);
+    }
+    spot.unit.as_mut().unwrap().note_would_inline();
+    assert_eq!(first_verdict(&mut policy, &mut spot, 100e-9, 1), Some((LOSSES, Verdict::Promote)));
+    assert_eq!(policy.begin(&spot.history).tier(), Tier::Hot);
+}
+
+#[test]
+fn refined_code_is_tried_as_quick_code_once() {
+    let (mut policy, mut spot) = compiled_loop();
+    let compile = |policy: &mut Policy<FakeClock>, spot: &mut Spot, is_refinement| {
+        policy.submitted(spot.unit.as_mut().unwrap(), true, is_refinement);
+        policy.finished(0.0, spot.unit.as_mut());
+    };
+    let heated = |policy: &mut Policy<FakeClock>, spot: &mut Spot| {
+        policy.heated(&mut spot.history, spot.unit.as_mut().unwrap(), 0)
+    };
+    compile(&mut policy, &mut spot, true);
+    assert_eq!(first_verdict(&mut policy, &mut spot, 100e-9, 10), Some((LOSSES, Verdict::Count)));
+    compile(&mut policy, &mut spot, false);
+    assert_eq!(heated(&mut policy, &mut spot), WhenHeated::Wait);
+    assert_eq!(audit(&mut policy, &mut spot, 100e-9, 10), Verdict::Keep);
+    assert_eq!(heated(&mut policy, &mut spot), WhenHeated::Refine);
+    compile(&mut policy, &mut spot, true);
+    assert_eq!(first_verdict(&mut policy, &mut spot, 100e-9, 10), None);
+}
+
+#[test]
+fn a_futile_anchor_is_tried_again_less_and_less_often() {
+    let (mut policy, mut spot) = compiled_loop();
+    for wait in [0.25, 1.0, 2.0, 2.0] {
+        spot.discard(&mut policy, Discard::Futile);
+        policy.wait(0.9 * wait);
+        (0..3).for_each(|_| assert!(matches!(spot.reach(&mut policy), AtAnchor::Snooze(_))));
+        policy.wait(0.2 * wait);
+        assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+    }
 }

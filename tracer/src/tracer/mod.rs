@@ -7,6 +7,7 @@
 //! Invariant: code and units that are dropped while compiled code runs are only *retired*. They are
 //! freed once no activation is left.
 
+mod audit;
 mod families;
 mod places;
 mod record;
@@ -345,6 +346,9 @@ impl<G: Guest> Tracer<G> {
         while let Some(outcome) = guest.tracer().thread.as_mut().and_then(CompilerThread::finished)
         {
             Self::install(guest, outcome);
+        }
+        if guest.tracer().policy.wants_audit() && !guest.tracer().is_recording() {
+            Self::audit(guest);
         }
         Self::report_memory(guest);
     }

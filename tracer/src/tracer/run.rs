@@ -5,11 +5,12 @@
 
 use std::num::NonZeroUsize;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
 use moonwake_backend::{run, take_exit};
 use moonwake_ir::Slot;
 
-use super::Tracer;
+use super::{Tracer, flag};
 use crate::policy::AtExit;
 use crate::recording::Start;
 use crate::{ExitId, ExitKind, Guest, JitCell, JitMode, Phase, PositionId, Unit, UnitId};
@@ -122,7 +123,7 @@ impl<G: Guest> Tracer<G> {
         }
         let period = this.policy.hot_unwinding();
         let mut resumed = this.resumed.take().unwrap_or_default();
-        let (mut last, mut unwound) = (None, 0);
+        let (mut last, mut unwound, mut frames) = (None, 0, 0);
         // SAFETY: the guest vouches for its context.
         while unsafe { (*guest.context()).pending_exits() } > inner {
             // SAFETY: nothing has collected or dropped code since the run.
@@ -136,12 +137,28 @@ impl<G: Guest> Tracer<G> {
                 frame.is_often_unwound = unit.count_unwinding(frame.id, period);
                 guest.rebuild(rebuilding, frame);
             }
-            unwound += 1;
+            unit.progress.count_departure(resumed.frames().len());
+            (unwound, frames) = (unwound + 1, frames + resumed.frames().len());
             last = Some((id, resumed.exit().expect("every exit has a name")));
         }
         guest.tracer().resumed = Some(resumed);
+        Self::count_frames(guest, frames);
         let (unit, exit) = last.expect("compiled code left through a snapshot");
         Departure { unit, exit: ExitId(exit), unwound }
+    }
+
+    /// Takes the place of [`left`](Self::left) where compiled code has only left because a callee
+    /// that was being interpreted needed the whole stack. So many of its frames have been moved.
+    pub fn moved(guest: &mut G, departure: Departure, frames: usize) {
+        guest.tracer().unit(departure.unit).inspect(|unit| unit.progress.count_frames(frames));
+        Self::count_frames(guest, frames);
+    }
+
+    #[inline(always)]
+    fn count_frames(guest: &mut G, frames: usize) {
+        if guest.tracer().policy.rebuilt(frames) {
+            flag(guest).fetch_or(G::INTERRUPT, Ordering::Relaxed);
+        }
     }
 
     /// The interpreter stands where compiled code has left off. This counts the exit, and may

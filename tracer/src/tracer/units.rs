@@ -193,14 +193,18 @@ impl<G: Guest> Tracer<G> {
         match action {
             WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
             WhenHeated::Refine => Self::submit(guest, id, true),
-            WhenHeated::Promote => {
-                // The hot tier has more patience.
-                cell.megamorphic.borrow_mut().clear();
-                cell.set_unit(None);
-                cell.predecessor.set(Some(id));
-                cell.publish(guest, None, false);
-            }
+            WhenHeated::Promote => Self::promote(guest, id),
         }
+    }
+
+    /// Has a unit's anchor recorded anew, in the hot tier.
+    pub(super) fn promote(guest: &mut G, id: UnitId) {
+        let Some(cell) = guest.tracer().unit(id).map(|unit| Rc::clone(unit.cell())) else { return };
+        // The hot tier has more patience.
+        cell.megamorphic.borrow_mut().clear();
+        cell.set_unit(None);
+        cell.predecessor.set(Some(id));
+        cell.publish(guest, None, false);
     }
 
     fn compile(guest: &mut G, job: Job) {

@@ -114,6 +114,9 @@ impl Engine {
             let call = rebuilt.outside.expect("compiled code called the segment").call;
             let first = self.new_frame(call);
             self.paste(&stack, call.function, first);
+            Tracer::moved(self, departure, stack.frames.len());
+            let top = stack.top;
+            self.segments.recycle(stack);
             self.note_rebuilding();
             return match pending {
                 Pending::Rebuild { varargs: inner } => {
@@ -124,7 +127,7 @@ impl Engine {
                 Pending::Error(error) => Err(error),
                 Pending::Native => self.run_native_frame(),
                 Pending::Rest(rest) => self.run_rest_of_native(rest),
-                Pending::Return => self.deliver(call.function, stack.top, call.results, call.want),
+                Pending::Return => self.deliver(call.function, top, call.results, call.want),
             };
         }
     }

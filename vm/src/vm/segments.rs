@@ -97,6 +97,14 @@ impl Segments {
         self.cuts.pop()
     }
 
+    /// Makes a segment that has been pasted a spare one again, so that the next need not grow.
+    pub fn recycle(&mut self, mut segment: Stack) {
+        segment.frames.clear();
+        if let Some(spare) = self.stacks.get_mut(self.depth).filter(|it| it.values.is_empty()) {
+            *spare = segment;
+        }
+    }
+
     /// Spare segments are no roots, so they must not hold on to values across a collection.
     pub fn clear(&mut self) {
         self.stacks.truncate(MOST_KEPT);
