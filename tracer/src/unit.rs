@@ -244,12 +244,13 @@ impl<G: Guest> Unit<G> {
         self.progress.tier()
     }
 
-    /// How many operations and instructions it has recorded. It stops growing at [`Self::MOST_OPS`].
+    /// How many operations and instructions it has recorded. See [`Self::MOST_OPS`].
     pub fn size(&self) -> usize {
         self.progress.ops()
     }
 
-    /// The [`size`](Self::size) at which a unit gets no new traces.
+    /// The [`size`](Self::size) at which a unit gets no new traces. A warm one may reach four times
+    /// as much if its exits keep failing.
     pub const MOST_OPS: usize = crate::policy::MOST_OPS;
 
     /// Whether it has recorded an allocation that the optimizer might remove. Only then does its

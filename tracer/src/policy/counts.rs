@@ -5,7 +5,7 @@
 use super::audit::Balance;
 use crate::observer::Reason;
 
-/// A unit stops growing at this many recorded operations.
+/// A unit is full at this many recorded operations, unless its room has been extended.
 pub const MOST_OPS: usize = 16_000;
 /// Code that cannot be bettered does not show whether it runs, so it counts as idle after this many looks.
 pub(super) const UNSEEN_LOOKS: u32 = 20;
@@ -35,6 +35,8 @@ pub struct History {
     /// Compiled code has come to call it since it last had a unit.
     pub(super) is_called: bool,
     pub(super) tier: Tier,
+    /// A unit of the hot tier has proved too large.
+    pub(super) has_overgrown: bool,
     pub(super) discards: u32,
     pub(super) postponements: u32,
     /// How often it has been hot and had no unit.
@@ -118,6 +120,11 @@ pub struct Progress {
     pub(super) has_wrong_hunch: bool,
     pub(super) wrong_hunches: u32,
     pub(super) balance: Balance,
+    /// The failures that it has lately had no room to mend, and when the first of them was.
+    pub(super) overflow: (usize, f64),
+    /// How often its room has doubled.
+    pub(super) extensions: u32,
+    pub(super) stays_warm: bool,
 }
 
 impl Progress {
@@ -175,7 +182,7 @@ impl Progress {
     }
 
     pub fn may_be_promoted(&self) -> bool {
-        self.tier == Tier::Warm && self.would_inline
+        self.tier == Tier::Warm && self.would_inline && !self.stays_warm && self.ops < MOST_OPS
     }
 
     pub fn compilations(&self) -> u32 {
@@ -213,7 +220,7 @@ impl Progress {
     }
 
     pub fn is_full(&self) -> bool {
-        self.ops >= MOST_OPS
+        self.ops >= MOST_OPS << self.extensions
     }
 
     pub fn count_recording(&mut self) {

@@ -58,6 +58,8 @@ pub enum AtExit {
     Refine,
     /// Until its bridges are compiled, the code of the tier before is faster.
     FallBack,
+    /// Inlining has filled it, and has left no room for paths that are hot.
+    Demote,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -80,6 +82,8 @@ pub enum Discard {
     Brief,
     /// Its traces have specialized a megamorphic instruction wherever they inlined it, in vain.
     Restart,
+    /// It is of the hot tier and full, and its anchor is better off with a warm one.
+    Overgrown,
     /// Leaving its code costs more than running it saves.
     Futile,
     /// A unit of the hot tier has taken its place.
@@ -129,7 +133,12 @@ impl<C: Clock> Policy<C> {
     /// The progress of a new unit.
     pub fn begin(&self, history: &History) -> Progress {
         let tier = if self.has_tiers { history.tier } else { Tier::Hot };
-        Progress { tier, skims: self.has_tiers, ..Progress::default() }
+        Progress {
+            tier,
+            skims: self.has_tiers,
+            stays_warm: history.has_overgrown,
+            ..Progress::default()
+        }
     }
 
     /// How many polls code may pass before it is [`heated`](Self::heated). Without tiers no
@@ -374,6 +383,13 @@ impl<C: Clock> Policy<C> {
         let is_hot = !exit.is_hunch
             && exit.failures.is_multiple_of(hot_exit)
             && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
+        if progress.is_full() && unwound == 0 && self.has_outgrown(progress) {
+            match progress.tier {
+                Tier::Warm => progress.extensions = MOST_EXTENSIONS.min(progress.extensions + 1),
+                Tier::Hot => return AtExit::Demote,
+            }
+        }
+        let is_hot = is_hot && !progress.is_full();
         let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
         // A busy compiler does more good with code that has none yet.
         let usual = match self.budget.backlog() {
@@ -408,6 +424,22 @@ impl<C: Clock> Policy<C> {
         } else {
             AtExit::Compile
         }
+    }
+
+    /// A full unit has left by an exit that has no bridge. Tells whether such failures are frequent,
+    /// and have cost as much as compiling it again would.
+    #[cold]
+    fn has_outgrown(&self, progress: &mut Progress) -> bool {
+        if self.is_eager {
+            return false;
+        }
+        let (failures, since) = &mut progress.overflow;
+        if *failures == 0 {
+            *since = self.clock.now();
+        }
+        *failures = (*failures + 1) % (HIGHEST_PRICE_PER_OP * MOST_OPS);
+        let rate = || (HIGHEST_PRICE_PER_OP * MOST_OPS) as f64 / (self.clock.now() - *since);
+        *failures == 0 && rate() > TOLERATED_OVERFLOW
     }
 
     /// How often a unit's exits have failed in a second, of those that its next code will not have.
@@ -515,7 +547,10 @@ impl<C: Clock> Policy<C> {
         }
         (history.is_warm, history.is_called) = (why == Discard::Restart, false);
         history.postponements += u32::from(why == Discard::Brief);
-        if why == Discard::Futile {
+        if why == Discard::Overgrown {
+            (history.tier, history.is_warm, history.has_overgrown) = (Tier::Warm, true, true);
+            return;
+        } else if why == Discard::Futile {
             history.discards = MOST_DISCARDS;
             let [shortest, longest] = RETRY_FUTILE;
             history.forgets_every = (4.0 * history.forgets_every).clamp(shortest, longest);

@@ -667,3 +667,41 @@ fn a_futile_anchor_is_tried_again_less_and_less_often() {
         assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
     }
 }
+
+/// Fails an exit without a bridge, so many seconds apart, until the unit has room or must go.
+fn overflow(policy: &Policy<FakeClock>, unit: &mut Progress, seconds: f64) -> Option<AtExit> {
+    let mut exit = ExitCounts::default();
+    (0..200_000).find_map(|_| {
+        policy.wait(seconds);
+        exit.count_failure();
+        let action = policy.left(unit, &mut exit, 0, false, true);
+        (action != AtExit::Wait || !unit.is_full()).then_some(action)
+    })
+}
+
+#[test]
+fn a_full_warm_unit_whose_exits_keep_failing_gets_more_room_twice() {
+    let (policy, mut spot) = compiled_loop();
+    let unit = spot.unit.as_mut().unwrap();
+    unit.count_new_step(MOST_OPS);
+    assert_eq!(overflow(&policy, unit, 1e-4), None);
+    for size in [MOST_OPS, 2 * MOST_OPS] {
+        assert_eq!(overflow(&policy, unit, 1e-6), Some(AtExit::Wait));
+        unit.count_new_step(size);
+    }
+    assert_eq!(overflow(&policy, unit, 1e-6), None);
+}
+
+#[test]
+fn a_full_hot_unit_whose_exits_keep_failing_is_warm_for_good() {
+    let (mut policy, mut spot) = compiled_loop();
+    spot.history.promote();
+    let unit = spot.unit.insert(policy.begin(&spot.history));
+    unit.count_new_step(MOST_OPS);
+    assert_eq!(overflow(&policy, unit, 1e-6), Some(AtExit::Demote));
+    spot.discard(&mut policy, Discard::Overgrown);
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+    let mut unit = policy.begin(&spot.history);
+    unit.note_would_inline();
+    assert_eq!((unit.tier(), unit.may_be_promoted()), (Tier::Warm, false));
+}

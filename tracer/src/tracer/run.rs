@@ -11,7 +11,7 @@ use moonwake_backend::{run, take_exit};
 use moonwake_ir::Slot;
 
 use super::{Tracer, flag};
-use crate::policy::AtExit;
+use crate::policy::{AtExit, Discard};
 use crate::recording::Start;
 use crate::{ExitId, ExitKind, Guest, JitCell, JitMode, Phase, PositionId, Unit, UnitId};
 
@@ -207,6 +207,7 @@ impl<G: Guest> Tracer<G> {
             AtExit::Explore => Self::start_recording(guest, id, Start::Exit(exit_id)),
             AtExit::Compile => Self::submit(guest, id, false),
             AtExit::Refine => Self::submit(guest, id, true),
+            AtExit::Demote => Self::discard_unit(guest, id, Discard::Overgrown, None),
             AtExit::FallBack => {
                 let cell = Rc::clone(unit.cell());
                 Self::fall_back(guest, &cell);
