@@ -95,7 +95,7 @@ impl Recorder<'_, '_> {
         })
     }
 
-    /// The outcome of a pattern of one class, if only one byte of the subject can match it.
+    /// The outcome of a pattern of one class, if one byte of the subject decides that.
     fn match_one(
         &mut self,
         subject: &mut Traced,
@@ -105,8 +105,14 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Option<Option<Span>>> {
         let ((len, len_now), string) = (self.string_length(subject)?, self.payload(subject));
         let at = self.compute(Opcode::IntSub, &[init, Operand::int(1)]);
+        let byte_now = subject.value.as_str().and_then(|text| {
+            text.bytes().get(usize::try_from(position).ok()?.checked_sub(1)?).copied()
+        });
+        let is_member = byte_now.is_some_and(|byte| set.has(byte));
+        // A search such as that for the next byte that is no space mostly ends where it starts.
+        let is_immediate = is_member && self.version() == 0;
         let is_last = position == len_now;
-        if !is_anchored && (!is_last || !self.assume(true, Opcode::IntEq, &[init, len]))
+        if !is_anchored && !is_immediate && (!is_last || !self.assume(true, Opcode::IntEq, &[init, len]))
             || !self.assume((1..=len_now).contains(&position), Opcode::UintLt, &[at, len])
         {
             return Ok(None);
@@ -121,8 +127,6 @@ impl Recorder<'_, '_> {
         ];
         let bits = self.compute(Opcode::UintRshift, &shifted);
         let bit = self.compute(Opcode::IntAnd, &[bits, Operand::int(1)]);
-        let is_member =
-            subject.value.as_str().is_some_and(|text| set.has(text.bytes()[position as usize - 1]));
         Ok(Some(self.assume(is_member, Opcode::IntIsTrue, &[bit]).then_some([at, init])))
     }
 }
