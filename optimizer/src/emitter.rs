@@ -35,6 +35,7 @@ pub struct Checkpoint {
     /// The blocks that had no terminator yet, with their lengths.
     open: Vec<(BlockId, usize)>,
     tables: [usize; 4],
+    saved_values: usize,
     notes: (usize, usize),
 }
 
@@ -48,6 +49,8 @@ impl Checkpoint {
 pub struct Emitter<'a> {
     flow: &'a Flow,
     graph: Graph,
+    /// How many values its frames have in all.
+    saved_values: usize,
     cursor: Cursor,
     nesting: u32,
     notes: Option<Notes>,
@@ -67,7 +70,17 @@ impl<'a> Emitter<'a> {
         graph.frames.reserve(raw.frames.len());
         let cursor = Cursor { block: graph.add_block(Block::default()), source: OpId(0) };
         let (notes, escape) = (keeps_journal.then(Notes::default), Escape::Accessed);
-        Emitter { flow, graph, cursor, nesting: 0, notes, rule: None, escape, is_peeling: false }
+        Emitter {
+            flow,
+            graph,
+            saved_values: 0,
+            cursor,
+            nesting: 0,
+            notes,
+            rule: None,
+            escape,
+            is_peeling: false,
+        }
     }
 
     pub fn finish(self) -> (Graph, Option<Notes>) {
@@ -120,7 +133,12 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn add_frame(&mut self, frame: Frame) -> FrameId {
+        self.saved_values += frame.values.len();
         self.graph.add_frame(frame)
+    }
+
+    pub fn saved_values(&self) -> usize {
+        self.saved_values
     }
 
     /// Numbers a virtual before it is described, so that descriptions can form cycles.
@@ -201,6 +219,7 @@ impl<'a> Emitter<'a> {
                 graph.frames.len(),
                 graph.virtuals.len(),
             ],
+            saved_values: self.saved_values,
             notes: self.notes.as_ref().map_or((0, 0), |n| (n.rewrites.len(), n.forcings.len())),
         }
     }
@@ -211,6 +230,7 @@ impl<'a> Emitter<'a> {
         self.graph.kinds.truncate(to.tables[0]);
         self.graph.snapshots.truncate(to.tables[1]);
         self.graph.frames.truncate(to.tables[2]);
+        self.saved_values = to.saved_values;
         self.graph.virtuals.truncate(to.tables[3]);
         if let Some(notes) = &mut self.notes {
             notes.rewrites.truncate(to.notes.0);

@@ -57,7 +57,7 @@ pub enum Error {
     Malformed(VerifyError),
     /// The graph is a linear trace that contradicts itself: this guard can never pass.
     Invalid(OpRef),
-    /// The graph nests more than 64 loops, or would take far longer than its size suggests.
+    /// The graph nests more than 64 loops, or would take far more time or memory than its size suggests.
     TooLarge,
 }
 

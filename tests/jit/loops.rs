@@ -266,3 +266,15 @@ fn loops_with_a_variable_step_run_in_strips() {
     let run = compare(&[], code);
     assert!(run.dump.contains("int_floor_div"), "{}", run.dump);
 }
+
+#[test]
+fn loops_that_gotos_tangle_are_one_unit() {
+    let code = "local i, sum = 0, 0
+        ::even:: sum = sum + 1
+        ::odd:: i = i + 1
+        if i % 2 == 0 and i < 3000 then goto even end
+        sum = sum + 2
+        if i < 3000 then goto odd end
+        print(sum)";
+    assert_stays_compiled(&run(code, "4502"));
+}

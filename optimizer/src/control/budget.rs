@@ -2,11 +2,17 @@
 //!
 //! Invariant: both are linear in the size of the raw graph. Sizes count raw operations.
 
+use moonwake_ir::Graph;
+
 use crate::Error;
 use crate::control::Stop;
 
 /// How many operations may be run for each raw one before loops are no longer optimized.
 const WORK_PER_OP: usize = 40;
+/// The output's frames may hold so many values, and so many for each in the raw graph's. Only the copies
+/// that untangle many irreducible loops come near that.
+const SAVED_VALUES: usize = 500_000;
+const COPIES_OF_SAVED_VALUES: usize = 3;
 
 /// How many operations may still be copied. A failed attempt gives back what it took.
 #[derive(Clone, Copy)]
@@ -19,13 +25,21 @@ pub struct Budget {
     /// The number of operations run so far, in failed attempts too.
     work: usize,
     work_limit: usize,
+    most_saved_values: usize,
     copies: Copies,
 }
 
 impl Budget {
-    pub fn new(size: usize) -> Budget {
+    pub fn new(raw: &Graph, size: usize) -> Budget {
         let copies = Copies { for_versions: (size / 16).max(400), for_peeling: 400 + size / 8 };
-        Budget { work: 0, work_limit: WORK_PER_OP * (size + 1000), copies }
+        let saved: usize = raw.frames.iter().map(|frame| frame.values.len()).sum();
+        let most_saved_values = SAVED_VALUES + COPIES_OF_SAVED_VALUES * saved;
+        Budget { work: 0, work_limit: WORK_PER_OP * (size + 1000), most_saved_values, copies }
+    }
+
+    /// Makes sure that an output whose frames have so many values may grow.
+    pub fn check_room(&self, saved_values: usize) -> Result<(), Stop> {
+        (saved_values <= self.most_saved_values).then_some(()).ok_or(Stop::Error(Error::TooLarge))
     }
 
     /// Counts operations that are about to be run.

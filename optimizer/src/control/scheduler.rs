@@ -51,7 +51,7 @@ pub fn run<'a>(
         out: Emitter::new(raw, flow, keeps_journal),
         interpreter: Interpreter::new(raw, flow, recursion),
         waiting: Waiting::new(raw),
-        budget: Budget::new(flow.size),
+        budget: Budget::new(raw, flow.size),
         hints: FxHashMap::default(),
         unpeeled: FxHashSet::default(),
         invariants: FxHashMap::default(),
@@ -162,6 +162,7 @@ impl<'a> Scheduler<'a> {
 
     fn run_block(&mut self, block: BlockId, path: Path) -> Result<(), Stop> {
         self.budget.add_work(self.raw[block].ops.len())?;
+        self.budget.check_room(self.out.saved_values())?;
         for (target, path) in
             self.interpreter.run_block(&mut self.facts, &mut self.out, block, path)?
         {

@@ -24,6 +24,12 @@ pub const LOSSES: u32 = 4;
 /// A unit that passes so many polls in one period has saved more than all its frames can cost.
 const WINNING_POLLS: i64 = (PERIOD * FRAME_COST / 2) as i64;
 
+/// How many usual frames one with so many values counts for.
+#[inline(always)]
+pub fn weight_of_frame(values: usize) -> usize {
+    1 + values / 12
+}
+
 /// The frames that all units have rebuilt lately.
 #[derive(Default)]
 pub struct Audit {

@@ -23,7 +23,7 @@ mod numbers;
 mod tests;
 
 use self::audit::Audit;
-pub use self::audit::Verdict;
+pub use self::audit::{Verdict, weight_of_frame};
 use self::budget::{Budget, SHORT_RUN};
 pub use self::budget::{Clock, SystemClock};
 pub use self::counts::{ExitCounts, History, MOST_OPS, Progress, Tier};
@@ -426,8 +426,7 @@ impl<C: Clock> Policy<C> {
         }
     }
 
-    /// A full unit has left by an exit that has no bridge. Tells whether such failures are frequent,
-    /// and have cost as much as compiling it again would.
+    /// A full unit has left by an exit that has no bridge. Tells whether that is frequent.
     #[cold]
     fn has_outgrown(&self, progress: &mut Progress) -> bool {
         if self.is_eager {
@@ -437,9 +436,9 @@ impl<C: Clock> Policy<C> {
         if *failures == 0 {
             *since = self.clock.now();
         }
-        *failures = (*failures + 1) % (HIGHEST_PRICE_PER_OP * MOST_OPS);
-        let rate = || (HIGHEST_PRICE_PER_OP * MOST_OPS) as f64 / (self.clock.now() - *since);
-        *failures == 0 && rate() > TOLERATED_OVERFLOW
+        let (count, seconds) = OVERFLOW[usize::from(progress.tier == Tier::Hot)];
+        *failures = (*failures + 1) % count;
+        *failures == 0 && self.clock.now() - *since < seconds
     }
 
     /// How often a unit's exits have failed in a second, of those that its next code will not have.

@@ -45,8 +45,9 @@ pub const TOLERATED_FAILURES: f64 = 1e6;
 /// bridges are compiled. That is looked at after each so many failures.
 pub const CRIPPLING_FAILURES: f64 = 5e5;
 pub const FAILURES_PER_LOOK: usize = 128;
-/// A full unit whose exits fail more often than this in a second, for want of room, is changed.
-pub const TOLERATED_OVERFLOW: f64 = 1e5;
+/// A full unit is changed if so many of its exits fail within so many seconds, for want of room. By
+/// tier: a warm one only gets more room, while a hot one is lost.
+pub const OVERFLOW: [(usize, f64); 2] = [(500, 0.5), (50_000, 0.5)];
 /// How often the room of a warm unit may double.
 pub const MOST_EXTENSIONS: u32 = 2;
 /// Skimming so many instructions takes as long as recording one.

@@ -684,7 +684,7 @@ fn a_full_warm_unit_whose_exits_keep_failing_gets_more_room_twice() {
     let (policy, mut spot) = compiled_loop();
     let unit = spot.unit.as_mut().unwrap();
     unit.count_new_step(MOST_OPS);
-    assert_eq!(overflow(&policy, unit, 1e-4), None);
+    assert_eq!(overflow(&policy, unit, 1e-2), None);
     for size in [MOST_OPS, 2 * MOST_OPS] {
         assert_eq!(overflow(&policy, unit, 1e-6), Some(AtExit::Wait));
         unit.count_new_step(size);

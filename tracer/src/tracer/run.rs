@@ -11,7 +11,7 @@ use moonwake_backend::{run, take_exit};
 use moonwake_ir::Slot;
 
 use super::{Tracer, flag};
-use crate::policy::{AtExit, Discard};
+use crate::policy::{AtExit, Discard, weight_of_frame};
 use crate::recording::Start;
 use crate::{ExitId, ExitKind, Guest, JitCell, JitMode, Phase, PositionId, Unit, UnitId};
 
@@ -132,13 +132,15 @@ impl<G: Guest> Tracer<G> {
             let unit = this.units.get(&id).unwrap_or_else(|| &this.retired_units[&id]);
             // SAFETY: the unit is boxed, and rebuilding makes no call of the tracer.
             let unit = unsafe { &*std::ptr::from_ref::<Unit<G>>(unit) };
+            let mut weight = 0;
             for frame in resumed.frames() {
                 let mut frame = unit.frame(PositionId(frame.position), frame.values);
                 frame.is_often_unwound = unit.count_unwinding(frame.id, period);
+                weight += weight_of_frame(frame.values.len());
                 guest.rebuild(rebuilding, frame);
             }
-            unit.progress.count_departure(resumed.frames().len());
-            (unwound, frames) = (unwound + 1, frames + resumed.frames().len());
+            unit.progress.count_departure(weight);
+            (unwound, frames) = (unwound + 1, frames + weight);
             last = Some((id, resumed.exit().expect("every exit has a name")));
         }
         guest.tracer().resumed = Some(resumed);

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use moonwake_heap::{Gc, Proto, allocation_cost};
-use moonwake_syntax::{Instr, Pc, RegSet};
+use moonwake_syntax::{Function, Instr, Pc, RegSet};
 use moonwake_tracer::{Charge, Entry, JitCell, Tracer, UnitKind};
 
 use super::Engine;
@@ -39,6 +39,27 @@ pub struct Anchor {
 pub struct Flow {
     pub live: Vec<RegSet>,
     pub joins: Vec<bool>,
+    /// By their headers, the loops whose units go on through others.
+    tangles: Vec<(Pc, Range<Pc>)>,
+}
+
+impl Flow {
+    fn of(function: &Function) -> Flow {
+        // A unit that does not see the varargs must not come to their use.
+        let is_blind = |range: &Range<Pc>| {
+            let code = &function.code[range.start as usize..range.end as usize];
+            !code.iter().any(|instr| matches!(instr, Instr::Vararg { .. }))
+        };
+        let mut tangles = function.tangles();
+        tangles.retain(|(_, range)| !function.is_vararg || is_blind(range));
+        tangles.sort_unstable_by_key(|tangle| tangle.0);
+        Flow { live: function.liveness(), joins: function.joins(), tangles }
+    }
+
+    /// The instructions that the unit of the loop at `header` runs, if those are more than its own.
+    pub fn tangle(&self, header: Pc) -> Option<&Range<Pc>> {
+        Some(&self.tangles[self.tangles.binary_search_by_key(&header, |it| it.0).ok()?].1)
+    }
 }
 
 /// What the JIT keeps with a function.
@@ -57,8 +78,9 @@ pub(super) struct ProtoProfile {
 
 impl ProtoProfile {
     fn recount(&mut self, tracer: &Tracer<Engine>) {
-        let flow = self.flow.as_deref().map(|Flow { live, joins }| {
-            [size_of::<Flow>(), size_of_val(&live[..]), size_of_val(&joins[..])]
+        let flow = self.flow.as_deref().map(|Flow { live, joins, tangles }| {
+            let lists = size_of_val(&joins[..]) + size_of_val(&tangles[..]);
+            [size_of::<Flow>(), size_of_val(&live[..]), lists]
         });
         let own = [size_of::<RefCell<Self>>(), self.cells.capacity() * size_of::<[usize; 2]>()];
         let blocks = own.into_iter().chain(flow.into_iter().flatten());
@@ -98,8 +120,7 @@ pub(super) fn cells_around(proto: Gc<Proto>, pc: Pc) -> Vec<Rc<JitCell<Engine>>>
 }
 
 fn flow_of(proto: &Proto) -> Rc<Flow> {
-    let analyze =
-        || Rc::new(Flow { live: proto.function.liveness(), joins: proto.function.joins() });
+    let analyze = || Rc::new(Flow::of(&proto.function));
     Rc::clone(profile_of(proto).borrow_mut().flow.get_or_insert_with(analyze))
 }
 
@@ -178,6 +199,21 @@ impl Anchor {
     #[inline(always)]
     pub(super) fn entry(self) -> Option<usize> {
         self.with_cell(|cell| cell.entry())
+    }
+
+    /// Whether a loop that this one is tangled with has a unit on its way, which will run this too.
+    fn awaits_tangle(self) -> bool {
+        let Some(profile) = existing_profile(&self.proto).map(RefCell::borrow) else {
+            return false;
+        };
+        let tangle = |pc| profile.flow.as_ref()?.tangle(pc);
+        let Some(own) = tangle(self.pc) else { return false };
+        let is_coming = |cell: &JitCell<Engine>| cell.unit().is_some() && !cell.has_code();
+        let mut coming = profile
+            .cells
+            .iter()
+            .filter(|(pc, _, cell)| is_coming(cell) && tangle(*pc) == Some(own));
+        coming.next().is_some_and(|&(first, ..)| first != self.pc)
     }
 
     /// The families of the function, if this is its entry and it has any.
@@ -303,7 +339,8 @@ impl Engine {
             Tracer::evict(self);
         }
         let is_new = || anchor.with_cell(|_| ()).is_none();
-        if is_off || anchor.varargs > MOST_VARARGS || is_new() && !Tracer::has_memory(self) {
+        let lacks_memory = |this: &mut Self| is_new() && !Tracer::has_memory(this);
+        if is_off || anchor.varargs > MOST_VARARGS || lacks_memory(self) || anchor.awaits_tangle() {
             return Tracer::ignore(self, &anchor.position());
         }
         let cell = self.jit.cell(anchor);

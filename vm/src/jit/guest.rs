@@ -74,7 +74,9 @@ unsafe impl Guest for Engine {
     }
 
     fn is_past_loop(&self, anchor: &Position, pc: u32) -> bool {
-        Anchor::at(anchor).loop_range().is_some_and(|range| !range.contains(&pc))
+        let anchor = Anchor::at(anchor);
+        anchor.loop_range().is_some_and(|own| !own.contains(&pc))
+            && self.jit.flow(&anchor.proto).tangle(anchor.pc).is_none_or(|all| !all.contains(&pc))
     }
 
     fn set_shadow<'a>(&mut self, frames: impl Iterator<Item = Frame<'a, Engine, Operand>>) {

@@ -253,6 +253,30 @@ impl Function {
         })
     }
 
+    /// The loops that overlap without nesting, as those of `goto`s may. Gives the header of each, and
+    /// the instructions of all that it is tangled with.
+    pub fn tangles(&self) -> Vec<(Pc, Range<Pc>)> {
+        // Nested groups of loops, each with its instructions and its headers.
+        let (mut open, mut ended) = (Vec::<(Range<Pc>, Vec<Pc>)>::new(), Vec::new());
+        for (pc, instr) in (0..).zip(&self.code) {
+            let &Instr::Loop { end, .. } = instr else { continue };
+            let (mut range, mut headers) = (pc..end, vec![pc]);
+            while let Some(mut outer) = open.pop_if(|(outer, _)| outer.end < end) {
+                if outer.0.end <= pc {
+                    ended.push(outer);
+                } else {
+                    outer.1.append(&mut headers);
+                    (range.start, headers) = (outer.0.start, outer.1);
+                }
+            }
+            open.push((range, headers));
+        }
+        let tangles = ended.into_iter().chain(open).filter(|(_, headers)| headers.len() > 1);
+        tangles
+            .flat_map(|(range, all)| all.into_iter().map(move |at| (at, range.clone())))
+            .collect()
+    }
+
     /// Whether an instruction in the scope of a local, which no closure captures, may set it.
     pub fn assigns(&self, local: &Local) -> bool {
         let code = self.code.iter().take(local.scope.end as usize).skip(local.scope.start as usize);

@@ -112,7 +112,9 @@ impl Recorder<'_, '_> {
         // A search such as that for the next byte that is no space mostly ends where it starts.
         let is_immediate = is_member && self.version() == 0;
         let is_last = position == len_now;
-        if !is_anchored && !is_immediate && (!is_last || !self.assume(true, Opcode::IntEq, &[init, len]))
+        if !is_anchored
+            && !is_immediate
+            && (!is_last || !self.assume(true, Opcode::IntEq, &[init, len]))
             || !self.assume((1..=len_now).contains(&position), Opcode::UintLt, &[at, len])
         {
             return Ok(None);

@@ -70,3 +70,23 @@ fn registers_are_named_by_their_origin() {
         assert_eq!(culprit(source), name, "{source}");
     }
 }
+
+#[test]
+fn loops_are_tangled_if_they_overlap_without_nesting() {
+    let cases: [(&str, &[usize]); 5] = [
+        ("while a do while b do end end while c do end", &[]),
+        ("::a:: f() ::b:: if x then goto b end goto a", &[]),
+        ("::a:: f() ::b:: if x then goto a end while y do end goto b", &[2]),
+        ("::a:: f() ::b:: f() ::c:: if x then goto b end if y then goto a end goto c", &[3]),
+        (
+            "::a:: while x do if y then goto a end end ::b:: while x do if y then goto b end end",
+            &[2, 2],
+        ),
+    ];
+    for (source, sizes) in cases {
+        let tangles = compile(source).tangles();
+        assert!(tangles.iter().all(|(header, range)| range.contains(header)), "{source}");
+        let groups = tangles.chunk_by(|a, b| a.1 == b.1);
+        assert_eq!(groups.map(<[_]>::len).collect::<Vec<_>>(), sizes, "{source}");
+    }
+}
