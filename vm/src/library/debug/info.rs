@@ -24,13 +24,14 @@ struct Subject {
 }
 
 impl Subject {
-    fn of_level(stack: &Stack, level: i64) -> Option<Subject> {
+    /// Finding the name takes a search of the caller's code, so it must be wanted.
+    fn of_level(stack: &Stack, level: i64, wants_name: bool) -> Option<Subject> {
         let index = stack.levels().nth(usize::try_from(level).ok()?)?;
         let frame = &stack.frames[index];
         Some(Subject {
             function: stack.visible_function(index),
             line: stack.position(frame).and_then(|(proto, pc)| proto.line(pc)),
-            name: stack.function_name(index),
+            name: wants_name.then(|| stack.function_name(index)).flatten(),
             is_tail_call: frame.flags & Frame::TAIL != 0,
             transfer: stack.transfer(index).unwrap_or_default(),
         })
@@ -111,7 +112,7 @@ pub fn getinfo(vm: &mut Vm, args: Args) -> Result<Ret> {
         Some(Subject { function: args.get(n), ..Subject::default() })
     } else {
         let level = args.int(n)?;
-        with_stack(vm, thread, |stack| Subject::of_level(stack, level))
+        with_stack(vm, thread, |stack| Subject::of_level(stack, level, options.contains(&b'n')))
     };
     let Some(subject) = subject else { return Ret::one(Value::NIL) };
     let info = vm.heap.new_table();
