@@ -297,7 +297,13 @@ impl<'a> Lowering<'a, '_> {
             (Opcode::Box, Descr::Tag(tag)) => {
                 Held::Dyn { tag: Part::Const(tag.0.into()), payload: self.part(op.args[0]) }
             }
-            (Opcode::Unbox, _) => {
+            (Opcode::Unbox, Descr::Tag(tag)) => {
+                // A guest that knows the tag by other means has no guard for it.
+                if let Operand::Var(var) = op.args[0]
+                    && self.recall(self.known_tags.get(&var)).is_none()
+                {
+                    self.known_tags.insert(var, (self.here, tag));
+                }
                 let payload = self.part(op.args[0]);
                 let is_float = op.result.is_some_and(|v| self.graph[v] == moonwake_ir::Kind::Float);
                 Held::Scalar(self.settle(payload, is_float))

@@ -88,7 +88,7 @@ impl<'a> Lowering<'a, '_> {
             }
             (_, _, Some(place), Some(result)) => {
                 let (object, index) = (op.args[0], op.args.get(1).copied());
-                if place.storage == Storage::Dyn && self.usage[result.index()].tag {
+                if place.storage == Storage::Dyn {
                     self.note_tag((op.descr, object, index), result.into());
                 }
                 let address = self.address(place, object, index);
@@ -166,7 +166,11 @@ impl<'a> Lowering<'a, '_> {
     /// Notes a store of a dynamic value, and tells whether its place has that tag already.
     fn keeps_tag(&mut self, location: Location, value: Operand) -> bool {
         let mut places = std::mem::take(&mut self.tagged_places);
-        let has_same_tag = |other: Operand| matches!([self.tag(other), self.tag(value)], [Part::Const(a), Part::Const(b)] if a == b);
+        // A tag that was never loaded is held as 0.
+        let has_same_tag = |other: Operand| match [self.tag(other), self.tag(value)] {
+            [Part::Const(old @ 1..), Part::Const(new)] => old == new,
+            _ => false,
+        };
         // Any place with this descriptor may be the one that is written.
         places.retain(|&((descr, ..), other)| descr != location.0 || has_same_tag(other));
         let is_kept = places.iter().any(|place| place.0 == location);

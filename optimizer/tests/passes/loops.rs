@@ -437,6 +437,55 @@ fn a_strip_hands_a_stored_item_to_the_next_iteration() {
 }
 
 #[test]
+fn a_strip_without_guards_stores_a_field_once() {
+    check_with(
+        "-peel,-vectorize",
+        "[p0, p5, i1, i2]
+         guard_no_interrupt() [i1]
+         i3 = int_lt(i1, i2)
+         guard_true(i3) [i1]
+         setarrayitem_gc(p0, i1, 1, descr=Ints)
+         i4 = int_add(i1, 1)
+         setfield_gc(p5, i4, descr=Node.value)
+         jump(p0, p5, i4, i2)",
+        expect![[r#"
+            L0: [p0, p1, i2, i3]
+            i4 = int_lt(i2, i3)
+            guard_true(i4) -> L3(p0, p1, i2, i3)
+            i5 = int_sub(i3, i2)
+            i6 = int_ge(i5, 8)
+            guard_true(i6) -> L3(p0, p1, i2, i3)
+            i7 = int_min(i5, 8192)
+            i8 = int_ge(i7, 8)
+            guard_true(i8) -> L3(p0, p1, i2, i3)
+            guard_no_interrupt() -> L3(p0, p1, i2, i3)
+            i9 = int_add(i2, i7)
+            jump(p0, p1, i2, i3) -> L1
+
+            L1: [p10, p11, i12, i13]
+            i14 = int_add(i12, 1)
+            setarrayitem_gc(p10, i12, 1, descr=Ints)
+            i15 = int_ne(i14, i9)
+            guard_true(i15) -> L2()
+            jump(p10, p11, i14, i13) -> L1
+
+            L2: []
+            setfield_gc(p11, i14, descr=Node.value)
+            jump(p10, p11, i14, i13) -> L0
+
+            L3: [p16, p17, i18, i19]
+            guard_no_interrupt() [i18]
+            i20 = int_lt(i18, i19)
+            guard_true(i20) [i18]
+            i21 = int_add(i18, 1)
+            setarrayitem_gc(p16, i18, 1, descr=Ints)
+            setfield_gc(p17, i21, descr=Node.value)
+            jump(p16, p17, i21, i19) -> L3
+        "#]],
+    );
+}
+
+#[test]
 fn a_strip_may_have_a_stride() {
     check_with(
         "-peel",

@@ -274,7 +274,8 @@ impl<C: Clock> Policy<C> {
             }
             None => {
                 history.is_rationed = was_warm;
-                (2 * history.discards.max(history.postponements)).min(longest)
+                let discards = history.discards.saturating_sub(self.thresholds.free_discards);
+                (2 * discards.max(history.postponements)).min(longest)
             }
         };
         AtAnchor::Snooze(threshold << doublings)

@@ -76,6 +76,8 @@ pub struct Thresholds {
     pub proofs: u32,
     /// Failures before an exit is.
     pub hot_exit: u32,
+    /// Discards that do not lengthen the wait. The first ones mostly teach what not to assume.
+    pub free_discards: u32,
     /// Unwindings at a call before the interpreter stops after it. The second time, it explores.
     pub hot_unwinding: u32,
     /// Instructions that add no trace after which exploring ends, besides those of the unit's size.
@@ -93,6 +95,7 @@ pub const USUAL: Thresholds = Thresholds {
     hot_function: 800,
     proofs: 16,
     hot_exit: 12,
+    free_discards: 2,
     hot_unwinding: 10_000,
     quiet_steps: [60, 200],
     doubling: 8,
@@ -104,6 +107,7 @@ pub const EAGER: Thresholds = Thresholds {
     hot_function: 4,
     proofs: 0,
     hot_exit: 2,
+    free_discards: 0,
     hot_unwinding: 3,
     quiet_steps: [0; 2],
     doubling: 2,

@@ -407,7 +407,7 @@ fn an_anchor_recovers_from_any_number_of_discards_that_are_far_apart() {
         policy.wait(0.01);
         spot.discard(&mut policy, Discard::Invalid);
     }
-    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(480));
+    assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
 }
 
 #[test]

@@ -68,18 +68,35 @@ fn is_unused(op: &Op, needed: &FxHashSet<Var>) -> bool {
         && op.result.is_some_and(|result| !needed.contains(&result))
 }
 
+/// Whether the strip is one block without a guard, so that nothing sees the middle of it.
+fn is_straight(Counted { body, checks, .. }: &Counted) -> bool {
+    let is_gone = |(at, op): (At, &Op)| op.opcode.class() != OpClass::Guard || checks.covers(at);
+    body.blocks().len() == 1
+        && body.edges_to(body.header()).count() == 1
+        && body.numbered_ops().all(is_gone)
+}
+
+/// The stores to fields of which only the last counts, such as that of a list's length. They are done
+/// once, after the strip. Between the stores to the items, each would cost more than one of those.
+fn last_stores<'a>(graph: &Graph, counted: &'a Counted) -> Vec<&'a Op> {
+    let Counted { body, affine, .. } = counted;
+    let is_last = |store: &&Op| {
+        store.opcode == Opcode::SetField
+            && affine.slope(store.args[0]) == Some(0)
+            && graph.descrs.place(store.descr).is_some_and(|place| !place.unmanaged)
+            && body.ops().filter(|op| op.descr == store.descr).count() == 1
+    };
+    if is_straight(counted) { body.ops().filter(is_last).collect() } else { Vec::new() }
+}
+
 /// The load that reads what the iteration before has stored, and that store. The strip hands the
 /// value on in a register, since such a loop waits for little else.
 fn recurrence(counted: &Counted) -> Option<(&Op, &Op)> {
-    let Counted { body, affine, checks } = counted;
-    let is_straight = body.blocks().len() == 1
-        && body.edges_to(body.header()).count() == 1
-        && body
-            .numbered_ops()
-            .all(|(at, op)| op.opcode.class() != OpClass::Guard || checks.covers(at));
+    let Counted { body, affine, .. } = counted;
     let mut stores =
         body.ops().filter(|op| matches!(op.opcode, Opcode::SetItem | Opcode::CopyItems));
-    let store = stores.next().filter(|store| is_straight && store.opcode == Opcode::SetItem)?;
+    let store =
+        stores.next().filter(|store| is_straight(counted) && store.opcode == Opcode::SetItem)?;
     let (base, offset) = affine.as_sum(store.args[1].as_var()?);
     let previous = (base, offset.wrapping_sub(affine.slope(base.into())?));
     let is_only = stores.next().is_none() && affine.slope(store.args[0]) == Some(0);
@@ -98,6 +115,7 @@ pub fn write(graph: &mut Graph, counted: &Counted) {
     let is_whole =
         |load: &Op| graph.descrs.place(load.descr).is_some_and(|items| items.storage.size() >= 8);
     let recurrence = recurrence(counted).filter(|(load, _)| is_whole(load));
+    let last_stores = last_stores(graph, counted);
     let mut writer = Writer::new(graph, counted);
     let count = counted.checks.write(&mut writer, LEAST_ITERATIONS);
     let counter = counter(counted).expect("a strip that pays has a counter");
@@ -117,6 +135,7 @@ pub fn write(graph: &mut Graph, counted: &Counted) {
         blocks,
         ending: (counter, end),
         handed_on: recurrence.map(|(_, store)| store.args[2]),
+        last_stores,
         vars: FxHashMap::default(),
         frames: FxHashMap::default(),
         virtuals: FxHashMap::default(),
@@ -145,6 +164,7 @@ struct Copier<'a> {
     ending: (usize, Operand),
     /// What the back edge passes besides the header's arguments.
     handed_on: Option<Operand>,
+    last_stores: Vec<&'a Op>,
     vars: FxHashMap<Var, Operand>,
     frames: FxHashMap<FrameId, FrameId>,
     virtuals: FxHashMap<VirtualId, VirtualId>,
@@ -164,6 +184,7 @@ impl Copier<'_> {
         self.writer.origin = op.origin;
         let stays_by_passing = body.stays_by_passing(at);
         match op.edge() {
+            _ if self.last_stores.iter().any(|&store| std::ptr::eq(store, op)) => return,
             _ if checks.covers(at) && stays_by_passing == Some(true) => return,
             Some(to) if checks.covers(at) || op.opcode == Opcode::Jump => {
                 return self.go_to(to.target, &to.args);
@@ -221,7 +242,17 @@ impl Copier<'_> {
         let all = args.iter().copied().chain(self.handed_on.map(|value| self.operand(value)));
         let (again, (counter, end)) = (edge(self.blocks[0], all.collect()), self.ending);
         let (counter, done) = (args[counter], self.writer.to_test(args));
-        self.writer.repeat_until([counter, end], again, done);
+        if self.last_stores.is_empty() {
+            return self.writer.repeat_until([counter, end], again, done);
+        }
+        let after = self.writer.new_block();
+        self.writer.repeat_until([counter, end], again, edge(after, Vec::new()));
+        self.writer.switch_to(after);
+        for &store in &self.last_stores {
+            let args = self.operands(&store.args).into();
+            self.writer.push(Op { args, ..store.clone() });
+        }
+        self.writer.jump(done);
     }
 
     fn snapshot(&mut self, id: SnapshotId) -> SnapshotId {
