@@ -225,6 +225,26 @@ fn a_payload_may_be_a_float_on_one_path_and_an_integer_on_another() {
 }
 
 #[test]
+fn a_store_only_keeps_a_tag_that_is_known_to_be_there() {
+    for stored in ["nil", "d1", "d4"] {
+        check_typed(&format!(
+            "[p0, i9]
+             d1 = box(i9, descr=integer)
+             setfield_gc(p0, d1, descr=Node.any)
+             jump() -> L1
+             L1: []
+             d2 = getfield_gc_d(p0, descr=Node.any)
+             f3 = cast_int_to_float(i9)
+             d4 = box(f3, descr=number)
+             setfield_gc(p0, {stored}, descr=Node.any)
+             i5 = unbox_i(d2, descr=integer)
+             setfield_gc(p0, {stored}, descr=Node.any)
+             finish(i5)"
+        ));
+    }
+}
+
+#[test]
 fn results_past_the_count_are_zero() {
     check_typed(
         "[f0, d1]
