@@ -388,3 +388,16 @@ fn a_method_of_many_classes_comes_from_the_cache_until_it_changes() {
         print(sum)";
     assert!(run(code, "340000").dump.contains("descr=look_up_inherited"));
 }
+
+#[test]
+fn a_character_between_two_loads_of_one_position_needs_no_slice() {
+    let code = "local lexer, count = { text = ('ab '):rep(1000), at = 0 }, 0
+        for i = 1, 3000 do
+          lexer.at = lexer.at + 1
+          lexer.current = lexer.text:sub(lexer.at, lexer.at)
+          if lexer.current == ' ' then count = count + 1 end
+        end
+        print(count)";
+    let run = run(code, "1000");
+    assert!(!run.dump.contains("descr=slice"), "{}", run.dump);
+}

@@ -163,6 +163,25 @@ fn origin(code: &[Instr], reg: Reg) -> Instr {
     latest.unwrap_or(Instr::Move { dst: 0, src: Src::Reg(reg) })
 }
 
+impl Instr {
+    /// The instruction with `reg` renamed to the highest register, if it is a step in loading or
+    /// computing that one.
+    fn as_part_of(mut self, reg: Reg) -> Option<Instr> {
+        let rename = |it: &mut Reg| *it = if *it == reg { Reg::MAX } else { *it };
+        let target = match &mut self {
+            Instr::GetCell { dst, .. } | Instr::GetUpvalue { dst, .. } | Instr::GetGlobal { dst, .. } => dst,
+            Instr::Get { dst, table: from, .. } | Instr::Unary { dst, src: from, .. }
+            | Instr::Arith { dst, lhs: Src::Reg(from), .. } => {
+                rename(from);
+                dst
+            }
+            _ => return None,
+        };
+        rename(target);
+        (*target == Reg::MAX).then_some(self)
+    }
+}
+
 impl Function {
     /// For each instruction, the registers that are live before it: those whose value may still be
     /// read, and those of the locals and closables in scope. Each has been written on every path.
@@ -238,6 +257,25 @@ impl Function {
             }
             _ => false,
         }
+    }
+
+    /// Whether the call at `pc` computes its last two arguments alike, as `s:sub(self.at, self.at)` does.
+    pub fn repeats_argument(&self, pc: Pc) -> bool {
+        const LONGEST: usize = 4;
+        let [before @ .., call] = &self.code[..=pc as usize] else { return false };
+        let (&Instr::Call { func, args: Count::Fixed(count @ 2..), .. }
+        | &Instr::TailCall { func, args: Count::Fixed(count @ 2..) }) = call
+        else {
+            return false;
+        };
+        let last = func.saturating_add(count);
+        let are_alike = |(first, second): (&Instr, &Instr)| {
+            first.as_part_of(last - 1).is_some_and(|part| Some(part) == second.as_part_of(last))
+        };
+        (1..=LONGEST.min(before.len() / 2)).any(|len| {
+            let (first, second) = before[before.len() - 2 * len..].split_at(len);
+            first.iter().zip(second).all(are_alike)
+        })
     }
 
     /// The indexes of the children whose closures it makes in a loop.

@@ -325,6 +325,16 @@ impl Recorder<'_, '_> {
             }
             _ => return Ok(None),
         };
+        // The optimizer removes this guard once it has found the two to be one.
+        if let [first, last] = &mut *positions
+            && first.value == last.value
+            && self.frame().proto.function.repeats_argument(self.frame().pc)
+            && self.version() == 0
+        {
+            let both = [self.payload(first), self.payload(last)];
+            self.assume(true, Opcode::IntEq, &both);
+            *last = *first;
+        }
         let (mut first, mut last) = match (function, &mut *positions) {
             (Text::Len, []) => return one(self.raw_length(string)?),
             (Text::Byte, []) => (self.constant(1), self.constant(1)),

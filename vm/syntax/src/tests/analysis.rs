@@ -90,3 +90,18 @@ fn loops_are_tangled_if_they_overlap_without_nesting() {
         assert_eq!(groups.map(<[_]>::len).collect::<Vec<_>>(), sizes, "{source}");
     }
 }
+
+#[test]
+fn a_call_may_compute_its_last_two_arguments_alike() {
+    let repeats = |arguments: &str| {
+        let function = compile(&format!("local t, i f({arguments})"));
+        let call = function.code.iter().position(|instr| matches!(instr, Instr::Call { .. }));
+        function.repeats_argument(call.unwrap() as u32)
+    };
+    for alike in ["t.a, t.a", "1, t.a.b + i, t.a.b + i", "i + 1, i + 1", "#G, #G"] {
+        assert!(repeats(alike), "{alike}");
+    }
+    for unlike in ["t.a, t.b", "t.a, t.a, 1", "i + 1, i + 2", "t.a", "i, i"] {
+        assert!(!repeats(unlike), "{unlike}");
+    }
+}
