@@ -401,3 +401,19 @@ fn a_character_between_two_loads_of_one_position_needs_no_slice() {
     let run = run(code, "1000");
     assert!(!run.dump.contains("descr=slice"), "{}", run.dump);
 }
+
+#[test]
+fn a_format_that_only_inserts_is_a_concatenation() {
+    let code = "local items, length, last = { 'a\\0b', 7, 2.5 }, 0
+        for i = 1, 3000 do
+          last = ('%s=%d%% %s'):format('key', i, items[i // 1500 + 1])
+          length = length + #last
+        end
+        print(length, last)";
+    let run = run(code, "34893\tkey=3000% 2.5");
+    assert!(
+        run.dump.contains("descr=join") && !run.dump.contains("descr=string.format"),
+        "{}",
+        run.dump
+    );
+}

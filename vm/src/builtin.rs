@@ -90,6 +90,7 @@ builtins! {
         Byte b"string.byte",
         Char b"string.char",
         Find b"string.find",
+        Format b"string.format",
         Len b"string.len",
         Match b"string.match",
         Sub b"string.sub",

@@ -27,7 +27,7 @@ mod string;
 mod table;
 mod utf8;
 
-pub use self::string::Search;
+pub use self::string::{Search, plain_pieces};
 pub use coroutine::WRAPPED;
 pub use hints::{MOST_GREENS, cache_key, cache_signature};
 pub use io::{CStream, Stream, share_with_c};

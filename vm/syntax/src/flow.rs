@@ -169,8 +169,11 @@ impl Instr {
     fn as_part_of(mut self, reg: Reg) -> Option<Instr> {
         let rename = |it: &mut Reg| *it = if *it == reg { Reg::MAX } else { *it };
         let target = match &mut self {
-            Instr::GetCell { dst, .. } | Instr::GetUpvalue { dst, .. } | Instr::GetGlobal { dst, .. } => dst,
-            Instr::Get { dst, table: from, .. } | Instr::Unary { dst, src: from, .. }
+            Instr::GetCell { dst, .. }
+            | Instr::GetUpvalue { dst, .. }
+            | Instr::GetGlobal { dst, .. } => dst,
+            Instr::Get { dst, table: from, .. }
+            | Instr::Unary { dst, src: from, .. }
             | Instr::Arith { dst, lhs: Src::Reg(from), .. } => {
                 rename(from);
                 dst

@@ -46,6 +46,7 @@ impl Recorder<'_, '_> {
             Some(Builtin::Text(function @ (Text::Find | Text::Match))) => {
                 self.search_string(function, args)
             }
+            Some(Builtin::Text(Text::Format)) => Ok(self.format(args)?.map(|text| vec![text])),
             Some(Builtin::Text(function)) => self.string_function(function, args),
             Some(Builtin::List(function)) => self.table_function(function, args),
             Some(Builtin::Next) => match args {

@@ -57,7 +57,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Constants that join to `text`. A long one would be another object in each recording.
-    fn short_pieces(&mut self, text: &[u8]) -> Vec<Traced> {
+    pub(super) fn short_pieces(&mut self, text: &[u8]) -> Vec<Traced> {
         let constant = |piece| {
             let piece = self.vm.heap.small_string(piece);
             self.constant(piece)

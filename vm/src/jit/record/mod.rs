@@ -11,6 +11,7 @@ mod emit;
 mod entries;
 mod errors;
 mod fields;
+mod formats;
 mod greens;
 mod hints;
 mod instructions;

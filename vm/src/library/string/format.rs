@@ -45,6 +45,20 @@ fn next_piece<'a>(rest: &mut &'a [u8]) -> (&'a [u8], Option<Conversion<'a>>) {
     (&text[..percent], Some(Conversion { modifiers: &after[..len], letter }))
 }
 
+/// The pieces of a format whose only conversions are a bare `%s` or `%d`: each literal text, and the
+/// letter that follows it if one does.
+pub fn plain_pieces(mut rest: &[u8]) -> Option<Vec<(&[u8], Option<u8>)>> {
+    let pieces = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_piece(&mut rest)));
+    let plain = pieces.map(|piece| match piece {
+        (text, None) => Some((text, None)),
+        (text, Some(Conversion { modifiers: [], letter: letter @ Some(b's' | b'd') })) => {
+            Some((text, letter))
+        }
+        _ => None,
+    });
+    plain.collect()
+}
+
 fn take_number(rest: &mut &[u8]) -> usize {
     let len = rest.iter().take(2).take_while(|byte| byte.is_ascii_digit()).count();
     let digits = rest.split_off(..len).unwrap_or_default();

@@ -8,6 +8,7 @@ mod substitute;
 use moonwake_heap::{Gc, Str, Table, Value};
 use moonwake_syntax::{ArithError, ArithOp, Number, arith};
 
+pub use self::format::plain_pieces;
 pub use self::matching::Search;
 use super::arguments::ensure;
 use super::base::has_custom_text;
