@@ -125,12 +125,16 @@ impl Recorder<'_, '_> {
                 let text = self.payload(text);
                 one(Symbol::unknown(self.call_helper(Kind::Dyn, &helpers::TO_NUMBER, &[text])))
             }
-            (Base::ToString, [value]) if is_number(value) || is(value, Tag::Str) => {
-                match self.metamethod(value, Event::ToString)? {
-                    Some(_) => Ok(None),
-                    None if is(value, Tag::Str) => one(value.symbol),
-                    None => one(self.join(args)?),
-                }
+            (Base::ToString, [value]) if value.tag() <= Tag::Float || is(value, Tag::Str) => {
+                let word = match (self.metamethod(value, Event::ToString)?, self.tag(value)) {
+                    (Some(_), _) => return Ok(None),
+                    (_, Tag::Str) => return one(value.symbol),
+                    (_, Tag::Nil) => self.vm.word("nil"),
+                    (_, Tag::False) => self.vm.word("false"),
+                    (_, Tag::True) => self.vm.word("true"),
+                    _ => return one(self.join(args)?),
+                };
+                self.one_constant(word)
             }
             _ => Ok(None),
         }
