@@ -82,6 +82,8 @@ local function measure(steps, size)
     pipe:close()
   end
   local time, memory = figures[1][1] / (figures[2][1] + 0.05), figures[1][2] / (figures[2][2] + 15)
+  -- A reference that has run out of time has not told its memory.
+  if figures[2][2] == 0 then memory = 0 end
   return { steps = steps, time = time, memory = memory, badness = math.max(time, memory / 2) }
 end
 
