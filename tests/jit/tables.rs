@@ -417,3 +417,20 @@ fn a_format_that_only_inserts_is_a_concatenation() {
         run.dump
     );
 }
+
+#[test]
+fn a_hash_part_that_gives_its_pages_back_loses_nothing() {
+    let code = "for _, mode in ipairs { '', 'k', 'v' } do
+          local t, keep, sum = setmetatable({}, { __mode = mode }), {}, 0
+          for i = 1, 70000 do
+            local key, value = {}, { i }
+            t[key], keep[2 * i - 1], keep[2 * i] = value, key, value
+          end
+          collectgarbage()
+          for i = 1, 70000 do sum = sum + t[keep[2 * i - 1]][1] end
+          for _, value in pairs(t) do sum = sum + value[1] end
+          print(sum)
+        end";
+    let run = crate::Run::of(&["--jit=eager", "--stress=collector", "-e", code]);
+    assert_eq!(run.output, "4900070000\n".repeat(3));
+}
