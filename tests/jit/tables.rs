@@ -403,6 +403,18 @@ fn a_character_between_two_loads_of_one_position_needs_no_slice() {
 }
 
 #[test]
+fn a_repeated_position_may_be_a_whole_float() {
+    let code = "local text, cursor, count = 'a b', {}, 0
+        for i = 1, 30000 do
+          cursor.at = i % 3 + 1.0
+          if text:sub(cursor.at, cursor.at) == ' ' then count = count + 1 end
+          count = count + text:byte(cursor.at, cursor.at)
+        end
+        print(count)";
+    assert_stays_compiled(&run(code, "2280000"));
+}
+
+#[test]
 fn a_format_that_only_inserts_is_a_concatenation() {
     let code = "local items, length, last = { 'a\\0b', 7, 2.5 }, 0
         for i = 1, 3000 do

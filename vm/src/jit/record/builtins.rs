@@ -336,7 +336,7 @@ impl Recorder<'_, '_> {
             && self.frame().proto.function.repeats_argument(self.frame().pc)
             && self.version() == 0
         {
-            let both = [self.payload(first), self.payload(last)];
+            let both = [self.int(first)?.0, self.int(last)?.0];
             self.assume(true, Opcode::IntEq, &both);
             *last = *first;
         }
