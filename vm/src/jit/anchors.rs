@@ -339,8 +339,11 @@ impl Engine {
             Tracer::evict(self);
         }
         let is_new = || anchor.with_cell(|_| ()).is_none();
-        let lacks_memory = |this: &mut Self| is_new() && !Tracer::has_memory(this);
-        if is_off || anchor.varargs > MOST_VARARGS || lacks_memory(self) || anchor.awaits_tangle() {
+        if is_off
+            || anchor.varargs > MOST_VARARGS
+            || is_new() && !Tracer::has_memory(self)
+            || anchor.awaits_tangle()
+        {
             return Tracer::ignore(self, &anchor.position());
         }
         let cell = self.jit.cell(anchor);

@@ -45,11 +45,14 @@ fn next_piece<'a>(rest: &mut &'a [u8]) -> (&'a [u8], Option<Conversion<'a>>) {
     (&text[..percent], Some(Conversion { modifiers: &after[..len], letter }))
 }
 
+fn pieces(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], Option<Conversion<'_>>)> {
+    std::iter::from_fn(move || (!rest.is_empty()).then(|| next_piece(&mut rest)))
+}
+
 /// The pieces of a format whose only conversions are a bare `%s` or `%d`: each literal text, and the
 /// letter that follows it if one does.
-pub fn plain_pieces(mut rest: &[u8]) -> Option<Vec<(&[u8], Option<u8>)>> {
-    let pieces = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_piece(&mut rest)));
-    let plain = pieces.map(|piece| match piece {
+pub fn plain_pieces(text: &[u8]) -> Option<Vec<(&[u8], Option<u8>)>> {
+    let plain = pieces(text).map(|piece| match piece {
         (text, None) => Some((text, None)),
         (text, Some(Conversion { modifiers: [], letter: letter @ Some(b's' | b'd') })) => {
             Some((text, letter))
@@ -316,9 +319,7 @@ pub fn format(vm: &mut Vm, args: Args) -> Result<Ret> {
 /// Takes `format`'s arguments, and lists the numbers of those that `%s` converts.
 pub fn text_arguments(vm: &mut Vm, args: Args) -> Result<Ret> {
     let text = args.string(vm, 1)?;
-    let mut rest = text.bytes();
-    let pieces = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_piece(&mut rest).1));
-    let numbered = pieces.flatten().zip(2..=args.len() as i64);
+    let numbered = pieces(text.bytes()).filter_map(|piece| piece.1).zip(2..=args.len() as i64);
     let wanted = numbered.filter(|(conversion, _)| conversion.letter == Some(b's'));
     Ret::one(vm.heap.new_list(&wanted.map(|(_, n)| n.into()).collect::<Vec<_>>())?)
 }
