@@ -185,6 +185,10 @@ impl Progress {
         self.tier == Tier::Warm && self.would_inline && !self.stays_warm && self.ops < MOST_OPS
     }
 
+    pub fn is_refined(&self) -> bool {
+        self.is_refined
+    }
+
     pub fn compilations(&self) -> u32 {
         self.compilations
     }

@@ -14,14 +14,18 @@
 //! Invariant: this sees only counts and a clock, and does nothing itself. In eager mode it never
 //! reads the clock.
 
+mod actions;
 mod audit;
 mod budget;
 mod counts;
 mod crossings;
+mod discards;
+mod exits;
 mod numbers;
 #[cfg(test)]
 mod tests;
 
+pub use self::actions::{AfterRecording, AtAnchor, AtExit, Discard, WhenCovering, WhenHeated};
 use self::audit::Audit;
 pub use self::audit::{Verdict, weight_of_frame};
 use self::budget::{Budget, SHORT_RUN};
@@ -31,64 +35,6 @@ use self::crossings::Crossings;
 pub use self::numbers::MOST_MEMORY;
 use self::numbers::*;
 use crate::{JitMode, UnitKind};
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum AtAnchor {
-    /// Let the interpreter pass this many times.
-    Snooze(i64),
-    /// Record from here, in a new unit if there is none.
-    Explore,
-    /// Its unit has rested, so publish the code again.
-    Wake,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum AfterRecording {
-    Wait,
-    Compile,
-    Discard(Discard),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum AtExit {
-    Wait,
-    Explore,
-    Compile,
-    /// Compile it as a refinement, so that it does not fall back to quick code.
-    Refine,
-    /// Until its bridges are compiled, the code of the tier before is faster.
-    FallBack,
-    /// Inlining has filled it, and has left no room for paths that are hot.
-    Demote,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum WhenHeated {
-    Wait,
-    /// Record it again, in the hot tier.
-    Promote,
-    /// Compile it again, with all passes and the better register allocator.
-    Refine,
-}
-
-/// Why a unit goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Discard {
-    /// An assumption broke, an object died, or its memory is needed.
-    Invalid,
-    /// None of it could be recorded.
-    Empty,
-    /// It is a loop that ends too soon to be worth entering.
-    Brief,
-    /// Its traces have specialized a megamorphic instruction wherever they inlined it, in vain.
-    Restart,
-    /// It is of the hot tier and full, and its anchor is better off with a warm one.
-    Overgrown,
-    /// Leaving its code costs more than running it saves.
-    Futile,
-    /// A unit of the hot tier has taken its place.
-    Superseded,
-}
 
 pub struct Policy<C> {
     thresholds: Thresholds,
@@ -363,165 +309,25 @@ impl<C: Clock> Policy<C> {
         }
     }
 
-    /// Compiled code has left by an exit that a trace could follow, whose failure has been counted.
-    /// That took `unwound` activations with it.
-    #[inline]
-    pub fn left(
-        &self,
-        progress: &mut Progress,
-        exit: &mut ExitCounts,
-        unwound: usize,
-        may_record: bool,
-        has_memory: bool,
-    ) -> AtExit {
-        if progress.failures == 0 && unwound > 0 && !self.is_eager {
-            progress.fails_since = self.clock.now();
-        }
-        // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
-        progress.failures += unwound;
-        let hot_exit = self.thresholds.hot_exit;
-        progress.has_wrong_hunch |= exit.is_hunch;
-        let is_hot = !exit.is_hunch
-            && exit.failures.is_multiple_of(hot_exit)
-            && exit.failures / hot_exit >= 1 << (2 * exit.explorations).min(30);
-        if progress.is_full() && unwound == 0 && self.has_outgrown(progress) {
-            match progress.tier {
-                Tier::Warm => progress.extensions = MOST_EXTENSIONS.min(progress.extensions + 1),
-                Tier::Hot => return AtExit::Demote,
-            }
-        }
-        let is_hot = is_hot && !progress.is_full();
-        let is_worth_exploring = progress.steps < 2 * progress.steps_compiled + 200;
-        // A busy compiler does more good with code that has none yet.
-        let usual = match self.budget.backlog() {
-            0 if !self.is_eager && self.clock.has_spare_core() => 20 + progress.ops / 8,
-            backlog => (20 + progress.ops / 2) * (1 + backlog),
-        };
-        let price = if self.is_eager { 1 + progress.ops / 64 } else { usual };
-        let doublings = (progress.compilations / self.thresholds.doubling).min(20);
-        let raised_price = (price << doublings).min(HIGHEST_PRICE_PER_OP * progress.ops);
-        let is_trifling =
-            || !self.is_eager && progress.compile_seconds < TRIFLING_SHARE * self.clock.now();
-        let is_needless = (exit.is_speculative || exit.is_hunch) && exit.failures > hot_exit;
-        let is_due = (progress.has_new_traces() || is_needless)
-            && !progress.is_compiling
-            && progress.failures >= price
-            && (progress.failures >= raised_price || is_trifling());
-        if !has_memory || self.is_stopped {
-            AtExit::Wait
-        } else if is_hot && is_worth_exploring && may_record && self.allows_recording() {
-            exit.explorations = (exit.explorations + 1).min(15);
-            progress.quiet_steps = 0;
-            AtExit::Explore
-        } else if self.is_outrun_by_predecessor(progress, unwound) {
-            AtExit::FallBack
-        } else if !is_due || !self.allows_compiling() {
-            AtExit::Wait
-        } else if progress.is_refined
-            && !self.is_eager
-            && self.failure_rate(progress) < TOLERATED_FAILURES
-        {
-            AtExit::Refine
+    /// A unit is about to be compiled, and runs a loop that has a refined unit of the tier `inner`.
+    /// Quick code, or code that inlines less, would make that loop slower than it is.
+    pub fn covers(&self, history: &mut History, progress: &Progress, inner: Tier) -> WhenCovering {
+        if !self.is_eager && !self.budget.is_idle(&self.clock) {
+            WhenCovering::Compile
+        } else if inner == Tier::Hot && progress.compilations == 0 && progress.may_be_promoted() {
+            history.promote();
+            WhenCovering::Restart
         } else {
-            AtExit::Compile
+            WhenCovering::Refine
         }
-    }
-
-    /// A full unit has left by an exit that has no bridge. Tells whether that is frequent.
-    #[cold]
-    fn has_outgrown(&self, progress: &mut Progress) -> bool {
-        if self.is_eager {
-            return false;
-        }
-        let (failures, since) = &mut progress.overflow;
-        if *failures == 0 {
-            *since = self.clock.now();
-        }
-        let (count, seconds) = OVERFLOW[usize::from(progress.tier == Tier::Hot)];
-        *failures = (*failures + 1) % count;
-        *failures == 0 && self.clock.now() - *since < seconds
-    }
-
-    /// How often a unit's exits have failed in a second, of those that its next code will not have.
-    fn failure_rate(&self, progress: &Progress) -> f64 {
-        progress.failures as f64 / (self.clock.now() - progress.fails_since)
-    }
-
-    /// Whether a promoted unit spends its time in exits while it waits for their bridges. The latest
-    /// has `unwound` so many activations.
-    fn is_outrun_by_predecessor(&self, progress: &Progress, unwound: usize) -> bool {
-        progress.is_compiling
-            && !self.is_eager
-            && progress.tier == Tier::Hot
-            && progress.failures % FAILURES_PER_LOOK < unwound
-            && progress.failures >= FAILURES_PER_LOOK
-            && self.failure_rate(progress) > CRIPPLING_FAILURES
-    }
-
-    /// Compiled code calls the interpreter. Tells whether it should unwind instead, as a sample.
-    #[inline(always)]
-    pub fn crossed(&mut self) -> bool {
-        self.crossings.count() && !self.is_eager && self.crossings.look(&self.clock)
-    }
-
-    /// A unit has left at a call. Tells whether it should rest.
-    pub fn left_at_call(&mut self, history: &mut History, progress: &Progress) -> bool {
-        let rests = self.crossings.take_sample() && progress.steps <= LARGEST_RESTING;
-        if rests {
-            let now = self.clock.now();
-            history.rests_until = Some(now + REST);
-            self.crossings.start_over(now);
-        }
-        rests
-    }
-
-    /// Exits have rebuilt so many frames. Tells whether it is time for an audit.
-    #[inline(always)]
-    pub fn rebuilt(&mut self, frames: usize) -> bool {
-        !self.is_eager && self.audit.count(frames)
-    }
-
-    pub fn wants_audit(&self) -> bool {
-        self.audit.is_due()
-    }
-
-    /// Begins an audit. Tells whether exits have been costly, and not for want of time to mend them.
-    pub fn ends_costly_period(&mut self) -> bool {
-        self.audit.look(&self.clock) && self.allows_recording() && self.allows_compiling()
-    }
-
-    /// The audit of a unit that has so much heat left. If it is to be judged, its recordings have
-    /// passed `polls_seen`.
-    pub fn audited(
-        &self,
-        history: &mut History,
-        progress: &mut Progress,
-        heat: i64,
-        polls_seen: Option<usize>,
-    ) -> Verdict {
-        let full = self.heat(progress).unwrap_or(0);
-        let polls = progress.polls + (full - heat.min(full));
-        match polls_seen {
-            _ if progress.is_compiling || self.is_stopped => progress.balance.skip(polls),
-            None => progress.balance.acquit(polls),
-            Some(seen) => {
-                let stretch = progress.seen.div_ceil(seen + progress.explorations.max(1) as usize);
-                let verdict = progress.balance.settle(polls, stretch, !progress.is_refined);
-                if verdict == Verdict::Keep || !progress.may_be_promoted() {
-                    return verdict;
-                }
-                history.promote();
-                return Verdict::Promote;
-            }
-        }
-        Verdict::Keep
     }
 
     /// A unit's graph goes to the compiler. It `repeats` if it loops or calls.
     pub fn submitted(&mut self, progress: &mut Progress, repeats: bool, is_refinement: bool) {
         self.budget.begin_job();
         // Only a unit's step from quick code to refined code is free of charge.
-        progress.compilations += u32::from(!is_refinement || progress.is_refined);
+        let is_free = is_refinement && !progress.is_refined && progress.compilations > 0;
+        progress.compilations += u32::from(!is_free);
         (progress.is_compiling, progress.is_refined, progress.failures) = (true, is_refinement, 0);
         progress.steps_compiled = progress.steps;
         progress.wrong_hunches += u32::from(std::mem::take(&mut progress.has_wrong_hunch));
@@ -537,51 +343,5 @@ impl<C: Clock> Policy<C> {
             progress.balance.forgive();
             progress.compile_seconds += seconds;
         }
-    }
-
-    /// A unit is gone. Its anchor may get a new one, after a wait that grows with recent discards.
-    pub fn discarded(&mut self, history: &mut History, progress: &Progress, why: Discard) {
-        self.units -= 1;
-        if why == Discard::Superseded {
-            return;
-        }
-        (history.is_warm, history.is_called) = (why == Discard::Restart, false);
-        history.postponements += u32::from(why == Discard::Brief);
-        if why == Discard::Overgrown {
-            (history.tier, history.is_warm, history.has_overgrown) = (Tier::Warm, true, true);
-            return;
-        } else if why == Discard::Futile {
-            history.discards = MOST_DISCARDS;
-            let [shortest, longest] = RETRY_FUTILE;
-            history.forgets_every = (4.0 * history.forgets_every).clamp(shortest, longest);
-            history.forgets_at = self.clock.now() + history.forgets_every;
-            return;
-        } else if why != Discard::Empty && progress.compilations == 0 {
-            return;
-        } else if progress.has_paid && !self.is_eager {
-            (history.discards, history.postponements) = (history.discards / 2, 0);
-            return;
-        }
-        if !self.is_eager {
-            let now = self.clock.now();
-            history.forget(now);
-            let shortest = if why == Discard::Empty { RETRY_EMPTY } else { SHORTEST_FORGETTING };
-            history.forgets_every = (FORGETTING * progress.compile_seconds).max(shortest);
-            history.forgets_at = now + history.forgets_every;
-        }
-        history.discards += 1;
-    }
-
-    /// An object that a unit names has died. Tells whether its successors should stop specializing
-    /// for that kind of object, since their code would not last either.
-    pub fn distrusts_mortals(&self, history: &History, progress: &Progress) -> bool {
-        !self.is_eager && !progress.has_paid && history.discards > 0
-    }
-
-    /// A unit went because its function died. Code that is loaded, run and dropped crowds the
-    /// program as much as code that stays.
-    pub fn count_dead_function(&mut self, progress: &Progress) {
-        self.units += 1;
-        self.wasted_functions += u32::from(!self.is_eager && !progress.has_paid);
     }
 }

@@ -15,7 +15,7 @@ use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
 use crate::nesting;
 use crate::observer::Origins;
-use crate::policy::{Discard, MOST_OPS, Tier, WhenHeated};
+use crate::policy::{Discard, MOST_OPS, Tier, WhenCovering, WhenHeated};
 use crate::thread::CompilerThread;
 use crate::{
     Assumption, Dumps, Guest, JitCell, JitMode, Phase, Sources, Unit, UnitId, UnitKind, Word,
@@ -37,6 +37,13 @@ fn spared_passes(tier: Tier, is_final: bool) -> &'static [Pass] {
 impl<G: Guest> Tracer<G> {
     #[inline(never)]
     pub(super) fn submit(guest: &mut G, id: UnitId, is_refinement: bool) {
+        let is_refinement = match guest.tracer().when_covering(id) {
+            None | Some(WhenCovering::Compile) => is_refinement,
+            Some(WhenCovering::Refine) => true,
+            Some(WhenCovering::Restart) => {
+                return Self::discard_unit(guest, id, Discard::Restart, None);
+            }
+        };
         guest.tracer().set_phase(Phase::Recorder);
         match Self::with_unit(guest, id, |guest, unit| Self::prepare(guest, unit, is_refinement)) {
             None => {}
@@ -57,6 +64,19 @@ impl<G: Guest> Tracer<G> {
         }
         Self::report_memory(guest);
         guest.tracer().set_phase(Phase::Interpreter);
+    }
+
+    /// What the policy says to a unit whose own frame runs a loop that has a refined unit.
+    fn when_covering(&self, id: UnitId) -> Option<WhenCovering> {
+        let unit = self.unit(id)?;
+        let is_covered = |other: &&Unit<G>| {
+            other.progress.is_refined()
+                && other.kind() == UnitKind::Loop
+                && other.anchor() != unit.anchor()
+                && unit.join_at(None, *other.anchor(), unit.entry_greens).is_some()
+        };
+        let inner = self.units().filter(is_covered).map(Unit::tier).max_by_key(|&it| it == Tier::Hot)?;
+        Some(self.policy.covers(&mut unit.cell().history.borrow_mut(), &unit.progress, inner))
     }
 
     /// The job for all that `unit` has recorded, unless that is nothing.
@@ -254,7 +274,7 @@ impl<G: Guest> Tracer<G> {
     fn adopt(guest: &mut G, unit: &mut Unit<G>, mut code: Compiled, is_refinement: bool) {
         let stats = &mut guest.tracer().stats;
         *match (&unit.code, unit.kind()) {
-            _ if is_refinement => &mut stats.refinements,
+            (Some(_), _) if is_refinement => &mut stats.refinements,
             (Some(_), _) => &mut stats.recompilations,
             _ if unit.cell().predecessor.get().is_some() => &mut stats.promotions,
             (None, UnitKind::Loop | UnitKind::Place) => &mut stats.loops,
