@@ -5,8 +5,8 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use moonwake_ir::{Graph, ParseError};
-use moonwake_optimizer::Pass;
+use moonwake_ir::{Graph, Kind, Op, Opcode, ParseError};
+use moonwake_optimizer::{Options, Pass};
 use moonwake_report::{Profile, Selection, marked_text, sizes};
 use moonwake_resume::Slots;
 
@@ -24,6 +24,16 @@ struct Trace<'a> {
 }
 
 impl Trace<'_> {
+    /// No guest runs it, so its strings are plain unless it could tell by their addresses.
+    fn passes(&self, arguments: &Arguments) -> Options {
+        let compares_addresses = |op: &Op| match op.opcode {
+            Opcode::GuardValue => matches!(self.graph.kind(op.args[0]), Kind::Ref | Kind::Dyn),
+            opcode => matches!(opcode, Opcode::PtrEq | Opcode::PtrNe),
+        };
+        let passes = arguments.options.jit.passes.clone();
+        if self.graph.ops().any(compares_addresses) { passes } else { passes.with_plain_strings() }
+    }
+
     /// Whether one of its comments, which start with `FILE:LINE`, is about a selected line.
     fn is_in(&self, selection: &Selection) -> bool {
         let comments = self.lines.iter().filter_map(|line| line.strip_prefix("# "));
@@ -81,10 +91,10 @@ fn size(graph: &Graph) -> usize {
 type Failure = Box<dyn std::error::Error>;
 
 /// The trace as it is given, and after each pass that changes it.
-fn each_pass(raw: &Graph, arguments: &Arguments) -> Result<String, Failure> {
+fn each_pass(raw: &Graph, passes: &Options) -> Result<String, Failure> {
     let mut previous = raw.to_string();
     let mut steps = format!("# as given: {} operations\n{previous}", size(raw));
-    for (pass, so_far) in arguments.options.jit.passes.steps() {
+    for (pass, so_far) in passes.steps() {
         let graph = moonwake_optimizer::optimize(raw, &so_far)?;
         let text = graph.to_string();
         steps += &match text == previous {
@@ -123,10 +133,11 @@ fn later_stages(
 
 /// Writes the trace's dumps, and gives the text for the standard output.
 fn optimize_trace(trace: &Trace, arguments: &Arguments) -> Result<String, Failure> {
-    let graph = moonwake_optimizer::optimize(&trace.graph, &arguments.options.jit.passes)?;
+    let passes = trace.passes(arguments);
+    let graph = moonwake_optimizer::optimize(&trace.graph, &passes)?;
     _ = std::io::stderr().write_all(later_stages(&graph, trace.title, arguments)?.as_bytes());
     let text = match arguments.shows_each_pass {
-        true => each_pass(&trace.graph, arguments)?,
+        true => each_pass(&trace.graph, &passes)?,
         false if trace.title.is_some() => marked_text(&graph),
         false => graph.to_string(),
     };
@@ -147,8 +158,7 @@ pub fn optimize(path: &Path, arguments: &Arguments) -> Result<(), String> {
     }
     let explanation = Explanation::prepare(arguments)?;
     if let Some(trace) = traces.first().filter(|_| explanation.is_wanted()) {
-        let passes = arguments.options.jit.passes.clone();
-        let profile = Profile::of_trace(trace.graph.clone(), passes);
+        let profile = Profile::of_trace(trace.graph.clone(), trace.passes(arguments));
         let profile = profile.map_err(|error| format!("{name}: {error}"))?;
         explanation.write(&name.to_string(), &profile)?;
     }

@@ -92,7 +92,7 @@ pub fn optimize_with_journal(graph: &Graph, options: &Options) -> Result<(Graph,
 
 fn run(raw: &Graph, options: &Options, journal: bool) -> Result<(Graph, Journal), Error> {
     moonwake_ir::verify(raw).map_err(Error::Malformed)?;
-    if *options == Options::none() || !raw.vectors.is_empty() {
+    if options.has_no_pass() || !raw.vectors.is_empty() {
         let sources = (0..).map(BlockId).zip(&raw.blocks).map(|(block, content)| {
             (0..content.ops.len()).map(|index| OpRef { block, index }).collect()
         });

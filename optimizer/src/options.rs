@@ -86,24 +86,40 @@ impl fmt::Display for Pass {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     passes: u32,
+    has_plain_strings: bool,
 }
 
 impl Options {
     /// No pass at all.
     pub fn none() -> Options {
-        Options { passes: 0 }
+        Options { passes: 0, has_plain_strings: false }
     }
 
     /// Also runs `pass`.
     #[must_use]
     pub fn with(self, pass: Pass) -> Options {
-        Options { passes: self.passes | 1 << pass as u32 }
+        Options { passes: self.passes | 1 << pass as u32, ..self }
     }
 
     /// Does not run `pass`.
     #[must_use]
     pub fn without(self, pass: Pass) -> Options {
-        Options { passes: self.passes & !(1 << pass as u32) }
+        Options { passes: self.passes & !(1 << pass as u32), ..self }
+    }
+
+    /// For a guest whose strings are *plain*: any new array of their type is one, and none is
+    /// interned. The optimizer may then fill such an array in place of a call with the role `concat`.
+    #[must_use]
+    pub fn with_plain_strings(self) -> Options {
+        Options { has_plain_strings: true, ..self }
+    }
+
+    pub(crate) fn has_plain_strings(&self) -> bool {
+        self.has_plain_strings
+    }
+
+    pub(crate) fn has_no_pass(&self) -> bool {
+        self.passes == 0
     }
 
     /// Whether `pass` runs.
@@ -114,7 +130,8 @@ impl Options {
     /// Each pass that runs, with the options that run it and those before it.
     /// Optimizing with each in turn shows what every pass adds.
     pub fn steps(&self) -> impl Iterator<Item = (Pass, Options)> {
-        Pass::ALL.iter().filter(|&&pass| self.has(pass)).scan(Options::none(), |so_far, &pass| {
+        let none = Options { passes: 0, ..*self };
+        Pass::ALL.iter().filter(|&&pass| self.has(pass)).scan(none, |so_far, &pass| {
             *so_far = so_far.clone().with(pass);
             Some((pass, so_far.clone()))
         })

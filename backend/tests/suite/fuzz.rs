@@ -42,7 +42,7 @@ impl Case {
             let mut world = World::random(&graph, random.bits());
             let first = random.below(3) as i64 + i64::from(is_recursive);
             (world.steps, world.inputs[0]) = (1500, Const::Int(first));
-            world.own_entry = is_recursive.then_some(OWN_ENTRY);
+            (world.own_entry, world.interns) = (is_recursive.then_some(OWN_ENTRY), seed % 4 != 2);
             *world.inputs.last_mut().unwrap() = Const::Int(0);
             world
         };
@@ -100,7 +100,8 @@ impl Case {
         let off = Pass::ALL.iter().filter(|_| !has_all && random.one_in(4));
         // A peeled iteration would hide much of what happens on the way into a loop.
         let off = off.chain((self.seed % 5 == 1).then_some(&Pass::Peel));
-        off.fold(Options::default(), |options, &pass| options.without(pass))
+        let options = off.fold(Options::default(), |options, &pass| options.without(pass));
+        if self.worlds[0].interns { options } else { options.with_plain_strings() }
     }
 
     fn check(&self, raw: &Graph) -> Result<(), String> {

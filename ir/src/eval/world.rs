@@ -52,6 +52,9 @@ pub struct World {
     pub units: Vec<(i64, Arc<Graph>)>,
     /// How deeply those calls may nest before they are refused, at most 64.
     pub room: usize,
+    /// Whether functions give a string that they know in place of an equal new one.
+    #[doc(hidden)]
+    pub interns: bool,
     /// Refuses the `call_unit` that is reached after this many others.
     #[doc(hidden)]
     pub refused_call: Option<usize>,
@@ -109,6 +112,7 @@ impl World {
             own_entry: None,
             units: Vec::new(),
             room: 16,
+            interns: true,
             refused_call: None,
             unit_calls: 0,
             refused: None,
@@ -301,7 +305,7 @@ impl World {
         };
         self.steps = self.steps.saturating_sub(items.len());
         let string = Object { type_id, fields: Default::default(), items };
-        let address = self.find_interned(&string).unwrap_or_else(|| {
+        let address = self.find_interned(&string).filter(|_| self.interns).unwrap_or_else(|| {
             let address = self.heap.allocate(descrs, type_id, 0);
             self.heap.objects.insert(address, string);
             self.interned.push(address);

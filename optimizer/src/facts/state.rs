@@ -87,6 +87,10 @@ impl<'a> Facts<'a> {
         self.options.has(pass)
     }
 
+    pub fn has_plain_strings(&self) -> bool {
+        self.options.has_plain_strings()
+    }
+
     pub fn descrs(&self) -> &'a Descrs {
         self.descrs
     }

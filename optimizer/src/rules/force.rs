@@ -16,6 +16,7 @@ use crate::facts::learn::learn_length;
 use crate::facts::{
     Access, Contents, Def, Entry, Fact, Facts, RefFact, Val, VirtualType, memory, tags,
 };
+use crate::rules::{array_length, compute, compute_with};
 
 /// The number of items of a forced array that the heap cache remembers.
 const CACHED_ITEMS: i64 = 8;
@@ -41,7 +42,7 @@ pub fn operand(facts: &mut Facts, out: &mut Emitter, value: Val) -> Operand {
     }
 }
 
-/// The operands for up to three values, leaving out [`Val::NONE`].
+/// The operands for these values, leaving out [`Val::NONE`].
 #[inline]
 pub fn operands(facts: &mut Facts, out: &mut Emitter, values: &[Val]) -> SmallVec<[Operand; 3]> {
     let mut operands = SmallVec::new();
@@ -120,6 +121,13 @@ pub fn force(facts: &mut Facts, out: &mut Emitter, root: Val) -> Var {
         let (object, next) = stack.pop().expect("the root is finished last");
         if next == 0 {
             splice(facts, object);
+            if let Some(var) = fill_concatenation(facts, out, object) {
+                out.note_forcing(var, by, if object == root { out.escape() } else { Escape::Held });
+                if object == root {
+                    return var;
+                }
+                continue;
+            }
         }
         let contents = facts.contents_of(object).expect("only virtuals are stacked");
         if let Some(&(_, value)) = contents.slots.get(next) {
@@ -180,6 +188,41 @@ fn splice(facts: &mut Facts, string: Val) {
         let slots = (0..).zip([null].into_iter().chain(pieces)).collect();
         facts.set_contents(string, Contents { ty, slots });
     }
+}
+
+/// Copies the parts of a concatenation into one new array, if that spares making one of them.
+fn fill_concatenation(facts: &mut Facts, out: &mut Emitter, string: Val) -> Option<Var> {
+    let Contents { ty: VirtualType::String(id, function), slots } = facts.contents_of(string)? else {
+        return None;
+    };
+    let (id, descr) = (*id, Descr::Type(*id));
+    let parts: SmallVec<[Val; 4]> = slots.iter().map(|slot| facts.resolve(slot.1)).collect();
+    let spares_part = facts.has_plain_strings()
+        && matches!(facts.descrs()[*function].role, Some(Role::Concat(_)))
+        && parts.iter().any(|&part| facts.contents_of(part).is_some());
+    spares_part.then_some(())?;
+
+    let (zero, mut offsets) = (facts.int(0), SmallVec::<[_; 4]>::new());
+    let total = parts.iter().fold(zero, |offset, &part| {
+        let length = array_length(facts, out, descr, part);
+        offsets.push((offset, length));
+        compute(facts, out, Opcode::IntAdd, offset, length)
+    });
+    let var = emit_allocation(facts, out, string, id, total);
+    for (part, (offset, length)) in parts.into_iter().zip(offsets) {
+        let (source, start) = as_slice(facts, part).map_or((part, zero), |it| (it[0], it[1]));
+        match facts.contents_of(part).filter(|contents| !contents.is_string()).cloned() {
+            Some(bytes) => bytes.slots.into_iter().for_each(|(key, byte)| {
+                let index = compute_with(facts, out, Opcode::IntAdd, offset, key.into());
+                emit_store(facts, out, Access { descr, object: string, index }, byte);
+            }),
+            None => {
+                let args = operands(facts, out, &[source, string, start, offset, length]);
+                out.emit(Opcode::CopyItems, descr, &args, None, Exit::None);
+            }
+        }
+    }
+    Some(var)
 }
 
 fn materialize(
