@@ -192,7 +192,8 @@ fn splice(facts: &mut Facts, string: Val) {
 
 /// Copies the parts of a concatenation into one new array, if that spares making one of them.
 fn fill_concatenation(facts: &mut Facts, out: &mut Emitter, string: Val) -> Option<Var> {
-    let Contents { ty: VirtualType::String(id, function), slots } = facts.contents_of(string)? else {
+    let Contents { ty: VirtualType::String(id, function), slots } = facts.contents_of(string)?
+    else {
         return None;
     };
     let (id, descr) = (*id, Descr::Type(*id));

@@ -6,7 +6,7 @@
 //! Invariant: each interpreted second has exactly one reason.
 
 use super::Phase;
-use super::sampler::Sampler;
+use super::sampler::{Mark, Sampler};
 use crate::Stats;
 use crate::interrupt::InterruptHandle;
 
@@ -36,16 +36,22 @@ const NAMES: [&str; 7] = [
 pub struct Account {
     sampler: Sampler,
     seconds: [f64; NAMES.len()],
+    builtin: Mark,
 }
 
 impl Account {
     pub fn start(interrupt: InterruptHandle) -> std::io::Result<Account> {
-        Ok(Account { sampler: Sampler::start(interrupt)?, seconds: Default::default() })
+        let sampler = Sampler::start(interrupt)?;
+        Ok(Account { sampler, seconds: Default::default(), builtin: Mark::fresh() })
     }
 
     #[inline]
     pub fn set_phase(&self, phase: Phase) {
         self.sampler.set(phase.into());
+    }
+
+    pub fn set_in_builtin(&self, is_inside: bool) {
+        self.sampler.set(if is_inside { self.builtin } else { Phase::Interpreter.into() });
     }
 
     /// Gives `reason` the interpreter's time since the last call.
@@ -60,7 +66,8 @@ impl Account {
     /// The reasons that have any time, with their seconds, largest first.
     pub fn ranked(&self) -> Vec<(&'static str, f64)> {
         let recording = ("being recorded", self.recording_seconds());
-        let all = NAMES.into_iter().zip(self.seconds).chain([recording]);
+        let builtins = ("in builtins", self.sampler.seconds(self.builtin));
+        let all = NAMES.into_iter().zip(self.seconds).chain([recording, builtins]);
         let mut reasons: Vec<_> = all.filter(|reason| reason.1 > 0.0).collect();
         reasons.sort_by(|a, b| b.1.total_cmp(&a.1));
         reasons
@@ -71,11 +78,14 @@ impl Account {
         let [cold, callee, given_up, rationed, waiting, exit, too_large] = self.seconds;
         // No poll has come since these samples, so it is not a loop or a call that took the time.
         let cold = cold + of(Phase::Interpreter);
+        let builtin = self.sampler.seconds(self.builtin);
+        let own = cold + callee + given_up + rationed + waiting + exit + too_large;
         Stats {
             compiled_seconds: of(Phase::Compiled),
             collector_seconds: of(Phase::Collector),
             recording_seconds: of(Phase::Recorder),
-            interpreted_seconds: cold + callee + given_up + rationed + waiting + exit + too_large,
+            interpreted_seconds: own + builtin,
+            builtin_seconds: builtin,
             cold_seconds: cold,
             callee_seconds: callee,
             given_up_seconds: given_up,

@@ -195,6 +195,15 @@ impl<G: Guest> Tracer<G> {
         }
     }
 
+    /// The interpreter calls a function of the guest's own, or is back from it. Only an account of
+    /// time cares.
+    #[inline(always)]
+    pub fn set_in_builtin(&self, is_inside: bool) {
+        if let Some(account) = &self.account {
+            account.set_in_builtin(is_inside);
+        }
+    }
+
     /// The interpreter starts or ends an errand for compiled code. Gives the one before, to be put
     /// back. Only an account of time cares.
     #[inline(always)]

@@ -75,7 +75,8 @@ impl<G: Guest> Tracer<G> {
                 && other.anchor() != unit.anchor()
                 && unit.join_at(None, *other.anchor(), unit.entry_greens).is_some()
         };
-        let inner = self.units().filter(is_covered).map(Unit::tier).max_by_key(|&it| it == Tier::Hot)?;
+        let inner =
+            self.units().filter(is_covered).map(Unit::tier).max_by_key(|&it| it == Tier::Hot)?;
         Some(self.policy.covers(&mut unit.cell().history.borrow_mut(), &unit.progress, inner))
     }
 

@@ -202,7 +202,8 @@ impl Vm {
         for (module_name, module) in self.loaded_modules().into_iter().flat_map(named_entries) {
             let module_name = module_name.bytes();
             note(module, &[module_name]);
-            for (name, value) in module.as_table().into_iter().flat_map(named_entries) {
+            let Some(module) = module.as_table() else { continue };
+            for (name, value) in named_entries(module).filter(|it| functions.contains(&it.1)) {
                 note(value, &[module_name, name.bytes()][usize::from(module_name == b"_G")..]);
             }
         }

@@ -433,7 +433,8 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                                 .is_none_or(|body| !(body.when)(vm, Args::new(function, args)))
                         {
                             frame!().pc = pc.cast();
-                            match (native.def().call)(vm, Args::new(function, args)) {
+                            let args = Args::new(function, args);
+                            match vm.account_for(true, |vm| (native.def().call)(vm, args)) {
                                 Ok(Ret::One(value)) if want == Want::ONE => *function = value,
                                 Ok(_) if want == Want::NONE => {}
                                 outcome => {
@@ -442,8 +443,9 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                                 }
                             }
                         } else {
-                            let call = call(vm);
-                            delegate!(vm.call(call));
+                            let (call, is_native) =
+                                (call(vm), function.read().as_native().is_some());
+                            delegate!(vm.account_for(is_native, |vm| vm.call(call)));
                         }
                     }
                     Op::TailCall => {
@@ -463,8 +465,9 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                             pc = callee.proto.code_at(0).cast();
                             pass_poll!();
                         }
+                        let is_native = function.read().as_native().is_some();
                         let function = index_of!(function);
-                        delegate!(vm.tail_call(function, args));
+                        delegate!(vm.account_for(is_native, |vm| vm.tail_call(function, args)));
                     }
                     Op::Return0 => return_short!(Value::NIL, 0, break 'fast),
                     Op::Return1 => return_short!(a!(), 1, break 'fast),

@@ -397,7 +397,9 @@ pub static SET_UNNAMED: Helper =
 
 /// `(table, items stored already, items…)`: 1, or 0 to decline.
 pub static SET_LIST: Helper = helper!("set_list", writes(area::ITEMS_AND_HASH), |vm, args| {
-    let items: smallvec::SmallVec<[Value; 16]> = args.values(2).collect();
+    // Collecting them would move the whole of this.
+    let mut items = smallvec::SmallVec::<[Value; 16]>::new();
+    args.values(2).for_each(|item| items.push(item));
     i64::from(args.table(0).set_list(&mut vm.heap, args.int(1) as usize, &items).is_ok())
 });
 

@@ -139,6 +139,19 @@ impl Jit {
     }
 }
 
+impl Engine {
+    /// Runs `call`, whose time counts for builtins if it `is_builtin`.
+    #[inline(always)]
+    pub fn account_for<T>(&mut self, is_builtin: bool, call: impl FnOnce(&mut Engine) -> T) -> T {
+        if is_builtin {
+            self.jit.tracer.set_in_builtin(true);
+        }
+        let outcome = call(self);
+        self.jit.tracer.set_in_builtin(false);
+        outcome
+    }
+}
+
 /// That the type with this index keeps its shared metatable. Assumptions about a table are watched
 /// by its shape instead.
 fn type_metatable_stays(index: usize) -> Assumption {

@@ -73,6 +73,21 @@ impl Buffer {
         }
     }
 
+    /// The same for a whole string, which is faster where many are short.
+    #[inline(always)]
+    pub fn add_string(&mut self, string: Gc<Str>) -> Result<()> {
+        let len = self.len();
+        if string.len() > Str::HEAD || self.bytes.capacity() - len < Str::HEAD {
+            return self.add(string.bytes());
+        }
+        // SAFETY: there is room for the head, which has all of the string.
+        unsafe {
+            self.bytes.as_mut_ptr().add(len).cast::<[u8; Str::HEAD]>().write(string.head());
+            self.bytes.set_len(len + string.len());
+        }
+        Ok(())
+    }
+
     /// Adds `count` copies of `byte`, and gives them to be overwritten.
     pub fn pad(&mut self, byte: u8, count: usize) -> Result<&mut [u8]> {
         let start = self.len();

@@ -255,16 +255,16 @@ fn join(
     separator: Option<Gc<Str>>,
     (first, last): (i64, i64),
 ) -> Result<Ret> {
-    let separator = separator.as_ref().map_or(&[][..], Gc::bytes);
+    let separator = separator.filter(|separator| separator.len() > 0);
     let (mut text, mut digits) = (Buffer::take(vm), Digits::default());
     for index in first..=last {
         let piece = table.get_int(index);
         match piece.as_str() {
-            Some(string) => text.add(string.bytes())?,
+            Some(string) => text.add_string(string)?,
             None => text.add(digits.spell(piece).ok_or_else(|| bad_piece(piece, index))?)?,
         }
-        if index < last {
-            text.add(separator)?;
+        if let Some(separator) = separator.filter(|_| index < last) {
+            text.add_string(separator)?;
         }
     }
     Ret::one(text.finish(vm)?)

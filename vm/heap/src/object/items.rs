@@ -418,7 +418,12 @@ impl Gc<Table> {
 
     /// Stores a constructor's `items` after the `stored` ones.
     pub fn set_list(self, heap: &mut Heap, stored: usize, items: &[Value]) -> Stored {
-        let Some(head) = items.first() else { return Ok(()) };
+        // A constructor around a call that has failed, as in `{ s:find(p) }`, needs no array.
+        let is_new = self.list_len() == 0 && !self.has_flags(flag::WINDOW | flag::HASHED_POSITIVE);
+        let Some(head) = items.first().filter(|it| !is_new || items.len() > 1 || !it.is_nil())
+        else {
+            return Ok(());
+        };
         let (old, keys) = (self.run(), stored as i64 + 1..(stored + items.len()) as i64 + 1);
         if self.has_flags(flag::HASHED_POSITIVE)
             || old.first > 1

@@ -89,6 +89,8 @@ impl Str {
     /// The length of the longest string.
     pub const MAX_LEN: usize = i32::MAX as usize;
     pub const BYTES_OFFSET: usize = size_of::<Str>();
+    /// How many bytes [`head`](Gc::head) gives.
+    pub const HEAD: usize = 12;
 }
 
 #[expect(clippy::len_without_is_empty)]
@@ -102,6 +104,24 @@ impl Gc<Str> {
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: it was allocated with this many bytes.
         unsafe { self.trailing(Str::BYTES_OFFSET, self.len()) }
+    }
+
+    /// Its first bytes, and anything in place of those that it lacks. The lengths of short pieces
+    /// cannot be predicted, and copying this takes no branch.
+    #[inline(always)]
+    pub fn head(self) -> [u8; Str::HEAD] {
+        const { assert!(Str::BYTES_OFFSET == 12) };
+        // Objects are whole words. With its closing zero, one of four bytes or more has a third.
+        let word = std::hint::select_unpredictable(self.len() >= 4, 16, 8);
+        // SAFETY: both lie in the object, whose padding was zeroed when it was allocated.
+        let (first, rest) = unsafe {
+            let at = |offset| (self.address() + offset) as *const u8;
+            (at(Str::BYTES_OFFSET).cast::<[u8; 4]>().read(), at(word).cast::<[u8; 8]>().read())
+        };
+        let mut head = [0; Str::HEAD];
+        head[..4].copy_from_slice(&first);
+        head[4..].copy_from_slice(&rest);
+        head
     }
 
     /// The address of its bytes and the zero after them.
@@ -256,13 +276,18 @@ impl Heap {
     #[inline]
     pub fn concat_small(&mut self, parts: impl Iterator<Item = Gc<Str>> + Clone) -> Gc<Str> {
         let len = parts.clone().map(Gc::<Str>::len).sum();
-        match [0; Str::LONGEST_SHORT].get_mut(..len) {
-            Some(short) => {
-                copy_parts(parts, short);
-                self.short_string(short)
-            }
-            None => self.new_small_string(len, 0, |to| copy_parts(parts, to)),
+        if len > Str::LONGEST_SHORT {
+            return self.new_small_string(len, 0, |to| copy_parts(parts, to));
         }
+        let (mut short, mut end) = ([0; Str::LONGEST_SHORT + Str::HEAD], 0);
+        for part in parts {
+            match part.len() {
+                ..=Str::HEAD => short[end..][..Str::HEAD].copy_from_slice(&part.head()),
+                len => copy_bytes(part.bytes(), &mut short[end..][..len]),
+            }
+            end += part.len();
+        }
+        self.short_string(&short[..len])
     }
 
     /// A hash of any string, which differs from one heap to the next.

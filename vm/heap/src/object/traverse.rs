@@ -66,8 +66,15 @@ impl Gc<Table> {
 
     /// Its keys and values, in the order of a traversal.
     pub fn pairs(self) -> impl Iterator<Item = (Value, Value)> {
-        let steps = std::iter::successors(self.next_from(0), move |&(.., at)| self.next_from(at));
-        steps.map(|(key, value, _)| (key, value))
+        let mut cursor = 0;
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let (key, value, next) = self.next_from(cursor)?;
+                cursor = next;
+                Some((key, value))
+            },
+        )
     }
 
     /// The cursor after `key`, unless the table cannot have had that key.
