@@ -41,7 +41,9 @@ impl Gc<Table> {
         let is_class = self.index_handler() == self.into();
         let is_trusted = !shape.is_one_off && shape.tables_promoted.get() < FIRST_USES_TRUSTED;
         let is_reused = self.has_flags(flag::WAS_METATABLE) && !shape.is_forwarder;
-        shape.is_own || (is_class || is_trusted || is_reused) && self.may_be_adopted(heap)
+        // One without metamethods only marks its tables, and would split their shapes for nothing.
+        let is_useful = shape.may_have_events() && (is_class || is_trusted || is_reused);
+        shape.is_own || is_useful && self.may_be_adopted(heap)
     }
 
     /// The class that this metatable forwards to, if it does nothing else and that looks like a

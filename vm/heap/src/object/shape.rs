@@ -326,6 +326,10 @@ impl Shape {
         self.events.get() & 1 << event as u32 != 0
     }
 
+    pub(super) fn may_have_events(&self) -> bool {
+        self.events.get() != 0
+    }
+
     #[inline(always)]
     pub fn has_hashed_names(&self) -> bool {
         self.hashed_names.get()
