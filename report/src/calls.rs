@@ -2,14 +2,18 @@
 //!
 //! Invariant: a call has advice only if a program can do without it, or make it less often.
 
-use moonwake_ir::{Descr, Graph, Op, Opcode};
+use moonwake_ir::{Descr, FunctionDescr, Graph, Op, Opcode};
 
 pub const STORE: &str = "a general table store";
 
 /// The name of the function that `op` calls.
 pub fn callee<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
+    Some(&function_of(graph, op)?.name)
+}
+
+fn function_of<'a>(graph: &'a Graph, op: &Op) -> Option<&'a FunctionDescr> {
     let Descr::Function(id) = op.descr else { return None };
-    Some(&graph.descrs[id].name)
+    Some(&graph.descrs[id])
 }
 
 /// What a call that stayed does.
@@ -17,9 +21,8 @@ pub fn purpose<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
     if op.opcode == Opcode::CallUnit {
         return Some("a function that is not inlined");
     }
-    let Descr::Function(id) = op.descr else { return None };
     // The backend has a load inline.
-    Some(&graph.descrs[id]).filter(|function| !function.is_load).map(|it| purpose_of(&it.name))
+    function_of(graph, op).filter(|function| !function.is_load).map(|it| purpose_of(&it.name))
 }
 
 /// What the runtime's function of this name does. A library function has its own name.
@@ -32,7 +35,7 @@ pub fn purpose_of(name: &str) -> &str {
         "overwrite" => "a store under a computed name",
         "join" | "concat" | "append" => "concatenation",
         "slice" => "string.sub",
-        "character" => "string.char",
+        "character" | "unpack_bytes" => "string.char",
         "length" => "# on a table that is no list",
         "find" | "find_plainly" => "string.find",
         "match" => "string.match",

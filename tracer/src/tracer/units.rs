@@ -23,13 +23,14 @@ use crate::{
 };
 
 /// Quick code is judged by its polls, and only hot code repays a second copy of its loops, or of
-/// itself.
-fn spared_passes(tier: Tier, is_final: bool) -> &'static [Pass] {
+/// itself. A large unit is sure to need more bridges, which must not wait for that either.
+fn spared_passes(tier: Tier, size: usize, is_final: bool) -> &'static [Pass] {
     use Pass::{Hoist, Peel, Signatures, Strips, Vectorize};
+    const LARGE: usize = 1200;
     match tier {
         _ if is_final => &[],
-        Tier::Hot => &[Strips, Vectorize, Signatures],
-        Tier::Warm => &[Strips, Vectorize, Signatures, Peel, Hoist],
+        Tier::Hot if size < LARGE => &[Strips, Vectorize, Signatures],
+        _ => &[Strips, Vectorize, Signatures, Peel, Hoist],
     }
 }
 
@@ -100,7 +101,7 @@ impl<G: Guest> Tracer<G> {
         let mut region = assemble(unit, extras)?;
 
         let this = guest.tracer();
-        let spared_passes = spared_passes(unit.tier(), is_final);
+        let spared_passes = spared_passes(unit.tier(), unit.size(), is_final);
         if this.options.passes.has(Pass::Hoist) && !spared_passes.contains(&Pass::Hoist) {
             let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
             let often = this.policy.hot_exit();

@@ -216,6 +216,15 @@ pub static SLICE: Helper = Helper {
     })
 };
 
+/// The most bytes that [`UNPACK_BYTES`] takes.
+pub const MOST_PACKED: usize = 16;
+
+/// `(low word, high word, count)`: the string of so many of their bytes, from the lowest.
+pub static UNPACK_BYTES: Helper = helper!("unpack_bytes", Effects::PURE, |vm, args| {
+    let packed = u128::from(args.0[1].bits) << 64 | u128::from(args.0[0].bits);
+    vm.heap.small_string(&packed.to_le_bytes()[..args.int(2) as usize])
+});
+
 /// `(strings and numbers…)`: their concatenation, or nil to decline.
 pub static JOIN: Helper = helper!("join", Effects::PURE, |vm, args| vm.join(args.values(0)).ok());
 

@@ -315,16 +315,34 @@ impl Recorder<'_, '_> {
         self.character(byte)
     }
 
+    /// `string.char`. Several bytes are packed into two integers for a helper.
+    fn string_of_codes(&mut self, codes: &mut [Traced]) -> Results {
+        let is_byte = |code: &Traced| code.value.as_int().is_some_and(|it| (0..256).contains(&it));
+        if !(1..=helpers::MOST_PACKED).contains(&codes.len()) || !codes.iter().all(is_byte) {
+            return Ok(None);
+        }
+        let (mut words, mut all) = ([Operand::int(0); 2], None);
+        let codes: Vec<_> = codes.iter_mut().map(|code| self.payload(code)).collect();
+        for &code in &codes {
+            all = Some(all.map_or(code, |all| self.compute(Opcode::IntOr, &[all, code])));
+        }
+        self.assume(true, Opcode::UintLt, &[all.ok_or(Untraceable)?, Operand::int(256)]);
+        if let [code] = codes[..] {
+            return one(self.character(code));
+        }
+        for (index, &code) in codes.iter().enumerate() {
+            let shift = Operand::int(index as i64 % 8 * 8);
+            let byte = self.compute(Opcode::IntLshift, &[code, shift]);
+            words[index / 8] = self.compute(Opcode::IntOr, &[words[index / 8], byte]);
+        }
+        let args = [words[0], words[1], Operand::int(codes.len() as i64)];
+        let string = self.call_helper(Kind::Ref, &helpers::UNPACK_BYTES, &args);
+        self.one_boxed(Tag::Str, string)
+    }
+
     fn string_function(&mut self, function: Text, args: &mut [Traced]) -> Results {
         let (string, positions) = match args {
-            [code]
-                if function == Text::Char
-                    && code.value.as_int().is_some_and(|code| (0..256).contains(&code)) =>
-            {
-                let code = self.payload(code);
-                self.assume(true, Opcode::UintLt, &[code, Operand::int(256)]);
-                return one(self.character(code));
-            }
+            codes if function == Text::Char => return self.string_of_codes(codes),
             [string, positions @ ..] if is(string, Tag::Str) && positions.iter().all(is_int) => {
                 (string, positions)
             }
