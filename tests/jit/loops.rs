@@ -278,3 +278,20 @@ fn loops_that_gotos_tangle_are_one_unit() {
         print(sum)";
     assert_stays_compiled(&run(code, "4502"));
 }
+
+#[test]
+fn booleans_are_filled_by_copying() {
+    let run = compare(
+        &[],
+        "local function fill(t, first, last, value) for i = first, last do t[i] = value end end
+         local t, sum = {}, 0
+         fill(t, 1, 20000, false)
+         for round = 1, 300 do
+           local first = round * 7 % 50 + 1
+           for i = first, first + (round % 3 == 0 and round * 60 or round % 70) do t[i] = true end
+           for i = 1, #t do if t[i] then sum = sum + i t[i] = false end end
+         end
+         print(sum, #t)",
+    );
+    assert!(run.dump.contains("copyarray_gc"));
+}

@@ -446,3 +446,63 @@ fn a_hash_part_that_gives_its_pages_back_loses_nothing() {
     let run = crate::Run::of(&["--jit=eager", "--stress=collector", "-e", code]);
     assert_eq!(run.output, "4900070000\n".repeat(3));
 }
+
+#[test]
+fn metatables_without_metamethods_share_their_tables_code() {
+    let code = "local sum, kinds = 0, 0
+        for round = 1, 60 do
+          local mark = { kind = round }
+          for i = 1, 1000 do
+            local t = setmetatable({ x = i }, mark)
+            if round == 60 and i == 990 then mark.__index = function() return 5 end end
+            sum, kinds = sum + t.x + (t.y or 0), kinds + getmetatable(t).kind
+          end
+          collectgarbage()
+        end
+        print(sum, kinds)";
+    let run = run(code, "30030055\t1830000");
+    assert_stays_compiled(&run);
+    assert_eq!(run.count("invalidations"), 0);
+}
+
+#[test]
+fn a_string_of_several_codes_needs_no_builtin() {
+    let code = "local sum, errors = 0, 0
+        for i = 1, 30000 do
+          local a, b = i % 256, i // 256 + (i % 10000 == 0 and 256 or 0)
+          local ok, s = pcall(string.char, a, 0, b, 255, 1, 2, 3, 4, b, a)
+          if ok then sum = sum + #s + s:byte(1) + s:byte(4) + s:byte(9) + s:byte(-1) else errors = errors + 1 end
+          assert(string.char(a, 200) == string.char(a) .. '\\200')
+        end
+        print(sum, errors)";
+    let run = run(code, "17331840\t3");
+    assert_stays_compiled(&run);
+    assert!(run.dump.contains("descr=unpack_bytes"));
+}
+
+#[test]
+fn pieces_of_every_length_are_joined_whole() {
+    let code = "local text, wrong = 'abcdefghijklmnopqrstuvwxyz', 0
+        for i = 0, 26 * 26 * 26 - 1 do
+          local a, b, c = text:sub(1, i % 26), text:sub(-(i // 26 % 26) - 1), text:sub(2, i // 676)
+          local parts = { a, b, c }
+          local whole = string.format('%s%s%s%.0s', a, b, c, i)
+          if parts[1] .. parts[2] .. parts[3] ~= whole or table.concat(parts) ~= whole
+            or table.concat({ a, c }, b) ~= whole then wrong = wrong + 1 end
+        end
+        print(wrong)";
+    run(code, "0");
+}
+
+#[test]
+fn a_constructor_around_nil_is_empty_and_can_grow() {
+    let code = "local function maybe(i) if i % 2 == 0 then return nil end return i end
+        local count = 0
+        for i = 1, 30000 do
+          local t, u = { maybe(i) }, { [1] = 'replaced', maybe(i) }
+          t[#t + 1] = 0
+          count = count + #t + #u + (next(u) and 10 or 0)
+        end
+        print(count)";
+    assert_stays_compiled(&run(code, "210000"));
+}

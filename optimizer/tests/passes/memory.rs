@@ -1,7 +1,8 @@
 //! `heap`, `stores`, `virtuals`, `strings`, and calls.
 
 use expect_test::expect;
-use moonwake_optimizer::Options;
+use moonwake_ir::eval;
+use moonwake_optimizer::{Options, optimize};
 
 use crate::{check, graph, optimized};
 
@@ -532,4 +533,38 @@ fn an_array_that_lacks_a_byte_is_allocated_for_a_slice() {
             finish(p4)
         "#]],
     );
+}
+
+#[test]
+fn plain_strings_are_copied_into_one_array() {
+    let raw = graph(
+        "[p0, p1, i2]
+         p3 = call_r(p0, 1, 2, descr=part)
+         p4 = new_array(1, descr=Text)
+         setarrayitem_gc(p4, 0, i2, descr=Text)
+         p5 = call_r(p3, p4, p1, descr=join)
+         p6 = call_r(p1, p1, descr=join)
+         finish(p5, p6)",
+    );
+    let plain = optimize(&raw, &Options::default().with_plain_strings()).unwrap();
+    expect![[r#"
+        [p0, p1, i2]
+        i3 = int_and(i2, 255)
+        i4 = arraylen_gc(p1, descr=Text)
+        i5 = int_add(i4, 3)
+        p6 = new_array(i5, descr=Text)
+        copyarray_gc(p0, p6, 1, 0, 2, descr=Text)
+        setarrayitem_gc(p6, 2, i3, descr=Text)
+        copyarray_gc(p1, p6, 0, 3, i4, descr=Text)
+        p7 = call_r(p1, p1, descr=join)
+        finish(p6, p7)
+    "#]]
+    .assert_eq(&plain.to_string_without_declarations());
+    let worlds = (0..40).map(|seed| {
+        let mut world = eval::World::random(&raw, seed);
+        world.interns = false;
+        eval::compare_in(&world, &raw, &plain).unwrap()
+    });
+    assert!(worlds.filter(|&has_meaning| has_meaning).count() > 0);
+    assert!(!optimize(&raw, &Options::default()).unwrap().to_string().contains("copyarray_gc"));
 }

@@ -705,3 +705,19 @@ fn a_full_hot_unit_whose_exits_keep_failing_is_warm_for_good() {
     unit.note_would_inline();
     assert_eq!((unit.tier(), unit.may_be_promoted()), (Tier::Warm, false));
 }
+
+#[test]
+fn a_unit_around_a_refined_loop_starts_as_good_while_the_compiler_is_idle() {
+    let (mut policy, mut history) = (usual(), History::default());
+    let mut progress = policy.begin(&history);
+    assert_eq!(policy.covers(&mut history, &progress, Tier::Hot), WhenCovering::Refine);
+    progress.note_would_inline();
+    assert_eq!(policy.covers(&mut history, &progress, Tier::Warm), WhenCovering::Refine);
+    assert_eq!(policy.covers(&mut history, &progress, Tier::Hot), WhenCovering::Restart);
+
+    let mut progress = policy.begin(&history);
+    assert_eq!(progress.tier(), Tier::Hot);
+    policy.submitted(&mut progress, true, true);
+    assert_eq!(progress.compilations(), 1);
+    assert_eq!(policy.covers(&mut history, &progress, Tier::Hot), WhenCovering::Compile);
+}

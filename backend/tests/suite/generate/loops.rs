@@ -275,7 +275,7 @@ pub fn counted(seed: u64) -> String {
 
 /// Loops that a pass must nearly, but not quite, treat like a common one. Chance seldom writes them.
 /// Each has its type of array and its body, which defines `i_sum` if it changes `i_total`.
-const NEAR_MISSES: [(&str, &str); 9] = [
+const NEAR_MISSES: [(&str, &str); 12] = [
     // The sides of a branch do the same to different arguments.
     (
         "Ints",
@@ -306,6 +306,10 @@ const NEAR_MISSES: [(&str, &str); 9] = [
     ("Ints", "i1 = load(p0, i_at); i_sum = int_sub(i1, i_total)"),
     // A guard that fails right after a strip shows the field that the strip has written last.
     ("Ints", "store(p0, i_at, 1); setfield_gc(p_node, i_at, descr=Node.value)"),
+    // Bytes are filled by copying, but only with one value, and only in one array.
+    ("Bytes", "store(p0, i_at, i_limit); setfield_gc(p_node, i_at, descr=Node.value)"),
+    ("Bytes", "store(p0, i_at, i_counter)"),
+    ("Bytes", "store(p0, i_at, 1); store(p1, i_before, 2)"),
     // The field may be read through another name.
     (
         "Ints",

@@ -12,6 +12,7 @@
 mod affine;
 mod body;
 mod bounds;
+mod fill;
 mod scalar;
 mod vector;
 mod writer;

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::writer::{Writer, edge};
-use super::{Counted, Refusal};
+use super::{Counted, Refusal, fill};
 use crate::Hindrance;
 
 /// A loop of up to this many vector operations does two vectors in each iteration.
@@ -31,6 +31,8 @@ pub struct VectorPlan<'a> {
     reductions: Vec<(Var, Opcode)>,
     /// What the back edge passes.
     next: &'a [Operand],
+    /// It only stores one byte to item after item, which needs no vectors.
+    is_fill: bool,
 }
 
 /// Roughly how many instructions the vector form of an operation takes.
@@ -48,6 +50,21 @@ fn is_item_access(op: &Op) -> bool {
     matches!(op.opcode, Opcode::GetItem | Opcode::SetItem)
 }
 
+/// Whether all that a loop does to items is to store a byte that it does not change, and all its
+/// parameters are counters.
+fn fills_bytes(graph: &Graph, counted: &Counted) -> bool {
+    let Counted { body, affine, .. } = counted;
+    let is_fill = |op: &Op| {
+        let items = graph.descrs.place(op.descr).filter(|items| !items.unmanaged);
+        op.opcode == Opcode::SetItem
+            && items.is_some_and(|items| items.storage == Storage::U8)
+            && op.args.iter().map(|&arg| affine.slope(arg)).eq([0, 1, 0].map(Some))
+    };
+    let accesses: SmallVec<[&Op; 2]> = body.ops().filter(|op| is_item_access(op)).collect();
+    matches!(accesses[..], [store] if is_fill(store))
+        && body.params().iter().all(|&param| affine.slope(param.into()).is_some())
+}
+
 impl<'a> VectorPlan<'a> {
     pub fn new(graph: &Graph, counted: &'a Counted) -> Result<Self, Refusal> {
         let Counted { body, affine, checks } = counted;
@@ -57,7 +74,8 @@ impl<'a> VectorPlan<'a> {
             affine.slope(*op.args.get(1).unwrap_or(&Operand::NULL)) != Some(0)
                 && items.is_some_and(|items| !holds_numbers(items.storage) || items.unmanaged)
         };
-        if let Some(access) = body.ops().find(is_mixed) {
+        let is_fill = fills_bytes(graph, counted);
+        if let Some(access) = body.ops().find(is_mixed).filter(|_| !is_fill) {
             return Err((access.origin, Hindrance::Items));
         }
         let mut ops = body.numbered_ops();
@@ -69,7 +87,7 @@ impl<'a> VectorPlan<'a> {
         let ([_], Some(back)) = (body.blocks(), body.edges_to(body.header()).next()) else {
             return Err((body.origin(), Hindrance::Branch));
         };
-        let mut plan = VectorPlan { next: &back.args, ..VectorPlan::default() };
+        let mut plan = VectorPlan { next: &back.args, is_fill, ..VectorPlan::default() };
         plan.sort_operations(graph, counted)?;
         plan.find_reductions(graph, counted)?;
         let is_sure_conflict = |&(first, second): &(&Op, &Op)| {
@@ -377,9 +395,16 @@ fn vector_form(op: &Op) -> Opcode {
 }
 
 pub fn write(graph: &mut Graph, counted: &Counted, plan: &VectorPlan) {
+    let mut writer = Writer::new(graph, counted);
+    if let (&[store], true) = (&plan.lanewise[..], plan.is_fill) {
+        let count = counted.checks.write(&mut writer, fill::SEED + 1);
+        fill::write(&mut writer, store, count);
+        let after = |&param: &Var| writer.later_value(param.into(), count);
+        let args = counted.body.params().iter().map(after).collect();
+        return end_strip(&mut writer, plan, count, args);
+    }
     let vectors = if plan.lanewise.len() <= MAX_UNROLLED { 2 } else { 1 };
     let width = vectors * LANES as i64;
-    let mut writer = Writer::new(graph, counted);
     let count = counted.checks.write(&mut writer, 2 * LANES as i64);
     require_apart(&mut writer, counted, plan);
     let count = writer.compute(Opcode::IntAnd, &[count, Operand::int(-width)]);
@@ -415,7 +440,12 @@ pub fn write(graph: &mut Graph, counted: &Counted, plan: &VectorPlan) {
             writer.compute(opcode, &lanes)
         }
     };
-    let args: Vec<Operand> = counted.body.params().iter().map(after).collect();
+    let args = counted.body.params().iter().map(after).collect();
+    end_strip(&mut writer, plan, count, args);
+}
+
+/// Does the last stores of a strip of `count` iterations, and goes back to the test with `args`.
+fn end_strip(writer: &mut Writer, plan: &VectorPlan, count: Operand, args: Vec<Operand>) {
     for &(store, boxing) in &plan.last_stores {
         let stored = boxing.map_or(store.args[1], |boxing| boxing.args[0]);
         let mut value = match plan.next.iter().position(|&next| next == stored) {

@@ -45,7 +45,8 @@ const MEDIUM_SIZES: [usize; 19] = [
 /// A block whose gaps are shorter than this on average is not worth giving to another size.
 const SHORTEST_SHARED_GAP: usize = 128;
 /// Each gap costs a search, so while the old objects take less than this, short gaps are left empty.
-const SMALL_SPACE: usize = 8 << 20;
+/// The second is for a frugal space.
+const SMALL_SPACE: [usize; 2] = [32 << 20, 8 << 20];
 const MANY_SPARSE_BLOCKS: usize = 128;
 /// What sweeping costs, in the marker's units of work.
 const BLOCK_WORK: usize = 32;
@@ -291,11 +292,10 @@ impl Space {
             return self.pages.give_back(block.span());
         }
         let (free, len) = (block.free_bytes(), block.span().len());
+        let is_small = self.old_bytes < SMALL_SPACE[usize::from(self.pages.is_frugal)];
         let list = match block.cell_size() {
             _ if free < len / 8 => &mut self.full,
-            Some(size) if self.old_bytes < SMALL_SPACE && block.mean_gap() < 2 * size => {
-                &mut self.full
-            }
+            Some(size) if is_small && block.mean_gap() < 2 * size => &mut self.full,
             Some(size) if free < size => &mut self.full,
             Some(size) if free < len / 2 || block.mean_gap() < SHORTEST_SHARED_GAP => {
                 &mut self.classes[class_of(size).0].available
