@@ -279,6 +279,19 @@ fn statistics_are_a_summary_or_json() {
 }
 
 #[test]
+fn a_builtin_has_its_own_share_of_the_interpreted_time() {
+    let path = file("shares.json", b"");
+    let script = "repeat _ = ('ab'):rep(1e5):gsub('a', 'xy') until os.clock() > 0.2";
+    prints(&[&format!("--stats={path}"), "-e", script], "");
+    let json: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let seconds = |name: &str| json[format!("{name}_seconds")].as_f64().unwrap();
+    let reasons = "cold callee waiting rationed exit too_large given_up";
+    let own: f64 = reasons.split(' ').map(seconds).sum();
+    assert!(seconds("builtin") > own, "{json}");
+    assert!((own + seconds("builtin") - seconds("interpreted")).abs() < 1e-4, "{json}");
+}
+
+#[test]
 fn a_text_trace_is_optimized() {
     let trace = b"[i0]\ni1 = int_add(2, 3)\ni2 = int_mul(i0, i1)\nfinish(i2)\n";
     let path = file("constant.trace", trace);
