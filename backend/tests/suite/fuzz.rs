@@ -13,7 +13,7 @@ use moonwake_ir::{BlockId, Const, Exit, Graph, Op, Opcode, Operand, SnapshotId, 
 use moonwake_optimizer::{Error, OpRef, Options, Pass, optimize, optimize_recursive};
 
 use crate::edit::{map_operands, prune};
-use crate::generate::{OWN_ENTRY, Theme, generate, loops, recursion};
+use crate::generate::{OWN_ENTRY, Theme, generate, loops, recursion, strings};
 use crate::native::{Native, WORKER_ENTRY};
 
 const WORLDS: u64 = 6;
@@ -42,7 +42,7 @@ impl Case {
             let mut world = World::random(&graph, random.bits());
             let first = random.below(3) as i64 + i64::from(is_recursive);
             (world.steps, world.inputs[0]) = (1500, Const::Int(first));
-            (world.own_entry, world.interns) = (is_recursive.then_some(OWN_ENTRY), seed % 4 != 2);
+            world.own_entry = is_recursive.then_some(OWN_ENTRY);
             *world.inputs.last_mut().unwrap() = Const::Int(0);
             world
         };
@@ -91,6 +91,17 @@ impl Case {
         worlds.sort_by_cached_key(|world| !progress(&graph, world));
         worlds.truncate(WORLDS as usize);
         Case { seed, graph, worlds }
+    }
+
+    fn of_plain_strings(seed: u64) -> Case {
+        let text = strings::joined(seed);
+        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let worlds = (0..WORLDS).map(|index| {
+            let mut world = World::random(&graph, seed * WORLDS + index);
+            world.interns = false;
+            world
+        });
+        Case { seed, worlds: worlds.collect(), graph }
     }
 
     /// Every pass must also be right when others are off.
@@ -391,6 +402,11 @@ fn random_traces_mean_the_same_raw_optimized_and_native() {
 #[test]
 fn random_loops_mean_the_same_raw_optimized_and_native() {
     check_all(seeds(600).map(Case::of_loop));
+}
+
+#[test]
+fn random_plain_strings_mean_the_same_raw_optimized_and_native() {
+    check_all(seeds(200).map(Case::of_plain_strings));
 }
 
 #[test]

@@ -10,6 +10,7 @@ pub mod loops;
 pub mod recursion;
 mod regions;
 mod statements;
+pub mod strings;
 
 use moonwake_ir::eval::Random;
 
