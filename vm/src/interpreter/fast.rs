@@ -60,6 +60,9 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
         let is_in_hook = HOOKED && frame!().flags & Frame::UNHOOKED != 0;
 
         'dispatch: loop {
+            // If LLVM saw that most instructions keep `base`, it would nest a loop of those in a loop of
+            // the rest. It could then not give each its own dispatch, as `.cargo/config.toml` asks.
+            std::arch::asm!("/* {0} */", inout(reg) base, options(readonly, nostack, preserves_flags));
             let code = &*pc;
             pc = pc.add(1);
             macro_rules! at {
@@ -181,6 +184,15 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                         }
                         vm.vm.stack.frames.set_len(vm.vm.stack.frames.len() - 1);
                         reload!();
+                    }};
+                }
+                macro_rules! copy_varargs {
+                    () => {{
+                        let count =
+                            if code.b == OPEN { Count::Open } else { Count::Fixed(code.b as u8) };
+                        let (to, index) = (index_of!(at!(code.a)), index_of!(base));
+                        given!(vm.copy_varargs(to, count).ok());
+                        base = stack!().add(index);
                     }};
                 }
                 macro_rules! a {
@@ -485,8 +497,9 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                         }
                         delegate!(vm.return_values(first, count));
                     }
-                    Op::Vararg | Op::VarargAfterOne => {
-                        if code.op.get() == Op::VarargAfterOne && (*pc).op.get() == Op::Call {
+                    Op::Vararg => copy_varargs!(),
+                    Op::VarargAfterOne => {
+                        if (*pc).op.get() == Op::Call {
                             let (function, count) = (at!(code.a).sub(2), frame!().varargs as usize);
                             let varargs = std::slice::from_raw_parts(base.sub(1 + count), count);
                             let want = Want((*pc).c.get() as i16);
@@ -498,11 +511,7 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                                 continue 'dispatch;
                             }
                         }
-                        let count =
-                            if code.b == OPEN { Count::Open } else { Count::Fixed(code.b as u8) };
-                        let (to, index) = (index_of!(at!(code.a)), index_of!(base));
-                        given!(vm.copy_varargs(to, count).ok());
-                        base = stack!().add(index);
+                        copy_varargs!();
                     }
                 }
                 continue 'dispatch;
