@@ -78,7 +78,7 @@ stats! {
     recording_seconds: f64,
     /// Its time in the interpreter, and in the functions that it calls. The rest are parts of this.
     interpreted_seconds: f64,
-    /// In functions of the guest's own, which would take as long if compiled code called them.
+    /// In the guest's builtins, where the interpreter called them.
     builtin_seconds: f64,
     /// In code that had not run often enough.
     cold_seconds: f64,

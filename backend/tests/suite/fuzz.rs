@@ -26,6 +26,10 @@ pub fn seeds(usual_count: u64) -> Range<u64> {
     first..first + count
 }
 
+fn parse_generated(seed: u64, text: &str) -> Graph {
+    parse(text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"))
+}
+
 struct Case {
     seed: u64,
     graph: Graph,
@@ -36,7 +40,7 @@ impl Case {
     fn new(seed: u64) -> Case {
         let is_recursive = seed % 8 == 7;
         let text = generate(seed, if is_recursive { Theme::Recursion } else { Theme::Everything });
-        let mut graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let mut graph = parse_generated(seed, &text);
         let mut random = Random(seed);
         let world = |random: &mut Random| {
             let mut world = World::random(&graph, random.bits());
@@ -64,7 +68,7 @@ impl Case {
     }
 
     fn of_written_loop(seed: u64, text: &str) -> Case {
-        let graph = parse(text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let graph = parse_generated(seed, text);
         let mut random = Random(seed);
         let worlds = (0..WORLDS + 2).map(|_| {
             let mut world = World::random(&graph, random.bits());
@@ -79,7 +83,7 @@ impl Case {
     /// A function that calls itself, and tests the same objects at every depth.
     fn of_recursion(seed: u64) -> Case {
         let text = recursion::over_objects(seed);
-        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let graph = parse_generated(seed, &text);
         let mut random = Random(seed);
         let worlds = (0..3 * WORLDS).map(|_| {
             let mut world = World::random(&graph, random.bits());
@@ -95,7 +99,7 @@ impl Case {
 
     fn of_plain_strings(seed: u64) -> Case {
         let text = strings::joined(seed);
-        let graph = parse(&text).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+        let graph = parse_generated(seed, &text);
         let worlds = (0..WORLDS).map(|index| {
             let mut world = World::random(&graph, seed * WORLDS + index);
             world.interns = false;
