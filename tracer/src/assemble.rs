@@ -13,6 +13,7 @@ use moonwake_optimizer::OpRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use crate::builder::falls_back;
 use crate::unit::{End, FrameState, MOST_OPEN_RESULTS, TraceId};
 use crate::word::Countdown;
 use crate::{ExitId, ExitKind, Guest, PositionId, State, Unit, garbage};
@@ -111,6 +112,10 @@ struct Assembler<'a, G: Guest> {
     passes: u32,
     frames: FxHashMap<*const FrameState, FrameId>,
     guards: Vec<(u32, OpRef)>,
+    /// Where the guards of the attempt that is being copied lead.
+    fallback: Option<BlockId>,
+    /// Where the latest attempt and its fallback meet, and their value there.
+    meeting: (BlockId, Operand),
 }
 
 /// The region of all that `unit` has recorded, unless that is nothing.
@@ -130,6 +135,8 @@ pub fn assemble<G: Guest>(unit: &Unit<G>, extras: Extras) -> Option<Region> {
         passes: 0,
         frames: FxHashMap::default(),
         guards: Vec::new(),
+        fallback: None,
+        meeting: (BlockId(0), UNSET),
     };
     let graph = &mut assembler.graph;
     graph.blocks.reserve(unit.traces.len());
@@ -312,7 +319,9 @@ impl<G: Guest> Assembler<'_, G> {
             }
             for op in ops {
                 let is_kept = |exit| self.unit.progress.keeps_guard(&self.unit.exit(exit).counts);
-                if ExitId::of(op).is_none_or(is_kept)
+                if op.opcode == Opcode::Jump {
+                    self.end_part(self.map(op.args[0]));
+                } else if ExitId::of(op).is_none_or(is_kept)
                     && !self.is_needless_poll(op, trace.has_context)
                 {
                     self.copy_op(op, &trace.kinds);
@@ -333,6 +342,19 @@ impl<G: Guest> Assembler<'_, G> {
         }
     }
 
+    /// Ends an attempt and goes on with its fallback, or ends that and goes on where they meet.
+    fn end_part(&mut self, value: Operand) {
+        let fallback = self.fallback.take();
+        if fallback.is_some() {
+            let (block, params) = self.new_block(1);
+            self.meeting = (block, params[0]);
+        }
+        let (meeting, result) = self.meeting;
+        self.push(Op { exit: edge_to(meeting, vec![value]), ..Op::new(Opcode::Jump, &[]) });
+        self.vars.extend(fallback.is_none().then_some(result));
+        self.block = fallback.unwrap_or(meeting);
+    }
+
     /// An interpreter that is unrolled would poll for each instruction of its program. Every cycle
     /// has a merge, so one poll after each is enough.
     fn is_needless_poll(&mut self, op: &Op, has_context: bool) -> bool {
@@ -347,7 +369,14 @@ impl<G: Guest> Assembler<'_, G> {
         copy.args.iter_mut().for_each(|arg| *arg = self.map(*arg));
         let result = op.result.map(|var| self.graph.add_var(kinds[var.index()]));
         self.vars.extend(result.map(Operand::Var));
-        let exit = ExitId::of(op).map_or(ir::Exit::None, |exit| self.failure(exit));
+        let exit = match ExitId::of(op) {
+            Some(exit) => self.failure(exit),
+            None if falls_back(op) => {
+                let fallback = self.fallback.unwrap_or_else(|| self.new_block(0).0);
+                edge_to(*self.fallback.insert(fallback), Vec::new())
+            }
+            None => ir::Exit::None,
+        };
         if let Some(id) = ExitId::of(op) {
             self.note_guard(id);
             self.note_odds(id, &exit);

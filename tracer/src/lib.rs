@@ -46,7 +46,7 @@ mod tracer;
 mod unit;
 mod word;
 
-pub use builder::{Builder, Check, Sequel, Untraceable};
+pub use builder::{Attempt, Builder, Check, Sequel, Untraceable};
 pub use cell::{JitCell, UnitKind};
 pub use guest::{
     Assumption, CallKey, CallProgress, CallResults, Failure, Frame, Guest, Location, Upcoming,

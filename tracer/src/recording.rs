@@ -11,7 +11,7 @@
 use moonwake_ir::{Kind, Op, Operand, Var};
 use smallvec::SmallVec;
 
-use crate::builder::Draft;
+use crate::builder::{Draft, Part};
 use crate::greens::{Colouring, GreensId};
 use crate::policy::{Policy, SystemClock};
 use crate::unit::{End, Exit, MOST_OPEN_RESULTS, Step, Trace, TraceId};
@@ -154,9 +154,7 @@ impl<G: Guest> Follower<'_, G> {
             }
             go_on_if(self.guest.is_in_step(self.unit))?;
             let (upcoming, exits) = (self.guest.upcoming(), self.unit.exits.len());
-            self.recording.draft.ops.clear();
-            self.recording.draft.wrong_hunches.clear();
-            self.recording.draft.before = None;
+            self.recording.draft.begin_instruction();
             let may_head_loop =
                 self.trace().has_context && self.is_at_start() && self.recording.version == 0;
             let sequel = self.build(&upcoming, |guest, builder| {
@@ -222,13 +220,10 @@ impl<G: Guest> Follower<'_, G> {
         upcoming: &Upcoming<G::Function>,
         write: impl FnOnce(&mut G, &mut Builder<G>) -> T,
     ) -> T {
-        let (Recording { followed, version, .. }, is_first) =
-            (&*self.recording, self.is_at_start());
-        let (followed, version) = (*followed, *version);
-        let (draft, version) = (&mut self.recording.draft, if is_first { version } else { 0 });
-        let mut builder =
-            Builder::new(self.unit, draft, upcoming.location, version, followed.is_none());
-        write(self.guest, &mut builder)
+        let version = if self.is_at_start() { self.recording.version } else { 0 };
+        let Recording { trace, followed, draft, .. } = &mut *self.recording;
+        let followed = followed.map(|step| (*trace, step));
+        write(self.guest, &mut Builder::new(self.unit, draft, upcoming.location, version, followed))
     }
 
     /// Moves on to the trace that the upcoming instruction belongs to.
@@ -374,6 +369,7 @@ impl<G: Guest> Follower<'_, G> {
     ) -> Result<(), Stop> {
         let Ok(sequel) = sequel else {
             self.unit.exits.truncate(exits);
+            self.recording.draft.part = Part::Common;
             let exit = self.build(upcoming, |guest, builder| {
                 builder.exit_before(ExitKind::Retry, |builder| guest.state(builder))
             });
@@ -385,8 +381,9 @@ impl<G: Guest> Follower<'_, G> {
         let draft = &mut self.recording.draft;
         self.unit.progress.count_new_step(draft.ops.len());
         let trace = &mut self.unit.traces[self.recording.trace as usize];
-        let (first_op, depth) = (trace.ops.len() as u32, upcoming.depth as u32);
-        trace.steps.push(Step { first_op, depth, location: upcoming.location });
+        let (first_op, depth) = (trace.ops.len() as u32, upcoming.depth as u16);
+        let (location, has_fallback) = (upcoming.location, draft.has_fallback);
+        trace.steps.push(Step { first_op, depth, location, has_fallback });
         trace.ops.append(&mut draft.ops);
         trace.kinds.reserve(USUAL_OPS.saturating_sub(trace.kinds.len()));
         trace.kinds.extend_from_slice(&draft.kinds[trace.kinds.len()..]);

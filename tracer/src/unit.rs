@@ -105,7 +105,8 @@ pub enum End {
 pub struct Step<F> {
     pub first_op: u32,
     /// How many frames there are, its own included.
-    pub depth: u32,
+    pub depth: u16,
+    pub has_fallback: bool,
     pub location: Location<F>,
 }
 

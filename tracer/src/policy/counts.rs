@@ -114,6 +114,8 @@ pub struct Progress {
     pub(super) is_refined: bool,
     /// How many of its instructions the hot tier would give more versions.
     pub(super) spared_versions: usize,
+    /// One of its instructions has a fallback, where the hot tier would have versions.
+    pub(super) has_fallback: bool,
     /// The polls that its code has been seen to pass.
     pub(super) polls: i64,
     /// A hunch of its code has failed, and how many earlier compilations that happened to.
@@ -179,6 +181,10 @@ impl Progress {
     pub fn note_spared_versions(&mut self, is_new: bool) {
         self.would_inline = true;
         self.spared_versions += usize::from(is_new);
+    }
+
+    pub fn note_fallback(&mut self) {
+        (self.would_inline, self.has_fallback) = (true, true);
     }
 
     pub fn may_be_promoted(&self) -> bool {

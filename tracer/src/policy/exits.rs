@@ -10,7 +10,7 @@ impl<C: Clock> Policy<C> {
     /// That took `unwound` activations with it.
     #[inline]
     pub fn left(
-        &self,
+        &mut self,
         progress: &mut Progress,
         exit: &mut ExitCounts,
         unwound: usize,
@@ -22,6 +22,7 @@ impl<C: Clock> Policy<C> {
         }
         // A rare failure at the bottom of a deep recursion costs as much as many shallow ones.
         progress.failures += unwound;
+        self.budget.count_failure();
         let hot_exit = self.thresholds.hot_exit;
         progress.has_wrong_hunch |= exit.is_hunch;
         let is_hot = !exit.is_hunch

@@ -109,9 +109,13 @@ impl<C: Clock> Policy<C> {
         progress.has_paid = true;
         progress.polls += self.heat(progress).unwrap_or(0);
         let growth = growth + progress.spared_versions * OPS_OF_VERSIONS;
+        let growth = if progress.has_fallback { growth.max(OPS_OF_FALLBACKS) } else { growth };
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
-        let has_earned =
-            self.is_eager || progress.polls >= (growth * POLLS_PER_NEW_OP.min(growth / 16)) as i64;
+        let price = match self.is_eager {
+            true => usize::from(progress.has_fallback) * EAGER_POLLS_OF_FALLBACKS,
+            false => growth * POLLS_PER_NEW_OP.min(growth / 16),
+        };
+        let has_earned = progress.polls >= price as i64;
         let is_worth_promoting = progress.may_be_promoted() && has_earned;
         if progress.is_compiling || self.is_stopped || progress.balance.is_on_trial(progress.polls)
         {

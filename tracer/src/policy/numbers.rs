@@ -62,6 +62,10 @@ pub const FIRST_UNITS: usize = 3;
 pub const POLLS_PER_NEW_OP: usize = 700;
 /// About how many operations the further versions of an instruction come to.
 pub const OPS_OF_VERSIONS: usize = 300;
+/// And those that would replace a unit's fallbacks, with all that must be recorded again.
+pub const OPS_OF_FALLBACKS: usize = 1200;
+/// Eager mode promotes at once, but lets fallbacks run for so many polls, or no test would see them.
+pub const EAGER_POLLS_OF_FALLBACKS: usize = 300;
 /// A function that a trace calls is hot after this many more calls, early in a run and later.
 pub const CALLS_OF_CALLEE: [i64; 2] = [400, 50];
 /// A unit is compiled after this many recordings, even if they still add traces.

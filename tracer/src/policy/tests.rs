@@ -96,7 +96,7 @@ impl Spot {
     /// Fails an exit until there is something to do. Gives the number of failures and that action.
     fn fail(
         &mut self,
-        policy: &Policy<FakeClock>,
+        policy: &mut Policy<FakeClock>,
         exit: &mut ExitCounts,
         unwound: usize,
         may_record: bool,
@@ -198,7 +198,7 @@ fn an_exit_is_explored_less_and_less_often() {
     spot.compile(&mut policy, 0.0);
     let mut exit = ExitCounts::default();
     for failures in [12, 48 - 12, 192 - 48] {
-        assert_eq!(spot.fail(&policy, &mut exit, 1, true), Some((failures, AtExit::Explore)));
+        assert_eq!(spot.fail(&mut policy, &mut exit, 1, true), Some((failures, AtExit::Explore)));
     }
 }
 
@@ -210,14 +210,14 @@ fn failures_pay_for_compiling_again_at_a_rising_price() {
     let mut prices = Vec::new();
     for unwound in [1, 1, 1, 1, 1, 1, 1, 1, 1, 100] {
         spot.record(&mut policy, 1, 0);
-        let (failures, action) = spot.fail(&policy, &mut exit, unwound, false).unwrap();
+        let (failures, action) = spot.fail(&mut policy, &mut exit, unwound, false).unwrap();
         assert_eq!(action, AtExit::Compile);
         prices.push(failures);
         spot.submit(&mut policy);
         policy.finished(0.0, spot.unit.as_mut());
     }
     assert_eq!(prices, [45, 46, 46, 47, 47, 48, 48, 98, 98, 1]);
-    assert_eq!(spot.fail(&policy, &mut exit, 1, false), None, "there is no new trace");
+    assert_eq!(spot.fail(&mut policy, &mut exit, 1, false), None, "there is no new trace");
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn refined_code_stays_refined_unless_its_exits_fail_fast() {
         let (unit, mut exit) = (spot.unit.as_mut().unwrap(), ExitCounts::default());
         assert_eq!(policy.left(unit, &mut exit, 1, false, true), AtExit::Wait);
         policy.wait(seconds);
-        assert_eq!(spot.fail(&policy, &mut exit, 1, false), Some((44, expected)));
+        assert_eq!(spot.fail(&mut policy, &mut exit, 1, false), Some((44, expected)));
     }
 }
 
@@ -249,7 +249,7 @@ fn a_promoted_unit_gives_way_to_its_predecessor_while_its_exits_fail_fast() {
         assert_eq!(policy.left(unit, &mut exit, 1, false, true), AtExit::Wait);
         policy.wait(seconds);
         let expected = falls_back.then_some((FAILURES_PER_LOOK as u32 - 1, AtExit::FallBack));
-        assert_eq!(spot.fail(&policy, &mut exit, 1, false), expected);
+        assert_eq!(spot.fail(&mut policy, &mut exit, 1, false), expected);
     }
 }
 
@@ -260,7 +260,7 @@ fn a_wrong_hunch_is_compiled_out_and_never_explored() {
     let untried = ExitCounts::of_hunch();
     let keeps_others = [(); 3].map(|()| {
         let mut exit = ExitCounts::of_hunch();
-        assert_eq!(spot.fail(&policy, &mut exit, 1, true), Some((45, AtExit::Compile)));
+        assert_eq!(spot.fail(&mut policy, &mut exit, 1, true), Some((45, AtExit::Compile)));
         assert!(!spot.unit.as_ref().unwrap().keeps_guard(&exit));
         spot.submit(&mut policy);
         policy.finished(0.0, spot.unit.as_mut());
@@ -277,7 +277,7 @@ fn the_price_does_not_double_while_compiling_is_a_trifle() {
     let mut exit = ExitCounts::default();
     let prices = [(); 10].map(|()| {
         spot.record(&mut policy, 1, 0);
-        let (failures, _) = spot.fail(&policy, &mut exit, 1, false).unwrap();
+        let (failures, _) = spot.fail(&mut policy, &mut exit, 1, false).unwrap();
         spot.submit(&mut policy);
         policy.finished(0.0021, spot.unit.as_mut());
         failures
@@ -292,7 +292,7 @@ fn the_price_stops_doubling_where_waiting_costs_more_than_compiling() {
     let mut exit = ExitCounts::default();
     let prices = [(); 100].map(|()| {
         spot.record(&mut policy, 1, 0);
-        let (failures, _) = spot.fail(&policy, &mut exit, 1, false).unwrap();
+        let (failures, _) = spot.fail(&mut policy, &mut exit, 1, false).unwrap();
         spot.submit(&mut policy);
         policy.finished(0.001, spot.unit.as_mut());
         failures as usize
@@ -328,7 +328,7 @@ fn a_unit_that_the_compiler_refuses_is_not_tried_again() {
     spot.submit(&mut policy);
     policy.finished(0.0, None);
     spot.record(&mut policy, 1, 0);
-    assert_eq!(spot.fail(&policy, &mut ExitCounts::default(), 1, false), None);
+    assert_eq!(spot.fail(&mut policy, &mut ExitCounts::default(), 1, false), None);
 }
 
 #[test]
@@ -353,6 +353,15 @@ fn code_that_pays_earns_more_recording() {
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(120));
     policy.heated(&mut History::default(), &mut Progress::default(), 0);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
+}
+
+#[test]
+fn exits_that_keep_failing_earn_their_recording() {
+    let (mut policy, mut spot) = compiled_loop();
+    spot.record(&mut policy, 0, 2000);
+    let steps_owed = policy.steps() as u32 - 1500;
+    let (failures, action) = spot.fail(&mut policy, &mut ExitCounts::default(), 0, true).unwrap();
+    assert_eq!((failures / 12, action), (steps_owed * 2 / 12 + 1, AtExit::Explore));
 }
 
 #[test]
@@ -447,7 +456,7 @@ fn a_stopped_policy_never_looks_again() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.compile(&mut policy, 0.0);
     policy.stop();
-    assert_eq!(spot.fail(&policy, &mut ExitCounts::default(), 1, true), None);
+    assert_eq!(spot.fail(&mut policy, &mut ExitCounts::default(), 1, true), None);
     for mut policy in [policy, Policy::new(JitMode::Off, FakeClock::default())] {
         assert_eq!(Spot::new(UnitKind::Loop).reach(&mut policy), AtAnchor::Snooze(i64::MAX));
     }
@@ -460,7 +469,7 @@ fn eager_mode_never_reads_the_clock() {
     for _ in 0..MOST_DISCARDS {
         spot.compile(&mut policy, 1.0);
         spot.record(&mut policy, 1, 60_000);
-        assert!(spot.fail(&policy, &mut ExitCounts::default(), 1, true).is_some());
+        assert!(spot.fail(&mut policy, &mut ExitCounts::default(), 1, true).is_some());
         spot.discard(&mut policy, Discard::Invalid);
     }
     assert_eq!(spot.reach(&mut policy), AtAnchor::Snooze(3 << 20));
@@ -669,7 +678,7 @@ fn a_futile_anchor_is_tried_again_less_and_less_often() {
 }
 
 /// Fails an exit without a bridge, so many seconds apart, until the unit has room or must go.
-fn overflow(policy: &Policy<FakeClock>, unit: &mut Progress, seconds: f64) -> Option<AtExit> {
+fn overflow(policy: &mut Policy<FakeClock>, unit: &mut Progress, seconds: f64) -> Option<AtExit> {
     let mut exit = ExitCounts::default();
     (0..200_000).find_map(|_| {
         policy.wait(seconds);
@@ -681,15 +690,15 @@ fn overflow(policy: &Policy<FakeClock>, unit: &mut Progress, seconds: f64) -> Op
 
 #[test]
 fn a_full_warm_unit_whose_exits_keep_failing_gets_more_room_twice() {
-    let (policy, mut spot) = compiled_loop();
+    let (mut policy, mut spot) = compiled_loop();
     let unit = spot.unit.as_mut().unwrap();
     unit.count_new_step(MOST_OPS);
-    assert_eq!(overflow(&policy, unit, 1e-2), None);
+    assert_eq!(overflow(&mut policy, unit, 1e-2), None);
     for size in [MOST_OPS, 2 * MOST_OPS] {
-        assert_eq!(overflow(&policy, unit, 1e-6), Some(AtExit::Wait));
+        assert_eq!(overflow(&mut policy, unit, 1e-6), Some(AtExit::Wait));
         unit.count_new_step(size);
     }
-    assert_eq!(overflow(&policy, unit, 1e-6), None);
+    assert_eq!(overflow(&mut policy, unit, 1e-6), None);
 }
 
 #[test]
@@ -698,7 +707,7 @@ fn a_full_hot_unit_whose_exits_keep_failing_is_warm_for_good() {
     spot.history.promote();
     let unit = spot.unit.insert(policy.begin(&spot.history));
     unit.count_new_step(MOST_OPS);
-    assert_eq!(overflow(&policy, unit, 1e-6), Some(AtExit::Demote));
+    assert_eq!(overflow(&mut policy, unit, 1e-6), Some(AtExit::Demote));
     spot.discard(&mut policy, Discard::Overgrown);
     assert_eq!(spot.reach(&mut policy), AtAnchor::Explore);
     let mut unit = policy.begin(&spot.history);

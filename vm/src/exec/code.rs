@@ -44,11 +44,16 @@ pub enum Op {
 /// Stands for [`Count::Open`] in a count.
 pub const OPEN: u16 = u16::MAX;
 
+/// No constant has this tag.
+const VARIED: Tag = Tag::Absent;
+/// Is added to a cached shape that has no location, so that no table seems to have it.
+const UNLOCATED: i64 = 1;
+
 #[repr(C)]
 pub struct Code {
     pub op: Cell<Op>,
-    /// The tag of the constant.
-    pub tag: Tag,
+    /// The tag of the constant. An access that needs none keeps [`VARIED`] here.
+    tag: Cell<Tag>,
     /// A register's offset in bytes, unless the operation says otherwise.
     pub a: u16,
     pub b: u16,
@@ -72,7 +77,7 @@ impl Code {
     #[inline(always)]
     pub fn constant(&self) -> Value {
         // SAFETY: the parts come from a constant, which the prototype keeps alive.
-        unsafe { Value::from_parts(self.tag, self.data) }
+        unsafe { Value::from_parts(self.tag.get(), self.data) }
     }
 
     /// The cached location, if `shape` is the cached shape.
@@ -89,6 +94,28 @@ impl Code {
             self.cache.set(shape.address() as i64);
             self.c.set(packed);
         }
+    }
+
+    /// A field access has missed its cache with a table of this shape.
+    #[inline(always)]
+    pub fn note_shape(&self, shape: Gc<Shape>) {
+        let (earlier, shape) = (self.cache.get() & !UNLOCATED, shape.address() as i64);
+        if earlier != shape {
+            self.cache.set(shape | UNLOCATED);
+            if earlier != 0 {
+                self.note_variety();
+            }
+        }
+    }
+
+    /// A field access has seen a second shape, or a read by index a key that is no item.
+    #[inline(always)]
+    pub fn note_variety(&self) {
+        self.tag.set(VARIED);
+    }
+
+    pub fn is_varied(&self) -> bool {
+        self.tag.get() == VARIED
     }
 
     /// For a store under a computed key.
@@ -116,19 +143,28 @@ impl Code {
     }
 
     pub fn forget_dead_shape(&self) {
+        let address = (self.cache.get() & !UNLOCATED) as usize;
         // SAFETY: the cache holds a shape that was live until this collection.
-        let shape = || unsafe { Gc::<Shape>::from_address(self.cache.get() as usize) };
+        let shape = || unsafe { Gc::<Shape>::from_address(address) };
         if self.caches_shape() && self.cache.get() != 0 && !Marker::is_marked(shape()) {
             self.cache.set(0);
         }
     }
 
     fn new(op: Op, a: u16, b: u16, c: u16) -> Code {
-        Code { op: op.into(), tag: Tag::Nil, a, b, c: c.into(), data: 0, cache: Cell::new(0) }
+        Code {
+            op: op.into(),
+            tag: Tag::Nil.into(),
+            a,
+            b,
+            c: c.into(),
+            data: 0,
+            cache: Cell::new(0),
+        }
     }
 
     fn with(self, constant: Value) -> Code {
-        Code { tag: constant.tag(), data: constant.bits(), ..self }
+        Code { tag: constant.tag().into(), data: constant.bits(), ..self }
     }
 
     fn jumping(self, from: Pc, to: Pc) -> Code {

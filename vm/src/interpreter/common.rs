@@ -37,6 +37,7 @@ pub fn get_field_uncached(vm: &mut Vm, code: &Code, object: Value) -> Option<Val
         let class = vm.metatable(object)?.index_handler().as_table()?;
         return vm.heap.look_up(class, name, true);
     };
+    code.note_shape(table.shape());
     if let Some(location) = table.shape().find(name) {
         code.remember(table.shape(), location);
         // SAFETY: it comes from the table's shape.
@@ -69,6 +70,7 @@ pub fn set_field(heap: &mut Heap, code: &Code, object: Value, value: Value) -> O
 #[inline(never)]
 fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Value) -> Option<()> {
     let (shape, key) = (table.shape(), name_of(code));
+    code.note_shape(shape);
     if !table.lacks(Event::NewIndex) && table.get_short(key).is_nil() {
         return None;
     }
@@ -89,14 +91,15 @@ fn set_field_uncached(heap: &mut Heap, code: &Code, table: Gc<Table>, value: Val
 }
 
 #[inline(always)]
-pub fn get_index(object: Value, key: Value) -> Option<Value> {
+pub fn get_index(code: &Code, object: Value, key: Value) -> Option<Value> {
     let table = object.as_table()?;
     let item = key.as_int().and_then(|key| table.item(key.wrapping_sub(1) as usize));
-    item.filter(|item| !item.is_nil()).or_else(|| get_any(table, key))
+    item.filter(|item| !item.is_nil()).or_else(|| get_any(code, table, key))
 }
 
 #[inline(never)]
-fn get_any(table: Gc<Table>, key: Value) -> Option<Value> {
+fn get_any(code: &Code, table: Gc<Table>, key: Value) -> Option<Value> {
+    code.note_variety();
     Some(table.raw_get(key)).filter(|value| !value.is_nil() || table.lacks(Event::Index))
 }
 

@@ -287,8 +287,10 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                         };
                         *at!(code.a).add(1) = object;
                     }
-                    Op::GetIndex => a!() = given!(get_index(b!(), c!())),
-                    Op::GetIndexI => a!() = given!(get_index(b!(), (code.data as i64).into())),
+                    Op::GetIndex => a!() = given!(get_index(code, b!(), c!())),
+                    Op::GetIndexI => {
+                        a!() = given!(get_index(code, b!(), (code.data as i64).into()))
+                    }
                     Op::SetIndex => given!(set_index(&mut vm.vm.heap, code, a!(), b!(), c!())),
                     Op::SetIndexK => {
                         given!(set_index(&mut vm.vm.heap, code, a!(), b!(), code.constant()))

@@ -439,9 +439,11 @@ impl Recorder<'_, '_> {
         let len = (run.count, table.len() as i64);
         match (function, rest) {
             (List::Insert, [value]) => {
-                if !self.try_append(traced, run, value)? {
-                    let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
-                    let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
+                let key = self.compute(Opcode::IntAdd, &[len.0, Operand::int(1)]);
+                let mut key = Traced::new(self.boxed(Tag::Int, key), (len.1 + 1).into());
+                if !self.store_with_fallback(traced, &mut key, *value, Naming::Computed)?
+                    && !self.try_append(traced, run, value)?
+                {
                     self.store_by_helper(traced, &mut key, *value, Naming::Computed)?;
                 }
                 Ok(Some(Vec::new()))

@@ -302,7 +302,7 @@ impl Recorder<'_, '_> {
 
     fn learn(&mut self, traced: &mut Traced, symbol: Symbol) {
         traced.symbol = symbol;
-        if let Some(slot) = traced.slot {
+        if let Some(slot) = traced.slot.filter(|_| !self.trace.is_conditional()) {
             self.shadow.set(slot, symbol);
         }
     }

@@ -390,6 +390,33 @@ impl Recorder<'_, '_> {
         Ok(true)
     }
 
+    /// Stores just after a list that has an array, as if that had room now.
+    pub(super) fn append_in_place(
+        &mut self,
+        traced: &mut Traced,
+        key: &mut Traced,
+        value: &mut Traced,
+    ) -> Recorded<bool> {
+        let ((reference, table), (int, _)) = (self.table(traced)?, self.int(key)?);
+        if self.may_be_frozen(traced)? {
+            return Ok(false);
+        }
+        let run = self.run(reference, table);
+        let offset = self.compute(Opcode::IntSub, &[int, run.first]);
+        self.assume(true, Opcode::IntEq, &[offset, run.count]);
+        self.has_flags(reference, table, flag::NO_APPEND);
+        let (array, class) = self.array_of(run);
+        let room = self.array_length(array, class);
+        self.assume(true, Opcode::IntLt, &[run.count, room]);
+        if !self.lacks_newindex(traced)? || !self.can_hold(class, value) {
+            return Ok(false);
+        }
+        let (item, longer) = (self.item_for(class, value), self.plus(run.count, 1));
+        self.store_item(array, class, run.count, item);
+        self.set_count(run, longer);
+        Ok(true)
+    }
+
     fn new_array(&mut self, class: Class, capacity: usize) -> Operand {
         let ty = self.catalog().type_id(Type::Array(class));
         self.trace.allocate_array(ty, Operand::int(capacity as i64))

@@ -55,8 +55,10 @@ impl Recorder<'_, '_> {
         let table = traced.value.as_table().filter(|table| !table.shape().is_own)?;
         let location = table.shape().find(key).filter(|_| !table.get_short(key).is_nil())?;
         let number = location.number().filter(|_| !traced.has_known_shape)?;
-        let versions = if self.is_megamorphic() { 0..2 } else { 1..MEGAMORPHIC };
-        versions.contains(&self.version()).then_some(())?;
+        if !self.trace.is_conditional() {
+            let versions = if self.is_megamorphic() { 0..2 } else { 1..MEGAMORPHIC };
+            versions.contains(&self.version()).then_some(())?;
+        }
         let reference = self.payload(traced);
         let shape = self.load(reference, Field::Shape);
         let (actual, expected) = (self.load(shape, Field::Resident(number)), self.reference(key));
@@ -291,9 +293,12 @@ impl Recorder<'_, '_> {
     ) -> Recorded<Sequel> {
         let copy = |this: &Self| receiver.and_then(|slot| Some((to + 1, this.shadow.get(slot)?)));
         self.promote_if_dispatching(&object, &mut key);
-        let mut found = self
-            .load_resident(&mut object, &key)
-            .or_else(|| self.look_up_anywhere(&mut object, &key, receiver.is_some()));
+        // The shape that finds a method also tells which function is about to be called.
+        let mut found =
+            (receiver.is_none().then(|| self.index_with_fallback(&mut object, &mut key)))
+                .flatten()
+                .or_else(|| self.load_resident(&mut object, &key))
+                .or_else(|| self.look_up_anywhere(&mut object, &key, receiver.is_some()));
         for depth in 0..LONGEST_CHAIN {
             found = found.or_else(|| self.follow_chain(&mut object, &key, depth));
             if found.is_none() && object.tag() == Tag::Table {
@@ -328,7 +333,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Whether a value that was read from `table` is the result, without a look at `__index`.
-    fn is_final(&mut self, table: &mut Traced, value: &mut Traced) -> Recorded<bool> {
+    pub(super) fn is_final(&mut self, table: &mut Traced, value: &mut Traced) -> Recorded<bool> {
         if let Some(tag) = value.symbol.tag {
             return Ok(tag != Tag::Nil);
         }
@@ -342,7 +347,7 @@ impl Recorder<'_, '_> {
         Ok(!self.loaded_is_nil(value))
     }
 
-    fn load_resident(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
+    pub(super) fn load_resident(&mut self, object: &mut Traced, key: &Traced) -> Option<Symbol> {
         let name = name_of(key).filter(|_| !object.is_constant())?;
         let (table, location) = self.resident(object, name)?;
         let loaded = Symbol::unknown(self.load_slot(table, name, location));
@@ -382,7 +387,7 @@ impl Recorder<'_, '_> {
     }
 
     /// Calls a helper that gives `value` now, and that declines if it meets a function.
-    fn look_up_by(&mut self, helper: &Helper, args: &[Operand], value: Value) -> Symbol {
+    pub(super) fn look_up_by(&mut self, helper: &Helper, args: &[Operand], value: Value) -> Symbol {
         let found = Traced::new(Symbol::unknown(self.call_helper(Kind::Dyn, helper, args)), value);
         self.rule_out(&found, Tag::Absent);
         found.symbol

@@ -10,6 +10,7 @@ mod coroutines;
 mod emit;
 mod entries;
 mod errors;
+mod fallbacks;
 mod fields;
 mod formats;
 mod greens;

@@ -45,8 +45,11 @@ impl Recorder<'_, '_> {
             let has_handler = !self.vm.metamethod(object.value, Event::NewIndex).is_nil();
             if let Some(table) = object.value.as_table() {
                 if !has_handler || !table.raw_get(key.value).is_nil() {
-                    let is_inline = self.try_store(&mut object, &mut key, &mut value, naming)?;
-                    if !is_inline {
+                    let falls_back =
+                        self.store_with_fallback(&mut object, &mut key, value, naming)?;
+                    let is_inline =
+                        !falls_back && self.try_store(&mut object, &mut key, &mut value, naming)?;
+                    if !is_inline && !falls_back {
                         self.store_by_helper(&mut object, &mut key, value, naming)?;
                     }
                     let sequel = self.next_instruction();
