@@ -9,6 +9,7 @@ use std::collections::BinaryHeap;
 
 use cranelift_codegen::ir::types::F64;
 use cranelift_codegen::ir::{Function, Value};
+use rustc_hash::FxHashMap;
 
 use super::assembler::{RBP, RBX, RDI, RSI, Register};
 use super::survey::{Form, Life, Survey};
@@ -38,12 +39,23 @@ impl Place {
     }
 }
 
+/// A register whose value waits in a slot during a call.
+#[derive(Clone, Copy)]
+pub struct Shelter {
+    pub register: Place,
+    pub slot: Place,
+    /// The value has been there since its definition.
+    pub is_filled: bool,
+}
+
 pub struct Allocation {
     places: Vec<Place>,
     /// The registers that the function must restore.
     pub saved: Vec<Register>,
-    /// By call: the registers that are saved around it, each with its slot.
-    pub sheltered: Vec<Vec<(Place, Place)>>,
+    /// By call: the registers that are restored after it.
+    pub sheltered: Vec<Vec<Shelter>>,
+    /// The values that are stored where they are defined, and their slots.
+    pub stored_early: FxHashMap<Value, Place>,
     pub frame_size: i32,
 }
 
@@ -54,6 +66,7 @@ impl Allocation {
             places: vec![Place::Nowhere; function.dfg.num_values()],
             saved: Vec::new(),
             sheltered: vec![Vec::new(); survey.calls.len()],
+            stored_early: FxHashMap::default(),
             frame_size: survey.frame_size,
         }
     }

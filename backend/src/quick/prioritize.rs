@@ -2,7 +2,8 @@
 //!
 //! A value still has one place for all its life, so a loop never moves or reloads what it does not
 //! use. A register that a call overwrites is saved around that call, where that is cheaper than a
-//! slot: a rare call then costs the rest of its loop nothing.
+//! slot: a rare call then costs the rest of its loop nothing. A value that is defined less often than
+//! it lives through calls is saved once, at its definition.
 //!
 //! Invariant: values that are live together have different places.
 
@@ -11,7 +12,7 @@ use std::ops::Range;
 use cranelift_codegen::ir::types::F64;
 use cranelift_codegen::ir::{Function, Opcode, Value};
 
-use super::allocate::{Allocation, FLOAT, INTEGER, Place};
+use super::allocate::{Allocation, FLOAT, INTEGER, Place, Shelter};
 use super::assembler::{RDI, RSI, Register};
 use super::convention::{argument_places, preserved_by};
 use super::lives::{Blocks, Bundle, bundles};
@@ -133,6 +134,16 @@ impl Allocator<'_> {
         bundle.calls.iter().copied().filter(overwrites)
     }
 
+    /// How often it would be restored, and how often the bundle is defined.
+    fn traffic(&self, bundle: &Bundle, register: Register) -> (f32, f32) {
+        let at_call = |call: usize| self.blocks.frequency_at(self.survey.calls[call].position);
+        let at_start = |&member: &Value| self.blocks.frequency_at(self.survey.life(member).start);
+        match self.clobbers(bundle, register).map(at_call).sum() {
+            0.0 => (0.0, 0.0),
+            restores => (restores, bundle.members.iter().map(at_start).sum()),
+        }
+    }
+
     /// Whether the function would have to save `register` for its caller, and does not yet.
     fn is_borrowed(&self, register: Register) -> bool {
         preserved_by(self.function.signature.call_conv).contains(&register)
@@ -148,10 +159,9 @@ impl Allocator<'_> {
             bundle.partners.iter().map(|&partner| self.result.place(self.survey, partner));
         let hints: Vec<Place> = partners.chain(arrivals.map(|input| input.1)).collect();
         let cost = |register: Register| {
-            let at = |call: usize| self.blocks.frequency_at(self.survey.calls[call].position);
-            let saves: f32 = self.clobbers(bundle, register).map(at).sum();
+            let (restores, definitions) = self.traffic(bundle, register);
             let is_hinted = hints.contains(&Place::of_register(register));
-            2.0 * (saves + f32::from(self.is_borrowed(register)))
+            restores + restores.min(definitions) + 2.0 * f32::from(self.is_borrowed(register))
                 - if is_hinted { bundle.weight / 16.0 } else { 0.0 }
         };
         let is_free =
@@ -167,9 +177,15 @@ impl Allocator<'_> {
         if self.is_borrowed(register) {
             self.result.saved.push(register);
         }
-        for call in self.clobbers(bundle, register).collect::<Vec<_>>() {
+        let (restores, definitions) = self.traffic(bundle, register);
+        if restores > 0.0 {
             let shelter = *self.shelters[index].get_or_insert_with(|| self.result.new_slot());
-            self.result.sheltered[call].push((place, Place::Slot(shelter)));
+            let (slot, is_filled) = (Place::Slot(shelter), definitions < restores);
+            for call in self.clobbers(bundle, register).collect::<Vec<_>>() {
+                self.result.sheltered[call].push(Shelter { register: place, slot, is_filled });
+            }
+            let early = bundle.members.iter().filter(|_| is_filled);
+            self.result.stored_early.extend(early.map(|&member| (member, slot)));
         }
         place
     }

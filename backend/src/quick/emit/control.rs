@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Val
 use cranelift_codegen::isa::CallConv;
 
 use super::{ADD, Emitter, PACKED, SPARE, SUB};
-use crate::quick::allocate::Place;
+use crate::quick::allocate::{Place, Shelter};
 use crate::quick::assembler::{
     Condition, Label, Operand, RAX, RDI, RDX, RSI, RSP, Register, Width,
 };
@@ -49,6 +49,15 @@ impl Emitter<'_> {
         }
     }
 
+    /// Stores those of these new values that calls will find in their slots.
+    pub(super) fn store_early(&mut self, values: &[Value]) {
+        for value in values {
+            if let Some(&slot) = self.allocation.stored_early.get(value) {
+                self.out.copy(slot, self.place(*value));
+            }
+        }
+    }
+
     fn fit_results(&self, values: &[Value]) -> Option<()> {
         let are_words = values.iter().all(|&value| self.type_of(value) != F64);
         (values.len() <= RESULTS.len() && are_words).then_some(())
@@ -73,15 +82,20 @@ impl Emitter<'_> {
         let (results, allocation) = (dfg.inst_results(inst), self.allocation);
         self.fit_results(results)?;
         let sheltered: &[_] = match convention_of(self.function, inst) {
-            CallConv::PreserveAll => {
-                &[(Place::Integer(RDI), Place::Slot(0)), (Place::Integer(RSI), Place::Slot(8))]
-            }
+            CallConv::PreserveAll => &[(RDI, 0), (RSI, 8)].map(|(register, offset)| Shelter {
+                register: Place::Integer(register),
+                slot: Place::Slot(offset),
+                is_filled: false,
+            }),
             CallConv::SystemV | CallConv::Winch => {
                 &allocation.sheltered[self.survey.call_number(inst)?]
             }
             _ => return None,
         };
-        sheltered.iter().for_each(|&(register, slot)| self.out.copy(slot, register));
+        sheltered
+            .iter()
+            .filter(|it| !it.is_filled)
+            .for_each(|it| self.out.copy(it.slot, it.register));
 
         // A cycle among the floats passes through `rcx`, so those go first.
         let targets =
@@ -95,7 +109,7 @@ impl Emitter<'_> {
             false => self.out.op(Width::Half, &[0xFF], 2, Operand::Register(RAX)),
         }
 
-        sheltered.iter().for_each(|&(register, slot)| self.out.copy(register, slot));
+        sheltered.iter().for_each(|it| self.out.copy(it.register, it.slot));
         for (&result, register) in results.iter().zip(RESULTS) {
             self.clear_upper_bits(result, register);
             self.out.copy(self.place(result), Place::Integer(register));

@@ -80,6 +80,7 @@ pub fn emit(
         }
         emitter.out.bind(Label(block.as_u32()));
         emitter.next_block = blocks.peek().map(|next| next.0);
+        emitter.store_early(function.dfg.block_params(block));
         let insts = function.layout.block_insts(block);
         insts.filter(|&i| survey.is_emitted(function, i)).try_for_each(|i| emitter.inst(i))?;
     }
@@ -362,6 +363,7 @@ impl Emitter<'_> {
             InstructionData::Binary { opcode, args } => self.binary(opcode, results, args)?,
             _ => return None,
         }
+        self.store_early(results);
         Some(())
     }
 

@@ -104,7 +104,10 @@ impl Emitter<'_> {
             {
                 let (target, moves) = self.edge(destination);
                 // An empty loop has to keep one of its blocks.
-                let shortcut = (moves.is_empty() && target != block).then_some(target);
+                let is_stored = |param| self.allocation.stored_early.contains_key(param);
+                let is_empty =
+                    moves.is_empty() && !function.dfg.block_params(block).iter().any(is_stored);
+                let shortcut = (is_empty && target != block).then_some(target);
                 self.shortcuts[number(block)] = shortcut;
             }
         }
