@@ -1,6 +1,7 @@
 //! Shows that the JIT does its job: what it compiles, what stays in compiled code, what it removes.
 //! Everything runs with `--jit=eager`, so the figures do not depend on timing.
 
+mod callbacks;
 mod fallbacks;
 mod families;
 mod hints;

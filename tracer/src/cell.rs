@@ -61,6 +61,8 @@ pub struct JitCell<G: Guest> {
     kind: UnitKind,
     /// The calls that it serves, unless that is all of them.
     family: OnceCell<Box<Family<G>>>,
+    /// Its anchor has other cells, so the guest keeps nothing there for this one.
+    is_one_of_many: Cell<bool>,
     unit: Cell<Option<UnitId>>,
     /// The unit of the tier before, until `unit` is refined. Its code serves while that of `unit` is
     /// missing, or waits for bridges that it needs badly.
@@ -84,6 +86,7 @@ impl<G: Guest> JitCell<G> {
             anchor,
             kind,
             family: OnceCell::new(),
+            is_one_of_many: Cell::new(kind == UnitKind::Place),
             unit: Cell::new(None),
             predecessor: Cell::new(None),
             passes: Cell::new(0),
@@ -120,16 +123,16 @@ impl<G: Guest> JitCell<G> {
 
     pub(crate) fn join(&self, family: Family<G>) {
         self.family.get_or_init(|| Box::new(family));
+        self.set_apart();
+    }
+
+    /// It is one of several at its anchor, and counts its own passes.
+    pub(crate) fn set_apart(&self) {
+        self.is_one_of_many.set(true);
     }
 
     pub(crate) fn family(&self) -> Option<&Family<G>> {
         self.family.get().map(Box::as_ref)
-    }
-
-    /// The guest has one instruction for all the places of a hint, and for all the families of a
-    /// function. It keeps nothing there for them.
-    fn is_known_to_guest(&self) -> bool {
-        self.kind != UnitKind::Place && self.family().is_none()
     }
 
     #[inline]
@@ -171,7 +174,7 @@ impl<G: Guest> JitCell<G> {
 
     pub(crate) fn snooze(&self, guest: &mut G, passes: i64) {
         self.passes.set(passes);
-        if self.is_known_to_guest() {
+        if !self.is_one_of_many.get() {
             guest.snooze(&self.anchor, passes);
         }
     }
@@ -182,7 +185,7 @@ impl<G: Guest> JitCell<G> {
         self.entry.value.set(entry as i64);
         self.withheld.set(0);
         self.code.set(code.filter(|_| pays_to_enter).unwrap_or(0));
-        if self.is_known_to_guest() {
+        if !self.is_one_of_many.get() {
             guest.publish(self, entry);
         }
         self.snooze(guest, 0);

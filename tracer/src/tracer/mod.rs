@@ -181,6 +181,14 @@ impl<G: Guest> Tracer<G> {
         JitCell::new(anchor, kind, &self.ledger)
     }
 
+    /// A further cell for an anchor, for those of its frames that the guest chooses. It counts its own
+    /// passes, in [`reach_cell`](Self::reach_cell).
+    pub fn new_counting_cell(&self, anchor: G::Position, kind: UnitKind) -> Rc<JitCell<G>> {
+        let cell = self.new_cell(anchor, kind);
+        cell.set_apart();
+        cell
+    }
+
     /// Counts memory that the guest holds only for the sake of the JIT.
     pub fn charge(&self, bytes: usize) -> Charge {
         self.ledger.charge(bytes)
@@ -247,12 +255,18 @@ impl<G: Guest> Tracer<G> {
         }
         let cell = this.cells.entry(anchor);
         let cell = cell.or_insert_with(|| JitCell::new(anchor, kind, &this.ledger));
+        let cell = Rc::clone(cell);
+        Self::reach_cell(guest, &cell)
+    }
+
+    /// The same for a cell that the guest has found, once it has called [`attend`](Self::attend).
+    #[inline]
+    pub fn reach_cell(guest: &mut G, cell: &Rc<JitCell<G>>) -> Option<Entry> {
         if cell.pass() {
             return None;
         }
-        let cell = Rc::clone(cell);
-        this.entry(&cell).or_else(|| {
-            Self::warm(guest, &cell);
+        guest.tracer().entry(cell).or_else(|| {
+            Self::warm(guest, cell);
             None
         })
     }

@@ -10,10 +10,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use moonwake_heap::{Gc, Proto, allocation_cost};
-use moonwake_syntax::{Function, Instr, Pc, RegSet};
+use moonwake_syntax::{Function, Instr, Pc, Reg, RegSet};
 use moonwake_tracer::{Charge, Entry, JitCell, Tracer, UnitKind};
 
 use super::Engine;
+use super::callbacks::Callbacks;
 use super::families::SharedFamilies;
 use super::places::Site;
 use super::position::{Activity, Link, Position};
@@ -73,16 +74,27 @@ pub(super) struct ProtoProfile {
     /// The position hints that have been called.
     pub(super) sites: Vec<Site>,
     pub(super) families: Option<SharedFamilies>,
+    pub(super) callbacks: Callbacks,
     charge: Option<Charge>,
 }
 
 impl ProtoProfile {
-    fn recount(&mut self, tracer: &Tracer<Engine>) {
+    /// Whether a register is known to be live before an instruction.
+    pub(super) fn is_live(&self, reg: Reg, pc: Pc) -> bool {
+        self.flow.as_ref().is_some_and(|flow| flow.live[pc as usize].contains(reg))
+    }
+
+    pub(super) fn general_cells(&self) -> Vec<Rc<JitCell<Engine>>> {
+        self.cells.iter().map(|(.., cell)| Rc::clone(cell)).collect()
+    }
+
+    pub(super) fn recount(&mut self, tracer: &Tracer<Engine>) {
         let flow = self.flow.as_deref().map(|Flow { live, joins, tangles }| {
             let lists = size_of_val(&joins[..]) + size_of_val(&tangles[..]);
             [size_of::<Flow>(), size_of_val(&live[..]), lists]
         });
-        let own = [size_of::<RefCell<Self>>(), self.cells.capacity() * size_of::<[usize; 2]>()];
+        let cells = self.cells.capacity() * size_of::<[usize; 2]>();
+        let own = [size_of::<RefCell<Self>>(), cells + 2 * size_of_val(self.callbacks.cells())];
         let blocks = own.into_iter().chain(flow.into_iter().flatten());
         self.charge = Some(tracer.charge(blocks.map(allocation_cost).sum()));
     }
@@ -93,7 +105,7 @@ pub(super) fn profile_of(proto: &Proto) -> &RefCell<ProtoProfile> {
 }
 
 #[inline(always)]
-fn existing_profile(proto: &Proto) -> Option<&RefCell<ProtoProfile>> {
+pub(super) fn existing_profile(proto: &Proto) -> Option<&RefCell<ProtoProfile>> {
     proto.attached()
 }
 
@@ -102,7 +114,7 @@ pub(super) fn release_profile(proto: &Proto) {
     if let Some(profile) = existing_profile(proto) {
         let profile = &mut *profile.borrow_mut();
         (profile.flow, profile.cells, profile.charge) = (None, Vec::new(), None);
-        profile.families = None;
+        (profile.families, profile.callbacks) = (None, Callbacks::default());
         profile.sites.retain(|site| site.1.is_none());
     }
 }
@@ -115,8 +127,9 @@ pub(super) fn cells_around(proto: Gc<Proto>, pc: Pc) -> Vec<Rc<JitCell<Engine>>>
         Instr::Loop { end, .. } => start < pc && pc < end || start == pc && !cell.has_code(),
         _ => start == 0,
     };
-    let cells = profile.cells.iter().filter(|(start, _, cell)| is_around(*start, cell));
-    cells.map(|(.., cell)| Rc::clone(cell)).collect()
+    let general = profile.cells.iter().map(|(start, _, cell)| (*start, cell));
+    let cells = general.chain(profile.callbacks.cells().iter().map(|it| (it.0, &it.2)));
+    cells.filter(|&(start, cell)| is_around(start, cell)).map(|it| Rc::clone(it.1)).collect()
 }
 
 fn flow_of(proto: &Proto) -> Rc<Flow> {
@@ -180,7 +193,7 @@ impl Anchor {
         self.loop_range().is_some()
     }
 
-    fn kind(self) -> UnitKind {
+    pub(super) fn kind(self) -> UnitKind {
         match self.pc {
             0 => UnitKind::Function,
             _ if self.is_loop() => UnitKind::Loop,
@@ -222,9 +235,15 @@ impl Anchor {
         existing_profile(&self.proto).filter(|_| self.pc == 0)?.borrow().families.clone()
     }
 
+    /// Whether it has several cells, among which the interpreter must choose each time.
+    fn is_divided(self) -> bool {
+        self.families().is_some() || self.callback().is_some()
+    }
+
     /// The cell of its function's entry, unless there may be several, and the passes left there.
     pub(super) fn function_around(self) -> Option<(Rc<JitCell<Engine>>, i64)> {
-        let is_certain = !self.proto.function.is_vararg || self.varargs > 0;
+        let is_certain =
+            (!self.proto.function.is_vararg || self.varargs > 0) && self.callback().is_none();
         let entry = is_certain.then_some(Anchor { pc: 0, ..self })?;
         Some((entry.with_cell(Rc::clone)?, code_of(&self.proto)[0].cache.get()))
     }
@@ -244,10 +263,18 @@ impl Anchor {
         let has_siblings =
             self.proto.function.is_vararg && profile().is_some_and(|p| p.cells.len() > 1);
         let passes = if has_siblings { passes.min(101) } else { passes };
-        let passes = if self.families().is_some() { 0 } else { passes };
+        let passes = if self.is_divided() { 0 } else { passes };
         let code = &code_of(&self.proto)[self.pc as usize];
         if code.op.get() != Op::Enter {
             code.cache.set(passes);
+        }
+    }
+
+    /// It may have been divided or made whole. `cell` is its general one.
+    pub(super) fn relink(self, cell: &JitCell<Engine>) {
+        if !self.is_continuation() {
+            self.link(cell);
+            self.snooze(0);
         }
     }
 
@@ -258,7 +285,7 @@ impl Anchor {
         let is_alone = !self.proto.function.is_vararg || code.is_loop_without_varargs();
         if is_alone && !self.is_continuation() && matches!(code.op.get(), Op::Poll | Op::Enter) {
             let address = std::ptr::from_ref(cell).expose_provenance() as i64;
-            let is_direct = cell.has_code() && self.families().is_none();
+            let is_direct = cell.has_code() && !self.is_divided();
             let (op, cache) = if is_direct { (Op::Enter, -address) } else { (Op::Poll, 0) };
             code.op.set(op);
             code.cache.set(cache);
@@ -285,12 +312,15 @@ impl Engine {
             return Ok(());
         }
         let anchor = Anchor::new(proto, pc, self.frame().varargs);
-        let entry = match anchor.families() {
-            Some(families) => self.reach_family(anchor, &families),
-            None => anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten().or_else(|| {
-                self.warm(anchor);
-                None
-            }),
+        let entry = match (anchor.families(), anchor.callback()) {
+            (Some(families), _) => self.reach_family(anchor, &families),
+            (None, Some(parameter)) => self.reach_split(anchor, parameter),
+            (None, None) => {
+                anchor.with_cell(|cell| self.jit.tracer.entry(cell)).flatten().or_else(|| {
+                    self.warm(anchor);
+                    None
+                })
+            }
         };
         let Some(entry) = entry else {
             self.record_anchor(anchor);

@@ -22,8 +22,7 @@ impl Jit {
         entry.families().unwrap_or_else(|| {
             let families = Rc::new(RefCell::new(self.tracer.new_families()));
             profile_of(&entry.proto).borrow_mut().families = Some(Rc::clone(&families));
-            entry.link(&self.cell(entry));
-            entry.snooze(0);
+            entry.relink(&self.cell(entry));
             families
         })
     }

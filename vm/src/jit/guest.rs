@@ -26,6 +26,8 @@ pub struct Notes {
     pub known: Known,
     /// Whether a call site inlines a function. A decision stands, so that recordings agree.
     pub inlining: FxHashMap<(CallSite, Gc<Proto>), bool>,
+    /// Whether a call site goes to the unit that a split function has for its callback. So does this.
+    pub split_calls: FxHashMap<(CallSite, Gc<Proto>), bool>,
     pub green_calls: GreenCalls,
     pub tabulations: Tabulations,
     /// Whether it takes shapes at their word on the types of fields. That stands too.
@@ -195,7 +197,8 @@ unsafe impl Guest for Engine {
     fn size_of_notes(notes: &Notes) -> usize {
         let decision = size_of::<((CallSite, Gc<Proto>), bool)>();
         let green_calls = notes.green_calls.capacity() * (decision + size_of::<[u64; 16]>());
-        let decisions = (notes.inlining.capacity() * decision + green_calls) * 8 / 7;
+        let sites = notes.inlining.capacity() + notes.split_calls.capacity();
+        let decisions = (sites * decision + green_calls) * 8 / 7;
         notes.known.size() + decisions + notes.tabulations.size()
     }
 

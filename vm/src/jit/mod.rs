@@ -8,6 +8,7 @@
 //! goes on or starts before that has discarded it.
 
 mod anchors;
+mod callbacks;
 mod catalog;
 mod continuations;
 mod evaluate;

@@ -121,6 +121,7 @@ impl Recorder<'_, '_> {
         // A compiled call could only yield by unwinding.
         let yielding_root = self.yieldable_root().filter(|_| proto.has_yielded.get());
         let closure = self.payload(&mut call[0]);
+        self.notice_callback(&call[0], proto);
         let may_be_indirect = !must_inline && yielding_root.is_none() && !call[0].is_constant();
         if may_be_indirect && self.is_megamorphic() {
             self.forgo_promotions(&call[0]);
@@ -161,7 +162,7 @@ impl Recorder<'_, '_> {
             return self.call_as_root(root, proto, &call, link, varargs);
         }
         self.keep(proto);
-        let word = self.demand(Anchor { proto, pc: 0, varargs });
+        let word = self.demand_for(Anchor { proto, pc: 0, varargs }, &mut call, link);
         let entry = self.load(word, Field::Word);
         Ok(self.call_unit(entry, &call, link, varargs, write))
     }

@@ -5,6 +5,7 @@
 //! whatever the interpreter then does. So a recording may stop between any two instructions.
 
 mod builtins;
+mod callbacks;
 mod calls;
 mod coroutines;
 mod emit;
