@@ -130,6 +130,34 @@ fn many_classes_at_one_site_stay_compiled() {
     assert!(run(code, "420000").count("guard_failures") < 1000);
 }
 
+/// The last optimized graph of a loop that `code` has hot.
+fn final_loop(code: &str, expected: &str) -> String {
+    let run = Run::of(&["--jit=eager", "--stress=tiers", "--dump=opt", "-e", code]);
+    assert_eq!(run.output.trim_end(), expected);
+    run.dump.rsplit("# ==== ").find(|part| part.starts_with("loop")).unwrap().into()
+}
+
+#[test]
+fn a_loop_over_a_few_classes_is_promoted_to_inline_them() {
+    let code = "local function class(k) return { __index = { get = load('return ' .. k) } } end
+        local function new(k) return setmetatable({}, class(k)) end
+        local objects, sum = { new(1), new(2), new(3), new(4) }, 0
+        for i = 1, 40000 do sum = sum + objects[i % 4 + 1]:get() end
+        print(sum)";
+    let graph = final_loop(code, "100000");
+    assert!(!graph.contains("call_unit"), "{graph}");
+}
+
+#[test]
+fn a_dozen_small_callees_at_one_site_take_and_give_virtual_tables() {
+    let code = "local function new(k) return load('return function(p) return { x = p.x + ' .. k .. ' } end')() end
+        local all, sum = { new(1), new(2), new(3), new(4), new(5), new(6), new(7), new(8), new(9), new(10), new(11), new(12) }, 0
+        for i = 1, 12000 do sum = sum + all[i % 12 + 1]({ x = 1 }).x end
+        print(sum)";
+    let graph = final_loop(code, "90000");
+    assert!(!graph.contains("call_unit"), "{graph}");
+}
+
 #[test]
 fn caught_errors_stay_compiled() {
     let code = "local function check(n) if n % 3 == 0 then error({ code = n }) end return n end

@@ -30,6 +30,7 @@ mod cycles;
 mod garbage;
 mod greens;
 mod guest;
+mod heat;
 mod interrupt;
 mod memory;
 mod native_stack;

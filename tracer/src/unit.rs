@@ -14,10 +14,11 @@ use smallvec::SmallVec;
 
 use crate::compile::Compiled;
 use crate::greens::{Greens, GreensId, GreensTable};
+use crate::heat::Heat;
 use crate::memory::{self, Charge, Ledger, OVERHEAD, of_table, of_vec};
 use crate::policy::{ExitCounts, Progress};
 use crate::speculation::Speculations;
-use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, Word, garbage};
+use crate::{Assumption, Frame, Guest, JitCell, Location, Tier, UnitKind, garbage};
 
 /// The most results of a call that a trace can go on after, if the caller takes them all.
 pub const MOST_OPEN_RESULTS: u32 = 16;
@@ -175,8 +176,7 @@ pub struct Unit<G: Guest> {
     /// How many bridges the latest compilation had.
     pub(crate) bridges_compiled: u64,
     pub(crate) code: Option<Compiled>,
-    /// The polls that its code may still pass before it is looked at again.
-    pub(crate) heat: Word,
+    pub(crate) heat: Heat,
     /// What the entries of its tables own.
     owned_bytes: usize,
     charge: Charge,
@@ -214,7 +214,7 @@ impl<G: Guest> Unit<G> {
             speculations: Speculations::default(),
             bridges_compiled: 0,
             code: None,
-            heat: Word::new(i64::MAX),
+            heat: Heat::new(),
             owned_bytes: 0,
             charge: ledger.charge(0),
         }

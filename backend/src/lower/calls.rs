@@ -79,7 +79,11 @@ impl Lowering<'_, '_> {
                 }
             }
             (Opcode::CallResult, _, Some(result)) => self.call_result(result, op),
-            _ => self.call_worker(op).unwrap_or_else(|| self.call_unit(op)).into(),
+            _ => {
+                let count = self.call_worker(op).unwrap_or_else(|| self.call_unit(op));
+                self.forget_loaded_inputs();
+                count.into()
+            }
         }
     }
 

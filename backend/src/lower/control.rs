@@ -73,6 +73,9 @@ impl Lowering<'_, '_> {
     pub(super) fn start_block(&mut self, id: BlockId) {
         let block = self.block(id);
         self.switch_to(block);
+        if self.is_join(id) {
+            self.forget_loaded_inputs();
+        }
         for (index, &param) in self.graph[id].params.iter().enumerate() {
             self.held[param.index()] = match self.entrances[id.index()].edge {
                 None => continue,

@@ -164,6 +164,14 @@ impl Lowering<'_, '_> {
         matches!(self.linkage.role, Role::Worker(_))
     }
 
+    /// A worker reads a shared input again after each call and each join, which costs less than
+    /// keeping it through its calls.
+    pub(super) fn forget_loaded_inputs(&mut self) {
+        if self.is_worker() {
+            self.loaded_inputs.clear();
+        }
+    }
+
     fn buffer_slot(&self, index: usize) -> Address {
         (self.context, offset_of!(Context, results) as i32 + index as i32 * SLOT_SIZE)
     }

@@ -20,7 +20,8 @@ use crate::memory::OVERHEAD;
 use crate::policy::ExitCounts;
 use crate::unit::{Exit, FrameState, TraceId};
 use crate::{
-    Assumption, ExitId, ExitKind, Families, Guest, JitCell, Location, PositionId, State, Tier, Unit,
+    Assumption, ExitId, ExitKind, Families, Guest, JitCell, Location, PositionId, State, Tier,
+    Unit, UnitKind,
 };
 
 /// An instruction with this many versions is megamorphic.
@@ -148,6 +149,9 @@ impl<'a, G: Guest> Builder<'a, G> {
         if !is_known && self.version >= MOST_SPECIALIZATIONS {
             self.unit.megamorphic.push(self.location);
             return true;
+        } else if is_known && self.unit.kind() == UnitKind::Loop {
+            // The hot tier has more patience. The functions that walk a tree would only grow by that.
+            self.unit.progress.note_would_inline();
         }
         is_known
     }

@@ -50,6 +50,8 @@ pub enum WhenCovering {
     Refine,
     /// Record it again, in the hot tier.
     Restart,
+    /// The same for one that has code, which serves meanwhile.
+    Promote,
 }
 
 /// Why a unit goes.

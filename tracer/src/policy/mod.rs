@@ -318,9 +318,9 @@ impl<C: Clock> Policy<C> {
     pub fn covers(&self, history: &mut History, progress: &Progress, inner: Tier) -> WhenCovering {
         if !self.is_eager && !self.budget.is_idle(&self.clock) {
             WhenCovering::Compile
-        } else if inner == Tier::Hot && progress.compilations == 0 && progress.may_be_promoted() {
+        } else if inner == Tier::Hot && progress.may_be_promoted() {
             history.promote();
-            WhenCovering::Restart
+            if progress.compilations == 0 { WhenCovering::Restart } else { WhenCovering::Promote }
         } else {
             WhenCovering::Refine
         }

@@ -723,6 +723,8 @@ fn a_unit_around_a_refined_loop_starts_as_good_while_the_compiler_is_idle() {
     progress.note_would_inline();
     assert_eq!(policy.covers(&mut history, &progress, Tier::Warm), WhenCovering::Refine);
     assert_eq!(policy.covers(&mut history, &progress, Tier::Hot), WhenCovering::Restart);
+    progress.compilations = 1;
+    assert_eq!(policy.covers(&mut history, &progress, Tier::Hot), WhenCovering::Promote);
 
     let mut progress = policy.begin(&history);
     assert_eq!(progress.tier(), Tier::Hot);

@@ -28,7 +28,7 @@ impl<G: Guest> Tracer<G> {
         for (&id, unit) in &mut *units {
             let is_judged = is_costly && unit.cell().unit() == Some(id) && unit.progress.has_left();
             let seen = is_judged.then(|| polls_seen(unit));
-            let (cell, heat) = (Rc::clone(unit.cell()), unit.heat.value.get());
+            let (cell, heat) = (Rc::clone(unit.cell()), unit.heat.left());
             let verdict =
                 policy.audited(&mut cell.history.borrow_mut(), &mut unit.progress, heat, seen);
             verdicts.extend((verdict != Verdict::Keep).then_some((id, verdict)));

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use moonwake_backend::Resumed;
 use moonwake_ir::Operand;
 use moonwake_report::{Obstacle, Profile, Setback};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::families::Families;
 pub use self::places::{AtPlace, Places};
@@ -51,6 +51,8 @@ pub struct Tracer<G: Guest> {
     cells: FxHashMap<G::Position, Rc<JitCell<G>>>,
     units: FxHashMap<UnitId, Box<Unit<G>>>,
     units_made: u64,
+    /// Those of loops that have had refined code.
+    refined_loops: FxHashSet<UnitId>,
     retired_units: FxHashMap<UnitId, Box<Unit<G>>>,
     retired_code: Vec<(Compiled, Charge)>,
     /// The files that the map for profilers has named.
@@ -114,6 +116,7 @@ impl<G: Guest> Tracer<G> {
             cells: FxHashMap::default(),
             units: FxHashMap::default(),
             units_made: 0,
+            refined_loops: FxHashSet::default(),
             retired_units: FxHashMap::default(),
             retired_code: Vec::new(),
             mapped_sources: Default::default(),

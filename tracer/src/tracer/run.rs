@@ -178,7 +178,7 @@ impl<G: Guest> Tracer<G> {
         let Some(unit) = this.units.get_mut(&id) else { return };
         let exit = &mut unit.exits[exit_id.0 as usize];
         let is_forced = this.stress.as_mut().is_some_and(|stress| stress.count_exit(exit.kind));
-        if exit.kind == ExitKind::Poll && unit.heat.value.get() <= 0 {
+        if exit.kind == ExitKind::Poll && unit.heat.left() <= 0 {
             return Self::heated(guest, id);
         } else if is_forced || exit.kind == ExitKind::Poll {
             return;

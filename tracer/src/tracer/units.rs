@@ -13,6 +13,7 @@ use moonwake_report::{Obstacle, Setback};
 use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
 use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
+use crate::heat::UNCOUNTED;
 use crate::nesting;
 use crate::observer::Origins;
 use crate::policy::{Discard, MOST_OPS, Tier, WhenCovering, WhenHeated};
@@ -44,6 +45,7 @@ impl<G: Guest> Tracer<G> {
             Some(WhenCovering::Restart) => {
                 return Self::discard_unit(guest, id, Discard::Restart, None);
             }
+            Some(WhenCovering::Promote) => return Self::promote(guest, id),
         };
         guest.tracer().set_phase(Phase::Recorder);
         match Self::with_unit(guest, id, |guest, unit| Self::prepare(guest, unit, is_refinement)) {
@@ -72,12 +74,11 @@ impl<G: Guest> Tracer<G> {
         let unit = self.unit(id)?;
         let is_covered = |other: &&Unit<G>| {
             other.progress.is_refined()
-                && other.kind() == UnitKind::Loop
                 && other.anchor() != unit.anchor()
                 && unit.join_at(None, *other.anchor(), unit.entry_greens).is_some()
         };
-        let inner =
-            self.units().filter(is_covered).map(Unit::tier).max_by_key(|&it| it == Tier::Hot)?;
+        let loops = self.refined_loops.iter().filter_map(|&id| self.unit(id));
+        let inner = loops.filter(is_covered).map(Unit::tier).max_by_key(|&it| it == Tier::Hot)?;
         Some(self.policy.covers(&mut unit.cell().history.borrow_mut(), &unit.progress, inner))
     }
 
@@ -124,7 +125,7 @@ impl<G: Guest> Tracer<G> {
         this.policy.submitted(&mut unit.progress, region.repeats(), is_refinement);
         let may_improve = !is_refinement || unit.progress.may_be_promoted();
         let heat = this.policy.heat(&unit.progress).filter(|_| may_improve);
-        unit.heat.value.set(heat.unwrap_or(i64::MAX));
+        let heat = unit.heat.prepare(heat);
         // The interpreter has shown all that it had to.
         if unit.code.is_none() {
             Self::fall_back(guest, unit.cell());
@@ -141,8 +142,7 @@ impl<G: Guest> Tracer<G> {
             title = format!("{kind} {}.{compilation} at {place}", unit.id().0);
         }
         let entry_word = unit.cell().entry_word();
-        let (heat, graph) = (heat.map(|_| unit.heat.operand()), region.graph);
-        let unit = unit.id();
+        let (unit, graph) = (unit.id(), region.graph);
         Some(Job {
             unit,
             title,
@@ -207,13 +207,13 @@ impl<G: Guest> Tracer<G> {
         let growth = this.growth_by_inlining(id);
         let Some(unit) = this.units.get_mut(&id) else { return };
         let cell = Rc::clone(unit.cell());
-        unit.heat.value.set(i64::MAX);
+        unit.heat.set(UNCOUNTED);
         if cell.unit() != Some(id) {
             return;
         }
         let action = this.policy.heated(&mut cell.history.borrow_mut(), &mut unit.progress, growth);
         match action {
-            WhenHeated::Wait => unit.heat.value.set(this.policy.heat(&unit.progress).unwrap_or(0)),
+            WhenHeated::Wait => unit.heat.set(this.policy.heat(&unit.progress).unwrap_or(0)),
             WhenHeated::Refine => Self::submit(guest, id, true),
             WhenHeated::Promote => Self::promote(guest, id),
         }
@@ -301,9 +301,17 @@ impl<G: Guest> Tracer<G> {
             let charge = this.ledger.charge(old.footprint());
             this.retired_code.push((old, charge));
         }
+        unit.heat.replace();
         unit.recount();
-        if let Some(earlier) = unit.cell().predecessor.get().filter(|_| is_refinement) {
-            Self::discard_unit(guest, earlier, Discard::Superseded, None);
+        let this = guest.tracer();
+        if is_refinement && unit.kind() == UnitKind::Loop {
+            this.refined_loops.insert(unit.id());
+        }
+        if let Some(earlier) = unit.cell().predecessor.get() {
+            this.unit(earlier).inspect(|earlier| earlier.heat.set(0));
+            if is_refinement {
+                Self::discard_unit(guest, earlier, Discard::Superseded, None);
+            }
         }
     }
 
@@ -392,8 +400,7 @@ impl<G: Guest> Tracer<G> {
         if !this.policy.is_time_to_evict() {
             return;
         }
-        let is_idle =
-            |unit: &mut Unit<G>| unit.progress.look(unit.heat.value.get()).then(|| unit.id());
+        let is_idle = |unit: &mut Unit<G>| unit.progress.look(unit.heat.left()).then(|| unit.id());
         let idle: Vec<_> = this.units.values_mut().filter_map(|unit| is_idle(unit)).collect();
         this.stats.evictions += idle.len() as u64;
         for id in idle {
@@ -428,6 +435,7 @@ impl<G: Guest> Tracer<G> {
             });
         }
         let (this, cell) = (guest.tracer(), Rc::clone(unit.cell()));
+        this.refined_loops.remove(&id);
         this.stats.invalidations += u64::from(unit.code.is_some() && !is_superseded);
         this.policy.discarded(&mut cell.history.borrow_mut(), &unit.progress, why);
         let was_recorded = this.recording.take_if(|recording| recording.unit() == id).is_some();

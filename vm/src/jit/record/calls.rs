@@ -30,6 +30,9 @@ const LARGEST_INLINED_UNIT: usize = 2500;
 /// A function of at most this many is inlined into itself once, which saves the calls of its leaves.
 const LARGEST_UNROLLED: usize = 32;
 
+/// A call site inlines up to this many small functions that take or give a new table.
+const MOST_INLINED_TARGETS: u8 = 13;
+
 /// A slot that the calling instruction sets before the call starts.
 pub type Write = Option<(u32, Symbol)>;
 
@@ -123,7 +126,7 @@ impl Recorder<'_, '_> {
         let closure = self.payload(&mut call[0]);
         self.notice_callback(&call[0], proto);
         let may_be_indirect = !must_inline && yielding_root.is_none() && !call[0].is_constant();
-        if may_be_indirect && self.is_megamorphic() {
+        if may_be_indirect && !self.spares_a_table(proto, link) && self.is_megamorphic() {
             self.forgo_promotions(&call[0]);
             if proto.function.is_vararg {
                 let entry = nested::entry_of_any_function(call.len() - 1).ok_or(Untraceable)?;
@@ -165,6 +168,24 @@ impl Recorder<'_, '_> {
         let word = self.demand_for(Anchor { proto, pc: 0, varargs }, &mut call, link);
         let entry = self.load(word, Field::Word);
         Ok(self.call_unit(entry, &call, link, varargs, write))
+    }
+
+    /// Whether one more version of this call is worth having, because a small callee is given a new
+    /// table or gives one, which could then be virtual.
+    fn spares_a_table(&self, callee: Gc<Proto>, link: Link) -> bool {
+        let (caller, pc) = (&self.frame().proto.function, self.frame().pc as usize);
+        let is_argument = |instr: &Instr| match *instr {
+            Instr::NewTable { dst, .. } => self.at(dst) > link.start,
+            _ => false,
+        };
+        let (code, lately) = (&callee.function.code, &caller.code[pc.saturating_sub(TINY)..pc]);
+        let is_result = |instr: &Instr| matches!(instr, Instr::NewTable { .. });
+        let is_call = |instr: &Instr| matches!(instr, Instr::Call { .. } | Instr::TailCall { .. });
+        self.trace.unit().tier() == Tier::Hot
+            && (1..MOST_INLINED_TARGETS).contains(&self.version())
+            && code.len() <= SMALL
+            && !code.iter().any(is_call)
+            && (code.iter().any(is_result) || lately.iter().any(is_argument))
     }
 
     /// Notes that compiled code calls this function, and gives the word that holds its entry.
