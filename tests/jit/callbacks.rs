@@ -32,8 +32,9 @@ fn a_function_with_very_many_callbacks_is_made_whole_again() {
 fn the_parameter_may_hold_anything_and_may_change() {
     let code = "local function walk(n, f, g)
           local total = 0
-          for i = 1, n do total = total + f(i) if i == 20 then f = g end end
-          for i = 1, n do total = total + i end
+          for i = 1, n do total = total + f(i) end
+          f = g
+          for i = 1, n do total = total + f(i) end
           return total
         end
         local callable = setmetatable({}, { __call = function(_, i) return 3 * i end })
@@ -47,4 +48,14 @@ fn the_parameter_may_hold_anything_and_may_change() {
         assert_eq!(run.output, expected, "{stress}");
         assert!(run.count("loops") > 2);
     }
+}
+
+#[test]
+fn a_parameter_that_its_loop_changes_splits_nothing() {
+    let code =
+        "local function run(state, n) while n > 0 do state, n = state(), n - 1 end return n end
+        local a, b, c
+        function a() return b end function b() return c end function c() return a end
+        print(run(a, 1000), run(b, 1000), run(c, 1000))";
+    assert_eq!(run(code, "0\t0\t0").count("loops"), 1);
 }

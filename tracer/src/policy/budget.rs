@@ -14,14 +14,15 @@ const ALLOWANCE: f64 = 0.005;
 const SHARE: f64 = 0.15;
 /// A recorded instruction takes some hundred times as long as an interpreted one.
 const FREE_STEPS: u64 = 1500;
+const STEPS_PER_SECOND: f64 = 30_000.0;
 /// A program that goes on past these seconds gets more steps, on one core and with one to spare.
 const FRUGAL: f64 = 0.1;
-const STEPS_PER_SECOND: [f64; 2] = [90_000.0, 480_000.0];
+const MORE_STEPS_PER_SECOND: [f64; 2] = [60_000.0, 450_000.0];
 /// Each unit whose code has paid earns these. So a small hot program is not held back, while a short
 /// command that is lukewarm all over is.
 const STEPS_PER_PAYMENT: u64 = 1500;
 /// So many failures of exits take as long as a step, which may spare the next ones.
-const FAILURES_PER_STEP: u64 = 2;
+const FAILURES_PER_STEP: u64 = 4;
 /// A command that ends sooner than this gains little from compiling.
 pub const SHORT_RUN: f64 = 0.05;
 
@@ -103,9 +104,10 @@ impl Budget {
     pub fn allows_recording(&self, clock: &impl Clock) -> bool {
         let free = FREE_STEPS + self.earned_steps + self.failures / FAILURES_PER_STEP;
         self.steps < free || {
-            let late = (clock.now() - FRUGAL).max(0.0);
-            let rate = STEPS_PER_SECOND[usize::from(late > 0.0 && clock.has_spare_core())];
-            self.steps < free + (rate * late) as u64
+            let now = clock.now();
+            let late = (now - FRUGAL).max(0.0);
+            let more = MORE_STEPS_PER_SECOND[usize::from(late > 0.0 && clock.has_spare_core())];
+            self.steps < free + (STEPS_PER_SECOND * now + more * late) as u64
         }
     }
 

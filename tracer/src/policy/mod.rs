@@ -318,7 +318,7 @@ impl<C: Clock> Policy<C> {
     pub fn covers(&self, history: &mut History, progress: &Progress, inner: Tier) -> WhenCovering {
         if !self.is_eager && !self.budget.is_idle(&self.clock) {
             WhenCovering::Compile
-        } else if inner == Tier::Hot && progress.may_be_promoted() {
+        } else if inner == Tier::Hot && progress.may_be_promoted() && self.allows_recording() {
             history.promote();
             if progress.compilations == 0 { WhenCovering::Restart } else { WhenCovering::Promote }
         } else {

@@ -361,7 +361,7 @@ fn exits_that_keep_failing_earn_their_recording() {
     spot.record(&mut policy, 0, 2000);
     let steps_owed = policy.steps() as u32 - 1500;
     let (failures, action) = spot.fail(&mut policy, &mut ExitCounts::default(), 0, true).unwrap();
-    assert_eq!((failures / 12, action), (steps_owed * 2 / 12 + 1, AtExit::Explore));
+    assert_eq!((failures / 12, action), (steps_owed * 4 / 12 + 1, AtExit::Explore));
 }
 
 #[test]

@@ -294,6 +294,20 @@ impl Function {
         })
     }
 
+    /// Whether the instruction at `pc` is in a loop, and no loop sets `reg`.
+    pub fn repeats_with_same(&self, pc: Pc, reg: Reg) -> bool {
+        let (mut loops_end, mut repeats) = (0, false);
+        for (at, instr) in (0..).zip(&self.code) {
+            if let Instr::Loop { end, .. } = *instr {
+                loops_end = end.max(loops_end);
+            } else if at < loops_end && instr.overwrites().contains(reg) {
+                return false;
+            }
+            repeats |= at == pc && at < loops_end;
+        }
+        repeats
+    }
+
     /// The loops that overlap without nesting, as those of `goto`s may. Gives the header of each, and
     /// the instructions of all that it is tangled with.
     pub fn tangles(&self) -> Vec<(Pc, Range<Pc>)> {

@@ -4,26 +4,28 @@
 
 use moonwake_heap::{Gc, Proto};
 use moonwake_ir::Operand;
-use moonwake_syntax::Instr;
+use moonwake_syntax::Reg;
 use moonwake_tracer::Tracer;
 
+use super::Inlined;
 use super::emit::{Recorder, Traced};
 use crate::jit::anchors::Anchor;
 use crate::jit::position::Link;
 
 impl Recorder<'_, '_> {
-    /// Takes note if the unit's own frame calls one of its parameters in a loop.
+    /// Takes note if a loop of the unit's own function calls one of its parameters, or passes it on
+    /// to be called.
     pub(super) fn notice_callback(&mut self, callee: &Traced, proto: Gc<Proto>) {
-        let (caller, pc) = (self.frame().proto, self.frame().pc);
-        if !self.trace.is_new() || self.shadow.frames.len() > 1 || caller.function.is_vararg {
+        let Inlined { proto: owner, pc, link, .. } = self.shadow.frames[0];
+        if !self.trace.is_new() || owner.function.is_vararg {
             return;
         }
-        let holds_it = |&reg: &_| self.register(reg).is_ok_and(|it| it.value == callee.value);
-        let is_around = |instr: &Instr| matches!(*instr, Instr::Loop { end, .. } if pc < end);
-        if let Some(parameter) = (0..caller.function.params).find(holds_it)
-            && caller.function.code[..pc as usize].iter().any(is_around)
+        let value_of = |reg| self.slot(link.start + 1 + u32::from(reg)).map(|it| it.value);
+        let holds_it = |&reg: &Reg| value_of(reg).is_ok_and(|value| value == callee.value);
+        if let Some(parameter) = (0..owner.function.params).find(holds_it)
+            && owner.function.repeats_with_same(pc, parameter)
         {
-            self.vm.jit.note_callback(caller, parameter, proto);
+            self.vm.jit.note_callback(owner, parameter, proto);
         }
     }
 
@@ -42,6 +44,7 @@ impl Recorder<'_, '_> {
             && is_split
             && !self.is_megamorphic()
         {
+            self.notice_callback(callback, closure.proto);
             self.guard_function(callback, closure.proto);
             let cell = self.vm.jit.cell_for(entry, callback.value);
             return Tracer::demand(self.vm, &cell);
