@@ -160,7 +160,7 @@ impl<'a, G: Guest> Builder<'a, G> {
     /// The size of the callee's own unit tells what that would cost.
     pub fn note_would_inline(&mut self, callee: Rc<JitCell<G>>) {
         self.unit.postponed.push(callee);
-        self.unit.progress.note_would_inline();
+        self.unit.progress.count_postponed_call();
     }
 
     /// A branch needs no guard. An earlier one may have decided it, so other paths are worth a look.

@@ -11,6 +11,8 @@ pub const MOST_OPS: usize = 16_000;
 pub(super) const UNSEEN_LOOKS: u32 = 20;
 /// New values tend to need new traces for a while, so this many instructions after one are not skimmed.
 pub(super) const WAKE: usize = 12;
+/// One in so many of a unit's calls is taken to lie between two polls.
+const SITES_PER_CALL: usize = 3;
 /// A unit's code has no hunches once they have failed in this many compilations.
 const MOST_WRONG_HUNCHES: u32 = 3;
 
@@ -110,6 +112,8 @@ pub struct Progress {
     pub(super) has_returned: bool,
     /// It calls a function that the hot tier would inline.
     pub(super) would_inline: bool,
+    /// At how many places it does.
+    pub(super) postponed_calls: usize,
     /// Its latest compilation is a refinement.
     pub(super) is_refined: bool,
     /// How many of its instructions the hot tier would give more versions.
@@ -176,6 +180,16 @@ impl Progress {
 
     pub fn note_would_inline(&mut self) {
         self.would_inline = true;
+    }
+
+    pub fn count_postponed_call(&mut self) {
+        (self.would_inline, self.postponed_calls) = (true, self.postponed_calls + 1);
+    }
+
+    /// About how many calls inlining would save for each poll. With versions it would add more.
+    pub(super) fn calls_per_poll(&self) -> usize {
+        let is_plain = self.spared_versions == 0 && !self.has_fallback;
+        if is_plain { (self.postponed_calls / SITES_PER_CALL).max(1) } else { 1 }
     }
 
     pub fn note_spared_versions(&mut self, is_new: bool) {

@@ -113,7 +113,7 @@ impl<C: Clock> Policy<C> {
         let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
         let price = match self.is_eager {
             true => usize::from(progress.has_fallback) * EAGER_POLLS_OF_FALLBACKS,
-            false => growth * POLLS_PER_NEW_OP.min(growth / 16),
+            false => growth * POLLS_PER_NEW_OP.min(growth / 16) / progress.calls_per_poll(),
         };
         let has_earned = progress.polls >= price as i64;
         let is_worth_promoting = progress.may_be_promoted() && has_earned;

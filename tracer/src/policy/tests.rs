@@ -506,6 +506,24 @@ fn a_unit_with_large_callees_is_refined_long_before_it_is_promoted() {
 }
 
 #[test]
+fn a_unit_with_many_calls_is_promoted_sooner_and_one_with_fallbacks_later() {
+    let looks_until_promoted = |calls, has_fallback, growth| {
+        let (mut policy, mut spot) = compiled_loop();
+        let warm = spot.unit.as_mut().unwrap();
+        (0..calls).for_each(|_| warm.count_postponed_call());
+        if has_fallback {
+            warm.note_fallback();
+        }
+        (1..).find(|_| policy.heated(&mut spot.history, warm, growth) == WhenHeated::Promote)
+    };
+    assert_eq!(
+        [1, 21].map(|calls| looks_until_promoted(calls, false, 12_000)),
+        [280, 40].map(Some)
+    );
+    assert_eq!([false, true].map(|it| looks_until_promoted(1, it, 0)), [1, 3].map(Some));
+}
+
+#[test]
 fn better_code_waits_for_an_idle_compiler() {
     let (mut policy, mut spot) = (usual(), Spot::new(UnitKind::Loop));
     spot.compile(&mut policy, 0.0);

@@ -186,6 +186,27 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                         reload!();
                     }};
                 }
+                /// Returns the values from `$first` on, if the caller wants all or a fixed number.
+                macro_rules! try_return {
+                    ($first:expr, $count:expr) => {{
+                        let (frame, first, count): (Frame, *mut Value, usize) =
+                            (*frame!(), $first, $count);
+                        if frame.want.0 >= Want::ALL.0 && frame.flags & Frame::AWAITED == 0 {
+                            let wanted = usize::try_from(frame.want.0).unwrap_or(count);
+                            let results = stack!().add(frame.results as usize);
+                            for n in 0..wanted {
+                                let value = if n < count { *first.add(n) } else { Value::NIL };
+                                results.add(n).write_volatile(value);
+                            }
+                            if frame.want == Want::ALL {
+                                vm.stack.top = frame.results as usize + count;
+                            }
+                            vm.vm.stack.frames.set_len(vm.vm.stack.frames.len() - 1);
+                            reload!();
+                            continue 'dispatch;
+                        }
+                    }};
+                }
                 macro_rules! copy_varargs {
                     () => {{
                         let count =
@@ -465,16 +486,18 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                     Op::TailCall => {
                         let (function, args) = (at!(code.a), count!(at!(code.a).add(1), code.b));
                         if let Some(callee) = function.read().as_closure()
-                            && args == callee.proto.arity as usize
+                            && callee.proto.arity != u32::MAX
                             && frame!().varargs == 0
                             && frame!().flags & !(Frame::TAIL | Frame::AWAITED) == 0
                             && index_of!(base) + callee.proto.frame_size as usize
                                 <= vm.stack.values.len()
                             && !closure!().proto.role.get().nests
                         {
-                            (0..=args).for_each(|n| {
+                            let arity = callee.proto.arity as usize;
+                            (0..=args.min(arity)).for_each(|n| {
                                 *base.sub(1).add(n) = Value::read_fresh(function.add(n))
                             });
+                            (args..arity).for_each(|n| base.add(n).write_volatile(Value::NIL));
                             frame!().flags |= Frame::TAIL;
                             pc = callee.proto.code_at(0).cast();
                             pass_poll!();
@@ -483,10 +506,17 @@ pub fn run<const HOOKED: bool>(vm: &mut Engine) -> Result<()> {
                         let function = index_of!(function);
                         delegate!(vm.account_for(is_native, |vm| vm.tail_call(function, args)));
                     }
-                    Op::Return0 => return_short!(Value::NIL, 0, break 'fast),
-                    Op::Return1 => return_short!(a!(), 1, break 'fast),
+                    Op::Return0 => return_short!(Value::NIL, 0, {
+                        try_return!(base, 0);
+                        break 'fast;
+                    }),
+                    Op::Return1 => return_short!(a!(), 1, {
+                        try_return!(at!(code.a), 1);
+                        break 'fast;
+                    }),
                     Op::Return => {
                         let (first, count) = (index_of!(at!(code.a)), count!(at!(code.a), code.b));
+                        try_return!(at!(code.a), count);
                         let frame = *frame!();
                         if frame.want == Want::COMPILED && (1..=MAX_RESULTS).contains(&count) {
                             for n in 0..count {
