@@ -96,7 +96,11 @@ impl<G: Guest> Tracer<G> {
         let awaited = &mut guest.tracer().awaited;
         if let Some(index) = awaited.iter().rposition(|awaited| awaited.key == key) {
             let Awaited { unit, call, .. } = awaited.remove(index);
-            Self::start_recording(guest, unit, Start::Return(call));
+            // One that has followed the callee to its end would only notice that at the next step.
+            Self::stop_recording(guest);
+            if guest.tracer().unit(unit).is_some() {
+                Self::start_recording(guest, unit, Start::Return(call));
+            }
         }
     }
 }
