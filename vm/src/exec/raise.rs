@@ -110,14 +110,14 @@ impl Vm {
         self.call_above(at, &call, want)
     }
 
-    /// The `__close` of a value that had one when it was declared.
-    pub fn close_method(&mut self, value: Value) -> Result<Value> {
+    /// The `__close` of a value that had one when it was declared. Only an instruction that closes
+    /// it names the metamethod in its error.
+    pub fn close_method(&mut self, value: Value, is_instruction: bool) -> Result<Value> {
         let method = self.metamethod(value, Event::Close);
         if !method.is_function() && self.metamethod(method, Event::Call).is_nil() {
             let name = self.type_name(method);
-            return Err(Error::runtime(format!(
-                "attempt to call a {name} value (metamethod 'close')"
-            )));
+            let origin = if is_instruction { " (metamethod 'close')" } else { "" };
+            return Err(Error::runtime(format!("attempt to call a {name} value{origin}")));
         }
         Ok(method)
     }

@@ -379,7 +379,7 @@ impl Vm {
             return Ok(());
         }
         self.stack.values[at] = Value::NIL;
-        let method = self.close_method(value)?;
+        let method = self.close_method(value, true)?;
         let call = [method, value, Value::NIL];
         match open {
             true => self.call_above(self.stack.top, &call, Want::KEEP_TOP),

@@ -20,7 +20,7 @@ pub(super) const PART: Part = Part {
             Err(Fault::Handled(args.get(1)).into())
         }),
         &NativeDef::helper("close_method", Access::ReadsTables, |vm, args| {
-            Ret::one(vm.close_method(args.get(1))?)
+            Ret::one(vm.close_method(args.get(1), false)?)
         }),
         &NativeDef::helper("next_finalizer", Access::ReadsTables, next_finalizer),
         &NativeDef::helper("warn_of_finalizer", Access::Frames, warn_of_finalizer),
