@@ -3,8 +3,8 @@
 //! Most bridges of a large program are for one more shape, a key that is missing, or a table that
 //! grows. Its warm units attempt the usual case of such an access, and fall back on a helper.
 //!
-//! Invariant: an attempt and its fallback work on copies of the operands, so nothing that their
-//! guards show is relied on after them.
+//! Invariant: an attempt and its fallback work on copies of the operands, and teach the shadow
+//! nothing. So nothing that their guards show is relied on after them.
 
 use moonwake_heap::{Event, Gc, Naming, Table, Tag, flag};
 use moonwake_tracer::{Attempt, Tier};
@@ -41,7 +41,7 @@ impl Recorder<'_, '_> {
         is_wanted: bool,
         usual: impl FnOnce(&mut Self) -> Option<Symbol>,
     ) -> bool {
-        let attempt = self.trace.begin_attempt(is_wanted && self.spares_bridges());
+        let attempt = self.trace.begin_attempt(is_wanted);
         if attempt == Some(Attempt::Wanted) {
             let value = usual(self);
             self.trace.end_attempt(value.map(|symbol| symbol.boxed));
