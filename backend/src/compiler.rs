@@ -32,6 +32,8 @@ pub struct Settings {
     /// Uses the same generator as `quick`, but gives registers out by how often each block runs. That
     /// beats Cranelift's code for workers, whose calls are many and whose leaves are short.
     pub prioritize: bool,
+    /// The graph is a worker, as for [`Compiler::compile_worker`].
+    pub worker: bool,
 }
 
 /// Compiles graphs for one guest. It reuses its working memory, and may move to another thread.
@@ -50,20 +52,15 @@ impl Compiler {
 
     /// Verifies and compiles a graph, which need not be optimized.
     pub fn compile(&mut self, graph: &Graph, settings: Settings) -> Result<Code, Error> {
-        moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-        self.compile_as(Role::Alone, graph, settings)
+        self.compile_linked(graph, &[], settings)
     }
 
     /// Compiles a *worker*: a graph whose first input is its own address, which it only uses to call
     /// itself behind a `guard_stack_room`. These calls pass their inputs in registers. So only the
-    /// worker and the graphs of [`compile_entry`](Self::compile_entry) may call the code. It
+    /// worker and the graphs of [`compile_linked`](Self::compile_linked) may call the code. It
     /// must not get a [`Finisher`], since its callers may rely on what it writes.
     pub fn compile_worker(&mut self, graph: &Graph, settings: Settings) -> Result<Code, Error> {
-        moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-        let convention = Convention::of(graph, self.generator.convention())?;
-        let code =
-            self.compile_as(Role::Worker(&convention), &convention.prepare(graph), settings)?;
-        Ok(Code { convention: Some(convention), ..code })
+        self.compile_linked(graph, &[], Settings { worker: true, ..settings })
     }
 
     /// Compiles a graph that calls `worker` by its address, as that calls itself.
@@ -73,9 +70,26 @@ impl Compiler {
         worker: &Code,
         settings: Settings,
     ) -> Result<Code, Error> {
+        self.compile_linked(graph, &[worker], settings)
+    }
+
+    /// Compiles a graph that calls any number of `workers` in that way. It may be one itself.
+    pub fn compile_linked(
+        &mut self,
+        graph: &Graph,
+        workers: &[&Code],
+        settings: Settings,
+    ) -> Result<Code, Error> {
         moonwake_ir::verify(graph).map_err(Error::Malformed)?;
-        let role = worker.convention.as_ref().map(|it| Role::Entry(worker.entry(), it));
-        self.compile_as(role.unwrap_or(Role::Alone), graph, settings)
+        let callees = workers.iter().filter_map(|it| Some((it.entry(), it.convention.as_ref()?)));
+        let role = Role { own: None, callees: &callees.collect::<Vec<_>>() };
+        if !settings.worker {
+            return self.compile_as(role, graph, settings);
+        }
+        let convention = Convention::of(graph, self.generator.convention())?;
+        let role = Role { own: Some(&convention), ..role };
+        let code = self.compile_as(role, &convention.prepare(graph), settings)?;
+        Ok(Code { convention: Some(convention), ..code })
     }
 
     fn compile_as(&mut self, role: Role, graph: &Graph, settings: Settings) -> Result<Code, Error> {

@@ -26,7 +26,7 @@ fn build(graph: &Graph, slots: Slots, generator: &mut Generator) -> Result<(), E
     moonwake_ir::verify(graph).map_err(Error::Malformed)?;
     let (_, plan) = ResumeData::new(graph, slots).map_err(Error::Resume)?;
     let linkage =
-        Linkage { unit: 1, allocate: 2, remember: 3, is_listing: true, role: Role::Alone };
+        Linkage { unit: 1, allocate: 2, remember: 3, is_listing: true, role: Role::default() };
     lower(graph, &plan, linkage, generator);
     Ok(())
 }

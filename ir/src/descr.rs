@@ -225,6 +225,17 @@ impl Role {
             | Role::Splice(id) => id,
         }
     }
+
+    /// The same meaning for strings of another type.
+    pub fn with_type(self, id: TypeId) -> Role {
+        match self {
+            Role::Concat(_) => Role::Concat(id),
+            Role::Slice(_) => Role::Slice(id),
+            Role::Equal(_) => Role::Equal(id),
+            Role::Key(_) => Role::Key(id),
+            Role::Splice(_) => Role::Splice(id),
+        }
+    }
 }
 
 /// How to search a chain of a hash table: `(object, link, dynamic key) -> link`.

@@ -34,6 +34,7 @@ mod control;
 mod emitter;
 mod facts;
 mod journal;
+mod linked;
 mod options;
 mod passes;
 mod recursive;
@@ -46,6 +47,7 @@ use moonwake_ir::{BlockId, Graph, VerifyError};
 use crate::analysis::Flow;
 use crate::control::{Recursion, Stop};
 pub use crate::journal::{Escape, Forcing, Hindrance, Journal, OpRef, Rewrite, ScalarLoop};
+pub use crate::linked::{Function, optimize_linked, optimize_linked_with_journal};
 pub use crate::options::{Options, Pass, UnknownPass};
 pub use crate::recursive::{Recursive, optimize_recursive, optimize_recursive_with_journal};
 
@@ -118,10 +120,7 @@ impl Run {
         recursion: Recursion,
         journal: bool,
     ) -> Result<Run, Error> {
-        Run::attempt(raw, flow, options, recursion, journal).map_err(|stop| match stop {
-            Stop::Error(error) => error,
-            Stop::ResultsDoNotFit | Stop::CallDoesNotFit => unreachable!("there is no worker"),
-        })
+        Run::attempt(raw, flow, options, recursion, journal).map_err(Stop::into_error)
     }
 
     fn attempt(
@@ -132,7 +131,8 @@ impl Run {
         journal: bool,
     ) -> Result<Run, Stop> {
         let (out, recursion) = control::run(raw, flow, options, recursion, journal)?;
-        let (graph, journal) = passes::finish(raw, flow, out, options);
+        let keeps_entry = recursion.own_signature().is_some();
+        let (graph, journal) = passes::finish(raw, flow, out, options, keeps_entry);
         Ok(Run { graph, journal, recursion })
     }
 }

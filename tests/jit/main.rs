@@ -2,6 +2,7 @@
 //! Everything runs with `--jit=eager`, so the figures do not depend on timing.
 
 mod callbacks;
+mod copies;
 mod fallbacks;
 mod families;
 mod hints;

@@ -7,7 +7,7 @@ use std::fmt::{Display, Write};
 
 use moonwake_backend::{self as backend, Code, Compiler, Finisher, Runtime, Settings, Slots};
 use moonwake_ir::{BlockId, Graph, Opcode, Operand};
-use moonwake_optimizer::{OpRef, Options, Pass, Recursive, optimize_recursive};
+use moonwake_optimizer::{Function, OpRef, Options, Pass, Recursive, optimize_linked};
 use moonwake_report::{Obstacle, marked_text, sizes};
 
 use crate::background::processor_seconds;
@@ -34,12 +34,32 @@ pub struct Job {
     /// The words in which the code is to count what it runs.
     pub tally: Option<Census<Operand>>,
     pub stress: Option<stress::Plan>,
+    /// The units of which its code is to have copies. Their graphs have its descriptors.
+    pub callees: Vec<Job>,
 }
 
 impl Job {
     pub fn size(&self) -> usize {
         let twin = self.stress.iter().map(|plan| &plan.twin);
-        twin.chain([&self.graph]).map(memory::of_graph).sum()
+        let own = twin.chain([&self.graph]).map(memory::of_graph);
+        own.chain(self.callees.iter().map(Job::size)).sum()
+    }
+
+    /// Has `act` work on each graph of its own.
+    pub fn for_graphs(&mut self, mut act: impl FnMut(&mut Graph)) {
+        act(&mut self.graph);
+        self.stress.iter_mut().for_each(|plan| act(&mut plan.twin));
+    }
+
+    fn function(&self, edition: Edition) -> Function<'_> {
+        let twin = self.stress.as_ref().filter(|_| edition == Edition::Twin);
+        let mut function = Function::new(twin.map_or(&self.graph, |plan| &plan.twin));
+        function.self_calls = calls_of(function.graph, self.entry_word);
+        for callee in &self.callees {
+            let calls = calls_of(function.graph, callee.entry_word);
+            function.callees.push((calls, callee.function(edition)));
+        }
+        function
     }
 
     fn instrument(&self, graph: &mut Graph) {
@@ -57,8 +77,8 @@ fn needs_frequencies(region: &Graph) -> bool {
     region.ops().nth(LARGE).is_some() || Cycles::of(region).headers().nth(1).is_some()
 }
 
-/// The calls by which a unit that has this entry word runs itself.
-pub fn self_calls(graph: &Graph, entry_word: Operand) -> Vec<OpRef> {
+/// The calls that run the unit which has this entry word.
+pub fn calls_of(graph: &Graph, entry_word: Operand) -> Vec<OpRef> {
     let loads = graph.ops().filter(|op| op.args[..] == [entry_word]);
     let entries: Vec<Operand> = loads.filter_map(|op| op.result.map(Operand::Var)).collect();
     let mut calls = Vec::new();
@@ -75,8 +95,8 @@ pub fn self_calls(graph: &Graph, entry_word: Operand) -> Vec<OpRef> {
 /// The machine code of a unit.
 pub struct Compiled {
     code: Code,
-    /// What `code` calls in place of itself, which must live as long.
-    recursive_body: Option<Code>,
+    /// What `code` calls in place of itself and of its callees, which must live as long.
+    workers: Vec<Code>,
     /// See `stress`.
     twin: Option<Box<Compiled>>,
 }
@@ -96,7 +116,13 @@ impl Compiled {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &Code> {
-        self.recursive_body.iter().chain([&self.code])
+        self.workers.iter().chain([&self.code])
+    }
+
+    /// The units whose exits it has.
+    pub fn units(&self) -> impl Iterator<Item = UnitId> {
+        let twin = self.twin().into_iter().flat_map(Compiled::pieces);
+        self.pieces().chain(twin).map(|piece| UnitId(piece.token()))
     }
 
     pub fn footprint(&self) -> usize {
@@ -152,6 +178,27 @@ impl Account {
         let _ = writeln!(self.dump, "# ==== {}: {stage}\n{text}", job.title);
     }
 
+    fn note_graph(
+        &mut self,
+        job: &Job,
+        graph: &Graph,
+        part: Part,
+        slots: Slots,
+    ) -> Result<(), Refusal> {
+        if job.dumps.opt {
+            let stage = format!("optimized{}, {}", part.purpose(), sizes(&job.graph, graph));
+            self.show(job, &stage, &marked_text(graph));
+        }
+        if part == Part::Entry {
+            self.emitted = Census::of(graph.ops());
+            if job.dumps.resume {
+                let listing = moonwake_resume::listing(graph, slots).map_err(Refusal::of)?;
+                self.show(job, "resume data", &listing);
+            }
+        }
+        Ok(())
+    }
+
     fn show_code(&mut self, job: &Job, code: &Code, purpose: &str) {
         code.clif().inspect(|text| self.show(job, &format!("Cranelift IR{purpose}"), text));
         if let Some(text) = code.asm() {
@@ -167,12 +214,32 @@ pub struct Outcome {
     pub account: Account,
 }
 
+/// Which of a job's graphs is compiled. See `stress`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Edition {
+    Real,
+    Twin,
+}
+
 /// One of the graphs that a unit is optimized to.
-#[derive(Clone, Copy)]
-enum Part<'a> {
-    Worker,
-    /// The one that others call, with the code of its worker if it has one.
-    Entry(Option<&'a Code>),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    /// The one that the interpreter and other units enter.
+    Entry,
+    /// What takes its place for one caller.
+    Copy,
+    /// The one that its calls of itself run.
+    Recursion,
+}
+
+impl Part {
+    fn purpose(self) -> &'static str {
+        match self {
+            Part::Entry => "",
+            Part::Copy => " for its caller",
+            Part::Recursion => " for its calls of itself",
+        }
+    }
 }
 
 /// The optimizer and the backend.
@@ -191,7 +258,7 @@ impl Pipeline {
         let started = processor_seconds();
         let mut account = Account { recorded: Census::of(job.graph.ops()), ..Account::default() };
         let code = self.compile(&job, &mut account).and_then(|code| {
-            let twin = job.stress.as_ref().map(|plan| self.compile_twin(&job, &plan.twin));
+            let twin = job.stress.as_ref().map(|_| self.compile_twin(&job));
             Ok(Compiled { twin: twin.transpose()?.map(Box::new), ..code })
         });
         account.seconds = processor_seconds() - started;
@@ -206,18 +273,18 @@ impl Pipeline {
     fn optimize(
         &self,
         job: &Job,
-        graph: &Graph,
-        observed: Option<(&Probe, &mut Option<Observed>)>,
+        edition: Edition,
+        record: &mut Option<Observed>,
     ) -> Result<Recursive, Refusal> {
-        debug_assert_eq!(moonwake_ir::verify(graph).map_err(|error| error.to_string()), Ok(()));
-        let (calls, passes) = (self_calls(graph, job.entry_word), self.options.passes.clone());
+        let (function, passes) = (job.function(edition), self.options.passes.clone());
+        debug_assert_eq!(moonwake_ir::verify(function.graph).map_err(|it| it.to_string()), Ok(()));
         let passes = job.spared_passes.iter().copied().fold(passes, Options::without);
-        let optimized = match observed {
-            None => optimize_recursive(graph, &calls, &passes),
-            Some((probe, record)) => probe.optimize(graph, &calls, &passes, record),
+        let optimized = match job.probe.as_ref().filter(|_| edition == Edition::Real) {
+            None => optimize_linked(&function, &passes),
+            Some(probe) => probe.optimize(&function, &passes, record),
         };
         // A trace that contradicts itself still serves to find its bridge, by failing.
-        let unoptimized = |_| optimize_recursive(graph, &calls, &Options::none());
+        let unoptimized = |_| optimize_linked(&function, &Options::none());
         optimized.or_else(unoptimized).map_err(Refusal::of)
     }
 
@@ -231,66 +298,73 @@ impl Pipeline {
         settings
     }
 
-    fn generate(&mut self, job: &Job, graph: &Graph, part: Part) -> Result<Code, Refusal> {
+    fn compile(&mut self, job: &Job, account: &mut Account) -> Result<Compiled, Refusal> {
+        if job.dumps.raw {
+            account.show(job, &format!("raw, {} operations", account.recorded.ops), &job.graph);
+        }
+        let started = processor_seconds();
+        let optimized = self.optimize(job, Edition::Real, &mut account.observed)?;
+        account.optimize_seconds = processor_seconds() - started;
+        self.build(job, optimized, Part::Entry, Some(account))
+    }
+
+    fn compile_twin(&mut self, job: &Job) -> Result<Compiled, Refusal> {
+        let optimized = self.optimize(job, Edition::Twin, &mut None)?;
+        self.build(job, optimized, Part::Entry, None)
+    }
+
+    /// The code of all that a job was optimized to, callees first. A twin has no account.
+    fn build(
+        &mut self,
+        job: &Job,
+        mut optimized: Recursive,
+        part: Part,
+        mut account: Option<&mut Account>,
+    ) -> Result<Compiled, Refusal> {
+        let mut workers = Vec::new();
+        for (position, copy) in optimized.take_callees() {
+            let copy =
+                self.build(&job.callees[position], copy, Part::Copy, account.as_deref_mut())?;
+            optimized.link_callee(position, copy.entry());
+            workers.extend(copy.workers.into_iter().chain([copy.code]));
+        }
+        if let Some(body) = optimized.worker().cloned() {
+            let code =
+                self.generate(job, body, Part::Recursion, &workers, account.as_deref_mut())?;
+            workers.push(code);
+        }
+        let graph = optimized.link(workers.last().map_or(0, Code::entry));
+        let code = self.generate(job, graph, part, &workers, account)?;
+        Ok(Compiled { code, workers, twin: None })
+    }
+
+    fn generate(
+        &mut self,
+        job: &Job,
+        mut graph: Graph,
+        part: Part,
+        workers: &[Code],
+        mut account: Option<&mut Account>,
+    ) -> Result<Code, Refusal> {
         let mut settings = self.settings(job);
-        settings.prioritize = !matches!(part, Part::Entry(None))
+        if let Some(account) = &mut account {
+            account.note_graph(job, &graph, part, settings.slots)?;
+            job.instrument(&mut graph);
+        }
+        let has_recursion = workers.last().is_some_and(|code| code.token() == job.unit.0);
+        settings.worker = part != Part::Entry;
+        settings.prioritize = part == Part::Recursion
+            || has_recursion
             || job.is_refinement && needs_frequencies(&job.graph);
         let backend = match &mut self.backend {
             Some(backend) => backend,
             none => none.insert(Compiler::new(self.runtime)?),
         };
-        let mut code = match part {
-            Part::Worker => backend.compile_worker(graph, settings)?,
-            Part::Entry(Some(worker)) => backend.compile_entry(graph, worker, settings)?,
-            Part::Entry(None) => backend.compile(graph, settings)?,
-        };
+        let mut code = backend.compile_linked(&graph, &Vec::from_iter(workers), settings)?;
         code.set_token(job.unit.0);
+        if let Some(account) = account {
+            account.show_code(job, &code, part.purpose());
+        }
         Ok(code)
-    }
-
-    fn compile(&mut self, job: &Job, account: &mut Account) -> Result<Compiled, Refusal> {
-        let (dumps, before) = (job.dumps, account.recorded);
-        if dumps.raw {
-            account.show(job, &format!("raw, {} operations", before.ops), &job.graph);
-        }
-        let started = processor_seconds();
-        let observed = job.probe.as_ref().map(|probe| (probe, &mut account.observed));
-        let optimized = self.optimize(job, &job.graph, observed)?;
-        account.optimize_seconds = processor_seconds() - started;
-        let mut recursive_body = None;
-        if let Some(mut body) = optimized.worker().cloned() {
-            if dumps.opt {
-                let stage =
-                    format!("optimized for its calls of itself, {}", sizes(&job.graph, &body));
-                account.show(job, &stage, &marked_text(&body));
-            }
-            job.instrument(&mut body);
-            let code = recursive_body.insert(self.generate(job, &body, Part::Worker)?);
-            account.show_code(job, code, " for its calls of itself");
-        }
-        let mut graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
-        account.emitted = Census::of(graph.ops());
-        if dumps.opt {
-            let stage = format!("optimized, {}", sizes(&job.graph, &graph));
-            account.show(job, &stage, &marked_text(&graph));
-        }
-        if dumps.resume {
-            let listing = moonwake_resume::listing(&graph, self.settings(job).slots);
-            account.show(job, "resume data", &listing.map_err(Refusal::of)?);
-        }
-
-        job.instrument(&mut graph);
-        let code = self.generate(job, &graph, Part::Entry(recursive_body.as_ref()))?;
-        account.show_code(job, &code, "");
-        Ok(Compiled { code, recursive_body, twin: None })
-    }
-
-    fn compile_twin(&mut self, job: &Job, graph: &Graph) -> Result<Compiled, Refusal> {
-        let optimized = self.optimize(job, graph, None)?;
-        let recursive_body =
-            optimized.worker().map(|body| self.generate(job, body, Part::Worker)).transpose()?;
-        let graph = optimized.link(recursive_body.as_ref().map_or(0, Code::entry));
-        let code = self.generate(job, &graph, Part::Entry(recursive_body.as_ref()))?;
-        Ok(Compiled { code, recursive_body, twin: None })
     }
 }

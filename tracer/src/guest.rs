@@ -204,6 +204,16 @@ pub unsafe trait Guest: Sized {
         )
     }
 
+    /// The pairs of fields that are the same in two units, if the guest can tell. A unit may then get
+    /// copies of its callees. Types and functions must be the same exactly if their names are, and
+    /// fields that are not paired must never be the same memory.
+    fn same_fields(_ours: &Self::Notes, _theirs: &Self::Notes) -> Option<Vec<(FieldId, FieldId)>> {
+        None
+    }
+
+    /// Asks that the compiled frames on the native stack leave soon, since there is better code.
+    fn leave_compiled_frames(&mut self) {}
+
     // What people read.
 
     /// The number of an instruction's line.

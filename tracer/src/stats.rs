@@ -33,6 +33,8 @@ stats! {
     promotions: u64,
     /// Times that refined code took the place of quick code.
     refinements: u64,
+    /// Copies of callees that were compiled into their callers' code.
+    copies: u64,
     /// Recordings or compilations given up.
     aborts: u64,
     /// Compiled loops and functions discarded because an assumption broke.

@@ -80,9 +80,9 @@ pub(crate) fn lower(
     generator: &mut Generator,
 ) -> Lowered {
     let (convention, is_x86) = (generator.convention(), generator.is_x86());
-    let signature = match linkage.role {
-        Role::Worker(own) => own.signature.clone(),
-        Role::Alone | Role::Entry(..) => signature(convention, 2, &[I64]),
+    let signature = match linkage.role.own {
+        Some(own) => own.signature.clone(),
+        None => signature(convention, 2, &[I64]),
     };
     generator.build(signature, |builder| fill(graph, plan, linkage, (convention, is_x86), builder))
 }

@@ -1,12 +1,14 @@
-//! The convention of a *worker*, the body that a recursive function's calls of itself run.
+//! The convention of a *worker*: the body that a recursive function's calls of itself run, or the
+//! copy of a callee.
 //!
-//! Only the worker and its entry graph call it, so it needs no uniform convention. An input that it
-//! always passes on is *shared*: the entry graph leaves it in memory, where all depths read it. The
-//! others come in registers, and those that find none in the results buffer. It calls itself by a
-//! relative address. On x86-64 it preserves no register, since half the calls of a tree are leaves,
-//! which would save registers that they never use.
+//! Only graphs that are compiled with it call it, so it needs no uniform convention. Inputs come in
+//! registers, and those that find none in the results buffer.
 //!
-//! Invariant: a call has this convention exactly if it goes to the worker, and it is only made
+//! A worker calls itself by a relative address. An input that it always passes on is *shared*: the
+//! first caller leaves it in memory, where all depths read it. On x86-64 such a worker preserves no
+//! register, since half the calls of a tree are leaves, which would save registers that they never use.
+//!
+//! Invariant: a call has this convention exactly if it goes to a worker, and it is only made
 //! behind a `guard_stack_room`.
 
 use std::mem::offset_of;
@@ -42,39 +44,38 @@ pub(crate) struct Convention {
     inputs: Vec<(Kind, Way)>,
 }
 
-/// What a graph has to do with a worker.
-#[derive(Clone, Copy)]
-pub(crate) enum Role<'a> {
-    Alone,
-    /// It is one.
-    Worker(&'a Convention),
-    /// It calls the one at this address.
-    Entry(usize, &'a Convention),
+/// What a graph has to do with workers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Role<'a> {
+    /// Its own convention, if it is one.
+    pub own: Option<&'a Convention>,
+    /// The others that it calls, by address.
+    pub callees: &'a [(usize, &'a Convention)],
 }
 
 impl<'a> Role<'a> {
-    /// The operand by which `graph` names the worker, and the worker's convention.
-    fn target(self, graph: &Graph) -> Option<(Operand, &'a Convention)> {
-        match self {
-            Role::Alone => None,
-            Role::Worker(convention) => Some((graph.blocks[0].params[0].into(), convention)),
-            Role::Entry(address, convention) => Some((Operand::int(address as i64), convention)),
-        }
+    /// The convention of the worker that `op` calls, and its address unless that is the graph's own.
+    fn target(self, graph: &Graph, op: &Op) -> Option<(&'a Convention, Option<usize>)> {
+        let own = self.own.filter(|_| is_call_of(op, graph.blocks[0].params[0].into()));
+        let other = self.callees.iter().find(|it| is_call_of(op, Operand::int(it.0 as i64)));
+        own.map(|own| (own, None)).or(other.map(|&(address, its)| (its, Some(address))))
     }
 
-    /// Makes sure that `graph` keeps to the convention.
+    /// Makes sure that `graph` keeps to the conventions.
     pub fn check(self, graph: &Graph) -> Result<(), Error> {
-        let Some((address, convention)) = self.target(graph) else { return Ok(()) };
+        if self.own.is_none() && self.callees.is_empty() {
+            return Ok(());
+        }
         let (dominance, mut tested) = (Dominance::new(graph), Vec::<Point>::new());
         for block in graph.block_order() {
             let mut here = dominance.start(block);
             for op in &graph[block].ops {
                 if op.opcode == Opcode::GuardStackRoom {
                     tested.push(here.after(op));
-                } else if is_call_of(op, address) {
+                } else if let Some((convention, _)) = self.target(graph, op) {
                     let kinds = op.args[1..].iter().map(|&arg| graph.kind(arg));
                     let fits = kinds.eq(convention.inputs.iter().map(|input| input.0))
-                        && op.args[1] == address
+                        && op.args[1] == op.args[0]
                         && tested.iter().any(|&guard| dominance.dominates(guard, here));
                     fits.then_some(()).ok_or_else(misuse)?;
                 }
@@ -115,11 +116,13 @@ impl Convention {
             return Err(misuse());
         }
         let calls: Vec<&Op> = worker.ops().filter(|op| is_call_of(op, own)).collect();
+        let recurses = !calls.is_empty();
         let (mut types, mut inputs, mut left) = (vec![I64; 2], Vec::new(), REGISTERS);
         for (index, &param) in params.iter().enumerate() {
             let kind = worker[param];
             let (needed, left) = (registers(kind), &mut left[usize::from(kind == Kind::Float)]);
-            let way = if calls.iter().all(|call| call.args.get(1 + index) == Some(&param.into())) {
+            let is_passed_on = |call: &&Op| call.args.get(1 + index) == Some(&param.into());
+            let way = if (index == 0 || recurses) && calls.iter().all(is_passed_on) {
                 Way::Shared
             } else if needed.len() <= *left {
                 *left -= needed.len();
@@ -133,7 +136,11 @@ impl Convention {
         let signature = Signature {
             params: types.into_iter().map(AbiParam::new).collect(),
             returns: vec![AbiParam::new(I64)],
-            call_conv: if cfg!(target_arch = "x86_64") { CallConv::Winch } else { usual },
+            call_conv: if recurses && cfg!(target_arch = "x86_64") {
+                CallConv::Winch
+            } else {
+                usual
+            },
         };
         Ok(Convention { signature, inputs })
     }
@@ -161,7 +168,7 @@ impl Convention {
 
 impl Lowering<'_, '_> {
     pub(super) fn is_worker(&self) -> bool {
-        matches!(self.linkage.role, Role::Worker(_))
+        self.linkage.role.own.is_some()
     }
 
     /// A worker reads a shared input again after each call and each join, which costs less than
@@ -178,7 +185,7 @@ impl Lowering<'_, '_> {
 
     /// Binds the inputs of a worker that are not shared. `passed` are the registers.
     pub(super) fn bind_passed(&mut self, inputs: &[Var], passed: &[Value]) {
-        let Role::Worker(convention) = self.linkage.role else { return };
+        let Some(convention) = self.linkage.role.own else { return };
         let mut passed = passed.iter().map(|&value| Part::Value(value));
         let mut next = || passed.next().expect("the signature has a register for each part");
         for (index, (&input, &way)) in inputs.iter().zip(&convention.inputs).enumerate() {
@@ -193,12 +200,16 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// The count of a `call_unit`, if that goes to the worker.
+    /// The count of a `call_unit`, if that goes to a worker.
     pub(super) fn call_worker(&mut self, op: &Op) -> Option<Value> {
-        let role = self.linkage.role;
-        let (_, convention) = role.target(self.graph).filter(|target| is_call_of(op, target.0))?;
-        let shared =
-            if let Role::Entry(..) = role { self.pass(&op.args[1..]) } else { self.inputs };
+        let (convention, address) = self.linkage.role.target(self.graph, op)?;
+        // Nothing reads the first input, which is the worker's address.
+        let shares = convention.inputs[1..].iter().any(|input| input.1 == Way::Shared);
+        let shared = match address {
+            None => self.inputs,
+            Some(_) if shares => self.pass(&op.args[1..]),
+            Some(_) => self.context,
+        };
         let mut args = vec![self.context, shared];
         for (index, (&arg, &(kind, way))) in op.args[1..].iter().zip(&convention.inputs).enumerate()
         {
@@ -214,7 +225,7 @@ impl Lowering<'_, '_> {
         // To load an input again costs no more than to restore it.
         self.loaded_inputs.clear();
         let signature = self.builder.import_signature(convention.signature.clone());
-        let call = if let Role::Entry(address, _) = role {
+        let call = if let Some(address) = address {
             let address = self.absolute(address);
             self.ins().call_indirect(signature, address, &args)
         } else {

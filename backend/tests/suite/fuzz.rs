@@ -9,8 +9,12 @@ use std::sync::Arc;
 
 use moonwake_backend::{Settings, Slots};
 use moonwake_ir::eval::{End, Outcome, Random, World, compare_in, evaluate};
-use moonwake_ir::{BlockId, Const, Exit, Graph, Op, Opcode, Operand, SnapshotId, parse, verify};
-use moonwake_optimizer::{Error, OpRef, Options, Pass, optimize, optimize_recursive};
+use moonwake_ir::{
+    BlockId, Const, Exit, Graph, Op, OpClass, Opcode, Operand, SnapshotId, parse, verify,
+};
+use moonwake_optimizer::{
+    Error, Function, OpRef, Options, Pass, Recursive, optimize, optimize_linked, optimize_recursive,
+};
 
 use crate::edit::{map_operands, prune};
 use crate::generate::{OWN_ENTRY, Theme, generate, loops, recursion, strings};
@@ -34,6 +38,8 @@ struct Case {
     seed: u64,
     graph: Graph,
     worlds: Vec<World>,
+    /// Through how many copies of itself, which it takes for other functions, its calls may go.
+    copies: usize,
 }
 
 impl Case {
@@ -58,7 +64,7 @@ impl Case {
             worlds.push(worlds[0].clone());
             *worlds.last_mut().unwrap().inputs.last_mut().unwrap() = Const::Int(fuse as i64);
         }
-        Case { seed, graph, worlds }
+        Case { seed, graph, worlds, copies: 0 }
     }
 
     /// A loop that is counted, or that invites the optimizer to hoist its guards.
@@ -77,7 +83,7 @@ impl Case {
         });
         let mut worlds: Vec<_> = worlds.collect();
         worlds.sort_by_cached_key(|world| !progress(&graph, world));
-        Case { seed, graph, worlds }
+        Case { seed, graph, worlds, copies: 0 }
     }
 
     /// A function that calls itself, and tests the same objects at every depth.
@@ -94,7 +100,24 @@ impl Case {
         let mut worlds: Vec<_> = worlds.collect();
         worlds.sort_by_cached_key(|world| !progress(&graph, world));
         worlds.truncate(WORLDS as usize);
-        Case { seed, graph, worlds }
+        Case { seed, graph, worlds, copies: 0 }
+    }
+
+    fn of_callees(seed: u64) -> Case {
+        let case =
+            if seed.is_multiple_of(4) { Case::of_recursion(seed) } else { Case::new(8 * seed + 7) };
+        Case { copies: 1 + seed as usize % 3, ..case }
+    }
+
+    fn function<'a>(&self, raw: &'a Graph, copies: usize) -> Function<'a> {
+        let (mut function, mut random) = (Function::new(raw), Random(self.seed + copies as u64));
+        let (own, others): (Vec<_>, Vec<_>) =
+            self_calls(raw).into_iter().partition(|_| copies == 0 || random.one_in(4));
+        function.self_calls = own;
+        if !others.is_empty() {
+            function.callees.push((others, self.function(raw, copies - 1)));
+        }
+        function
     }
 
     fn of_plain_strings(seed: u64) -> Case {
@@ -105,7 +128,7 @@ impl Case {
             world.interns = false;
             world
         });
-        Case { seed, worlds: worlds.collect(), graph }
+        Case { seed, worlds: worlds.collect(), graph, copies: 0 }
     }
 
     /// Every pass must also be right when others are off.
@@ -151,24 +174,27 @@ impl Case {
         })
     }
 
-    /// Runs the entry graph and the worker together: in the evaluator, also with too little stack,
+    /// Runs the entry graph and the workers together: in the evaluator, also with too little stack,
     /// and natively.
     fn check_recursion(&self, raw: &Graph) -> Result<(), String> {
-        let both = match optimize_recursive(raw, &self_calls(raw), &self.options()) {
+        let both = match optimize_linked(&self.function(raw, self.copies), &self.options()) {
             Ok(both) => both,
             // Shrinking may leave a linear trace.
             Err(Error::Invalid(_)) if raw.blocks.len() == 1 => return Ok(()),
             Err(error) => return Err(format!("the optimizer says: {error}")),
         };
-        let units = Vec::from_iter(both.worker().map(|w| (WORKER_ENTRY, Arc::new(w.clone()))));
-        let entry = both.link(WORKER_ENTRY as usize);
+        let mut workers = Vec::new();
+        let entry = link(both, &mut workers);
+        let units: Vec<_> = (WORKER_ENTRY..).zip(workers.iter().cloned().map(Arc::new)).collect();
         let graphs = || std::iter::once(&entry).chain(units.iter().map(|unit| &*unit.1));
         let check = || {
             for graph in graphs() {
                 verify(graph).map_err(|error| format!("it is malformed: {error}"))?;
             }
-            let mut native =
-                units.first().map(|unit| Native::with_worker(&entry, &unit.1)).transpose()?;
+            let mut native = units
+                .first()
+                .map(|_| Native::with_workers(&entry, &Vec::from_iter(&workers)))
+                .transpose()?;
             for (room, mut world) in (0..3).cycle().zip(self.worlds.iter().cloned()) {
                 world.units.clone_from(&units);
                 compare_in(&world, raw, &entry)?;
@@ -216,6 +242,18 @@ impl Case {
         }
         smallest
     }
+}
+
+/// Gives the entry graph, and adds the others to `workers`, callees first.
+fn link(mut graphs: Recursive, workers: &mut Vec<Graph>) -> Graph {
+    let latest = |workers: &[Graph]| WORKER_ENTRY as usize + workers.len().saturating_sub(1);
+    for (position, copy) in graphs.take_callees() {
+        let copy = link(copy, workers);
+        workers.push(copy);
+        graphs.link_callee(position, latest(workers));
+    }
+    workers.extend(graphs.worker().cloned());
+    graphs.link(latest(workers))
 }
 
 fn self_calls(graph: &Graph) -> Vec<OpRef> {
@@ -416,6 +454,29 @@ fn random_plain_strings_mean_the_same_raw_optimized_and_native() {
 #[test]
 fn random_recursions_mean_the_same_raw_optimized_and_native() {
     check_all(seeds(400).map(Case::of_recursion));
+}
+
+#[test]
+fn random_calls_of_copies_mean_the_same_raw_optimized_and_native() {
+    check_all(seeds(200).map(Case::of_callees));
+}
+
+#[test]
+fn many_random_copies_are_called_and_spare_allocations() {
+    let (mut called, mut sparing) = (0, 0);
+    for case in (0..100).map(Case::of_callees) {
+        let [mut linked, plain] = [Pass::Slots, Pass::Signatures].map(|pass| {
+            let (function, options) =
+                (case.function(&case.graph, 1), Options::default().without(pass));
+            optimize_linked(&function, &options).unwrap()
+        });
+        let allocations = |graph: &Graph| {
+            graph.blocks[0].ops.iter().filter(|op| op.opcode.class() == OpClass::Allocate).count()
+        };
+        called += linked.take_callees().len();
+        sparing += usize::from(allocations(linked.body()) < allocations(plain.body()));
+    }
+    assert!(called >= 50 && sparing >= 10, "{called} and {sparing}");
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Site {
     pub callee: Result<FunctionId, Const>,
     pub args: Vec<Kind>,
     pub result: Kind,
+    /// Those of its further results that are read as something other than a dynamic value.
+    pub reads: Vec<(usize, Kind)>,
 }
 
 #[repr(C)]
@@ -241,7 +243,9 @@ impl<'a> Guest<'a> {
         }
         if let (Const::Int(count), false) = (result, self.descrs.tags.is_empty()) {
             for index in 0..RESULTS {
-                let value = self.lower(self.world.call_result(self.descrs, index, Kind::Dyn));
+                let kind =
+                    site.reads.iter().find(|read| read.0 == index).map_or(Kind::Dyn, |it| it.1);
+                let value = self.lower(self.world.call_result(self.descrs, index, kind));
                 self.context.results[index] = if count > 0 { value } else { Slot::default() };
             }
         }

@@ -14,7 +14,7 @@ thread_local! {
     static COMPILER: RefCell<Compiler> = RefCell::new(Compiler::new(guest::RUNTIME).unwrap());
 }
 
-/// The entry by which a graph calls its worker.
+/// The entry by which graphs call their first worker. Those of the others follow it.
 pub const WORKER_ENTRY: i64 = 8888;
 /// Room for any object that a world gives a constant.
 const FIXED_WORDS: usize = 300;
@@ -40,7 +40,10 @@ fn compile(make: impl FnOnce(&mut Compiler) -> Result<Code, Error>) -> Result<Co
 }
 
 fn calls_worker(op: &Op) -> bool {
-    op.opcode == Opcode::CallUnit && op.args[0].as_int().is_none_or(|entry| entry == WORKER_ENTRY)
+    op.opcode == Opcode::CallUnit
+        && op.args[0]
+            .as_int()
+            .is_none_or(|entry| (WORKER_ENTRY..WORKER_ENTRY + 100).contains(&entry))
 }
 
 /// The settings for Cranelift, and for the quick generator with each of its allocators.
@@ -67,19 +70,30 @@ impl<'a> Native<'a> {
         Ok(this)
     }
 
-    /// The same for an entry graph, which calls `worker` by [`WORKER_ENTRY`]. The code of each
-    /// generator also calls the other's.
-    pub fn with_worker(entry: &'a Graph, worker: &Graph) -> Result<Self, String> {
+    /// The same for an entry graph and its workers, each of which may call those before it. The code
+    /// of each generator also calls the other's.
+    pub fn with_workers(entry: &'a Graph, workers: &[&Graph]) -> Result<Self, String> {
         let mut this = Native::without_code(entry);
-        let (entry, worker) = (this.link(entry), this.link(worker));
+        let graphs: Vec<_> = workers.iter().chain([&entry]).map(|graph| this.link(graph)).collect();
         let [cranelift, _, careful] = generators(Settings::default());
-        for (outer, inner) in [(careful, cranelift), (cranelift, careful), (careful, careful)] {
-            let code = compile(|compiler| compiler.compile_worker(&worker, inner))?;
-            let (mut entry, address) = (entry.clone(), Operand::int(code.entry() as i64));
-            let ops = entry.blocks.iter_mut().flat_map(|block| &mut block.ops);
-            ops.filter(|op| calls_worker(op)).for_each(|op| op.args[..2].fill(address));
-            this.codes.push(compile(|compiler| compiler.compile_entry(&entry, &code, outer))?);
-            this.workers.push(code);
+        for turns in [[careful, cranelift], [cranelift, careful], [careful, careful]] {
+            let mut codes: Vec<Code> = Vec::new();
+            for (index, mut graph) in graphs.iter().cloned().enumerate() {
+                let ops = graph.blocks.iter_mut().flat_map(|block| &mut block.ops);
+                for op in ops.filter(|op| calls_worker(op)) {
+                    if let Some(entry) = op.args[0].as_int() {
+                        let address = codes[(entry - WORKER_ENTRY) as usize].entry();
+                        op.args[..2].fill(Operand::int(address as i64));
+                    }
+                }
+                let mut settings = turns[(workers.len() - index) % 2];
+                settings.worker = index < workers.len();
+                let callees = Vec::from_iter(&codes);
+                let code = compile(|compiler| compiler.compile_linked(&graph, &callees, settings))?;
+                codes.push(code);
+            }
+            this.codes.extend(codes.pop());
+            this.workers.extend(codes);
         }
         Ok(this)
     }
@@ -196,8 +210,8 @@ fn invent_odds(graph: &mut Graph) {
 
 /// Sends every call to the guest, with the index of its site as a first argument.
 fn link_calls(graph: &Graph, linked: &mut Graph, sites: &mut Vec<Site>) {
-    let mut site = |callee, args: Vec<Kind>, result| {
-        sites.push(Site { callee, args, result });
+    let mut site = |callee, args: Vec<Kind>, result, reads| {
+        sites.push(Site { callee, args, result, reads });
         Operand::int(sites.len() as i64 - 1)
     };
     for function in &mut linked.descrs.functions {
@@ -207,11 +221,15 @@ fn link_calls(graph: &Graph, linked: &mut Graph, sites: &mut Vec<Site>) {
         let kinds: Vec<_> = op.args.iter().map(|&arg| graph.kind(arg)).collect();
         let result = op.result.map_or(Kind::Int, |var| graph[var]);
         if let Descr::Function(function) = op.descr {
-            op.args.insert(0, site(Ok(function), kinds, result));
+            op.args.insert(0, site(Ok(function), kinds, result, Vec::new()));
         } else if op.opcode == Opcode::CallUnit && !calls_worker(op) {
             let entry = op.args[0].as_const().unwrap();
             op.args[0] = Operand::int(guest::unit as *const () as i64);
-            op.args.insert(1, site(Err(entry), kinds[1..].to_vec(), result));
+            let is_read =
+                |it: &&Op| it.opcode == Opcode::CallResult && it.args[0].as_var() == op.result;
+            let read = |it: &Op| Some((it.args[1].as_int()? as usize, graph[it.result?]));
+            let reads = graph.ops().filter(is_read).filter_map(read).collect();
+            op.args.insert(1, site(Err(entry), kinds[1..].to_vec(), result, reads));
         }
     }
     for object in &mut linked.virtuals {
@@ -221,7 +239,7 @@ fn link_calls(graph: &Graph, linked: &mut Graph, sites: &mut Vec<Site>) {
                 Saved::Virtual(_) => Kind::Ref,
                 Saved::Boxed(..) | Saved::BoxedVirtual(..) => Kind::Dyn,
             };
-            let index = site(Ok(*function), args.iter().map(kind).collect(), Kind::Ref);
+            let index = site(Ok(*function), args.iter().map(kind).collect(), Kind::Ref, Vec::new());
             args.insert(0, Saved::Value(index));
         }
     }

@@ -13,6 +13,7 @@ use crate::control::bindings::Bindings;
 use crate::control::path::Path;
 use crate::control::recursion::Recursion;
 use crate::control::results::ResultReads;
+use crate::control::signature::shared_virtuals;
 use crate::control::snapshots::Snapshots;
 use crate::control::thread::Fate;
 use crate::control::{Stop, lookahead, recursion, thread};
@@ -312,7 +313,7 @@ impl<'a> Interpreter<'a> {
     /// Ends the current path at a guard that is sure to fail.
     fn fail(&mut self, facts: &mut Facts, out: &mut Emitter, guard: &Op) -> Result<(), Stop> {
         let is_linear = self.raw.blocks.len() == 1 && guard.edge().is_none();
-        if is_linear && self.is_first_block && !self.recursion.has_worker() {
+        if is_linear && self.is_first_block && !self.recursion.has_signatures() {
             return Err(Stop::Error(Error::Invalid(self.flow.op_ref(out.source()))));
         }
         out.note_rule(Pass::Guards, "always fails");
@@ -357,13 +358,18 @@ impl<'a> Interpreter<'a> {
         }
         flush_all_stores(facts, out);
         out.set_escape(Escape::Returned);
-        let values = self.bindings.args(facts, op);
-        let args = match (self.recursion.pack_results(facts, out, op.opcode, &values)?, op.opcode) {
+        let (mut opcode, mut values) = (op.opcode, self.bindings.args(facts, op));
+        if opcode == Opcode::FinishCall
+            && let Some(results) = self.recursion.results_of(values[0])
+        {
+            (opcode, values) = (Opcode::Finish, results.into());
+        }
+        let args = match (self.recursion.pack_results(facts, out, opcode, &values)?, opcode) {
             (Some(leaves), _) => leaves,
             (None, Opcode::FinishCall) => vec![self.result_count(facts, out, values[0])?],
             _ => values.iter().map(|&value| operand(facts, out, value)).collect(),
         };
-        out.emit(op.opcode, op.descr, &args, None, Exit::None);
+        out.emit(opcode, op.descr, &args, None, Exit::None);
         Ok(())
     }
 
@@ -417,6 +423,8 @@ impl<'a> Interpreter<'a> {
             && let Some(count) = self.run_self_call(facts, out, op, &args, rest)?
         {
             return Ok(count);
+        } else if let Some(count) = self.run_linked_call(facts, out, op, &args, rest)? {
+            return Ok(count);
         }
         self.recursion.forget_results();
         Ok(calls::keep(facts, out, op.opcode, op.descr, &args, kind))
@@ -433,8 +441,7 @@ impl<'a> Interpreter<'a> {
     ) -> Result<Option<Val>, Stop> {
         let (inputs, summary) = (&args[1..], self.flow.summary_of(op));
         flush_all_stores(facts, out);
-        let live = lookahead::live_across(self.raw, self.flow, op, rest);
-        let live = live.into_iter().map(|var| self.bindings.get(var)).collect();
+        let live = self.live_across(op, rest);
         let Some(leaves) = self.recursion.pack_inputs(facts, inputs, live, summary) else {
             let Some(summary) = summary else { return Ok(None) };
             let count = self.recursion.call_in_survey(facts, out, args, summary);
@@ -451,8 +458,46 @@ impl<'a> Interpreter<'a> {
         Ok(Some(self.recursion.call_worker(facts, out, inputs, &leaves, summary)))
     }
 
-    /// Runs the rest of the block for a call that finds no room on the stack. The entry graph may
-    /// have no compiled caller, so it tests for room at each call.
+    /// The count of a `call_unit` of a known callee, if it became a call of that one's copy.
+    fn run_linked_call(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        op: &Op,
+        args: &[Val],
+        rest: &[Op],
+    ) -> Result<Option<Val>, Stop> {
+        let source = out.source();
+        let hides_count =
+            |forms: &[_]| lookahead::hides_count(self.raw, self.flow, op, rest, forms.len());
+        if !self
+            .recursion
+            .link_of(source)
+            .is_some_and(|link| link.results().is_none_or(hides_count))
+        {
+            return Ok(None);
+        }
+        flush_all_stores(facts, out);
+        let live = self.live_across(op, rest);
+        let Some(leaves) = self.recursion.link_of(source).and_then(|link| {
+            let inputs = &args[1..][..link.input_count()];
+            link.pack(facts, inputs, &shared_virtuals(facts, inputs, live))
+        }) else {
+            return Ok(None);
+        };
+        if !self.recursion.is_worker() {
+            self.run_refused(facts, out, op, &args[1..])?;
+        }
+        Ok(Some(self.recursion.call_link(facts, out, source, &leaves)))
+    }
+
+    fn live_across(&self, call: &Op, rest: &[Op]) -> Vec<Val> {
+        let live = lookahead::live_across(self.raw, self.flow, call, rest);
+        live.into_iter().map(|var| self.bindings.get(var)).collect()
+    }
+
+    /// Runs the rest of the block for a call that finds no room on the stack. Only a worker has
+    /// made sure of room for all its calls.
     fn run_refused(
         &mut self,
         facts: &mut Facts,
@@ -466,7 +511,7 @@ impl<'a> Interpreter<'a> {
             facts.set_fact(count, Fact::Same(refused));
             self.bindings.define(call, count);
             // With no room, all later calls are refused too, so they stay as they are.
-            let recursion = self.recursion.without_self_calls();
+            let recursion = self.recursion.without_calls();
             let recursion = std::mem::replace(&mut self.recursion, recursion);
             let here = self.flow.op_ref(out.source());
             let outcome = self.run_from(facts, out, here.block, here.index + 1);
@@ -503,7 +548,7 @@ impl<'a> Interpreter<'a> {
         out: &mut Emitter,
         count: Val,
     ) -> Result<Operand, Stop> {
-        if facts.flags().results_may_be_packed && self.recursion.packed_result_count().is_some() {
+        if facts.flags().results_may_be_packed && self.recursion.has_packed_results() {
             return Err(Stop::ResultsDoNotFit);
         }
         Ok(facts.entry(count).location.map_or_else(|| operand(facts, out, count), Operand::Var))

@@ -81,30 +81,33 @@ fn used_by(raw: &Graph, flow: &Flow, rest: &[Op]) -> Vec<Var> {
 
 /// Whether the guest sees the call's count only when it is -1. With any other count in a
 /// snapshot it could read the results itself, and would find the worker's.
+///
+/// A `finish_call` behind a guard against -1 does not show it, since that can become a `finish`.
 pub fn hides_count(raw: &Graph, flow: &Flow, call: &Op, rest: &[Op], results: usize) -> bool {
     let Some(count) = call.result else { return true };
     let expected = Const::Int(results as i64);
-    let after = match rest {
+    let (after, has_returned) = match rest {
         [guard, after @ ..]
             if guard.opcode == Opcode::GuardValue
                 && guard.args[..] == [count.into(), expected.into()] =>
         {
-            after
+            (after, true)
         }
         [test, guard, after @ ..]
             if guard.opcode == Opcode::GuardTrue && guard.args[0].as_var() == test.result =>
         {
-            let holds = |limit| test.opcode.apply(&[expected, limit]) == Some(Const::Int(1));
+            let holds = |count, limit| test.opcode.apply(&[count, limit]) == Some(Const::Int(1));
             match test.args[..] {
                 [Operand::Var(tested), Operand::Const(limit)]
-                    if tested == count && holds(limit) =>
+                    if tested == count && holds(expected, limit) =>
                 {
-                    after
+                    (after, !holds(Const::Int(-1), limit))
                 }
-                _ => rest,
+                _ => (rest, false),
             }
         }
-        _ => rest,
+        _ => (rest, false),
     };
-    !used_by(raw, flow, after).contains(&count)
+    matches!(after, [end] if end.opcode == Opcode::FinishCall && has_returned)
+        || !used_by(raw, flow, after).contains(&count)
 }

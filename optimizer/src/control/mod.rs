@@ -12,6 +12,7 @@ mod header;
 mod hints;
 mod interpreter;
 mod joins;
+mod links;
 mod lookahead;
 mod path;
 mod peel;
@@ -26,8 +27,10 @@ mod versions;
 
 use crate::Error;
 
+pub use links::{Link, Links, unlinked_callee};
 pub use recursion::{Recursion, UNLINKED};
 pub use scheduler::run;
+pub use signature::{Seen, Signature};
 
 /// Why a run ended early.
 pub enum Stop {
@@ -36,4 +39,20 @@ pub enum Stop {
     ResultsDoNotFit,
     /// A call that a summary covers cannot go to the worker.
     CallDoesNotFit,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Error(error)
+    }
+}
+
+impl Stop {
+    /// For a run without signatures, in which nothing could fail to fit.
+    pub fn into_error(self) -> Error {
+        match self {
+            Stop::Error(error) => error,
+            Stop::ResultsDoNotFit | Stop::CallDoesNotFit => unreachable!("there is no signature"),
+        }
+    }
 }

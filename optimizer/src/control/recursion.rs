@@ -1,7 +1,8 @@
 //! `signatures`: what a run does about a function's calls of itself.
 //!
 //! A first run *surveys* those calls. Two more make the *worker* and the *entry graph*, which keeps
-//! the raw graph's inputs and results and calls the worker.
+//! the raw graph's inputs and results and calls the worker. Each run also has the same `links` to
+//! other functions.
 //!
 //! Invariant: a call that does not fit the signature stays as it was.
 
@@ -11,6 +12,7 @@ use crate::Pass;
 use crate::analysis::{OpId, Summary};
 use crate::control::Stop;
 use crate::control::binding_times::{BindingTimes, green_results};
+use crate::control::links::{Link, Links};
 use crate::control::premises::Premises;
 use crate::control::signature::{
     Form, Seen, Signature, assemble, count_leaves, forms_of, leaves_of, shared_virtuals,
@@ -52,13 +54,31 @@ pub struct Recursion {
     stage: Stage,
     /// The `call_unit` operations that call the graph itself.
     self_calls: Vec<OpId>,
+    links: Links,
     /// The count of the latest call, and its results put together again, within one raw block.
     returned: Option<(Val, Vec<Val>)>,
 }
 
 impl Recursion {
-    pub fn survey(self_calls: Vec<OpId>) -> Recursion {
-        Recursion { stage: Stage::Survey(Survey::default()), self_calls, returned: None }
+    pub fn linked(links: Links) -> Recursion {
+        Recursion { links, ..Recursion::default() }
+    }
+
+    /// The same for a graph that is called by this signature.
+    pub fn called_by(mut self, own: Signature) -> Recursion {
+        self.links.own = Some(own);
+        self
+    }
+
+    pub fn survey(self_calls: Vec<OpId>, callees: Vec<Link>) -> Recursion {
+        let links = Links { own: None, callees };
+        Recursion { stage: Stage::Survey(Survey::default()), self_calls, links, returned: None }
+    }
+
+    /// After a survey: what the function returns, and what it passes to its callees.
+    pub fn findings(self) -> (Seen, Vec<Link>) {
+        let results = if let Stage::Survey(it) = self.stage { it.results } else { Seen::Unlike };
+        (results, self.links.callees)
     }
 
     /// After a survey of a graph of this size: the worker and the entry graph, if a worker pays.
@@ -71,13 +91,15 @@ impl Recursion {
         Some(stages.map(|stage| Recursion {
             stage,
             self_calls: self.self_calls.clone(),
+            links: self.links.clone(),
             returned: None,
         }))
     }
 
     /// The same, but every call stays as it is.
-    pub fn without_self_calls(&self) -> Recursion {
-        Recursion { stage: self.stage.clone(), ..Recursion::default() }
+    pub fn without_calls(&self) -> Recursion {
+        let (stage, links) = (self.stage.clone(), self.links.without_calls());
+        Recursion { stage, links, ..Recursion::default() }
     }
 
     /// Lets the worker finish as the function does.
@@ -94,8 +116,17 @@ impl Recursion {
         }
     }
 
-    pub fn has_worker(&self) -> bool {
-        self.signature().is_some()
+    /// Whether any call goes by a signature, its own included.
+    pub fn has_signatures(&self) -> bool {
+        self.signature().is_some() || !self.links.is_empty()
+    }
+
+    /// The one by which this graph is called.
+    pub fn own_signature(&self) -> Option<&Signature> {
+        match &self.stage {
+            Stage::Worker(signature) => Some(signature),
+            _ => self.links.own.as_ref(),
+        }
     }
 
     pub fn is_entry(&self) -> bool {
@@ -111,6 +142,12 @@ impl Recursion {
         self.signature()?.results.as_ref().map(Vec::len)
     }
 
+    /// Whether any call gives leaves instead of results.
+    pub fn has_packed_results(&self) -> bool {
+        self.packed_result_count().is_some()
+            || self.links.callees.iter().any(|link| link.results().is_some())
+    }
+
     /// Gives the entry block its parameters, and tells the values of the raw inputs.
     pub fn declare_inputs(
         &mut self,
@@ -123,9 +160,14 @@ impl Recursion {
             add_param(facts, out, value, Fact::Unknown);
             value
         };
+        let inputs: Vec<_> = match self.own_signature() {
+            None => raw.blocks[0].params.iter().map(|&var| input(facts, out, raw[var])).collect(),
+            Some(Signature { inputs: forms, .. }) => {
+                input(facts, out, Kind::Int);
+                forms.iter().map(|form| assemble(facts, out, form, &mut input)).collect()
+            }
+        };
         let Stage::Worker(signature) = &self.stage else {
-            let inputs: Vec<_> =
-                raw.blocks[0].params.iter().map(|&var| input(facts, out, raw[var])).collect();
             if let Stage::Survey(survey) = &mut self.stage
                 && facts.has(Pass::Binding)
                 && facts.has(Pass::Cse)
@@ -134,9 +176,6 @@ impl Recursion {
             }
             return inputs;
         };
-        input(facts, out, Kind::Int);
-        let inputs: Vec<_> =
-            signature.inputs.iter().map(|form| assemble(facts, out, form, &mut input)).collect();
         green_results(facts, out, &signature.green, &inputs, true);
         // The guest takes over a call that finds no room on the stack, and could not read a
         // worker's inputs. So the worker first makes sure of room for its calls, and otherwise has
@@ -213,12 +252,30 @@ impl Recursion {
         let green = green_results(facts, out, &signature.green, inputs, false);
         args.extend(operands(facts, out, &green));
         out.note_rule(Pass::Signatures, "calls the worker");
-        let var = out.emit_var(Opcode::CallUnit, Descr::None, &args, Kind::Int);
-        calls::apply_summary(facts, summary);
-        let count = facts.opaque(var, Kind::Int);
-        self.returned =
-            signature.results.as_ref().map(|forms| unpack_results(facts, out, forms, count, var));
-        self.returned.as_ref().map_or(count, |returned| returned.0)
+        let (count, results) = call(facts, out, &args, signature.results.as_deref(), summary);
+        self.returned = results.map(|results| (count, results));
+        count
+    }
+
+    /// The callee of this call, if it is a known one.
+    pub fn link_of(&mut self, call: OpId) -> Option<&mut Link> {
+        self.links.callee_of(call).map(|position| &mut self.links.callees[position])
+    }
+
+    /// Emits the call at `source` on what its link has packed, and gives the raw call's count.
+    pub fn call_link(
+        &mut self,
+        facts: &mut Facts,
+        out: &mut Emitter,
+        source: OpId,
+        leaves: &[Val],
+    ) -> Val {
+        let link = self.link_of(source).expect("only a link packs inputs");
+        let args = [&[link.address(); 2], &operands(facts, out, leaves)[..]].concat();
+        out.note_rule(Pass::Signatures, "calls a copy of the callee");
+        let (count, results) = call(facts, out, &args, link.results(), None);
+        self.returned = results.map(|results| (count, results));
+        count
     }
 
     /// The results of the call with this count, if it was the latest and the worker packed them.
@@ -240,14 +297,6 @@ impl Recursion {
     ) -> Result<Option<Vec<Operand>>, Stop> {
         let is_finish = terminator == Opcode::Finish;
         match &mut self.stage {
-            Stage::Worker(Signature { results: Some(forms), .. }) => {
-                let shared = shared_virtuals(facts, results, Vec::new());
-                let leaves = leaves_of(facts, forms, results, &shared).filter(|_| is_finish);
-                let mut leaves =
-                    operands(facts, out, &leaves.ok_or(Stop::ResultsDoNotFit)?).into_vec();
-                leaves.resize(leaves.len().max(forms.len()), Operand::int(0));
-                return Ok(Some(leaves));
-            }
             Stage::Survey(survey) if is_finish => {
                 let shared = shared_virtuals(facts, results, Vec::new());
                 survey.results.add(forms_of(facts, results, &shared));
@@ -255,8 +304,31 @@ impl Recursion {
             Stage::Survey(survey) => survey.results = Seen::Unlike,
             _ => {}
         }
-        Ok(None)
+        let Some(Signature { results: Some(forms), .. }) = self.own_signature() else {
+            return Ok(None);
+        };
+        let shared = shared_virtuals(facts, results, Vec::new());
+        let leaves = leaves_of(facts, forms, results, &shared).filter(|_| is_finish);
+        let mut leaves = operands(facts, out, &leaves.ok_or(Stop::ResultsDoNotFit)?).into_vec();
+        leaves.resize(leaves.len().max(forms.len()), Operand::int(0));
+        Ok(Some(leaves))
     }
+}
+
+/// Emits a call by a signature. Gives the raw call's count, and its results if those have `forms`.
+fn call(
+    facts: &mut Facts,
+    out: &mut Emitter,
+    args: &[Operand],
+    forms: Option<&[Form]>,
+    summary: Option<&Summary>,
+) -> (Val, Option<Vec<Val>>) {
+    let var = out.emit_var(Opcode::CallUnit, Descr::None, args, Kind::Int);
+    calls::apply_summary(facts, summary);
+    let count = facts.opaque(var, Kind::Int);
+    let Some(forms) = forms else { return (count, None) };
+    let (count, results) = unpack_results(facts, out, forms, count, var);
+    (count, Some(results))
 }
 
 /// Reads the leaves that the worker gave, whose number or -1 is `count`, in `var`. Gives the count

@@ -78,6 +78,10 @@ pub fn count_leaves(forms: &[Form]) -> usize {
     count(forms, |form| matches!(form, Form::Leaf(_)))
 }
 
+fn is_detailed(forms: &[Form]) -> bool {
+    !forms.iter().all(|form| matches!(form, Form::Leaf(_)))
+}
+
 /// The forms that all lists seen so far fit.
 #[derive(Clone, Default)]
 pub enum Seen {
@@ -98,9 +102,14 @@ impl Seen {
         };
     }
 
-    fn usable(self) -> Option<Vec<Form>> {
+    pub fn usable(self) -> Option<Vec<Form>> {
         let Seen::Forms(forms) = self else { return None };
         (count_leaves(&forms) <= MAX_LEAVES).then_some(forms)
+    }
+
+    /// The forms of results, if their leaves say less than they do.
+    pub fn packed(self) -> Option<Vec<Form>> {
+        self.usable().filter(|forms| is_detailed(forms))
     }
 }
 
@@ -115,6 +124,11 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// One that promises nothing but forms.
+    pub fn plain(inputs: Vec<Form>, results: Option<Vec<Form>>) -> Signature {
+        Signature { inputs, green: Vec::new(), results, premises: Premises::default() }
+    }
+
     /// The signature for what a survey has seen, if a worker pays for being compiled. It does if
     /// its calls keep facts, and then there are `premises`.
     pub fn choose(
@@ -124,15 +138,14 @@ impl Signature {
         premises: Option<Premises>,
         size: usize,
     ) -> Option<Signature> {
-        let is_detailed = |forms: &Vec<Form>| !forms.iter().all(|f| matches!(f, Form::Leaf(_)));
-        let (inputs, results) = (inputs.usable()?, results.usable().filter(is_detailed));
+        let (inputs, results) = (inputs.usable()?, results.packed());
         let lists = || std::iter::once(&inputs).chain(&results);
         let has_object = lists().any(|forms| count(forms, |f| matches!(f, Form::Object(..))) > 0);
         let green = times.green_calls(|input, kind| match &inputs[input] {
             Form::Boxed(_, payload) => **payload == Form::Leaf(kind),
             form => *form == Form::Leaf(kind),
         });
-        let saves_work = !green.is_empty() || lists().any(is_detailed);
+        let saves_work = !green.is_empty() || lists().any(|forms| is_detailed(forms));
         let pays = has_object || premises.is_some() || size <= MAX_PLAIN_SIZE && saves_work;
         pays.then(|| Signature { inputs, green, results, premises: premises.unwrap_or_default() })
     }

@@ -23,8 +23,15 @@ use crate::passes::dce::Needed;
 use crate::passes::motion::{Motion, Output};
 use crate::{Journal, OpRef, Options, Pass, Rewrite, ScalarLoop};
 
-/// Turns what a run has emitted into the optimized graph.
-pub fn finish(raw: &Graph, flow: &Flow, out: Emitter, options: &Options) -> (Graph, Journal) {
+/// Turns what a run has emitted into the optimized graph. If it `keeps_entry`, no edge leads to its
+/// first block, as a worker's convention demands.
+pub fn finish(
+    raw: &Graph,
+    flow: &Flow,
+    out: Emitter,
+    options: &Options,
+    keeps_entry: bool,
+) -> (Graph, Journal) {
     let (mut graph, mut notes) = out.finish();
     let (descrs, has_loops) = (&raw.descrs, flow.loops.iter().any(Option::is_some));
     let mut needed = Needed::find(&graph, descrs, options);
@@ -65,7 +72,7 @@ pub fn finish(raw: &Graph, flow: &Flow, out: Emitter, options: &Options) -> (Gra
         let verdict = |origin| Verdict::Rewritten(origin, Pass::Select, "chosen without a branch");
         verdicts.extend(branches.into_iter().map(verdict));
     }
-    if !flow.predecessors[0].is_empty() {
+    if !flow.predecessors[0].is_empty() && !keeps_entry {
         compact::loop_to_entry(&mut graph);
     }
     graph.descrs = descrs.clone();

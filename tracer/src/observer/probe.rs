@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use moonwake_ir::{Const, Descr, Graph, Kind, Op, OpClass, Opcode, Operand};
-use moonwake_optimizer::{Error, OpRef, Options, Recursive, optimize_recursive_with_journal};
+use moonwake_optimizer::{
+    Error, Function, OpRef, Options, Recursive, optimize_linked_with_journal,
+};
 use moonwake_report::{Compilation, Spot, Work};
 use rustc_hash::FxHashMap;
 
@@ -100,22 +102,21 @@ impl Probe {
         self.known.guards = guards.iter().map(moved).collect();
     }
 
-    /// Optimizes `raw`, and leaves a record of that. The next graph that is instrumented must be
-    /// the body of the result.
+    /// Optimizes a function, and leaves a record of that. The next graph that this instruments must
+    /// be the body of the result.
     pub fn optimize(
         &self,
-        raw: &Graph,
-        self_calls: &[OpRef],
+        function: &Function,
         passes: &Options,
         record: &mut Option<Observed>,
     ) -> Result<Recursive, Error> {
-        let (graphs, journal) = optimize_recursive_with_journal(raw, self_calls, passes)?;
+        let (graphs, journal) = optimize_linked_with_journal(function, passes)?;
         let compilation = Compilation {
-            raw: raw.clone(),
+            raw: function.graph.clone(),
             optimized: graphs.body().clone(),
             journal,
             passes: passes.clone(),
-            self_calls: self_calls.into(),
+            self_calls: function.self_calls.clone(),
             ..self.known.clone()
         };
         *record = Some(Observed { compilation, graph: self.gauges.lock().counters.len() });

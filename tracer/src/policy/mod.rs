@@ -110,7 +110,7 @@ impl<C: Clock> Policy<C> {
         progress.polls += self.heat(progress).unwrap_or(0);
         let growth = growth + progress.spared_versions * OPS_OF_VERSIONS;
         let growth = if progress.has_fallback { growth.max(OPS_OF_FALLBACKS) } else { growth };
-        let is_idle = self.is_eager || self.budget.is_idle(&self.clock);
+        let is_idle = self.has_idle_compiler();
         let price = match self.is_eager {
             true => usize::from(progress.has_fallback) * EAGER_POLLS_OF_FALLBACKS,
             false => growth * POLLS_PER_NEW_OP.min(growth / 16) / progress.calls_per_poll(),
@@ -128,6 +128,20 @@ impl<C: Clock> Policy<C> {
         } else {
             WhenHeated::Refine
         }
+    }
+
+    pub fn has_idle_compiler(&self) -> bool {
+        self.is_eager || self.budget.is_idle(&self.clock)
+    }
+
+    /// Whether a unit's latest compilation is as good as any will be, until it gets new bridges.
+    pub fn has_best_code(&self, progress: &Progress) -> bool {
+        !self.has_tiers || progress.is_refined && !progress.may_be_promoted()
+    }
+
+    /// Whether a unit may be compiled again now, for the sake of its copies of callees.
+    pub fn may_relink(&self, progress: &Progress) -> bool {
+        !progress.is_compiling && !self.is_stopped
     }
 
     /// No code can be made, so nothing more is worth recording.
@@ -316,7 +330,7 @@ impl<C: Clock> Policy<C> {
     /// A unit is about to be compiled, and runs a loop that has a refined unit of the tier `inner`.
     /// Quick code, or code that inlines less, would make that loop slower than it is.
     pub fn covers(&self, history: &mut History, progress: &Progress, inner: Tier) -> WhenCovering {
-        if !self.is_eager && !self.budget.is_idle(&self.clock) {
+        if !self.has_idle_compiler() {
             WhenCovering::Compile
         } else if inner == Tier::Hot && progress.may_be_promoted() && self.allows_recording() {
             history.promote();

@@ -2,12 +2,13 @@
 //!
 //! The guest owns the tracer, and most actions need both. So they take the guest, and reach the
 //! tracer through [`Guest::tracer`]. `record` has the actions on recordings, `units` those that
-//! compile and discard, and `run` the way into and out of compiled code.
+//! compile and discard, `copies` those that give a unit copies of its callees, and `run` the way into and out of compiled code.
 //!
 //! Invariant: code and units that are dropped while compiled code runs are only *retired*. They are
 //! freed once no activation is left.
 
 mod audit;
+mod copies;
 mod families;
 mod places;
 mod record;
@@ -30,6 +31,7 @@ use crate::builder::Draft;
 use crate::census::Census;
 use crate::compile::{Compiled, Pipeline};
 use crate::interrupt::{Connection, InterruptHandle};
+use crate::links::Links;
 use crate::memory::{Charge, Ledger};
 use crate::native_stack::NativeStack;
 use crate::observer::{Account, Observer, Reason};
@@ -53,6 +55,7 @@ pub struct Tracer<G: Guest> {
     units_made: u64,
     /// Those of loops that have had refined code.
     refined_loops: FxHashSet<UnitId>,
+    links: Links,
     retired_units: FxHashMap<UnitId, Box<Unit<G>>>,
     retired_code: Vec<(Compiled, Charge)>,
     /// The files that the map for profilers has named.
@@ -117,6 +120,7 @@ impl<G: Guest> Tracer<G> {
             units: FxHashMap::default(),
             units_made: 0,
             refined_loops: FxHashSet::default(),
+            links: Links::default(),
             retired_units: FxHashMap::default(),
             retired_code: Vec::new(),
             mapped_sources: Default::default(),

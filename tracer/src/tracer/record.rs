@@ -88,6 +88,7 @@ impl<G: Guest> Tracer<G> {
             AfterRecording::Compile => Self::submit(guest, id, false),
             AfterRecording::Discard(why) => Self::discard_unit(guest, id, why, None),
         }
+        Self::relink(guest);
         Self::report_memory(guest);
     }
 

@@ -12,7 +12,7 @@ use moonwake_report::{Obstacle, Setback};
 
 use super::{Tracer, flag};
 use crate::assemble::{Extras, assemble};
-use crate::compile::{Compiled, Job, Outcome, Pipeline, self_calls};
+use crate::compile::{Compiled, Job, Outcome, Pipeline, calls_of};
 use crate::heat::UNCOUNTED;
 use crate::nesting;
 use crate::observer::Origins;
@@ -35,6 +35,12 @@ fn spared_passes(tier: Tier, size: usize, is_final: bool) -> &'static [Pass] {
     }
 }
 
+/// What the policy and the statistics want to know of a region.
+pub(super) struct Outline {
+    bridges: u64,
+    repeats: bool,
+}
+
 /// Compiling.
 impl<G: Guest> Tracer<G> {
     #[inline(never)]
@@ -50,7 +56,10 @@ impl<G: Guest> Tracer<G> {
         guest.tracer().set_phase(Phase::Recorder);
         match Self::with_unit(guest, id, |guest, unit| Self::prepare(guest, unit, is_refinement)) {
             None => {}
-            Some(Some(job)) => Self::compile(guest, job),
+            Some(Some(mut job)) => {
+                Self::add_callees(guest, &mut job);
+                Self::compile(guest, job);
+            }
             Some(None) => {
                 // A continuation may start with a call that must leave, and then there is nothing
                 // to do.
@@ -84,6 +93,39 @@ impl<G: Guest> Tracer<G> {
 
     /// The job for all that `unit` has recorded, unless that is nothing.
     fn prepare(guest: &mut G, unit: &mut Unit<G>, is_refinement: bool) -> Option<Job> {
+        let (mut job, Outline { bridges, repeats }) = Self::describe(guest, unit, is_refinement)?;
+        let this = guest.tracer();
+        this.stats.bridges += bridges.saturating_sub(unit.bridges_compiled);
+        unit.bridges_compiled = bridges;
+        this.policy.submitted(&mut unit.progress, repeats, is_refinement);
+        let may_improve = !is_refinement || unit.progress.may_be_promoted();
+        let heat = this.policy.heat(&unit.progress).filter(|_| may_improve);
+        job.heat = unit.heat.prepare(heat);
+        // The interpreter has shown all that it had to.
+        if unit.code.is_none() {
+            Self::fall_back(guest, unit.cell());
+        }
+        job.title = Self::title(guest, unit, &job);
+        Some(job)
+    }
+
+    /// What dumps call a job for `unit`.
+    pub(super) fn title(guest: &G, unit: &Unit<G>, job: &Job) -> String {
+        if job.graph.origins.is_empty() {
+            return String::new();
+        }
+        let place = G::location(unit.anchor()).map(|at| guest.comment(at)).unwrap_or_default();
+        let (kind, compilation) = (unit.kind().name(), unit.progress.compilations());
+        let kind = if unit.green_arguments().is_empty() { kind } else { "family" };
+        format!("{kind} {}.{compilation} at {place}", unit.id().0)
+    }
+
+    /// The same job, without a title or a count of its polls. The policy does not hear of it.
+    pub(super) fn describe(
+        guest: &mut G,
+        unit: &mut Unit<G>,
+        is_refinement: bool,
+    ) -> Option<(Job, Outline)> {
         let dumps = Self::dumps_for(guest, unit);
         let is_dumped = dumps.shows_traces();
         let (origins, mut probe) =
@@ -104,7 +146,7 @@ impl<G: Guest> Tracer<G> {
         let this = guest.tracer();
         let spared_passes = spared_passes(unit.tier(), unit.size(), is_final);
         if this.options.passes.has(Pass::Hoist) && !spared_passes.contains(&Pass::Hoist) {
-            let recurses = !self_calls(&region.graph, unit.cell().entry_word()).is_empty();
+            let recurses = !calls_of(&region.graph, unit.cell().entry_word()).is_empty();
             let often = this.policy.hot_exit();
             speculation::invite(unit, &mut region.graph, often, recurses && is_final);
         }
@@ -120,42 +162,27 @@ impl<G: Guest> Tracer<G> {
             Some(stress.plan(unit, steps, assemble(unit, extras)?.graph))
         });
         let tally = this.tally.as_ref().map(|words| words.map(Word::operand));
-        this.stats.bridges += region.bridges.saturating_sub(unit.bridges_compiled);
-        unit.bridges_compiled = region.bridges;
-        this.policy.submitted(&mut unit.progress, region.repeats(), is_refinement);
-        let may_improve = !is_refinement || unit.progress.may_be_promoted();
-        let heat = this.policy.heat(&unit.progress).filter(|_| may_improve);
-        let heat = unit.heat.prepare(heat);
-        // The interpreter has shown all that it had to.
-        if unit.code.is_none() {
-            Self::fall_back(guest, unit.cell());
-        }
-
-        let mut title = String::new();
+        let outline = Outline { bridges: region.bridges, repeats: region.repeats() };
         if let Some(origins) = origins {
             region.graph.origins = origins.comments;
             region.graph.descrs.ref_names =
                 unit.constants().filter_map(|c| guest.name(c)).collect();
-            let place = G::location(unit.anchor()).map(|at| guest.comment(at)).unwrap_or_default();
-            let (kind, compilation) = (unit.kind().name(), unit.progress.compilations());
-            let kind = if unit.green_arguments().is_empty() { kind } else { "family" };
-            title = format!("{kind} {}.{compilation} at {place}", unit.id().0);
         }
-        let entry_word = unit.cell().entry_word();
-        let (unit, graph) = (unit.id(), region.graph);
-        Some(Job {
-            unit,
-            title,
+        let job = Job {
+            unit: unit.id(),
+            title: String::new(),
             dumps,
-            graph,
-            entry_word,
-            heat,
+            graph: region.graph,
+            entry_word: unit.cell().entry_word(),
+            heat: None,
             is_refinement,
             spared_passes,
             probe,
             tally,
             stress,
-        })
+            callees: Vec::new(),
+        };
+        Some((job, outline))
     }
 
     /// Lets the code of the tier before serve an anchor, if that is still there.
@@ -264,6 +291,7 @@ impl<G: Guest> Tracer<G> {
                 let adopt =
                     |g: &mut G, unit: &mut _| Self::adopt(g, unit, code, outcome.is_refinement);
                 Self::with_unit(guest, outcome.unit, adopt);
+                Self::note_installed(guest, outcome.unit);
             }
             // Older code stays.
             Err(refusal) => {
@@ -425,7 +453,7 @@ impl<G: Guest> Tracer<G> {
 
     pub(super) fn discard_unit(guest: &mut G, id: UnitId, why: Discard, setback: Option<Setback>) {
         let Some(unit) = guest.tracer().units.remove(&id) else { return };
-        let is_superseded = why == Discard::Superseded;
+        let (is_superseded, cause) = (why == Discard::Superseded, setback.clone());
         if unit.code.is_some() || setback.is_some() && why == Discard::Empty {
             Self::with_observer(guest, |observer, guest| {
                 observer.note_end(guest, &unit, setback);
@@ -454,6 +482,9 @@ impl<G: Guest> Tracer<G> {
         }
         if was_recorded {
             guest.recording_changed();
+        }
+        for caller in guest.tracer().links.forget(id) {
+            Self::discard_unit(guest, caller, Discard::Invalid, cause.clone());
         }
     }
 }

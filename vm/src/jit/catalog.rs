@@ -158,6 +158,11 @@ pub struct Known {
 }
 
 impl Known {
+    /// The descriptors that it and `other` have for one field.
+    pub fn same_fields(&self, other: &Known) -> Vec<(FieldId, FieldId)> {
+        self.fields.iter().filter_map(|(key, &id)| Some((id, *other.fields.get(key)?))).collect()
+    }
+
     /// The bytes of its tables.
     pub fn size(&self) -> usize {
         let entries = self.types.capacity() + self.fields.capacity() + self.functions.capacity();

@@ -210,6 +210,14 @@ unsafe impl Guest for Engine {
         Catalog::new(&mut notes.known, descrs).field(Field::Word)
     }
 
+    fn same_fields(ours: &Notes, theirs: &Notes) -> Option<Vec<(FieldId, FieldId)>> {
+        Some(ours.known.same_fields(&theirs.known))
+    }
+
+    fn leave_compiled_frames(&mut self) {
+        self.heap.request(interrupt::INVALIDATED);
+    }
+
     fn line(&self, at: Location<Gc<Proto>>) -> u32 {
         at.function.function.lines.get(at.pc as usize).copied().unwrap_or(0)
     }

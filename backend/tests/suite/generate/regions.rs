@@ -184,10 +184,27 @@ impl Generator {
             }
         }
         self.few_statements();
+        if self.random.one_in(5) {
+            let value = self.pick(Int);
+            self.bridge(format!("guard_true({value})"), Self::tail_call);
+        }
+    }
+
+    fn tail_call(&mut self) {
+        let count = self.start_self_call().expect("the function may call itself");
+        self.emit(format!("finish_call({count})"));
     }
 
     pub(super) fn self_call(&mut self) {
-        let Some(Loop { types, params, .. }) = self.function.clone() else { return };
+        let Some(count) = self.start_self_call() else { return };
+        for (index, of) in self.results.clone().unwrap().into_iter().enumerate() {
+            self.define(of, format!("call_result_{}({count}, {index})", of.suffix()));
+        }
+    }
+
+    /// Gives the count of a call that has returned.
+    fn start_self_call(&mut self) -> Option<String> {
+        let Loop { types, params, .. } = self.function.clone()?;
         let mut args = vec![self.define(Int, format!("int_sub({}, 1)", params[0]))];
         let mut made = Vec::new();
         for (position, (&of, param)) in types.iter().zip(params).enumerate().skip(1) {
@@ -206,9 +223,7 @@ impl Generator {
         self.scope.extend(self.random.one_in(12).then(|| (count.clone(), Int)));
         let snapshot = self.snapshot();
         self.emit(format!("guard_value({count}, {}) {snapshot}", results.len()));
-        for (index, of) in results.into_iter().enumerate() {
-            self.define(of, format!("call_result_{}({count}, {index})", of.suffix()));
-        }
+        Some(count)
     }
 
     /// How this trace mostly obtains the input or result at `position`.
