@@ -3,6 +3,7 @@
 //! Invariant: a marked object has been scanned, or waits to be in `gray` or `pieces`, or is a
 //! weak table that `weak` knows of.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::weak::WeakTables;
@@ -56,6 +57,10 @@ impl Gc<Header> {
 }
 
 const FETCH_AHEAD: usize = 16;
+/// The size of a table with four fields, which may touch three lines.
+const USUAL_TABLE: usize = size_of::<Table>() + 4 * size_of::<Value>();
+/// With old objects of more than this, their bitmaps no longer stay in the cache.
+const LARGE_HEAP: usize = 48 << 20;
 /// Long arrays and hash parts are scanned in pieces, so that `gray` and a slice stay small.
 const PIECE: usize = 512;
 const STRESSED_PIECE: usize = 4;
@@ -78,6 +83,7 @@ pub struct Marker {
     leaf: Tag,
     /// While it weighs: about how many bytes the objects take that it has marked since.
     weight: Option<usize>,
+    fetches_bits: bool,
 }
 
 /// The kinds of marker.
@@ -94,11 +100,17 @@ impl Marker {
             work: 0,
             leaf: Tag::Str,
             weight: None,
+            fetches_bits: false,
         }
     }
 
     pub(super) fn major(meter: &Meter, mode: Gc<Str>) -> Marker {
         Marker { bitmap: Bitmap::Reached, mode: Some(mode), ..Marker::minor(meter) }
+    }
+
+    /// The same for a heap whose old objects take so many bytes.
+    pub(super) fn among(self, old_bytes: usize) -> Marker {
+        Marker { fetches_bits: old_bytes > LARGE_HEAP, ..self }
     }
 
     /// The same for a program that runs while it marks.
@@ -227,8 +239,10 @@ impl Marker {
         loop {
             if self.weight.is_some() || self.weak.awaits_keys() {
                 self.drain_attentively();
+            } else if self.fetches_bits {
+                self.drain_scattered::<true, { 2 * FETCH_AHEAD }>(limit);
             } else {
-                self.drain_scattered(limit);
+                self.drain_scattered::<false, FETCH_AHEAD>(limit);
             }
             let next = if self.work < limit { self.pieces.pop() } else { None };
             let Some((object, first)) = next else { return };
@@ -241,24 +255,39 @@ impl Marker {
     }
 
     /// Marking mostly waits for memory, so each object waits in a short queue while the processor
-    /// fetches it.
+    /// fetches it. In a large heap the bits of a table's fields follow, halfway through the queue.
     #[inline(never)]
-    fn drain_scattered(&mut self, limit: usize) {
-        let (mut queue, mut first, mut end) = ([None; FETCH_AHEAD], 0, 0);
+    fn drain_scattered<const IS_LARGE: bool, const AHEAD: usize>(&mut self, limit: usize) {
+        let (mut queue, mut first, mut end) = ([None; AHEAD], 0, 0);
         while self.work < limit {
-            while end - first < FETCH_AHEAD
+            while end - first < AHEAD
                 && let Some(object) = self.gray.pop()
             {
                 prefetch(object.address());
                 prefetch(object.address() + CACHE_LINE);
-                queue[end % FETCH_AHEAD] = Some(object);
+                if IS_LARGE {
+                    prefetch(object.address() + USUAL_TABLE - 1);
+                }
+                queue[end % AHEAD] = Some(object);
                 end += 1;
             }
-            let Some(object) = queue[first % FETCH_AHEAD].take() else { return };
+            let Some(object) = queue[first % AHEAD].take() else { return };
+            if IS_LARGE
+                && let Some(next) = queue[(first + AHEAD / 2) % AHEAD]
+                && let Object::Table(table) = next.classify()
+            {
+                self.prefetch_bits(table.inline_slots());
+            }
             first += 1;
             self.scan(object);
         }
         self.gray.extend(queue.into_iter().flatten());
+    }
+
+    #[inline(always)]
+    fn prefetch_bits(&self, values: &[Cell<Value>]) {
+        let objects = values.iter().filter_map(|value| value.get().as_object());
+        objects.for_each(|object| self.bitmap.prefetch(object.address()));
     }
 
     /// The last steps of a major collection have more to do for each object.
@@ -335,6 +364,9 @@ impl Marker {
     fn items(&mut self, array: Gc<Array>, first: usize) {
         let items = array.values();
         let piece = self.next_piece(array.erase(), first, items.len());
+        if piece.len() > FETCH_AHEAD && self.fetches_bits {
+            self.prefetch_bits(&items[piece.clone()]);
+        }
         self.values(items[piece].iter().map(|item| item.get()));
     }
 

@@ -135,7 +135,8 @@ fn mark_roots(mutator: &mut impl Mutator, marker: &mut Marker) {
 
 /// A minor collection. It gives the work that it did beyond the roots.
 fn collect_young(mutator: &mut impl Mutator) -> usize {
-    let mut marker = Marker::minor(&mutator.heap().meter);
+    let heap = mutator.heap();
+    let mut marker = Marker::minor(&heap.meter).among(heap.space.old_bytes());
     mark_roots(mutator, &mut marker);
     let (heap, root_work) = (mutator.heap(), marker.work());
     let Collector { phase, written, tenured, owners, finalizers, .. } = &mut heap.collector;
@@ -166,6 +167,10 @@ fn collect_young(mutator: &mut impl Mutator) -> usize {
     marker.work() - root_work
 }
 
+fn major_marker(heap: &Heap) -> Marker {
+    Marker::major(&heap.meter, heap.event_name(Event::Mode)).among(heap.space.old_bytes())
+}
+
 /// A whole major collection, which needs no minor one before it.
 fn collect_all(mutator: &mut impl Mutator) {
     let heap = mutator.heap();
@@ -178,7 +183,7 @@ fn collect_all(mutator: &mut impl Mutator) {
     let heap = mutator.heap();
     heap.collector.written.clear();
     heap.collector.tenured.clear();
-    let mut marker = Marker::major(&heap.meter, heap.event_name(Event::Mode));
+    let mut marker = major_marker(heap);
     mark_roots(mutator, &mut marker);
     finish_marking(mutator, marker, true);
 }
@@ -191,7 +196,7 @@ fn advance<M: Mutator>(mutator: &mut M, mut budget: usize) {
         let Heap { collector, strings, space, pace, .. } = heap;
         let (next, is_done) = match replace(&mut collector.phase, Phase::Idle) {
             Phase::Idle => {
-                let marker = Marker::major(&heap.meter, heap.event_name(Event::Mode));
+                let marker = major_marker(heap);
                 heap.collector.phase = Phase::Marking(marker.sliced(heap.pace.is_stressed()));
                 continue;
             }

@@ -50,6 +50,12 @@ impl Bitmap {
         word.get() & bit != 0
     }
 
+    /// Asks for the bit of `address` ahead of its use.
+    #[inline(always)]
+    pub fn prefetch(self, address: usize) {
+        super::prefetch(std::ptr::from_ref(self.bit(address).0).addr());
+    }
+
     /// Sets the bit of `address`, and tells whether it was clear.
     #[inline(always)]
     pub fn add(self, address: usize) -> bool {
