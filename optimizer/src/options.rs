@@ -54,7 +54,7 @@ passes! {
     Peel "peel" "Peels off a loop's first iteration, which takes the invariant work.";
     Thread "thread" "Sends an edge straight to the bridge that it is bound to take.";
     Versions "versions" "Copies a block for edges that differ in their virtual objects.";
-    Signatures "signatures" "Passes payloads and fields in a function's calls of itself.";
+    Signatures "signatures" "Passes payloads and fields in a function's calls of itself and of other units.";
     Families "families" "Replaces a block parameter that only ever holds one value.";
     Memo "memo" "Looks up the result of a call that has few possible arguments.";
     Binding "binding" "Computes once what is the same throughout a loop or a recursion.";

@@ -6,6 +6,7 @@ mod documentation;
 mod graphs;
 mod integers;
 mod layers;
+mod linking;
 mod loops;
 mod memory;
 mod recursion;

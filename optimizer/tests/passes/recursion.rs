@@ -6,18 +6,22 @@ use moonwake_optimizer::{OpRef, Options, optimize_recursive};
 
 use crate::graph;
 
-/// The entry graph and the worker, as text.
-pub fn recursive(raw: &Graph, options: &Options) -> String {
+pub fn unit_calls(raw: &Graph) -> Vec<OpRef> {
     let mut calls = Vec::new();
     for (block, content) in (0..).map(BlockId).zip(&raw.blocks) {
         let found = content.ops.iter().enumerate().filter(|(_, op)| op.opcode == Opcode::CallUnit);
         calls.extend(found.map(|(index, _)| OpRef { block, index }));
     }
+    calls
+}
+
+/// The entry graph and the worker, as text.
+pub fn recursive(raw: &Graph, options: &Options) -> String {
     let show = |graph: &Graph| {
         verify(graph).unwrap();
         graph.to_string_without_declarations()
     };
-    let both = optimize_recursive(raw, &calls, options).unwrap();
+    let both = optimize_recursive(raw, &unit_calls(raw), options).unwrap();
     let worker = both.worker().map(|worker| format!("\n# The worker\n{}", show(worker)));
     show(&both.link(2)) + &worker.unwrap_or_default()
 }
