@@ -92,7 +92,7 @@ fn fields_of_one_name_are_told_apart_by_their_place() {
 #[test]
 fn a_copy_follows_its_callee_to_new_paths() {
     let code =
-        large("if x > 4000 then x = x + 0.5 end if y == 3 then x = -x end return { x = x, y = y }")
+        large("if x > 4000 then x = x + 1 end if y == 3 then x = -x end return { x = x, y = y }")
             + "local sum = 0
         for i = 1, 30000 do sum = sum + large({ x = i, y = 2 + i // 20000 }).x end
         print(sum)";

@@ -151,6 +151,58 @@ fn a_tail_call_finishes_with_the_results_put_together() {
 }
 
 #[test]
+fn a_call_stays_if_the_guest_could_see_its_count() {
+    let caller = graph(
+        "[p0, i1]
+         i2 = call_unit(1, p0)
+         guard_value(i2, 1) []
+         guard_true(i1) [i2]
+         finish()",
+    );
+    assert!(optimize(&caller, &graph(INCREMENT)).take_callees().is_empty());
+}
+
+#[test]
+fn a_store_that_was_delayed_comes_before_the_call() {
+    check(
+        "L0: [p0, i1]
+         setfield_gc(p0, 5, descr=Node.value)
+         guard_true(i1) -> L1()
+         setfield_gc(p0, 6, descr=Node.value)
+         finish()
+         L1: []
+         i2 = call_unit(1, p0)
+         guard_value(i2, 1) []
+         finish()",
+        INCREMENT,
+        expect![[r#"
+            L0: [p0, i1]
+            guard_true(i1) -> L1()
+            setfield_gc(p0, 6, descr=Node.value)
+            finish()
+
+            L1: []
+            setfield_gc(p0, 5, descr=Node.value)
+            guard_stack_room() -> L2()
+            i2 = call_unit(&1, &1, p0)
+            guard_value(i2, 1) []
+            finish()
+
+            L2: []
+            i3 = call_unit(&2, p0)
+            leave() []
+
+            # The copy
+            [i0, p1]
+            i2 = getfield_gc_i(p1, descr=Node.value)
+            i3 = int_add(i2, 1)
+            guard_true(i3) [p1]
+            finish(i3)
+        "#]],
+    );
+}
+
+#[test]
 fn a_callee_with_other_descriptors_is_left_alone() {
     let caller = graph("[i0]\ni1 = call_unit(1, i0)\nguard_value(i1, 1) []\nfinish()");
     let stranger = parse("[i0]\nfinish(i0)").unwrap();
