@@ -162,15 +162,14 @@ fn a_call_stays_if_the_guest_could_see_its_count() {
     assert!(optimize(&caller, &graph(INCREMENT)).take_callees().is_empty());
 }
 
+/// The store waits for the one that looks as if it might overwrite it.
 #[test]
 fn a_store_that_was_delayed_comes_before_the_call() {
     check(
-        "L0: [p0, i1]
+        "[p0]
          setfield_gc(p0, 5, descr=Node.value)
-         guard_true(i1) -> L1()
-         setfield_gc(p0, 6, descr=Node.value)
-         finish()
-         L1: []
+         p1 = new_with_vtable(descr=Node)
+         setfield_gc(p1, 6, descr=Node.value)
          i2 = call_unit(1, p0)
          guard_value(i2, 1) []
          finish()",
