@@ -175,20 +175,15 @@ fn a_store_that_was_delayed_comes_before_the_call() {
          finish()",
         INCREMENT,
         expect![[r#"
-            L0: [p0, i1]
-            guard_true(i1) -> L1()
-            setfield_gc(p0, 6, descr=Node.value)
+            L0: [p0]
+            setfield_gc(p0, 5, descr=Node.value)
+            guard_stack_room() -> L1()
+            i1 = call_unit(&1, &1, p0)
+            guard_value(i1, 1) []
             finish()
 
             L1: []
-            setfield_gc(p0, 5, descr=Node.value)
-            guard_stack_room() -> L2()
-            i2 = call_unit(&1, &1, p0)
-            guard_value(i2, 1) []
-            finish()
-
-            L2: []
-            i3 = call_unit(&2, p0)
+            i2 = call_unit(&2, p0)
             leave() []
 
             # The copy
