@@ -243,6 +243,7 @@ impl Role {
 /// A link counts the object's entries from 1, and 0 ends a chain. An entry starts with its key. The
 /// result is the link of the first entry with the key's tag and payload, or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ChainSearch {
     /// The distance in bytes from the object's address to its first entry.
     pub first: u32,
@@ -250,6 +251,13 @@ pub struct ChainSearch {
     pub size: u32,
     /// Where in an entry the link to the next is, as an unsigned 32-bit integer.
     pub link: u32,
+}
+
+impl ChainSearch {
+    /// A search of entries that are laid out as the fields of these names say.
+    pub const fn new(first: u32, size: u32, link: u32) -> ChainSearch {
+        ChainSearch { first, size, link }
+    }
 }
 
 /// Where a function `(object, key) -> dynamic value` has left results, by the key and by one word

@@ -9,6 +9,7 @@ use moonwake_optimizer::{Error, Journal, OpRef, Options, optimize_with_journal};
 
 /// What the JIT did in one run.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Profile {
     /// The sources that places refer to.
     pub files: Vec<File>,
@@ -26,6 +27,7 @@ pub struct Profile {
 
 /// A chunk of source.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct File {
     /// What error messages call it.
     pub name: String,

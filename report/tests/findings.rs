@@ -9,8 +9,10 @@ const fn line(line: u32) -> Option<Place> {
 /// A run that spends a second on line 2 of `unit`, besides what that has.
 fn profile(mut unit: Unit) -> Profile {
     unit.samples.push((Spot { place: line(2), ..Spot::default() }, 1.0));
-    let unit = Unit { kind: "loop".into(), place: line(2), ..unit };
-    Profile { files: vec![File::new(b"t.lua", b"")], units: vec![unit], ..Profile::default() }
+    let mut profile = Profile::default();
+    profile.files.push(File::new(b"t.lua", b""));
+    profile.units.push(Unit { kind: "loop".into(), place: line(2), ..unit });
+    profile
 }
 
 fn exit(id: u32, cause: Cause, count: u64, seconds: f64) -> Exit {
@@ -100,8 +102,9 @@ fn a_unit_without_code_says_why() {
 #[test]
 fn a_jit_that_costs_more_than_it_saves_did_not_pay() {
     let waiting = |recorder| {
-        let time = Time { interpreter: vec![(line(2), 9.0)], recorder, ..Time::default() };
-        Profile { time, ..profile(Unit::default()) }
+        let mut profile = profile(Unit::default());
+        profile.time = Time { interpreter: vec![(line(2), 9.0)], recorder, ..Time::default() };
+        profile
     };
     check(&waiting(8.0), &["80% the JIT did not pay: the program waited 8.00 s for it"]);
     check(&waiting(3.0), &[]);

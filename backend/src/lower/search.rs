@@ -80,7 +80,7 @@ impl Lowering<'_, '_> {
         let (Descr::Function(function), &[object, start, key]) = (op.descr, &op.args[..]) else {
             return None;
         };
-        let ChainSearch { first, size, link: next } = self.graph.descrs[function].search?;
+        let ChainSearch { first, size, link: next, .. } = self.graph.descrs[function].search?;
         if self.graph.kind(key) != Kind::Dyn || self.graph[op.result?] != Kind::Int {
             return None;
         }

@@ -327,7 +327,8 @@ impl Observer {
         };
         let mut units: Vec<_> = records.into_values().map(finish).collect();
         units.sort_by_key(|unit| unit.id);
-        let time = report::Time {
+        let mut profile = Profile::default();
+        profile.time = report::Time {
             interpreter: interpreted.into_iter().collect(),
             collector: sampler.seconds(Phase::Collector.into()),
             compiler: sampler.seconds(Phase::Compiler.into()),
@@ -335,7 +336,9 @@ impl Observer {
             processor: None,
             recorder: account.map_or(0.0, Account::recording_seconds),
         };
-        Profile { files: sources.into_files(), units, time, passes, obstacle, wasted_hints }
+        (profile.files, profile.units, profile.passes) = (sources.into_files(), units, passes);
+        (profile.obstacle, profile.wasted_hints) = (obstacle, wasted_hints);
+        profile
     }
 }
 

@@ -143,7 +143,7 @@ impl Sources {
 
     fn comment(&self, place: Option<&Place>) -> String {
         let Some(&Place { file, line }) = place else { return "[library]".into() };
-        let File { name, lines } = &self.files[file];
+        let File { name, lines, .. } = &self.files[file];
         let text = lines.get((line as usize).wrapping_sub(1)).map_or("", |text| text.trim());
         format!("{name}:{line}  {text:.100}")
     }

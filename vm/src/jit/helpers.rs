@@ -297,11 +297,11 @@ pub static LENGTH: Helper =
 
 /// `(hash part, link, key)`: the link of the key's entry, or 0. Compiled code has it inline.
 pub static FIND_ENTRY: Helper = Helper {
-    search: Some(ChainSearch {
-        first: size_of::<HashPart>() as u32,
-        size: HashPart::ENTRY_SIZE as u32,
-        link: HashPart::LINK_OFFSET as u32,
-    }),
+    search: Some(ChainSearch::new(
+        size_of::<HashPart>() as u32,
+        HashPart::ENTRY_SIZE as u32,
+        HashPart::LINK_OFFSET as u32,
+    )),
     ..helper!("find_entry", reads(area::KEYS), |_, args| {
         // SAFETY: the argument is a table's hash part.
         let part = unsafe { Gc::<HashPart>::from_address(args.int(0) as usize) };
